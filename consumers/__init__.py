@@ -1,0 +1,1 @@
+"""The processes: all that touches Kafka, HTTP, clocks and signals."""

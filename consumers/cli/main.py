@@ -1,0 +1,24 @@
+"""The `stream-nb` command."""
+
+import sys
+
+import typer
+
+from stream_nb.errors import StreamNBError
+
+app = typer.Typer(
+    help="A streaming Naive Bayes classifier service for Kafka.",
+    no_args_is_help=True,
+    add_completion=False,
+    # Typer's tracebacks can print local variables, and so secrets.
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def main() -> None:
+    try:
+        app()
+    except StreamNBError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)

@@ -1,0 +1,1 @@
+"""One narrow Kafka port, its client adapters, and the local broker."""

@@ -1,0 +1,1 @@
+"""The worker and the state that it keeps in Kafka."""

@@ -1,0 +1,17 @@
+"""Streaming Naive Bayes. Only the names in `__all__` are public; every submodule is private."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from stream_nb.model.naive_bayes import NaiveBayes
+
+__all__ = ["NaiveBayes"]
+
+
+def __getattr__(name: str) -> object:
+    # Lazy, so that the command line starts without loading river and numba.
+    if name == "NaiveBayes":
+        from stream_nb.model.naive_bayes import NaiveBayes
+
+        return NaiveBayes
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

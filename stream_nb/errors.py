@@ -1,0 +1,23 @@
+"""Expected failures. Each message names the cause and, where there is one, the remedy."""
+
+import reprlib
+
+
+class StreamNBError(Exception):
+    """A failure that a command reports in one message, without a traceback."""
+
+    exit_status = 1
+
+
+class InputError(StreamNBError, ValueError):
+    """Bad usage, config or input."""
+
+    exit_status = 2
+
+
+def quote(value: object) -> str:
+    """A short, printable form of a user's value, for a message."""
+    try:
+        return reprlib.repr(value)
+    except ValueError:  # an integer with more digits than Python will print
+        return "a huge integer"

@@ -1,0 +1,1 @@
+"""Test-then-train scores and drift detection."""

@@ -1,0 +1,1 @@
+"""The statistics, the compiled kernels, the river classifier and the model file."""

@@ -1,0 +1,1 @@
+"""From bytes and files to columnar batches, and from predictions to bytes."""

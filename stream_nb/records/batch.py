@@ -1,0 +1,136 @@
+"""The columnar form in which records reach the kernel. It does not depend on any model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_nb.records.schema import Schema
+
+Floats = NDArray[np.float64]
+Codes = NDArray[np.int32]
+Indices = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+MISSING = -1
+BERNOULLI_TERMS = ("false", "true")
+
+
+@dataclass(frozen=True)
+class Bag:
+    """One multinomial feature: row `i` holds the entries `starts[i]:starts[i + 1]`.
+
+    A row names each token once, with a count above 0.
+    """
+
+    starts: Indices
+    codes: Codes
+    counts: Floats
+
+    @classmethod
+    def empty(cls, rows: int) -> "Bag":
+        return cls(np.zeros(rows + 1, np.int64), np.empty(0, np.int32), np.empty(0))
+
+    def take(self, rows: Indices) -> "Bag":
+        lengths = np.diff(self.starts)[rows]
+        starts = np.concatenate([[0], np.cumsum(lengths)])
+        entries = np.repeat(self.starts[rows] - starts[:-1], lengths) + np.arange(starts[-1])
+        return Bag(starts, self.codes[entries], self.counts[entries])
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Validated rows, in order. Codes index this batch's own `terms` and `classes`.
+
+    The order of those lists carries no meaning, and they may hold names that no row uses.
+    """
+
+    schema: Schema
+    numbers: Floats  # (rows, schema.numeric), NaN where missing
+    categories: Codes  # (rows, schema.categorical), MISSING where missing
+    bags: tuple[Bag, ...]  # one per schema.text
+    terms: tuple[Sequence[str], ...]  # one list per schema.discrete
+    labels: Codes  # MISSING where unlabelled
+    classes: Sequence[str]
+    weights: Floats
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def labelled(self) -> Mask:
+        return self.labels >= 0
+
+    def take(self, rows: Indices) -> "Batch":
+        """The given rows, with only the names that they use."""
+        categories = self.categories[rows]
+        terms = list(self.terms)
+        for column, feature in enumerate(self.schema.categorical):
+            if feature.kind != "bernoulli":
+                categories[:, column], terms[column] = _prune(categories[:, column], terms[column])
+        bags = []
+        for column, whole in enumerate(self.bags, len(self.schema.categorical)):
+            bag = whole.take(rows)
+            codes, terms[column] = _prune(bag.codes, terms[column])
+            bags.append(Bag(bag.starts, codes, bag.counts))
+        labels, classes = _prune(self.labels[rows], self.classes)
+        return Batch(
+            self.schema,
+            self.numbers[rows],
+            categories,
+            tuple(bags),
+            tuple(terms),
+            labels,
+            classes,
+            self.weights[rows],
+        )
+
+    def where(self, keep: Mask) -> "Batch":
+        return self if keep.all() else self.take(np.flatnonzero(keep))
+
+    def with_schema(self, schema: Schema) -> "Batch":
+        """These rows under other features: new ones are missing, dropped ones are left out."""
+        old = self.schema
+        if schema == old:
+            return self
+        schema.require_same_kinds(old)
+        bags = dict(zip(old.text, self.bags, strict=True))
+        terms = dict(zip(old.discrete, self.terms, strict=True))
+        return Batch(
+            schema,
+            _select(self.numbers, old.numeric, schema.numeric, np.nan),
+            _select(self.categories, old.categorical, schema.categorical, MISSING),
+            tuple(bags.get(feature) or Bag.empty(len(self)) for feature in schema.text),
+            tuple(
+                terms.get(feature, BERNOULLI_TERMS if feature.kind == "bernoulli" else ())
+                for feature in schema.discrete
+            ),
+            self.labels,
+            self.classes,
+            self.weights,
+        )
+
+
+def recode(codes: NDArray[Any], new_codes: Sequence[int] | NDArray[Any]) -> Codes:
+    """Look each code up in `new_codes`; MISSING stays MISSING."""
+    table = np.full(len(new_codes) + 1, MISSING, np.int32)
+    table[:-1] = new_codes
+    return table[codes]
+
+
+def _prune(codes: Codes, names: Sequence[str]) -> tuple[Codes, list[str]]:
+    used = np.bincount(codes + 1, minlength=len(names) + 1)[1:] > 0
+    return recode(codes, np.cumsum(used) - 1), [names[i] for i in np.flatnonzero(used).tolist()]
+
+
+def _select(
+    table: NDArray[Any], old: Sequence[object], new: Sequence[object], missing: float
+) -> NDArray[Any]:
+    columns = {feature: column for column, feature in enumerate(old)}
+    selected = np.full((len(table), len(new)), missing, table.dtype)
+    for column, feature in enumerate(new):
+        if feature in columns:
+            selected[:, column] = table[:, columns[feature]]
+    return selected

@@ -1,0 +1,144 @@
+"""Columns of raw values to a batch. JSON, files and the Python API all come through here."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_nb.records import values
+from stream_nb.records.batch import BERNOULLI_TERMS, MISSING, Bag, Batch, Codes, Floats, recode
+from stream_nb.records.schema import Schema
+
+Column = Sequence[Any] | NDArray[Any]
+T = TypeVar("T")
+
+_NONE = type(None)
+
+
+class Rejection(NamedTuple):
+    reason: str  # a short fixed code
+    error: str  # a sentence that names the field
+
+
+def build_batch(
+    schema: Schema,
+    rows: int,
+    features: Mapping[str, Column],
+    labels: Column | None = None,
+    weights: Column | None = None,
+    *,
+    label_field: str = "label",
+    weight_field: str = "weight",
+) -> tuple[Batch, dict[int, Rejection]]:
+    """All rows as a batch, and the first fault of each bad row, which the caller must drop.
+
+    `features` has a column for every feature of the schema.
+    """
+    rejections: dict[int, Rejection] = {}
+
+    def field(name: str) -> _Field:
+        return _Field(name, features[name], rejections)
+
+    numbers = np.empty((rows, len(schema.numeric)))
+    for column, feature in enumerate(schema.numeric):
+        numbers[:, column] = field(feature.name).numbers()
+
+    terms: list[Sequence[str]] = []
+    categories = np.empty((rows, len(schema.categorical)), np.int32)
+    for column, feature in enumerate(schema.categorical):
+        if feature.kind == "bernoulli":
+            categories[:, column] = field(feature.name).flags(feature.binarize)
+            terms.append(BERNOULLI_TERMS)
+        else:
+            categories[:, column], names = field(feature.name).names()
+            terms.append(names)
+
+    bags = []
+    for feature in schema.text:
+        bag, names = field(feature.name).bags()
+        bags.append(bag)
+        terms.append(names)
+
+    codes, classes = np.full(rows, MISSING, np.int32), list[str]()
+    if labels is not None:
+        codes, classes = _Field(label_field, labels, rejections).names()
+    weighed = np.ones(rows)
+    if weights is not None:
+        weighed = np.array(_Field(weight_field, weights, rejections).each(values.as_count), float)
+        weighed[np.isnan(weighed)] = 1.0
+    batch = Batch(schema, numbers, categories, tuple(bags), tuple(terms), codes, classes, weighed)
+    return batch, rejections
+
+
+class _Field(NamedTuple):
+    """One column. Each reader takes a clean column whole, and any other value by value."""
+
+    name: str
+    column: Column
+    rejections: dict[int, Rejection]
+
+    def each(self, read: Callable[[Any], T]) -> list[T]:
+        results = []
+        for row, value in enumerate(self._values()):
+            try:
+                results.append(read(value))
+            except values.BadValueError as bad:
+                error = f"field {self.name!r} {bad}"
+                self.rejections.setdefault(row, Rejection(bad.reason, error))
+                results.append(read(None))
+        return results
+
+    def numbers(self) -> Floats:
+        if isinstance(self.column, np.ndarray):
+            plain = self.column.dtype.kind in "biuf"
+        else:
+            plain = set(map(type, self.column)) <= {float, int, _NONE}
+        if plain:
+            with suppress(OverflowError):
+                numbers = np.asarray(self.column, np.float64)
+                if not (np.abs(numbers) > values.MAX_NUMBER).any():
+                    return numbers
+        return np.array(self.each(values.as_number), np.float64)
+
+    def names(self) -> tuple[Codes, list[str]]:
+        codes, distinct = self._distinct(values.as_name)
+        index = {name: code for code, name in enumerate(dict.fromkeys(filter(None, distinct)))}
+        return recode(codes, [index[name] if name else MISSING for name in distinct]), list(index)
+
+    def flags(self, threshold: float) -> Codes:
+        codes, distinct = self._distinct(partial(values.as_flag, threshold=threshold))
+        return recode(codes, [MISSING if flag is None else flag for flag in distinct])
+
+    def bags(self) -> tuple[Bag, list[str]]:
+        tokens: list[str] = []
+        counts: list[float] = []
+        starts = [0]
+        for bag in self.each(values.as_bag):
+            tokens += bag
+            counts += bag.values()
+            starts.append(len(tokens))
+        codes, names = _factorize(tokens)
+        return Bag(np.array(starts, np.int64), codes, np.array(counts, np.float64)), names
+
+    def _distinct(self, read: Callable[[Any], T]) -> tuple[Codes, list[T]]:
+        column = self._values()
+        types = set(map(type, column)) - {str, _NONE}
+        # True and 1 are one dict key but two names, so a mix of them is read value by value.
+        if types <= {int, float} or types == {bool}:
+            with suppress(values.BadValueError):
+                codes, distinct = _factorize(column)
+                return codes, list(map(read, distinct))
+        return _factorize(self.each(read))
+
+    def _values(self) -> Sequence[Any]:
+        if isinstance(self.column, np.ndarray):
+            return self.column.tolist()  # type: ignore[no-any-return]
+        return self.column
+
+
+def _factorize(items: Sequence[T]) -> tuple[Codes, list[T]]:
+    index = {item: code for code, item in enumerate(dict.fromkeys(items))}
+    return np.fromiter(map(index.__getitem__, items), np.int32, len(items)), list(index)

@@ -1,0 +1,93 @@
+"""Which features a model reads, and of what kind."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, Self, get_args
+
+from stream_nb.errors import InputError, quote
+
+Kind = Literal["gaussian", "categorical", "multinomial", "bernoulli"]
+MAX_FEATURES = 10_000
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    kind: Kind
+    binarize: float = 0.0
+
+    @classmethod
+    def parse(cls, name: str, spec: object) -> Self:
+        """Read `"gaussian"` or `{"kind": "bernoulli", "binarize": 1.0}`."""
+        options: dict[str, Any] = dict(spec) if isinstance(spec, Mapping) else {"kind": spec}
+        kind = options.pop("kind", None)
+        if kind not in get_args(Kind):
+            kinds = ", ".join(get_args(Kind))
+            raise InputError(f"feature {name!r} has the kind {quote(kind)}; use one of: {kinds}")
+        binarize = options.pop("binarize", 0.0) if kind == "bernoulli" else 0.0
+        if options:
+            raise InputError(f"{kind} feature {name!r} takes no option {next(iter(options))!r}")
+        if not isinstance(binarize, int | float) or not math.isfinite(binarize):
+            raise InputError(f"binarize of feature {name!r} must be a finite number")
+        return cls(name, kind, float(binarize))
+
+    @property
+    def spec(self) -> str | dict[str, Any]:
+        return {"kind": self.kind, "binarize": self.binarize} if self.binarize else self.kind
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Features sorted by name, so that results do not depend on the order in a config."""
+
+    features: tuple[Feature, ...]
+
+    @classmethod
+    def parse(cls, specs: Mapping[str, object]) -> Self:
+        if not isinstance(specs, Mapping) or not specs:
+            raise InputError('name at least one feature and its kind, such as amount = "gaussian"')
+        if len(specs) > MAX_FEATURES:
+            raise InputError(f"{len(specs):,} features are more than the limit, {MAX_FEATURES:,}")
+        for name in specs:
+            if not isinstance(name, str) or not name:
+                raise InputError(f"a feature's name must be non-empty text, not {quote(name)}")
+        return cls(tuple(Feature.parse(name, specs[name]) for name in sorted(specs)))
+
+    @cached_property
+    def specs(self) -> dict[str, Any]:
+        """The form that `parse` reads."""
+        return {feature.name: feature.spec for feature in self.features}
+
+    @cached_property
+    def numeric(self) -> tuple[Feature, ...]:
+        return self._of("gaussian")
+
+    @cached_property
+    def categorical(self) -> tuple[Feature, ...]:
+        """Features with one term a row. A bernoulli feature is one with two fixed terms."""
+        return self._of("categorical", "bernoulli")
+
+    @cached_property
+    def text(self) -> tuple[Feature, ...]:
+        return self._of("multinomial")
+
+    @cached_property
+    def discrete(self) -> tuple[Feature, ...]:
+        """Features that have a vocabulary."""
+        return self.categorical + self.text
+
+    def require_same_kinds(self, stored: "Schema") -> None:
+        """Features may come and go, but statistics of one kind mean nothing to another."""
+        before = {feature.name: feature for feature in stored.features}
+        for feature in self.features:
+            old = before.get(feature.name, feature)
+            if old != feature:
+                raise InputError(
+                    f"feature {feature.name!r} was learned as {old.spec} and is now"
+                    f" {feature.spec}. Change it back, or start a new model under another `name`."
+                )
+
+    def _of(self, *kinds: Kind) -> tuple[Feature, ...]:
+        return tuple(feature for feature in self.features if feature.kind in kinds)

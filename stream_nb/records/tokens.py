@@ -1,0 +1,33 @@
+"""Text in any script to tokens. Stored vocabularies depend on these rules."""
+
+import re
+import unicodedata
+
+import regex
+
+MAX_WORD_LENGTH = 64
+
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]"
+_WORD = rf"[[\p{{L}}\p{{M}}\p{{N}}_]--{_UNSPACED}]{{1,{MAX_WORD_LENGTH}}}"
+_TOKEN = regex.compile(rf"(?V1)({_UNSPACED}+)|({_WORD}|[\p{{Sc}}\p{{So}}])")
+_ASCII_TOKEN = re.compile(rf"[a-z0-9_]{{1,{MAX_WORD_LENGTH}}}|\$")
+
+
+def tokenize(text: str) -> list[str]:
+    """Case-folded words, currency signs and emoji.
+
+    Scripts that are written without spaces give each character and each adjacent pair.
+
+    >>> tokenize("Win £5: 免费领")
+    ['win', '£', '5', '免', '费', '领', '免费', '费领']
+    """
+    if text.isascii():
+        return _ASCII_TOKEN.findall(text.lower())
+    tokens: list[str] = []
+    for run, word in _TOKEN.findall(unicodedata.normalize("NFKC", text).casefold()):
+        if word:
+            tokens.append(word)
+        else:
+            tokens += run
+            tokens += map(str.__add__, run, run[1:])
+    return tokens

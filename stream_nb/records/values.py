@@ -1,0 +1,116 @@
+"""What one value means as a number, a name, a flag or a bag of tokens."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from decimal import Decimal
+from numbers import Real
+
+import numpy as np
+
+from stream_nb.errors import quote
+from stream_nb.records.tokens import tokenize
+
+# Squares of these, weighted and summed over any stream, stay far inside a float's range.
+MAX_NUMBER = 1e100
+MAX_COUNT = 1e12
+MAX_NAME_LENGTH = 1024
+MAX_TOKENS = 50_000
+
+_FLAGS = {"true": True, "yes": True, "false": False, "no": False}
+
+
+class BadValueError(ValueError):
+    """`reason` is a fixed code; the message continues a sentence that starts with the field."""
+
+    def __init__(self, reason: str, value: object, problem: str) -> None:
+        super().__init__(f"is {quote(value)}, which {problem}")
+        self.reason = reason
+
+
+def as_number(value: object) -> float:
+    """The value as a float; NaN when it is missing."""
+    if value is None or (isinstance(value, str) and not value.strip()):
+        return math.nan
+    # float() reads "1_0" as 10, which no data source means.
+    readable = "_" not in value if isinstance(value, str) else False
+    try:
+        if not (readable or isinstance(value, Real | Decimal | np.bool_)):
+            raise ValueError
+        number = float(value)  # type: ignore[arg-type]
+    except OverflowError:
+        number = math.inf
+    except ValueError:
+        raise BadValueError("bad_value", value, "is not a number") from None
+    if abs(number) > MAX_NUMBER:
+        raise BadValueError("out_of_range", value, f"is beyond the limit of {MAX_NUMBER:g}")
+    return number
+
+
+def as_count(value: object) -> float:
+    """A weight or a token's count; NaN when it is missing."""
+    count = as_number(value)
+    if count < 0 or count > MAX_COUNT:
+        raise BadValueError("out_of_range", value, f"is not between 0 and {MAX_COUNT:g}")
+    return count
+
+
+def as_name(value: object) -> str | None:
+    """A class, category or token as a trimmed string; None when it is missing.
+
+    >>> [as_name(value) for value in (1, 1.0, " 1 ", True, "")]
+    ['1', '1', '1', 'true', None]
+    """
+    if isinstance(value, str):
+        name = value.strip()
+        if len(name) > MAX_NAME_LENGTH:
+            raise BadValueError("too_large", value, f"is over {MAX_NAME_LENGTH} characters long")
+        try:
+            name.encode()
+        except UnicodeEncodeError:
+            raise BadValueError("bad_value", value, "is not valid Unicode") from None
+        return name or None
+    if value is None:
+        return None
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if not isinstance(value, Real | Decimal):
+        raise BadValueError("bad_value", value, "is not a string, a number or a boolean")
+    number = as_number(value)
+    if math.isnan(number):
+        return None
+    return str(int(value)) if number.is_integer() else repr(number)  # type: ignore[arg-type]
+
+
+def as_flag(value: object, threshold: float) -> bool | None:
+    """A boolean as it is, or whether a number is above the threshold; None when missing."""
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, str) and (word := value.strip().lower()) in _FLAGS:
+        return _FLAGS[word]
+    number = as_number(value)
+    return None if math.isnan(number) else number > threshold
+
+
+def as_bag(value: object) -> Mapping[str, float]:
+    """Text, a list of tokens or `{token: count}`, as counts above 0."""
+    if isinstance(value, str):
+        tokens = tokenize(value)
+        _limit_tokens(value, len(tokens))
+        return Counter(tokens)
+    if isinstance(value, Mapping | list | tuple | np.ndarray):
+        _limit_tokens(value, len(value))
+        pairs = value.items() if isinstance(value, Mapping) else ((token, 1) for token in value)
+        bag: dict[str, float] = {}
+        for token, given in pairs:
+            name, count = as_name(token), as_count(given)
+            if name is not None and count > 0:
+                bag[name] = bag.get(name, 0.0) + count
+        return bag
+    # A text column of a spreadsheet can hold a bare number.
+    return Counter(tokenize(as_name(value) or ""))
+
+
+def _limit_tokens(value: object, count: int) -> None:
+    if count > MAX_TOKENS:
+        raise BadValueError("too_large", value, f"has more than {MAX_TOKENS:,} tokens")
