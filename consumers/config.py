@@ -1,0 +1,207 @@
+"""The service's config: a TOML file, overridden by STREAM_NB_<SECTION>__<KEY>."""
+
+import tomllib
+from datetime import date
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+from pydantic_settings import (
+    BaseSettings,
+    NoDecode,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
+
+from stream_nb.errors import InputError
+from stream_nb.model.settings import ModelSettings
+from stream_nb.records.decoder import RecordFields
+from stream_nb.records.schema import Schema
+
+from .kafka.port import check_topic_name
+from .kafka.settings import KafkaSettings
+from .times import parse_duration, parse_moment
+
+MAX_CONFIG_BYTES = 2**20
+
+Topic = Annotated[str, AfterValidator(check_topic_name)]
+Seconds = Annotated[float, BeforeValidator(parse_duration)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True)
+
+
+class TopicSettings(_Section):
+    inputs: Annotated[list[Topic], NoDecode] = []
+    start: str | date = "earliest"
+    skip_lost_input: bool = False
+    predictions: Topic | None = None
+    dead_letters: Topic | None = None
+
+    @field_validator("inputs", mode="before")
+    @classmethod
+    def _as_list(cls, inputs: object) -> object:
+        # From the environment, as `a,b` or as `["a", "b"]`.
+        if isinstance(inputs, str):
+            return [name.strip(' "') for name in inputs.strip("[]").split(",")]
+        return inputs
+
+    @field_validator("start")
+    @classmethod
+    def _is_a_start(cls, start: str | date) -> str | date:
+        if start not in ("earliest", "latest"):
+            try:
+                parse_moment(start, now=0)
+            except InputError as error:
+                raise InputError(f'{error}, nor "earliest" or "latest"') from None
+        return start
+
+
+class SnapshotSettings(_Section):
+    every: Seconds = "5m"  # type: ignore[assignment]
+    every_records: int = Field(default=250_000, ge=1)
+    keep: int = Field(default=3, ge=2)
+    history: Seconds = "24h"  # type: ignore[assignment]
+
+
+class HttpSettings(_Section):
+    listen: str = "127.0.0.1:9464"
+
+    @field_validator("listen")
+    @classmethod
+    def _is_an_address(cls, listen: str) -> str:
+        host, _, port = listen.rpartition(":")
+        if not host or not port.isdecimal() or int(port) > 65535:
+            raise InputError(f'{listen!r} is not HOST:PORT, such as "127.0.0.1:9464"')
+        return listen
+
+    @property
+    def address(self) -> tuple[str, int]:
+        host, _, port = self.listen.rpartition(":")
+        return host.strip("[]"), int(port)
+
+
+class Config(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="STREAM_NB_", env_nested_delimiter="__", extra="forbid", frozen=True
+    )
+
+    name: Topic = Field(max_length=100)
+    features: dict[str, Any]
+    kafka: KafkaSettings = KafkaSettings()
+    topics: TopicSettings = TopicSettings()
+    record: RecordFields = RecordFields()
+    model: ModelSettings = ModelSettings()
+    snapshots: SnapshotSettings = SnapshotSettings()
+    http: HttpSettings = HttpSettings()
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+    @field_validator("features")
+    @classmethod
+    def _is_a_schema(cls, features: dict[str, Any]) -> dict[str, Any]:
+        for name, spec in features.items():
+            if isinstance(spec, dict) and spec and not spec.keys() & {"kind", "binarize"}:
+                raise InputError(f'quote a dotted name: "{name}.{next(iter(spec))}"')
+        Schema.parse(features)
+        return features
+
+    @model_validator(mode="after")
+    def _roles_do_not_overlap(self) -> Self:
+        for role in ("label", "weight"):
+            if (field := getattr(self.record, role)) in self.features:
+                raise InputError(f"{field!r} is the {role} field, so it cannot be a feature")
+        topics = [*self.inputs, *self.own_topics]
+        for topic in topics:
+            if topics.count(topic) > 1:
+                raise InputError(f"topic {topic!r} has two roles; inputs and outputs must differ")
+        return self
+
+    @cached_property
+    def feature_schema(self) -> Schema:
+        return Schema.parse(self.features)
+
+    @property
+    def inputs(self) -> list[str]:
+        return sorted(set(self.topics.inputs))
+
+    @property
+    def predictions_topic(self) -> str:
+        return self.topics.predictions or f"{self.name}.predictions"
+
+    @property
+    def dead_letters_topic(self) -> str:
+        return self.topics.dead_letters or f"{self.name}.dead-letters"
+
+    @property
+    def log_topic(self) -> str:
+        return f"{self.name}.learning-log"
+
+    @property
+    def snapshots_topic(self) -> str:
+        return f"{self.name}.snapshots"
+
+    @property
+    def own_topics(self) -> list[str]:
+        return [
+            self.predictions_topic,
+            self.dead_letters_topic,
+            self.log_topic,
+            self.snapshots_topic,
+        ]
+
+
+def load_config(path: Path) -> Config:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_CONFIG_BYTES + 1)
+        if len(data) > MAX_CONFIG_BYTES:
+            raise InputError(f"{path} is over the limit of {MAX_CONFIG_BYTES:,} bytes for a config")
+        settings = tomllib.loads(data.decode("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read the config {path}: {error.strerror}") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from None
+    # BaseSettings would take these as its own switches, such as _env_file.
+    if private := [key for key in settings if key.startswith("_")]:
+        raise InputError(f"{path}: {private[0]}: unknown key")
+    try:
+        return Config(**settings)
+    except ValidationError as error:
+        raise InputError(f"{path}: {describe_invalid(error)}") from None
+    except SettingsError as error:
+        raise InputError(f"a STREAM_NB_ environment variable is not valid: {error}") from None
+
+
+def describe_invalid(error: ValidationError) -> str:
+    """Each fault with its key, and without the value, which may be a secret."""
+    return "; ".join(map(_describe_fault, error.errors()))
+
+
+def _describe_fault(fault: ErrorDetails) -> str:
+    known = {"extra_forbidden": "unknown key", "missing": "this key is required"}
+    message = known.get(fault["type"], fault["msg"].removeprefix("Value error, "))
+    key = ".".join(map(str, fault["loc"]))
+    return f"{key}: {message}" if key else message

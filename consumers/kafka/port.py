@@ -1,0 +1,171 @@
+"""All that the project asks of a Kafka client.
+
+Every call returns or raises within a time limit. Readers see committed records only.
+"""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple, Protocol
+
+from stream_nb.errors import InputError, StreamNBError, quote
+
+SESSION_TIMEOUT_MS = 6_000
+HEARTBEAT_MS = 1_000
+TRANSACTION_TIMEOUT_MS = 10_000
+CONNECT_TIMEOUT_S = 8
+CALL_TIMEOUT_S = 15
+MAX_MESSAGE_BYTES = 8 * 2**20
+
+
+class KafkaTroubleError(StreamNBError):
+    """A call failed or its outcome is unknown. New clients may succeed; these must be closed."""
+
+
+class KafkaRefusalError(StreamNBError):
+    """The cluster said no, and will again until someone changes a permission or a limit."""
+
+
+class OffsetGoneError(KafkaTroubleError):
+    """A reader's position is outside its partition."""
+
+
+class Partition(NamedTuple):
+    topic: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.topic}[{self.number}]"
+
+
+Offsets = dict[Partition, int]
+Headers = Sequence[tuple[str, bytes]]
+
+
+class Run(NamedTuple):
+    """Consecutive messages of one partition, as columns."""
+
+    partition: Partition
+    offsets: Sequence[int]
+    timestamps: Sequence[int]
+    keys: Sequence[bytes | None]
+    values: Sequence[bytes | None]
+
+
+class Assignment(NamedTuple):
+    partitions: list[Partition]
+    # The group generation that granted them. A commit under a later one is refused.
+    generation: object
+
+
+class Reader(Protocol):
+    def seek(self, offsets: Offsets) -> None:
+        """Read exactly these partitions, from these offsets."""
+
+    def poll(self, timeout: float, max_records: int) -> list[Run]:
+        """Wait up to `timeout` seconds for the first record; return what is at hand."""
+
+    def position(self, partition: Partition) -> int:
+        """The next offset, past any transaction markers that were read."""
+
+    def close(self) -> None: ...
+
+
+class Member(Reader, Protocol):
+    """A reader in a consumer group. After each assignment it delivers nothing until `seek`."""
+
+    @property
+    def rebalancing(self) -> bool:
+        """True until it has an assignment. Call nothing but `poll` then."""
+
+    def take_assignment(self) -> Assignment | None:
+        """The assignment that the last poll brought, once."""
+
+
+class Writer(Protocol):
+    """Sends are queued; `flush` reports their outcome. After any error, only close it."""
+
+    def send(
+        self,
+        topic: str,
+        key: bytes | None,
+        value: bytes | None,
+        *,
+        partition: int | None = None,
+        headers: Headers = (),
+    ) -> None: ...
+
+    def send_many(
+        self,
+        topic: str,
+        keys: Iterable[bytes | None],
+        values: Iterable[bytes],
+        *,
+        keyless_partition: int | None = None,
+    ) -> None:
+        """A key picks the partition as in the Java client."""
+
+    def append(self, partition: Partition, key: bytes, value: bytes) -> int:
+        """Send, flush, and return the message's offset."""
+
+    def flush(self) -> None:
+        """Wait for every queued send, and raise if any failed."""
+
+    def begin(self) -> None: ...
+
+    def commit(self, offsets: Offsets | None = None, assignment: Assignment | None = None) -> None:
+        """Flush, then commit the transaction together with the group's offsets."""
+
+    def close(self) -> None:
+        """Abort an open transaction, within a time limit. Never raises."""
+
+
+class Cluster(Protocol):
+    def partition_count(self, topic: str) -> int | None:
+        """None when there is no such topic."""
+
+    def create_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
+        """Create it with the cluster's default replication, unless it exists; wait for it."""
+
+    def topic_config(self, topic: str) -> dict[str, str]:
+        """Empty when this user may not read it."""
+
+    def offsets(
+        self, partitions: Sequence[Partition], at: Literal["earliest", "stable", "latest"] | int
+    ) -> Offsets:
+        """`stable` stops at the first open transaction; `latest` is the high watermark.
+
+        A time in milliseconds gives the first record at or after it, else the stable end.
+        """
+
+    def committed_offsets(self, group: str, partitions: Sequence[Partition]) -> Offsets:
+        """Those that exist, once no transaction that holds them is open."""
+
+    def delete_before(self, partition: Partition, offset: int) -> None: ...
+
+    def reader(self) -> Reader: ...
+
+    def member(self, group: str, topics: Sequence[str]) -> Member: ...
+
+    def writer(self, transactional_id: str | None = None) -> Writer:
+        """With an id, this fences the id's last holder and aborts its open transaction."""
+
+    def close(self) -> None: ...
+
+
+def check_topic_name(name: str) -> str:
+    if name in (".", "..") or not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name):
+        raise InputError(f"{quote(name)} is not a Kafka name: use letters, digits, '.', '_', '-'")
+    return name
+
+
+def partitions_of(cluster: Cluster, topics: Iterable[str]) -> list[Partition]:
+    partitions = []
+    for topic in topics:
+        count = cluster.partition_count(topic)
+        if count is None:
+            raise InputError(
+                f"topic {topic!r} does not exist. Check its name, or create it, for example by"
+                f" sending it a file: stream-nb send FILE --topic {topic}"
+            )
+        partitions += [Partition(topic, number) for number in range(count)]
+    return partitions

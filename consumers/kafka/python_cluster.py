@@ -1,0 +1,148 @@
+"""The cluster, through kafka-python."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Literal, TypeVar
+
+from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition, errors
+from kafka.admin import ConfigResource, OffsetSpec
+
+from .header_keys import tolerate_bad_header_keys
+from .port import CALL_TIMEOUT_S, KafkaTroubleError, Offsets, Partition
+from .python_options import capture_client_log, client_log, client_options, translated
+from .python_reader import PythonMember, PythonReader, close_consumer
+from .python_writer import PythonWriter
+from .settings import KafkaSettings
+from .time_limit import within
+
+T = TypeVar("T")
+
+
+class PythonCluster:
+    def __init__(self, settings: KafkaSettings) -> None:
+        capture_client_log()
+        tolerate_bad_header_keys()
+        self._settings = settings
+        client_log.connection_failure = ""
+        options = client_options(KafkaAdminClient, settings)
+        try:
+            with translated("connecting"):
+                self._admin = _constructed(KafkaAdminClient, options)
+        except KafkaTroubleError:
+            cause = client_log.connection_failure or "no answer"
+            raise KafkaTroubleError(
+                f"cannot connect to Kafka at {settings.bootstrap_servers}: {cause}. Check that the"
+                " broker runs (`stream-nb broker` starts a local one), and the address, security"
+                " protocol and credentials under [kafka]."
+            ) from None
+
+    def partition_count(self, topic: str) -> int | None:
+        def count() -> int | None:
+            (described,) = self._admin.describe_topics([topic])
+            error = errors.for_code(described["error_code"])
+            if error is errors.UnknownTopicOrPartitionError:
+                return None
+            if error is not errors.NoError:
+                raise error(topic)
+            return len(described["partitions"])
+
+        return _call(f"looking up topic {topic!r}", count)
+
+    def create_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
+        def create() -> None:
+            with suppress(errors.TopicAlreadyExistsError):
+                self._admin.create_topics(
+                    {topic: {"num_partitions": partitions, "configs": config}}
+                )
+            self._admin.wait_for_topics([topic])
+
+        _call(f"creating topic {topic!r}", create)
+
+    def topic_config(self, topic: str) -> dict[str, str]:
+        resources = [ConfigResource("TOPIC", topic)]
+        described = _call(
+            f"reading the settings of {topic!r}",
+            lambda: self._admin.describe_configs(resources, config_filter="all"),
+        )
+        return {name: entry["value"] for name, entry in described["topic"][topic].items()}
+
+    def offsets(
+        self, partitions: Sequence[Partition], at: Literal["earliest", "stable", "latest"] | int
+    ) -> Offsets:
+        if not partitions:
+            return {}
+        named = {"earliest": OffsetSpec.EARLIEST, "stable": OffsetSpec.LATEST}
+        spec = at if isinstance(at, int) else named.get(at, OffsetSpec.LATEST)
+        wanted = {TopicPartition(*partition): spec for partition in partitions}
+        isolation = "read_uncommitted" if at == "latest" else "read_committed"
+        found = _call(
+            "listing offsets",
+            lambda: _retried(lambda: self._admin.list_partition_offsets(wanted, isolation)),
+        )
+        offsets = {partition: found[TopicPartition(*partition)].offset for partition in partitions}
+        if after_the_end := [partition for partition in partitions if offsets[partition] < 0]:
+            offsets |= self.offsets(after_the_end, "stable")
+        return offsets
+
+    def committed_offsets(self, group: str, partitions: Sequence[Partition]) -> Offsets:
+        # A consumer of its own each time: after a timed-out fetch, the client answers the next
+        # question with the stale reply.
+        consumer = self._consumer(group)
+
+        def fetch() -> Offsets:
+            found = {p: consumer.committed(TopicPartition(*p)) for p in partitions}
+            return {partition: offset for partition, offset in found.items() if offset is not None}
+
+        try:
+            return _call(f"reading the offsets of group {group!r}", fetch)
+        finally:
+            close_consumer(consumer)
+
+    def delete_before(self, partition: Partition, offset: int) -> None:
+        wanted = {TopicPartition(*partition): offset}
+        _call(f"trimming {partition}", lambda: self._admin.delete_records(wanted))
+
+    def reader(self) -> PythonReader:
+        return PythonReader(self._consumer(None))
+
+    def member(self, group: str, topics: Sequence[str]) -> PythonMember:
+        return PythonMember(self._consumer(group), topics)
+
+    def writer(self, transactional_id: str | None = None) -> PythonWriter:
+        return PythonWriter(self._settings, transactional_id)
+
+    def close(self) -> None:
+        with suppress(Exception):
+            within(2, "closing", self._admin.close)
+
+    def _consumer(self, group: str | None) -> Any:
+        options = client_options(KafkaConsumer, self._settings, group_id=group)
+        with translated("connecting"):
+            return _constructed(KafkaConsumer, options)
+
+
+def _constructed(client_class: Any, options: dict[str, Any]) -> Any:
+    """A constructor that cannot connect leaves its I/O thread running, so stop that."""
+    client = client_class.__new__(client_class)
+    try:
+        client.__init__(**options)
+    except errors.KafkaError:
+        with suppress(AttributeError):
+            client._client.close()
+        raise
+    return client
+
+
+def _call(doing: str, call: Callable[[], T]) -> T:
+    with translated(doing):
+        return within(CALL_TIMEOUT_S, doing, call)
+
+
+def _retried(call: Callable[[], T]) -> T:
+    """A new or re-elected leader needs a moment before it answers."""
+    for _ in range(20):
+        with suppress(errors.RetriableError):
+            return call()
+        time.sleep(0.1)
+    return call()

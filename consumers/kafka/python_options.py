@@ -1,0 +1,139 @@
+"""kafka-python's settings and errors, in the project's terms."""
+
+import logging
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import structlog
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
+
+from stream_nb.errors import InputError
+
+from . import port
+from .settings import KafkaSettings
+
+log = structlog.get_logger()
+
+_TUNING = {
+    "client_id": "stream-nb",
+    "bootstrap_timeout_ms": port.CONNECT_TIMEOUT_S * 1000,
+    "request_timeout_ms": 10_000,
+    "reconnect_backoff_max_ms": 1_000,
+    "retry_backoff_ms": 20,
+    "metrics_enabled": False,
+    "metadata_max_age_ms": 30_000,
+    "session_timeout_ms": port.SESSION_TIMEOUT_MS,
+    "heartbeat_interval_ms": port.HEARTBEAT_MS,
+    "fetch_max_wait_ms": 250,
+    "fetch_max_bytes": 8 * 2**20,
+    "max_partition_fetch_bytes": 2 * 2**20,
+    "transaction_timeout_ms": port.TRANSACTION_TIMEOUT_MS,
+    "delivery_timeout_ms": port.CALL_TIMEOUT_S * 1000,
+    "max_block_ms": port.CALL_TIMEOUT_S * 1000,
+    "max_request_size": port.MAX_MESSAGE_BYTES,
+    "batch_size": 500_000,
+    "linger_ms": 100,
+}
+# What the guarantee rests on, and so cannot be overridden.
+_FIXED = {
+    "isolation_level": "read_committed",
+    "enable_auto_commit": False,
+    "auto_offset_reset": "none",
+    "allow_auto_create_topics": False,
+    "group_id": None,
+    "group_instance_id": None,
+    "transactional_id": None,
+    "enable_idempotence": True,
+    "acks": -1,
+}
+_CLIENTS = (KafkaAdminClient, KafkaConsumer, KafkaProducer)
+_REFUSALS = (
+    errors.AuthorizationError,
+    errors.MessageSizeTooLargeError,
+    errors.RecordListTooLargeError,
+    errors.InvalidRecordError,
+    errors.InvalidReplicationFactorError,
+    errors.InvalidTransactionTimeoutError,
+    errors.InvalidSessionTimeoutError,
+    errors.PolicyViolationError,
+)
+
+
+def client_options(client: Any, settings: KafkaSettings, **own: Any) -> dict[str, Any]:
+    """The arguments for one of the three client classes."""
+    for name in settings.options:
+        if name in _FIXED:
+            raise InputError(f"kafka.options.{name} cannot be changed: the guarantee rests on it")
+        if not any(name in known.DEFAULT_CONFIG for known in _CLIENTS):
+            raise InputError(f"kafka.options.{name} is not a setting of kafka-python")
+    options = {
+        **_TUNING,
+        "bootstrap_servers": [server.strip() for server in settings.bootstrap_servers.split(",")],
+        "security_protocol": settings.security_protocol,
+        "ssl_context": _tls_context(settings) if "SSL" in settings.security_protocol else None,
+        "sasl_mechanism": settings.sasl_mechanism,
+        "sasl_plain_username": settings.sasl_username,
+        "sasl_plain_password": settings.password,
+        **settings.options,
+        **_FIXED,
+        **own,
+    }
+    return {name: value for name, value in options.items() if name in client.DEFAULT_CONFIG}
+
+
+def _tls_context(settings: KafkaSettings) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=settings.ssl_ca_file)
+        context.check_hostname = bool(settings.options.get("ssl_check_hostname", True))
+        if settings.ssl_cert_file:
+            # Without a password OpenSSL would prompt for one.
+            password = settings.key_password or ""
+            context.load_cert_chain(settings.ssl_cert_file, settings.ssl_key_file, password)
+    except OSError as error:
+        raise InputError(
+            f"cannot load the TLS files ({error}). They must be PEM, and an encrypted key needs"
+            " its ssl_key_password."
+        ) from None
+    return context
+
+
+class _ClientLog(logging.Handler):
+    """Keeps the client's last complaint: its exceptions often leave the cause out."""
+
+    connection_failure = ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if message.startswith("Bootstrap connection") and "Timeout" not in message:
+            self.connection_failure = message.partition("failed: ")[2].partition(" (backoff")[0]
+        log.debug("kafka-python", said=message)
+
+
+client_log = _ClientLog()
+
+
+def capture_client_log() -> None:
+    logger = logging.getLogger("kafka")
+    logger.setLevel(logging.WARNING)  # at DEBUG the admin client logs the password
+    logger.propagate = False
+    logger.addHandler(client_log)
+
+
+@contextmanager
+def translated(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except errors.KafkaConfigurationError as error:
+        raise InputError(f"kafka.options: {error}") from None
+    except errors.OffsetOutOfRangeError as error:
+        raise port.OffsetGoneError(f"an offset is no longer in its topic: {error}") from None
+    except (errors.KafkaError, OSError) as error:
+        cause = error.__cause__ if isinstance(error.__cause__, _REFUSALS) else error
+        if isinstance(cause, _REFUSALS):
+            raise port.KafkaRefusalError(
+                f"Kafka refused while {doing}: {cause}. Check this user's ACLs and the topic's"
+                " settings against docs/security.md."
+            ) from None
+        raise port.KafkaTroubleError(f"Kafka failed while {doing}: {error}") from None

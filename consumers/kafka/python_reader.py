@@ -1,0 +1,107 @@
+"""Readers and group members, through kafka-python."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from kafka import ConsumerRebalanceListener, TopicPartition
+
+from .port import CALL_TIMEOUT_S, Assignment, KafkaTroubleError, Offsets, Partition, Run
+from .python_options import translated
+from .time_limit import within
+
+_JOIN_POLL_S = 0.5
+
+
+def close_consumer(consumer: Any) -> None:
+    with suppress(Exception):
+        within(3, "closing", lambda: consumer.close(autocommit=False, timeout_ms=2000))
+
+
+class PythonReader:
+    def __init__(self, consumer: Any) -> None:
+        self._consumer = consumer
+
+    def seek(self, offsets: Offsets) -> None:
+        with translated("seeking"):
+            self._select([TopicPartition(*partition) for partition in offsets])
+            for partition, offset in offsets.items():
+                self._consumer.seek(TopicPartition(*partition), offset)
+
+    def poll(self, timeout: float, max_records: int) -> list[Run]:
+        with translated("reading"):
+            polled = self._consumer.poll(timeout * 1000, max_records)
+        return [
+            Run(
+                Partition(*partition),
+                [message.offset for message in messages],
+                [message.timestamp for message in messages],
+                [message.key for message in messages],
+                [message.value for message in messages],
+            )
+            for partition, messages in polled.items()
+        ]
+
+    def position(self, partition: Partition) -> int:
+        with translated("reading"):
+            offset = self._consumer.position(TopicPartition(*partition), CALL_TIMEOUT_S * 1000)
+        if offset is None:
+            raise KafkaTroubleError(f"Kafka did not confirm the position in {partition}")
+        return int(offset)
+
+    def close(self) -> None:
+        close_consumer(self._consumer)
+
+    def _select(self, partitions: list[Any]) -> None:
+        self._consumer.assign(partitions)
+
+
+class PythonMember(PythonReader):
+    def __init__(self, consumer: Any, topics: Sequence[str]) -> None:
+        super().__init__(consumer)
+        self._listener = _Listener(consumer)
+        consumer.subscribe(list(topics), listener=self._listener)
+
+    @property
+    def rebalancing(self) -> bool:
+        return self._listener.rebalancing
+
+    def poll(self, timeout: float, max_records: int) -> list[Run]:
+        if not self.rebalancing:
+            runs = super().poll(timeout, max_records)
+            if not self.rebalancing:
+                return [] if self._listener.assignment else runs
+        # The client throws away a join that finishes between two polls, and starts another.
+        super().poll(_JOIN_POLL_S, max_records)
+        return []
+
+    def take_assignment(self) -> Assignment | None:
+        assignment, self._listener.assignment = self._listener.assignment, None
+        return assignment
+
+    def _select(self, partitions: list[Any]) -> None:
+        self._consumer.pause(*self._consumer.assignment())
+        self._consumer.resume(*partitions)
+
+
+class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
+    """Runs on the client's I/O thread, so it only takes notes and never blocks."""
+
+    def __init__(self, consumer: Any) -> None:
+        self._consumer = consumer
+        self.rebalancing = True
+        self.assignment: Assignment | None = None
+
+    def on_partitions_revoked(self, revoked: Any) -> None:
+        self.rebalancing = True
+        self.assignment = None
+
+    def on_partitions_assigned(self, assigned: Any) -> None:
+        # The client would go on from its old position, or fail for want of one.
+        self._consumer.pause(*assigned)
+        for partition in assigned:
+            self._consumer.seek(partition, 0)
+        # Taken now: once evicted, the member reports generation -1, which escapes fencing.
+        generation = self._consumer.group_metadata()
+        self.assignment = Assignment(sorted(Partition(*p) for p in assigned), generation)
+        self.rebalancing = False

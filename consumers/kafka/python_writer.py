@@ -1,0 +1,119 @@
+"""Writers, through kafka-python."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from kafka import KafkaProducer, OffsetAndMetadata, TopicPartition
+
+from .port import CALL_TIMEOUT_S, Assignment, Headers, KafkaTroubleError, Offsets, Partition
+from .python_options import client_options, translated
+from .settings import KafkaSettings
+from .time_limit import within
+
+
+class PythonWriter:
+    def __init__(self, settings: KafkaSettings, transactional_id: str | None) -> None:
+        self._sends: list[Any] = []
+        self._in_transaction = False
+        self._failed = False
+        options = client_options(KafkaProducer, settings, transactional_id=transactional_id)
+        with translated("connecting"):
+            self._producer = KafkaProducer(**options)
+        if transactional_id:
+            try:
+                with self._doing(f"taking the transactional id {transactional_id!r}"):
+                    self._producer.init_transactions()
+            except BaseException:
+                self.close()
+                raise
+
+    def send(
+        self,
+        topic: str,
+        key: bytes | None,
+        value: bytes | None,
+        *,
+        partition: int | None = None,
+        headers: Headers = (),
+    ) -> None:
+        with self._doing(f"writing to {topic!r}"):
+            self._sends.append(self._producer.send(topic, value, key, list(headers), partition))
+
+    def send_many(
+        self,
+        topic: str,
+        keys: Iterable[bytes | None],
+        values: Iterable[bytes],
+        *,
+        keyless_partition: int | None = None,
+    ) -> None:
+        send = self._producer.send
+        with self._doing(f"writing to {topic!r}"):
+            self._sends += [
+                send(topic, value, key, None, keyless_partition if key is None else None)
+                for key, value in zip(keys, values, strict=True)
+            ]
+
+    def append(self, partition: Partition, key: bytes, value: bytes) -> int:
+        self.send(partition.topic, key, value, partition=partition.number)
+        sent = self._sends[-1]
+        self.flush()
+        return int(sent.value.offset)
+
+    def flush(self) -> None:
+        with self._doing("writing"):
+            self._producer.flush(CALL_TIMEOUT_S)
+            # The client's flush and commit both return normally after a send has expired.
+            sends, self._sends = self._sends, []
+            for sent in sends:
+                if not sent.succeeded():
+                    sent.get(timeout=1)
+
+    def begin(self) -> None:
+        with self._doing("beginning a transaction"):
+            self._producer.begin_transaction()
+            self._in_transaction = True
+
+    def commit(self, offsets: Offsets | None = None, assignment: Assignment | None = None) -> None:
+        def finish() -> None:
+            if offsets and assignment:
+                self._send_offsets(offsets, assignment.generation)
+            self._producer.commit_transaction()
+
+        self.flush()
+        with self._doing("committing"):
+            within(CALL_TIMEOUT_S, "committing", finish)
+            self._in_transaction = False
+
+    def close(self) -> None:
+        self._failed = True
+        if self._in_transaction:
+            # Left open, it would hold up every read_committed reader until it timed out.
+            with suppress(Exception):
+                within(2, "aborting", self._producer.abort_transaction)
+        with suppress(Exception):
+            within(2, "closing", self._stop)
+
+    def _stop(self) -> None:
+        try:
+            self._producer.close(timeout=0)
+        finally:
+            # close() gives up before this when a send is still pending.
+            self._producer._sender.force_close()
+
+    def _send_offsets(self, offsets: Offsets, generation: Any) -> None:
+        if generation.generation_id < 0:
+            raise KafkaTroubleError("this worker is no longer a member of its group")
+        wanted = {TopicPartition(*p): OffsetAndMetadata(o, "", -1) for p, o in offsets.items()}
+        self._producer.send_offsets_to_transaction(wanted, generation)
+
+    @contextmanager
+    def _doing(self, what: str) -> Iterator[None]:
+        # The client would commit a failed transaction's offsets with the next one.
+        if self._failed:
+            raise KafkaTroubleError("a writer cannot be used again after a failure")
+        self._failed = True
+        with translated(what):
+            yield
+        self._failed = False

@@ -1,0 +1,176 @@
+"""JSON messages to a batch, with a verdict on each."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from stream_nb.errors import quote
+from stream_nb.records import values
+from stream_nb.records.batch import Batch, Indices, Mask
+from stream_nb.records.columns import Rejection, build_batch
+from stream_nb.records.fields import ABSENT, field_values, find_field
+from stream_nb.records.schema import Schema
+
+MAX_RECORD_BYTES = 2 * 2**20
+MAX_KEY_BYTES = 2**16
+
+Id = str | int | float | None
+
+_parse_object = msgspec.json.Decoder(dict[str, Any]).decode
+
+
+class RecordFields(BaseModel):
+    """Where a record keeps its id, label and weight: the config's [record] section."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    id: str = Field(default="id", min_length=1)
+    label: str = Field(default="label", min_length=1)
+    weight: str | None = Field(default=None, min_length=1)
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """Every message is a row of `batch`, a rejection or a tombstone."""
+
+    batch: Batch
+    messages: Indices  # for each row, its message's index
+    ids: list[Id]  # for each row
+    rejections: dict[int, Rejection]  # by message index, in order
+    tombstones: int
+
+
+class Decoder:
+    def __init__(self, schema: Schema, fields: RecordFields) -> None:
+        self._schema = schema
+        self._fields = fields
+
+    def decode(
+        self, messages: Sequence[bytes | None], keys: Sequence[bytes | None] | None = None
+    ) -> Decoded:
+        """Never raises on a message's account."""
+        fields = self._fields
+        rows, rejections = _parse_all(messages)
+        batch, bad_values = build_batch(
+            self._schema,
+            len(rows),
+            {name: field_values(rows, name) for name in self._schema.specs},
+            field_values(rows, fields.label),
+            field_values(rows, fields.weight) if fields.weight else None,
+            label_field=fields.label,
+            weight_field=fields.weight or "",
+        )
+        ids, bad_ids = _read_ids(field_values(rows, fields.id), keys, fields.id)
+        rejections = bad_ids | bad_values | rejections
+
+        keep = np.ones(len(rows), np.bool_)
+        tombstones = 0
+        for index in np.flatnonzero(_without_evidence(batch)).tolist():
+            if messages[index] is None:
+                rejections.pop(index, None)
+                keep[index] = False
+                tombstones += 1
+            elif index not in rejections and not self._names_a_feature(rows[index]):
+                late = ids[index] is not None and batch.labels[index] >= 0
+                rejections[index] = self._featureless(rows[index], late)
+        keep[list(rejections)] = False
+        kept = np.flatnonzero(keep)
+        if len(kept) < len(rows):
+            ids = [ids[index] for index in kept.tolist()]
+        return Decoded(batch.where(keep), kept, ids, dict(sorted(rejections.items())), tombstones)
+
+    def _names_a_feature(self, row: dict[str, Any]) -> bool:
+        return any(find_field(row, name) is not ABSENT for name in self._schema.specs)
+
+    def _featureless(self, row: dict[str, Any], is_late_label: bool) -> Rejection:
+        fields = f"the configured features {quote(list(self._schema.specs))}"
+        if is_late_label:
+            error = f"the record has an id and a label but none of {fields}"
+            return Rejection("late_label", f"{error}; labels must come with their features")
+        return Rejection(
+            "no_features", f"the record has none of {fields}; its fields are {quote(list(row))}"
+        )
+
+
+def _without_evidence(batch: Batch) -> Mask:
+    blank = np.isnan(batch.numbers).all(axis=1) & (batch.categories < 0).all(axis=1)
+    for bag in batch.bags:
+        blank &= np.diff(bag.starts) == 0
+    return np.asarray(blank)
+
+
+def _parse_all(messages: Sequence[Any]) -> tuple[list[dict[str, Any]], dict[int, Rejection]]:
+    """An object for each message; an empty one stands in for a tombstone or a rejection."""
+    with suppress(TypeError, ValueError, RecursionError):
+        if max(map(len, messages)) <= MAX_RECORD_BYTES:
+            return list(map(_parse_object, messages)), {}
+    rows, rejections = [], {}
+    for index, message in enumerate(messages):
+        row = {} if message is None else _parse_one(message)
+        if isinstance(row, Rejection):
+            rejections[index], row = row, {}
+        rows.append(row)
+    return rows, rejections
+
+
+def _parse_one(message: bytes) -> dict[str, Any] | Rejection:
+    if len(message) > MAX_RECORD_BYTES:
+        error = f"the record has {len(message):,} bytes, over the limit of {MAX_RECORD_BYTES:,}"
+        return Rejection("too_large", error)
+    with suppress(ValueError, RecursionError):
+        return _parse_object(message)
+    try:
+        # Python's json writes NaN for a missing number, and only Python's json reads it.
+        row = json.loads(message.decode("utf-8-sig"))
+    except RecursionError:
+        return Rejection("too_large", "the record is nested too deeply")
+    except ValueError as error:
+        return Rejection("invalid_json", f"the record is not JSON in UTF-8: {error}")
+    if not isinstance(row, dict):
+        return Rejection("not_an_object", f"the record is {quote(row)}, not a JSON object")
+    return row
+
+
+def _read_ids(
+    ids: list[Any], keys: Sequence[bytes | None] | None, field: str
+) -> tuple[list[Id], dict[int, Rejection]]:
+    """Each id as it was given, else the message's key."""
+    rejections = {}
+    if keys and any(keys):
+        if max(map(len, filter(None, keys))) > MAX_KEY_BYTES:
+            too_long = Rejection("too_large", f"the key is over {MAX_KEY_BYTES:,} bytes long")
+            rejections = {
+                i: too_long for i, key in enumerate(keys) if len(key or b"") > MAX_KEY_BYTES
+            }
+        ids = [
+            key.decode(errors="backslashreplace")
+            if key and (given is None or given == "")
+            else given
+            for given, key in zip(ids, keys, strict=True)
+        ]
+    if not _all_plain(ids):
+        for index, given in enumerate(ids):
+            try:
+                if values.as_name(given) is None:
+                    ids[index] = None
+            except values.BadValueError as bad:
+                error = f"the id (field {field!r}, else the key) {bad}"
+                rejections.setdefault(index, Rejection(bad.reason, error))
+    return ids, rejections
+
+
+def _all_plain(ids: list[Any]) -> bool:
+    """Whether the ids are valid as they are; a quick check that may say no to good ones."""
+    types = set(map(type, ids))
+    if types == {str}:
+        short = max(map(len, ids)) <= values.MAX_NAME_LENGTH
+        return short and "".join(ids).isascii() and all(map(str.strip, ids))
+    if types == {int}:
+        return bool(max(map(abs, ids)) <= values.MAX_NUMBER)
+    return types == {type(None)}

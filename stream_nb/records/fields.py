@@ -1,0 +1,26 @@
+"""Finding a named field in JSON objects."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+ABSENT = object()
+
+
+def field_values(rows: Sequence[Mapping[str, Any]], name: str) -> list[Any]:
+    """The field in each row, or None. A dotted name also reaches into nested objects."""
+    if "." not in name:
+        return [row.get(name) for row in rows]
+    return [None if (value := find_field(row, name)) is ABSENT else value for row in rows]
+
+
+def find_field(row: Mapping[str, Any], name: str) -> Any:
+    """The field's value, or ABSENT. A key spelled with the dots wins over a nested one.
+
+    >>> find_field({"card": {"country": "NZ"}}, "card.country")
+    'NZ'
+    """
+    if name in row:
+        return row[name]
+    head, dot, rest = name.partition(".")
+    inner = row.get(head)
+    return find_field(inner, rest) if dot and isinstance(inner, dict) else ABSENT
