@@ -1,0 +1,208 @@
+"""The model file: a fixed header, then MessagePack that holds raw little-endian arrays."""
+
+import json
+import os
+import struct
+import zlib
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+from uuid import uuid4
+
+import msgspec
+import numpy as np
+
+from stream_nb.errors import InputError
+from stream_nb.model.kernel import MEAN, VARIANCE, WEIGHT
+from stream_nb.model.model import Model
+from stream_nb.model.settings import Mode, ModelSettings
+from stream_nb.model.statistics import CAPS, Counted, Gaussian, Statistics
+from stream_nb.records.batch import BERNOULLI_TERMS, Floats
+from stream_nb.records.schema import Schema
+from stream_nb.records.values import MAX_NUMBER
+
+MAGIC = b"STREAMNB"
+FORMAT_VERSION = 1
+
+_HEADER = struct.Struct("<8sIQI")  # magic, format version, the body's length and its CRC-32
+_LARGEST = 10 * MAX_NUMBER**2  # above any variance, and far from overflow
+
+_Tally = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+
+
+class _Body(msgspec.Struct, forbid_unknown_fields=True):
+    features: dict[str, Any]
+    settings: dict[str, Any]
+    mode: Mode
+    version: _Tally
+    capped: dict[str, _Tally]
+    classes: list[str]
+    class_weights: memoryview
+    gaussian: dict[str, tuple[memoryview, memoryview]]
+    counted: dict[str, tuple[list[str], memoryview, memoryview]]
+    extra: str  # JSON, whose integers have no size limit
+
+
+def dump_model(model: Model, extra: dict[str, Any] | None = None) -> bytes:
+    """The model and any JSON-ready metadata. Equal models give equal bytes."""
+    learned = model.statistics()
+    body = msgspec.msgpack.encode(
+        _Body(
+            features=model.schema.specs,
+            settings=model.settings.model_dump(),
+            mode=learned.mode,
+            version=learned.version,
+            capped=learned.capped,
+            classes=learned.classes,
+            class_weights=_raw(learned.class_weights),
+            gaussian={
+                name: (_raw(moments), _raw(pooled))
+                for name, (moments, pooled) in learned.gaussian.items()
+            },
+            counted={
+                name: (terms, _raw(counts), _raw(totals))
+                for name, (terms, counts, totals) in learned.counted.items()
+            },
+            extra=json.dumps(extra or {}),
+        )
+    )
+    return _HEADER.pack(MAGIC, FORMAT_VERSION, len(body), zlib.crc32(body)) + body
+
+
+def load_model(data: bytes) -> tuple[Model, dict[str, Any]]:
+    """The model, bit for bit, and its metadata."""
+    packed = _unwrap(data)
+    try:
+        body = msgspec.msgpack.decode(packed, type=_Body)
+        schema = Schema.parse(body.features)
+        settings = ModelSettings.model_validate(body.settings)
+        extra = json.loads(body.extra)
+        _require(isinstance(extra, dict), "its metadata is not an object")
+        return Model(schema, settings, _statistics(body, schema)), extra
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise InputError(f"the model file is inconsistent: {error}") from None
+
+
+def write_model(
+    path: str | os.PathLike[str], model: Model, extra: dict[str, Any] | None = None
+) -> None:
+    """Replace `path` in one step, so that a crash leaves the old file or the new one."""
+    data = dump_model(model, extra)
+    target = Path(os.path.realpath(path))
+    draft = target.parent / f".{uuid4().hex}.tmp"
+    try:
+        if target.exists() and not target.is_file():
+            raise InputError(f"cannot write the model to {path}: it is not a regular file")
+        with draft.open("xb") as file:
+            with suppress(FileNotFoundError):
+                draft.chmod(target.stat().st_mode)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise InputError(f"cannot write the model to {path}: {error.strerror}") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def read_model(path: str | os.PathLike[str]) -> tuple[Model, dict[str, Any]]:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(len(MAGIC))
+            if data == MAGIC:  # a foreign file may be huge
+                data += file.read()
+        return load_model(data)
+    except OSError as error:
+        raise InputError(f"cannot read the model at {path}: {error.strerror}") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _unwrap(data: bytes) -> memoryview:
+    if data[: len(MAGIC)] != MAGIC:
+        raise InputError("this is not a stream-nb model file")
+    if len(data) < _HEADER.size:
+        raise InputError("the model file is truncated within its header")
+    _, version, length, checksum = _HEADER.unpack_from(data)
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"the model file has format {version}, which is newer than this release's"
+            f" {FORMAT_VERSION}. Upgrade stream-nb."
+        )
+    body = memoryview(data)[_HEADER.size :]
+    if len(body) < length:
+        raise InputError(f"the model file is truncated: {length - len(body):,} bytes are missing")
+    if version != FORMAT_VERSION or len(body) > length or zlib.crc32(body) != checksum:
+        raise InputError("the model file is corrupt: its header does not match its content")
+    return body
+
+
+def _statistics(body: _Body, schema: Schema) -> Statistics:
+    """The kernel trusts every shape and number, so each is checked here."""
+    _require(body.capped.keys() == set(CAPS), "its caps are not the known ones")
+    _require(
+        body.gaussian.keys() == {feature.name for feature in schema.numeric}
+        and body.counted.keys() == {feature.name for feature in schema.discrete},
+        "its statistics do not match its features",
+    )
+    _require(_distinct(body.classes), "a class is empty or named twice")
+    classes = len(body.classes)
+    class_weights = _counts(body.class_weights, "the classes", classes)
+    _require(class_weights.all(), "a class has no weight")
+    gaussian = {
+        name: Gaussian(_moments(moments, repr(name), classes), _moments(pooled, repr(name)))
+        for name, (moments, pooled) in body.gaussian.items()
+    }
+    counted = {}
+    for feature in schema.discrete:
+        terms, counts, totals = body.counted[feature.name]
+        owner = repr(feature.name)
+        valid = tuple(terms) == BERNOULLI_TERMS if feature.kind == "bernoulli" else _distinct(terms)
+        _require(valid, f"the vocabulary of {owner} is not valid")
+        counted[feature.name] = Counted(
+            terms, _counts(counts, owner, len(terms), classes), _counts(totals, owner, classes)
+        )
+    return Statistics(
+        body.mode, body.version, body.capped, body.classes, class_weights, gaussian, counted
+    )
+
+
+def _raw(array: Floats) -> memoryview:
+    return np.ascontiguousarray(array, "<f8").reshape(-1).view(np.uint8).data
+
+
+def _array(raw: memoryview, owner: str, *shape: int) -> Floats:
+    _require(len(raw) == 8 * np.prod(shape), f"an array of {owner} has the wrong size")
+    return np.frombuffer(raw, "<f8").reshape(shape)
+
+
+def _counts(raw: memoryview, owner: str, *shape: int) -> Floats:
+    counts = _array(raw, owner, *shape)
+    _require(_within(counts, 0, _LARGEST), f"a count of {owner} is out of range")
+    return counts
+
+
+def _moments(raw: memoryview, owner: str, *shape: int) -> Floats:
+    moments = _array(raw, owner, *shape, 3)
+    _require(
+        _within(moments[..., [WEIGHT, VARIANCE]], 0, _LARGEST)
+        and _within(moments[..., MEAN], -2 * MAX_NUMBER, 2 * MAX_NUMBER),
+        f"a weight, mean or variance of {owner} is out of range",
+    )
+    return moments
+
+
+def _within(array: Floats, low: float, high: float) -> bool:
+    return bool(((array >= low) & (array <= high)).all())
+
+
+def _distinct(names: Collection[str]) -> bool:
+    return len(set(names) - {""}) == len(names)
+
+
+def _require(condition: object, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)

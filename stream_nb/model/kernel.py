@@ -1,0 +1,234 @@
+"""The compiled walk over a batch: score a row, then learn it.
+
+Nothing here checks bounds: `Tables` makes room first. Whatever the kernel depends on is defined in
+this file, because numba's cache notices edits to no other.
+"""
+
+import math
+from typing import NamedTuple
+
+from stream_nb.model.jit import compiled
+from stream_nb.records.batch import Codes, Floats, Indices
+
+WEIGHT, MEAN, VARIANCE = range(3)  # the last axis of moments
+CLASSES, SLOTS, VERSION, CAPPED_CLASSES, CAPPED_CATEGORIES, CAPPED_TOKENS = range(6)  # tallies
+
+_RELATIVE_FLOOR = 1e-9
+_SMALLEST_VARIANCE = 1e-300
+_FARTHEST = 1e300  # a squared distance that stays finite when summed over every feature
+
+
+class State(NamedTuple):
+    """A model's numbers. The class and slot axes have spare room beyond their tallies."""
+
+    tallies: Indices
+    class_weights: Floats  # (classes,)
+    given_priors: Floats  # (classes,), NaN where the prior is empirical
+    moments: Floats  # (numeric features, classes, 3)
+    pooled: Floats  # (numeric features, 3), all classes together
+    counts: Floats  # (slots, classes); each term of each discrete feature has a slot
+    totals: Floats  # (discrete features, classes)
+    sizes: Indices  # (discrete features,) terms in each vocabulary
+    caps: Indices  # (discrete features,)
+    first_text: int  # discrete features from here on are multinomial
+    max_classes: int
+    alpha: float
+
+
+class Rows(NamedTuple):
+    """A batch in which every discrete feature is a bag; a category is a bag of one."""
+
+    numbers: Floats  # (rows, numeric features)
+    starts: Indices  # (discrete features, rows + 1), into codes and counts
+    codes: Codes  # negative where missing
+    counts: Floats
+    first_terms: Indices  # (discrete features,) where each feature begins in term_slots
+    term_slots: Indices  # the model's slot for each of the batch's terms; -1 until it has one
+    labels: Codes
+    class_slots: Indices  # likewise for the batch's classes
+    given_priors: Floats  # for the batch's classes
+    weights: Floats
+
+
+class Output(NamedTuple):
+    """Zeroed room for results. With no rows in `known`, nothing is scored."""
+
+    evidence: Floats  # (rows, or 1 as scratch; prior + numeric + discrete features; classes)
+    probabilities: Floats  # (rows, classes)
+    known: Codes
+    versions: Indices
+
+
+@compiled
+def walk(state: State, rows: Rows, output: Output, learning: bool) -> None:
+    """Take the rows in order, so that where a batch ends makes no difference."""
+    numeric = len(state.pooled)
+    for row in range(len(rows.labels)):
+        if len(output.known):
+            classes = state.tallies[CLASSES]
+            output.known[row] = classes
+            output.versions[row] = state.tallies[VERSION]
+            if classes:
+                evidence = output.evidence[min(row, len(output.evidence) - 1)]
+                priors = evidence[0, :classes]
+                _score_priors(state, priors)
+                for feature in range(numeric):
+                    scores = evidence[1 + feature, :classes]
+                    _score_gaussian(state, feature, rows.numbers[row, feature], priors, scores)
+                for feature in range(len(state.sizes)):
+                    scores = evidence[1 + numeric + feature, :classes]
+                    _score_counted(state, rows, row, feature, scores)
+                _posterior(evidence, output.probabilities[row, :classes])
+        if learning and rows.labels[row] >= 0 and rows.weights[row] > 0:
+            _learn(state, rows, row)
+
+
+@compiled
+def _score_priors(state: State, scores: Floats) -> None:
+    learned = 0.0
+    for c in range(len(scores)):
+        learned += state.class_weights[c]
+    total = 0.0
+    for c in range(len(scores)):
+        given = state.given_priors[c]
+        scores[c] = state.class_weights[c] / learned if math.isnan(given) else given
+        total += scores[c]
+    for c in range(len(scores)):
+        scores[c] = math.log(scores[c] / total if total > 0 else 1 / len(scores))
+
+
+@compiled
+def _score_gaussian(state: State, feature: int, x: float, priors: Floats, scores: Floats) -> None:
+    scores[:] = 0.0
+    pooled_variance = state.pooled[feature, VARIANCE]
+    if math.isnan(x) or pooled_variance == 0:
+        return
+    floor = max(_RELATIVE_FLOOR * pooled_variance, _SMALLEST_VARIANCE)
+    moments = state.moments[feature]
+    all_seen = True
+    for c in range(len(scores)):
+        all_seen &= moments[c, WEIGHT] > 0
+        variance = max(moments[c, VARIANCE], floor)
+        distance = x - moments[c, MEAN]
+        squared = min(distance * distance / variance, _FARTHEST)
+        scores[c] = -0.5 * (math.log(math.tau * variance) + squared)
+    if not all_seen:
+        _lend_mixture(moments, priors, scores)
+
+
+@compiled
+def _lend_mixture(moments: Floats, priors: Floats, scores: Floats) -> None:
+    """Give classes that never saw a feature the likelihood that leaves their prior as it is."""
+    best = -math.inf
+    for c in range(len(scores)):
+        if moments[c, WEIGHT] > 0 and priors[c] > -math.inf:
+            best = max(best, scores[c])
+    likelihood = mass = 0.0
+    for c in range(len(scores)):
+        if moments[c, WEIGHT] > 0 and priors[c] > -math.inf:
+            prior = math.exp(priors[c])
+            likelihood += prior * math.exp(scores[c] - best)
+            mass += prior
+    mixture = best + math.log(likelihood / mass) if likelihood > 0 else 0.0
+    for c in range(len(scores)):
+        if moments[c, WEIGHT] == 0:
+            scores[c] = mixture
+
+
+@compiled
+def _score_counted(state: State, rows: Rows, row: int, feature: int, scores: Floats) -> None:
+    scores[:] = 0.0
+    length = 0.0
+    for entry in range(rows.starts[feature, row], rows.starts[feature, row + 1]):
+        code = rows.codes[entry]
+        slot = rows.term_slots[rows.first_terms[feature] + code] if code >= 0 else -1
+        if slot < 0 or (state.alpha == 0 and _largest(state.counts[slot]) == 0):
+            continue
+        length += rows.counts[entry]
+        for c in range(len(scores)):
+            scores[c] += rows.counts[entry] * math.log(state.counts[slot, c] + state.alpha)
+    if length == 0:
+        return
+    size = state.sizes[feature]
+    for c in range(len(scores)):
+        total = state.totals[feature, c] + state.alpha * size
+        if total > 0:
+            scores[c] -= length * math.log(total)
+        else:  # 0 / 0, whose limit as alpha shrinks is uniform
+            scores[c] = -length * math.log(size)
+
+
+@compiled
+def _posterior(evidence: Floats, scores: Floats) -> None:
+    """Turn zeroed `scores` into probabilities."""
+    classes = len(scores)
+    for source in range(len(evidence)):
+        # Relative to the best class, so that a vast term which all share swamps no other.
+        best = _largest(evidence[source, :classes])
+        for c in range(classes):
+            scores[c] += evidence[source, c] - best if best > -math.inf else best
+    if _largest(scores) == -math.inf:  # every class is impossible
+        for c in range(classes):
+            scores[c] = evidence[0, c]
+    best = _largest(scores)
+    total = 0.0
+    for c in range(classes):
+        scores[c] = math.exp(scores[c] - best)
+        total += scores[c]
+    for c in range(classes):
+        scores[c] /= total
+
+
+@compiled
+def _largest(values: Floats) -> float:
+    largest = -math.inf
+    for index in range(len(values)):
+        largest = max(largest, values[index])
+    return largest
+
+
+@compiled
+def _learn(state: State, rows: Rows, row: int) -> None:
+    tallies, label, weight = state.tallies, rows.labels[row], rows.weights[row]
+    if rows.class_slots[label] < 0:
+        if tallies[CLASSES] >= state.max_classes:
+            tallies[CAPPED_CLASSES] += 1
+            return
+        rows.class_slots[label] = tallies[CLASSES]
+        state.given_priors[tallies[CLASSES]] = rows.given_priors[label]
+        tallies[CLASSES] += 1
+    c = rows.class_slots[label]
+    tallies[VERSION] += 1
+    state.class_weights[c] += weight
+    for feature in range(len(state.pooled)):
+        x = rows.numbers[row, feature]
+        if not math.isnan(x):
+            _observe(state.moments[feature, c], x, weight)
+            _observe(state.pooled[feature], x, weight)
+    for feature in range(len(state.sizes)):
+        for entry in range(rows.starts[feature, row], rows.starts[feature, row + 1]):
+            if rows.codes[entry] < 0:
+                continue
+            term = rows.first_terms[feature] + rows.codes[entry]
+            if rows.term_slots[term] < 0:
+                if state.sizes[feature] >= state.caps[feature]:
+                    tallies[CAPPED_CATEGORIES if feature < state.first_text else CAPPED_TOKENS] += 1
+                    continue
+                rows.term_slots[term] = tallies[SLOTS]
+                tallies[SLOTS] += 1
+                state.sizes[feature] += 1
+            count = weight * rows.counts[entry]
+            state.counts[rows.term_slots[term], c] += count
+            state.totals[feature, c] += count
+
+
+@compiled
+def _observe(moments: Floats, x: float, weight: float) -> None:
+    """Welford's update in shares of the weight: no term is negative, whatever the weights' scale."""
+    total = moments[WEIGHT] + weight
+    old, new = moments[WEIGHT] / total, weight / total
+    distance = x - moments[MEAN]
+    moments[WEIGHT] = total
+    # Step from the heavier side, where rounding loses least.
+    moments[MEAN] = moments[MEAN] + new * distance if old >= new else x - old * distance
+    moments[VARIANCE] = old * (moments[VARIANCE] + new * distance * distance)

@@ -1,0 +1,65 @@
+"""The `[model]` section of a config. Importing it loads neither numba nor river."""
+
+import math
+from collections.abc import Mapping
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from stream_nb.errors import quote
+from stream_nb.records.values import BadValueError, as_name, as_number
+
+Mode = Literal["classic"]
+DEFAULT_MODE: Mode = "classic"
+
+_SUM_TOLERANCE = 0.002  # lets three classes have 0.333 each
+_LARGEST_CAP = 1_000_000_000
+
+
+class ModelSettings(BaseModel):
+    """How a model smooths, weighs its classes and bounds its memory."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    mode: Mode | None = Field(
+        default=None, description="Unset: the stored model's mode, or else the default."
+    )
+    alpha: float = Field(
+        default=1.0, ge=0, allow_inf_nan=False, description="Added to every category's count."
+    )
+    priors: Literal["empirical", "uniform"] | dict[str, float] = Field(
+        default="empirical",
+        description="Given priors add up to 1. A class without one gets its share of the data.",
+    )
+    max_classes: int = Field(default=256, ge=1, le=_LARGEST_CAP)
+    max_categories: int = Field(default=10_000, ge=1, le=_LARGEST_CAP, description="Per feature.")
+    max_tokens: int = Field(default=200_000, ge=1, le=_LARGEST_CAP, description="Per feature.")
+
+    @field_validator("priors", mode="before")
+    @classmethod
+    def _read_priors(cls, priors: object) -> object:
+        if isinstance(priors, Mapping):
+            return _given_priors(priors)
+        if not isinstance(priors, str) or priors not in ("empirical", "uniform"):
+            raise ValueError(
+                f'use "empirical", "uniform" or a probability for each class, not {quote(priors)}'
+            )
+        return priors
+
+
+def _given_priors(priors: Mapping[object, object]) -> dict[str, float]:
+    given: dict[str, float] = {}
+    for label, value in priors.items():
+        try:
+            name, prior = as_name(label), as_number(value)
+        except BadValueError as bad:
+            raise ValueError(f"an entry of the priors {bad}") from None
+        if name is None or name in given:
+            raise ValueError(f"the class {quote(label)} is empty or named twice")
+        if not 0 <= prior <= 1:
+            raise ValueError(f"the prior of {name!r} is {quote(value)}, not between 0 and 1")
+        given[name] = prior
+    total = math.fsum(given.values())
+    if abs(total - 1) > _SUM_TOLERANCE:
+        raise ValueError(f"the priors add up to {total:g}, not 1")
+    return given

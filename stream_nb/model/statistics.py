@@ -1,0 +1,90 @@
+"""What a model has learned, by name and without spare room: the form to store, merge or show."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stream_nb.model.settings import Mode
+from stream_nb.records.batch import Floats
+from stream_nb.records.schema import Feature, Schema
+
+CAPS = ("classes", "categories", "tokens")
+TOP_TOKENS = 20
+
+
+class Gaussian(NamedTuple):
+    moments: Floats  # (classes, 3): weight, mean, variance
+    pooled: Floats  # (3,)
+
+
+class Counted(NamedTuple):
+    terms: list[str]
+    counts: Floats  # (terms, classes)
+    totals: Floats  # (classes,)
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Unsmoothed, so they hold under any alpha and priors."""
+
+    mode: Mode
+    version: int
+    capped: dict[str, int]
+    classes: list[str]
+    class_weights: Floats
+    gaussian: dict[str, Gaussian]
+    counted: dict[str, Counted]
+
+    def describe(self, schema: Schema) -> dict[str, Any]:
+        return {
+            "model_version": self.version,
+            "mode": self.mode,
+            "class_counts": dict(zip(self.classes, self.class_weights.tolist(), strict=True)),
+            "capped": self.capped,
+            "features": {feature.name: self._describe(feature) for feature in schema.features},
+        }
+
+    def _describe(self, feature: Feature) -> dict[str, Any]:
+        summary: dict[str, Any] = {"kind": feature.kind}
+        if feature.kind == "gaussian":
+            classes = [_moments(*row) for row in self.gaussian[feature.name].moments.tolist()]
+        else:
+            terms, counts, totals = self.counted[feature.name]
+            summary["vocabulary_size"] = len(terms)
+            key, most = (
+                ("top_tokens", TOP_TOKENS) if feature.kind == "multinomial" else ("counts", None)
+            )
+            classes = [
+                {"total": total, key: _commonest(terms, counts[:, c], most)}
+                for c, total in enumerate(totals.tolist())
+            ]
+        return summary | {"classes": dict(zip(self.classes, classes, strict=True))}
+
+
+def combine_moments(first: Floats, second: Floats) -> Floats:
+    """The moments of two samples together (Chan's formula). An empty side changes no bit."""
+    weight_a, mean_a, variance_a = np.moveaxis(first, -1, 0)
+    weight_b, mean_b, variance_b = np.moveaxis(second, -1, 0)
+    weight = weight_a + weight_b
+    divisor = np.where(weight > 0, weight, 1.0)
+    a, b = weight_a / divisor, weight_b / divisor
+    distance = mean_b - mean_a
+    mean = np.where(a >= b, mean_a + b * distance, mean_b - a * distance)
+    variance = a * variance_a + b * variance_b + a * b * distance * distance
+    return np.stack([weight, mean, variance], axis=-1)
+
+
+def _moments(weight: float, mean: float, variance: float) -> dict[str, float | None]:
+    seen = weight > 0
+    return {
+        "weight": weight,
+        "mean": mean if seen else None,
+        "variance": variance if seen else None,
+    }
+
+
+def _commonest(terms: list[str], counts: Floats, most: int | None) -> dict[str, float]:
+    seen = np.flatnonzero(counts)
+    order = seen[np.argsort(-counts[seen], kind="stable")[:most]]
+    return {terms[term]: float(counts[term]) for term in order.tolist()}

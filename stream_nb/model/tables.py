@@ -1,0 +1,213 @@
+"""The kernel's arrays and the names that index them."""
+
+import math
+from collections.abc import Collection, Sequence
+from itertools import accumulate, chain, repeat
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from stream_nb.model.kernel import CAPPED_CLASSES, CLASSES, SLOTS, VERSION, Rows, State
+from stream_nb.model.settings import Mode, ModelSettings
+from stream_nb.model.statistics import CAPS, Counted, Gaussian, Statistics, combine_moments
+from stream_nb.records.batch import BERNOULLI_TERMS, Batch, Floats, Indices
+from stream_nb.records.schema import Schema
+
+Slots = dict[str, int]  # in order of arrival
+
+
+class Tables:
+    """Work on a batch costs what the batch holds, never what the vocabularies hold."""
+
+    def __init__(self, schema: Schema, settings: ModelSettings) -> None:
+        self._schema = schema
+        self._priors = settings.priors
+        self.classes: Slots = {}
+        self.vocabularies: list[Slots] = [{} for _ in schema.discrete]
+        caps = {
+            "bernoulli": len(BERNOULLI_TERMS),
+            "categorical": settings.max_categories,
+            "multinomial": settings.max_tokens,
+        }
+        numeric, discrete = len(schema.numeric), len(schema.discrete)
+        self.state = State(
+            tallies=np.zeros(CAPPED_CLASSES + len(CAPS), np.int64),
+            class_weights=np.zeros(0),
+            given_priors=np.zeros(0),
+            moments=np.zeros((numeric, 0, 3)),
+            pooled=np.zeros((numeric, 3)),
+            counts=np.zeros((0, 0)),
+            totals=np.zeros((discrete, 0)),
+            sizes=np.zeros(discrete, np.int64),
+            caps=np.array([caps[feature.kind] for feature in schema.discrete], np.int64),
+            first_text=len(schema.categorical),
+            max_classes=settings.max_classes,
+            alpha=float(settings.alpha),
+        )
+        for column, feature in enumerate(schema.discrete):
+            if feature.kind == "bernoulli":
+                self._allot_terms(column, BERNOULLI_TERMS)
+
+    @property
+    def version(self) -> int:
+        return int(self.state.tallies[VERSION])
+
+    @property
+    def capped(self) -> dict[str, int]:
+        return dict(zip(CAPS, self.state.tallies[CAPPED_CLASSES:].tolist(), strict=True))
+
+    def encode(self, batch: Batch) -> Rows:
+        """The batch as the kernel reads it."""
+        rows, columns = batch.categories.shape
+        starts = np.empty((len(batch.terms), rows + 1), np.int64)
+        starts[:columns] = np.arange(columns)[:, None] * rows + np.arange(rows + 1)
+        entries = rows * columns
+        for column, bag in enumerate(batch.bags, columns):
+            starts[column] = entries + bag.starts
+            entries += len(bag.codes)
+        codes = [batch.categories.T.ravel(), *(bag.codes for bag in batch.bags)]
+        counts = [np.ones(rows * columns), *(bag.counts for bag in batch.bags)]
+        term_slots = chain.from_iterable(
+            map(vocabulary.get, terms, repeat(-1))
+            for vocabulary, terms in zip(self.vocabularies, batch.terms, strict=True)
+        )
+        return Rows(
+            numbers=_plain(batch.numbers, np.float64),
+            starts=starts,
+            codes=np.concatenate(codes, dtype=np.int32),
+            counts=np.concatenate(counts, dtype=np.float64),
+            first_terms=np.array([0, *accumulate(map(len, batch.terms))][:-1], np.int64),
+            term_slots=np.fromiter(term_slots, np.int64),
+            labels=_plain(batch.labels, np.int32),
+            class_slots=np.array([self.classes.get(name, -1) for name in batch.classes], np.int64),
+            given_priors=self._given_priors(batch.classes),
+            weights=_plain(batch.weights, np.float64),
+        )
+
+    def reserve(self, rows: Rows) -> None:
+        """Make room for every name that the kernel could admit from these rows."""
+        state = self.state
+        classes = len(self.classes) + int(np.count_nonzero(rows.class_slots < 0))
+        terms = 0
+        if (unknown := np.flatnonzero(rows.term_slots < 0)).size:
+            features = rows.first_terms.searchsorted(unknown, "right") - 1
+            wanted = np.bincount(features, minlength=len(state.sizes))
+            terms = int(np.minimum(wanted, np.maximum(state.caps - state.sizes, 0)).sum())
+        self._grow(min(classes, state.max_classes), int(state.tallies[SLOTS]) + terms)
+
+    def register(self, batch: Batch, rows: Rows) -> None:
+        """Record the names to which the kernel gave slots."""
+        if self.state.tallies[CLASSES] > len(self.classes):
+            _register(self.classes, batch.classes, rows.class_slots)
+        for column, size in enumerate(self.state.sizes.tolist()):
+            if size > len(self.vocabularies[column]):
+                terms = batch.terms[column]
+                slots = rows.term_slots[rows.first_terms[column] :][: len(terms)]
+                _register(self.vocabularies[column], terms, slots)
+
+    def export(self, mode: Mode) -> Statistics:
+        """A copy of all that was learned."""
+        state, classes = self.state, len(self.classes)
+        gaussian = {
+            feature.name: Gaussian(moments[:classes].copy(), pooled.copy())
+            for feature, moments, pooled in zip(
+                self._schema.numeric, state.moments, state.pooled, strict=True
+            )
+        }
+        counted = {
+            feature.name: Counted(
+                list(vocabulary),
+                state.counts[np.fromiter(vocabulary.values(), np.int64), :classes],
+                totals[:classes].copy(),
+            )
+            for feature, vocabulary, totals in zip(
+                self._schema.discrete, self.vocabularies, state.totals, strict=True
+            )
+        }
+        weights = state.class_weights[:classes].copy()
+        return Statistics(
+            mode, self.version, self.capped, list(self.classes), weights, gaussian, counted
+        )
+
+    def absorb(self, learned: Statistics) -> None:
+        """Add the statistics of this schema's features, whatever the caps."""
+        classes = _allot(self.classes, learned.classes, len(self.classes))
+        counted = [
+            (column, source, self._allot_terms(column, source.terms))
+            for column, feature in enumerate(self._schema.discrete)
+            if (source := learned.counted.get(feature.name))
+        ]
+        self._grow(len(self.classes), int(self.state.tallies[SLOTS]))
+        state = self.state
+        state.tallies[CLASSES] = len(self.classes)
+        state.tallies[VERSION] += learned.version
+        state.tallies[CAPPED_CLASSES:] += [learned.capped[cap] for cap in CAPS]
+        state.class_weights[classes] += learned.class_weights
+        state.given_priors[classes] = self._given_priors(learned.classes)
+        for column, feature in enumerate(self._schema.numeric):
+            if gaussian := learned.gaussian.get(feature.name):
+                moments = state.moments[column]
+                moments[classes] = combine_moments(moments[classes], gaussian.moments)
+                state.pooled[column] = combine_moments(state.pooled[column], gaussian.pooled)
+        for column, source, slots in counted:
+            state.counts[np.ix_(slots, classes)] += source.counts
+            state.totals[column, classes] += source.totals
+
+    def _allot_terms(self, column: int, terms: Sequence[str]) -> Indices:
+        state, vocabulary = self.state, self.vocabularies[column]
+        slots = _allot(vocabulary, terms, int(state.tallies[SLOTS]))
+        state.tallies[SLOTS] += len(vocabulary) - state.sizes[column]
+        state.sizes[column] = len(vocabulary)
+        return slots
+
+    def _given_priors(self, classes: Collection[str]) -> Floats:
+        if isinstance(self._priors, dict):
+            return np.array([self._priors.get(name, math.nan) for name in classes], np.float64)
+        return np.full(len(classes), 1.0 if self._priors == "uniform" else math.nan)
+
+    def _grow(self, classes: int, slots: int) -> None:
+        state = self.state
+        height, width = state.counts.shape
+        if slots <= height and classes <= width:
+            return
+        height = _room(height, slots, int(state.caps.sum()))
+        width = _room(width, classes, state.max_classes)
+        self.state = state._replace(
+            class_weights=_enlarged(state.class_weights, width),
+            given_priors=_enlarged(state.given_priors, width),
+            moments=_enlarged(state.moments, len(state.moments), width, 3),
+            counts=_enlarged(state.counts, height, width),
+            totals=_enlarged(state.totals, len(state.totals), width),
+        )
+
+
+def _plain(array: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
+    """numba would compile the kernel again for a read-only, strided or unaligned array."""
+    return (
+        array if array.flags.carray and array.dtype == dtype else np.array(array, dtype, order="C")
+    )
+
+
+def _register(known: Slots, names: Sequence[str], slots: Indices) -> None:
+    newest = next(reversed(known.values()), -1)
+    new = np.flatnonzero(slots > newest)
+    new = new[np.argsort(slots[new])]
+    known.update(zip(map(names.__getitem__, new.tolist()), slots[new].tolist(), strict=True))
+
+
+def _allot(known: Slots, names: Sequence[str], first_free: int) -> Indices:
+    new = [name for name in names if name not in known]
+    known.update(zip(new, range(first_free, first_free + len(new)), strict=True))
+    return np.fromiter(map(known.__getitem__, names), np.int64, len(names))
+
+
+def _room(current: int, needed: int, cap: int) -> int:
+    """Doubling keeps the copying linear in the final size."""
+    return current if needed <= current else max(needed, min(2 * current, cap))
+
+
+def _enlarged(array: Floats, *shape: int) -> Floats:
+    larger = np.zeros(shape)
+    larger[tuple(map(slice, array.shape))] = array
+    return larger
