@@ -52,10 +52,9 @@ def _download(repository: Path) -> list[Path]:
     # Not `jgo.build`, which also downloads a JDK of its own to classify the jars.
     from jgo.config import GlobalSettings
     from jgo.maven import MavenContext
-    from jgo.parse import Coordinate
 
     maven = MavenContext(repo_cache=repository, local_repos=[GlobalSettings.load().repo_cache])
-    wanted = [maven.create_dependency(Coordinate.parse(name)) for name in _COORDINATES]
+    wanted = [maven.create_dependency(name) for name in _COORDINATES]
     direct, transitive = maven.resolver.resolve(wanted)
     needed = direct + [each for each in transitive if each.scope in ("compile", "runtime")]
     return [dependency.artifact.resolve() for dependency in needed]

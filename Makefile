@@ -1,0 +1,53 @@
+# Each target does its own set-up, in $(VENV). It needs only Python 3.11+.
+VENV ?= .venv
+PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11 python; do \
+	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; \
+	done)
+
+BIN = $(VENV)/bin
+INSTALL = "$(BIN)/python" -m pip install --quiet --disable-pip-version-check -c constraints.txt
+PINS = pyproject.toml constraints.txt
+
+.PHONY: demo test lint java constraints
+
+demo: java
+	@"$(BIN)/stream-nb" demo $(ARGS)
+
+test: $(VENV)/.has-test java
+	"$(BIN)/python" -m pytest -n 2 $(ARGS)
+
+lint: $(VENV)/.has-lint $(VENV)/.has-test
+	"$(BIN)/ruff" check
+	"$(BIN)/ruff" format --check
+	"$(BIN)/mypy"
+	@# import-linter reads folders, so it gets a copy with consumers/ in its installed place.
+	@rm -rf build/imports && mkdir -p build/imports
+	@cp -R stream_nb pyproject.toml build/imports && cp -R consumers build/imports/stream_nb
+	cd build/imports && "$(abspath $(BIN))/lint-imports" --no-cache
+
+# The local broker runs on the machine's Java where that is new enough.
+java: $(VENV)/.has-runtime
+	@"$(BIN)/python" -c 'from stream_nb.consumers.kafka.java import find_java; find_java()' \
+		2>/dev/null || { echo "Found no Java 17+: adding one to $(VENV)" >&2; $(INSTALL) -e '.[java]'; }
+
+# Pins the newest versions that the oldest supported Python can install. Needs uv.
+constraints:
+	uv pip compile pyproject.toml --quiet --all-extras --python-version 3.11 --upgrade \
+		--no-header --no-annotate --output-file constraints.txt
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "Found no Python 3.11+: name one with PYTHON=..." >&2; exit 1; }
+	"$(PYTHON)" -m venv "$(VENV)"
+
+$(VENV)/.has-runtime: $(PINS) | $(BIN)/pip
+	@echo "Installing stream-nb and its dependencies into $(VENV)" >&2
+	@$(INSTALL) -e .
+	@touch "$@"
+
+$(VENV)/.has-test $(VENV)/.has-lint: $(VENV)/.has-%: $(VENV)/.has-runtime
+	@echo "Installing the $* tools into $(VENV)" >&2
+	@$(INSTALL) -e '.[$*]'
+	@touch "$@"
+
+# Two pips at once would corrupt the environment.
+.NOTPARALLEL:

@@ -1,0 +1,91 @@
+"""The demo's progress, on stderr: a live panel on a terminal, else a line at a time."""
+
+import random
+from collections import deque
+from typing import Self
+
+import msgspec
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+
+from .worker import Reading
+
+_BAR_WIDTH = 30
+
+
+class Prediction(msgspec.Struct):
+    id: str
+    prediction: str | None
+    probabilities: dict[str, float]
+    label: str | None = None
+
+    def __str__(self) -> str:
+        if self.prediction is None:
+            return f"{self.id}: nothing learned yet"
+        verdict = {None: "unlabelled", self.prediction: "right"}.get(self.label)
+        return (
+            f"{self.id}: {self.prediction} ({self.probabilities[self.prediction]:.0%}), "
+            f"{verdict or f'wrong, it is {self.label}'}"
+        )
+
+
+def describe_accuracy(reading: Reading) -> str:
+    return "not known yet" if reading.accuracy is None else f"{reading.accuracy:.1%}"
+
+
+class Display:
+    def __init__(self, total: int) -> None:
+        self._total = total
+        self._console = Console(stderr=True, highlight=False, markup=False)
+        self._live = Live(console=self._console, auto_refresh=False, redirect_stdout=False)
+        self._samples: deque[Prediction] = deque(maxlen=5)
+        self._alarms_announced = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    @property
+    def seconds_between_updates(self) -> float:
+        return 0.25 if self._console.is_interactive else 1.0
+
+    def say(self, message: str, style: str | None = None) -> None:
+        self._console.print(message, style=style, soft_wrap=True)
+
+    def update(self, predicted: int, reading: Reading, latest: list[Prediction]) -> None:
+        """`latest` holds the predictions that arrived since the last update."""
+        if reading.drift_alarms > self._alarms_announced:
+            self._alarms_announced = reading.drift_alarms
+            served = reading.labelled + reading.unlabelled
+            self.say(f"Drift alarm: the worker saw its error rate change by row {served:,}.", "red")
+        if latest:
+            self._samples.append(random.choice(latest))
+        if self._console.is_interactive:
+            self._live.update(self._panel(predicted, reading), refresh=True)
+            self._live.start(refresh=True)
+        elif latest:
+            self.say(
+                f"{predicted:,}/{self._total:,} predicted | recent accuracy "
+                f"{describe_accuracy(reading)} | {self._samples[-1]}"
+            )
+
+    def _panel(self, predicted: int, reading: Reading) -> Group:
+        figures = Table.grid(padding=(0, 2))
+        figures.add_row(
+            "Predicted",
+            ProgressBar(self._total, predicted, width=_BAR_WIDTH),
+            f"{predicted:,} of {self._total:,}",
+        )
+        figures.add_row(
+            "Recent accuracy",
+            ProgressBar(1, reading.accuracy or 0, width=_BAR_WIDTH, complete_style="green"),
+            describe_accuracy(reading),
+        )
+        figures.add_row("Learned from", f"{reading.labelled:,} labelled rows")
+        figures.add_row("Drift alarms", str(reading.drift_alarms))
+        samples = (f"  {sample}" for sample in self._samples)
+        return Group("", figures, "", "Samples from the predictions topic:", *samples)

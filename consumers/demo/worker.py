@@ -1,0 +1,98 @@
+"""The demo's worker: the real `stream-nb serve` in a child process, watched over HTTP."""
+
+import http.client
+import math
+import os
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from stream_nb.errors import StreamNBError
+
+from ..child_process import ChildProcess
+from ..ports import LOOPBACK, free_port
+
+INPUT_TOPIC = "segments"
+PREDICTIONS_TOPIC = "demo.predictions"
+
+_START_SECONDS = 180
+
+
+class Reading(NamedTuple):
+    labelled: int
+    unlabelled: int
+    accuracy: float | None
+    drift_alarms: int
+
+
+class DemoWorker:
+    def __init__(self, bootstrap: str, features: Sequence[str], folder: Path) -> None:
+        self._port = free_port()
+        self.address = f"{LOOPBACK}:{self._port}"
+        config = folder / "demo.toml"
+        lines = [
+            'name = "demo"',
+            f'kafka.bootstrap_servers = "{bootstrap}"',
+            f'topics.inputs = ["{INPUT_TOPIC}"]',
+            f'topics.predictions = "{PREDICTIONS_TOPIC}"',
+            f'http.listen = "{self.address}"',
+            *(f'features.{name} = "gaussian"' for name in features),
+        ]
+        config.write_text("\n".join(lines))
+        # The user's overrides could point this worker at a real cluster.
+        env = {k: v for k, v in os.environ.items() if not k.upper().startswith("STREAM_NB_")}
+        self._process = ChildProcess(
+            [sys.executable, "-m", "stream_nb.consumers", "serve", "-c", str(config)],
+            folder / "worker.log",
+            env,
+        )
+
+    def wait_ready(self) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while self._get("/readyz") is None:
+            if time.monotonic() > deadline:
+                raise self._failure(f"was not ready after {_START_SECONDS} s")
+            time.sleep(0.1)
+
+    def read_metrics(self) -> Reading:
+        if (page := self._get("/metrics")) is None:
+            raise self._failure("stopped answering")
+        families = text_string_to_metric_families(page)
+        samples = [sample for family in families for sample in family.samples]
+
+        def find(name: str, label: str, value: str) -> float | None:
+            series = (s for s in samples if s.name == name and s.labels.get(label) == value)
+            return next((s.value for s in series if not math.isnan(s.value)), None)
+
+        return Reading(
+            labelled=int(find("streamnb_records_total", "kind", "labelled") or 0),
+            unlabelled=int(find("streamnb_records_total", "kind", "unlabelled") or 0),
+            accuracy=find("streamnb_accuracy_ratio", "basis", "on_arrival"),
+            drift_alarms=int(find("streamnb_drift_events_total", "kind", "concept") or 0),
+        )
+
+    def close(self) -> None:
+        # Its topics are about to be discarded, so there is nothing to save.
+        self._process.kill()
+
+    def _get(self, path: str) -> str | None:
+        """The page, or None unless the answer is 200. Raises if the worker has ended."""
+        # Not urllib, which would send the request to any proxy that the environment names.
+        connection = http.client.HTTPConnection(LOOPBACK, self._port, timeout=30)
+        with closing(connection), suppress(OSError, http.client.HTTPException):
+            connection.request("GET", path)
+            response = connection.getresponse()
+            if response.status == 200:
+                return response.read().decode()
+        if (status := self._process.exit_status()) is not None:
+            raise self._failure(f"ended with status {status}")
+        return None
+
+    def _failure(self, what: str) -> StreamNBError:
+        last_lines = self._process.output().splitlines()[-5:]
+        return StreamNBError("\n".join([f"the demo's worker {what}", *last_lines]))
