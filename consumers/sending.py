@@ -1,0 +1,144 @@
+"""Turns a file's rows into messages, and writes them in order at a given pace."""
+
+import json
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import msgspec
+
+from stream_nb.errors import InputError, quote
+from stream_nb.records.fields import field_values
+from stream_nb.records.file_chunks import JsonChunk, TableChunk, match_names
+from stream_nb.records.files import RecordFile
+from stream_nb.records.values import as_name
+
+from .kafka.port import Writer
+
+_FAULTS_SHOWN = 10
+# Few enough to be confirmed well inside the writer's time limit on a slow link.
+_ROWS_PER_FLUSH = 2000
+_SECONDS_PER_FLUSH = 0.1
+
+
+class Messages(NamedTuple):
+    lines: Sequence[int]
+    keys: Sequence[bytes | None]
+    values: Sequence[bytes]
+
+
+class Outbox:
+    """A file as messages. Columns take the spelling of the `wanted` names that they match."""
+
+    def __init__(
+        self,
+        records: RecordFile,
+        wanted: Sequence[str],
+        key: str | None,
+        tell: Callable[[str], None],
+    ) -> None:
+        self.left_out = 0
+        self.keyless = 0
+        self._records = records
+        self._tell = tell
+        self._key = key
+        for note in records.notes:
+            tell(note)
+        names = records.names or []
+        respelled = {old: new for new, old in match_names(wanted, names).items() if old != new}
+        for old, new in respelled.items():
+            tell(f"column {old!r} is sent as {new!r}, as the config spells it")
+        self._names = [respelled.get(name, name) for name in names]
+        if key and names:
+            self._key = _key_column(key, self._names)
+
+    def __iter__(self) -> Iterator[Messages]:
+        for chunk in self._records.chunks:
+            if isinstance(chunk, JsonChunk):
+                values = chunk.messages
+                rows = list(map(_parse, values)) if self._key else []
+            else:
+                rows = self._rows(chunk)
+                values = list(map(msgspec.json.encode, rows))
+            keys: list[bytes | None] = [None] * len(values)
+            if self._key:
+                keys = list(map(_as_key, field_values(rows, self._key)))
+                self.keyless += keys.count(None)
+            yield Messages(chunk.lines.tolist(), keys, values)
+
+    def _rows(self, chunk: TableChunk) -> list[dict[str, Any]]:
+        for line, rejection in chunk.rejected.items():
+            self.left_out += 1
+            if self.left_out <= _FAULTS_SHOWN:
+                self._tell(f"line {line} was not sent: {rejection.error}")
+        columns = dict(zip(self._names, chunk.columns.values(), strict=True))
+        return TableChunk(chunk.lines, columns).objects()
+
+
+class Sender:
+    """Counts a row as sent once the broker has confirmed it."""
+
+    def __init__(self, writer: Writer, topic: str, rate: float | None, unit: str) -> None:
+        self.sent = 0
+        self._writer = writer
+        self._topic = topic
+        self._rate = rate
+        self._unit = unit
+        self._due = time.monotonic()
+        self._last_line = 0
+        self._unconfirmed: Sequence[int] = ()
+
+    def send(self, messages: Messages) -> None:
+        step = _ROWS_PER_FLUSH
+        if self._rate:
+            step = max(1, int(min(step, self._rate * _SECONDS_PER_FLUSH)))
+        for start in range(0, len(messages.lines), step):
+            part = slice(start, start + step)
+            lines = messages.lines[part]
+            self._pace(len(lines))
+            self._unconfirmed = lines
+            self._writer.send_many(self._topic, messages.keys[part], messages.values[part])
+            self._writer.flush()
+            self.sent += len(lines)
+            self._last_line, self._unconfirmed = lines[-1], ()
+
+    def progress(self) -> str:
+        """How far it got, for a user who has to carry on after a failure."""
+        report = f"Rows already sent: {self.sent:,}"
+        if self.sent:
+            report += f", up to {self._unit} {self._last_line}"
+        if self._unconfirmed:
+            first, last = self._unconfirmed[0], self._unconfirmed[-1]
+            report += f". Some from {self._unit} {first} to {last} may have arrived too"
+        return report + "."
+
+    def _pace(self, rows: int) -> None:
+        if self._rate:
+            now = time.monotonic()
+            time.sleep(max(0.0, self._due - now))
+            # Time lost to a stalled input or broker is not made up in a burst.
+            self._due = max(self._due, now) + rows / self._rate
+
+
+def _key_column(key: str, names: Sequence[str]) -> str:
+    if column := match_names([key], names).get(key):
+        return column
+    if key.partition(".")[0] in names:  # a field of a nested column
+        return key
+    raise InputError(f"--key {key!r} is not a column; the columns are {quote(list(names))}")
+
+
+def _parse(message: bytes) -> Mapping[str, Any]:
+    """An empty object for a bad line, which is sent all the same, to be dead-lettered."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(row := json.loads(message), dict):
+            return row
+    return {}
+
+
+def _as_key(value: object) -> bytes | None:
+    with suppress(ValueError):
+        if name := as_name(value):
+            return name.encode()
+    return None
