@@ -25,8 +25,8 @@ _LOG_FILE = "local-broker.log"
 _STORAGE = "kafka-data"
 
 _READY_LINE = "Kafka Server started"
-_START_SECONDS = 120.0
-_STOP_SECONDS = 30.0
+_START_SECONDS = 120
+_STOP_SECONDS = 30
 
 _JVM_OPTIONS = (
     "-Xms128m",
@@ -139,7 +139,7 @@ class LocalBroker:
             while _READY_LINE not in jvm.output():
                 self.check_running()
                 if time.monotonic() > deadline:
-                    raise self._failure(f"was not ready after {_START_SECONDS:.0f} s", jvm)
+                    raise self._failure(f"was not ready after {_START_SECONDS} s", jvm.output())
                 time.sleep(0.05)
         except BaseException:
             self._abandon()
@@ -149,8 +149,9 @@ class LocalBroker:
         """Raises, with the cause from Kafka's log, if the JVM has ended."""
         jvm = self._launched()
         if (status := jvm.exit_status()) is not None:
-            ending = f"exited with status {status}" if status >= 0 else f"died of signal {-status}"
-            raise self._failure(ending, jvm)
+            if status < 0:
+                raise self._failure(f"was killed by signal {-status}", log="")
+            raise self._failure(f"exited with status {status}", jvm.output())
 
     def stop(self) -> None:
         """Ends the broker: in good order if its data is to be kept, else at once."""
@@ -208,17 +209,15 @@ class LocalBroker:
         tool = ChildProcess([*java, "kafka.tools.StorageTool", *arguments], folder / _LOG_FILE)
         try:
             if tool.wait() != 0:
-                raise self._failure("could not format its storage", tool)
+                raise self._failure("could not format its storage", tool.output())
         finally:
             tool.kill()
 
-    def _failure(self, what: str, process: ChildProcess) -> StreamNBError:
+    def _failure(self, what: str, log: str) -> StreamNBError:
         message = f"Kafka {what}"
         # The last exception named is the root cause: Java prints "Caused by" chains inward.
-        if causes := re.findall(r"[\w.]+(?:Exception|Error): .+", process.output()):
+        if causes := re.findall(r"\b\w+(?:Exception|Error): .+", log) or log.splitlines():
             message += f": {causes[-1].rstrip('.')}"
-        elif not process.output().count(_READY_LINE) and (lines := process.output().splitlines()):
-            message += f": {lines[-1].rstrip('.')}"
         if self._data_dir is not None and not self._is_temporary:
             message += f". Its log is {self._data_dir / _LOG_FILE}"
         return StreamNBError(message)
