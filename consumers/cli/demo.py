@@ -8,7 +8,7 @@ import typer
 
 
 def demo(
-    seconds: Annotated[int, typer.Option(min=1, max=86_400, help="How long to feed rows.")] = 30,
+    seconds: Annotated[int, typer.Option(min=1, max=3600, help="How long to feed rows.")] = 30,
 ) -> None:
     """Start a local Kafka, feed it a real stream, and serve it. Needs Java 17+."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
