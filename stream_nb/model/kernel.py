@@ -224,7 +224,7 @@ def _learn(state: State, rows: Rows, row: int) -> None:
 
 @compiled
 def _observe(moments: Floats, x: float, weight: float) -> None:
-    """Welford's update in shares of the weight: no term is negative, whatever the weights' scale."""
+    """Welford's update, in shares of the weight so that their scale does not matter."""
     total = moments[WEIGHT] + weight
     old, new = moments[WEIGHT] / total, weight / total
     distance = x - moments[MEAN]

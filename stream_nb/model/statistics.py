@@ -47,6 +47,7 @@ class Statistics:
 
     def _describe(self, feature: Feature) -> dict[str, Any]:
         summary: dict[str, Any] = {"kind": feature.kind}
+        classes: list[dict[str, Any]]
         if feature.kind == "gaussian":
             classes = [_moments(*row) for row in self.gaussian[feature.name].moments.tolist()]
         else:

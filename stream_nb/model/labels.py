@@ -1,0 +1,48 @@
+"""Labels as a Python caller gave them, beside the canonical names that the model uses."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from stream_nb.errors import InputError, quote
+from stream_nb.records.values import as_name
+
+_NUMPY_TYPES: dict[str, type] = {
+    kind.__name__: kind for kind in (np.dtype(code).type for code in "?bhilqBHILQefdU")
+}
+
+
+def remember_label(labels: dict[str, Any], name: str, label: object) -> None:
+    """Keep the first form of a class's label."""
+    if name not in labels:
+        # True and 1 are two classes but one dict key, so the later one goes by its name.
+        labels[name] = name if label in set(labels.values()) else label
+
+
+def dump_labels(labels: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """Each label as a JSON value and its NumPy type, if any. Other types are left out."""
+    stored = {}
+    for name, label in labels.items():
+        if type(label) in _NUMPY_TYPES.values():
+            stored[name] = [label.item(), type(label).__name__]
+        elif isinstance(label, str | int | float):
+            stored[name] = [label, None]
+    return stored
+
+
+def load_labels(classes: list[str], stored: object) -> dict[str, Any]:
+    """A class without a stored label goes by its name."""
+    if not isinstance(stored, dict):
+        raise InputError("the model file is inconsistent: its labels are not an object")
+    return {name: _load_label(name, stored.get(name, [name, None])) for name in classes}
+
+
+def _load_label(name: str, stored: Any) -> object:
+    with suppress(ValueError, TypeError, KeyError, OverflowError):
+        value, numpy_type = stored
+        label = _NUMPY_TYPES[numpy_type](value) if numpy_type else value
+        if as_name(label) == name:
+            return label
+    raise InputError(f"the model file is inconsistent: {quote(stored)} is not the class {name!r}")

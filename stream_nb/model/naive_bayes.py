@@ -1,0 +1,194 @@
+"""The model as a river classifier."""
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from pydantic import ValidationError
+from river.base import MiniBatchClassifier
+
+from stream_nb.errors import InputError
+from stream_nb.model.file import read_model, write_model
+from stream_nb.model.inputs import frame_batch, row_batch
+from stream_nb.model.labels import dump_labels, load_labels, remember_label
+from stream_nb.model.model import Model
+from stream_nb.model.settings import ModelSettings
+from stream_nb.records.batch import Batch
+from stream_nb.records.schema import Schema
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Row = Mapping[Any, Any]
+
+_DEFAULTS = ModelSettings()
+
+
+class NaiveBayes(MiniBatchClassifier):
+    """Streaming Naive Bayes over any mix of numbers, categories, text and flags.
+
+    A bad value raises a `ValueError` that names its field, and the model does not change.
+
+    Parameters
+    ----------
+    features
+        Each feature's kind: "gaussian", "categorical", "multinomial", "bernoulli", or
+        `{"kind": "bernoulli", "binarize": 1.0}`. A dotted name reaches into nested dicts.
+    mode
+        "classic" for textbook Naive Bayes, or None for the default.
+    alpha
+        Added to the count of every category, token and flag.
+    priors
+        "empirical", "uniform", or a probability for each class.
+    max_classes
+        Rows of any further class are not learned.
+    max_categories
+        Further categories of one feature give no evidence.
+    max_tokens
+        Further tokens of one feature give no evidence.
+
+    Examples
+    --------
+    >>> model = NaiveBayes({"amount": "gaussian", "note": "multinomial"}, mode="classic")
+    >>> model.learn_one({"amount": 12.0, "note": "lunch"}, False)
+    >>> model.learn_one({"amount": 950.0, "note": "gift cards"}, True)
+    >>> model.predict_one({"note": "more gift cards"})
+    True
+    """
+
+    def __init__(
+        self,
+        features: Mapping[str, object],
+        mode: str | None = _DEFAULTS.mode,
+        alpha: float = _DEFAULTS.alpha,
+        priors: str | Mapping[Any, float] = _DEFAULTS.priors,
+        max_classes: int = _DEFAULTS.max_classes,
+        max_categories: int = _DEFAULTS.max_categories,
+        max_tokens: int = _DEFAULTS.max_tokens,
+    ) -> None:
+        schema = Schema.parse(features)
+        self.features = dict(features)
+        self.mode = mode
+        self.alpha = alpha
+        self.priors = priors
+        self.max_classes = max_classes
+        self.max_categories = max_categories
+        self.max_tokens = max_tokens
+        try:
+            settings = ModelSettings(**{k: getattr(self, k) for k in ModelSettings.model_fields})
+        except ValidationError as invalid:
+            fault = invalid.errors()[0]
+            problem = fault["msg"].removeprefix("Value error, ")
+            raise InputError(f"{fault['loc'][0]}: {problem}") from None
+        self._model = Model(schema, settings)
+        self._labels: dict[str, Any] = {}
+        self._warned = False
+
+    def learn_one(self, x: Row, y: Any, w: float = 1.0) -> None:
+        """Learn a row. One with a missing label or a weight of 0 teaches nothing."""
+        self._learn(row_batch(self._model.schema, x, y, w), [y])
+
+    def learn_many(
+        self, X: "pd.DataFrame", y: Iterable[Any], w: Iterable[float] | None = None
+    ) -> None:
+        """Exactly what `learn_one` would do for each row in turn."""
+        labels = list(y)
+        self._learn(frame_batch(self._model.schema, X, labels, w), labels)
+
+    def predict_one(self, x: Row, **kwargs: Any) -> Any:
+        """The likeliest label, or None before anything is learned."""
+        return self._predict(row_batch(self._model.schema, x))[0]
+
+    def predict_many(self, X: "pd.DataFrame") -> "pd.Series":
+        import pandas as pd
+
+        return pd.Series(self._predict(frame_batch(self._model.schema, X)), index=X.index)
+
+    def predict_proba_one(self, x: Row, **kwargs: Any) -> dict[Any, float]:
+        """Sorted by class name, so that taking the maximum breaks ties as `predict_one` does."""
+        scores = self._model.predict(row_batch(self._model.schema, x))
+        pairs = zip(scores.classes, scores.probabilities[0].tolist(), strict=True)
+        return {self._labels[name]: probability for name, probability in sorted(pairs)}
+
+    def predict_proba_many(self, X: "pd.DataFrame") -> "pd.DataFrame":
+        """A column for each label, sorted by class name."""
+        import pandas as pd
+
+        scores = self._model.predict(frame_batch(self._model.schema, X))
+        order = sorted(range(len(scores.classes)), key=scores.classes.__getitem__)
+        labels = [self._labels[scores.classes[c]] for c in order]
+        return pd.DataFrame(scores.probabilities[:, order], index=X.index, columns=labels)
+
+    def joint_log_likelihood(self, x: Row) -> dict[Any, float]:
+        """log P(class) + log P(x | class), for each class."""
+        return {label: sum(terms.values()) for label, terms in self.explain_one(x).items()}
+
+    def explain_one(self, x: Row) -> dict[Any, dict[str, float]]:
+        """What "prior" and each feature add to each class's joint log-likelihood.
+
+        A feature that is itself named "prior" appears as "prior (feature)".
+        """
+        classes, prior, features = self._model.explain(row_batch(self._model.schema, x))
+        terms = {"prior": prior} | {
+            "prior (feature)" if name == "prior" else name: term for name, term in features.items()
+        }
+        return {
+            self._labels[name]: {source: float(term[0, c]) for source, term in terms.items()}
+            for c, name in enumerate(classes)
+        }
+
+    def merge(self, other: "NaiveBayes") -> None:
+        """Learn all that `other` has learned. Its features must be the same."""
+        if not isinstance(other, NaiveBayes):
+            raise InputError(f"cannot merge a {type(other).__name__} into a NaiveBayes")
+        self._model.merge(other._model)
+        for name, label in other._labels.items():
+            remember_label(self._labels, name, label)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model in one step. The file holds data only, never code."""
+        write_model(path, self._model, {"labels": dump_labels(self._labels)})
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a saved model. One that the service learned has string labels."""
+        model, extra = read_model(path)
+        loaded = cls(model.schema.specs, **model.settings.model_dump())
+        loaded._model = model
+        loaded._labels = load_labels(model.classes, extra.get("labels", {}))
+        return loaded
+
+    def _predict(self, batch: Batch) -> list[Any]:
+        scores = self._model.predict(batch)
+        labels = [*map(self._labels.__getitem__, scores.classes), None]  # MISSING is -1
+        return [labels[c] for c in scores.predicted.tolist()]
+
+    def _learn(self, batch: Batch, labels: Sequence[Any]) -> None:
+        self._model.learn(batch)
+        for name in self._model.classes[len(self._labels) :]:
+            learned = (batch.labels == batch.classes.index(name)) & (batch.weights > 0)
+            remember_label(self._labels, name, labels[int(np.argmax(learned))])
+        reached = [f"max_{cap}" for cap, ignored in self._model.capped.items() if ignored]
+        if reached and not self._warned:
+            self._warned = True
+            message = f"{' and '.join(reached)} reached: further new values are not learned"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+
+    @property
+    def _multiclass(self) -> bool:
+        return True
+
+    @classmethod
+    def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
+        # Fields of the two streams on which river checks a classifier.
+        yield {
+            "features": {
+                "is_popular": "gaussian",
+                "https": "categorical",
+                "age_of_domain": "bernoulli",
+                "hue-mean": "gaussian",
+                "region-centroid-row": "multinomial",
+            }
+        }
