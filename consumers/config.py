@@ -72,9 +72,9 @@ class TopicSettings(_Section):
 
 class SnapshotSettings(_Section):
     every: Seconds = "5m"  # type: ignore[assignment]
-    every_records: int = Field(default=250_000, ge=1)
+    every_records: int = Field(default=500_000, ge=1)
     keep: int = Field(default=3, ge=2)
-    history: Seconds = "24h"  # type: ignore[assignment]
+    keep_hourly: int = Field(default=24, ge=0)
 
 
 class HttpSettings(_Section):

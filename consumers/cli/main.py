@@ -6,6 +6,12 @@ import typer
 
 from stream_nb.errors import StreamNBError
 
+from . import model
+from .broker import broker
+from .demo import demo
+from .send import send
+from .serve import serve
+
 app = typer.Typer(
     help="A streaming Naive Bayes classifier service for Kafka.",
     no_args_is_help=True,
@@ -14,6 +20,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+for command in (demo, broker, send, serve):
+    app.command()(command)
+app.add_typer(model.app, name="model")
 
 
 def main() -> None:

@@ -104,7 +104,7 @@ class Writer(Protocol):
     ) -> None:
         """A key picks the partition as in the Java client."""
 
-    def append(self, partition: Partition, key: bytes, value: bytes) -> int:
+    def append(self, partition: Partition, key: bytes, value: bytes | None) -> int:
         """Send, flush, and return the message's offset."""
 
     def flush(self) -> None:

@@ -55,7 +55,7 @@ class PythonWriter:
                 for key, value in zip(keys, values, strict=True)
             ]
 
-    def append(self, partition: Partition, key: bytes, value: bytes) -> int:
+    def append(self, partition: Partition, key: bytes, value: bytes | None) -> int:
         self.send(partition.topic, key, value, partition=partition.number)
         sent = self._sends[-1]
         self.flush()

@@ -1,5 +1,6 @@
 """How to reach a cluster: the config's [kafka] section."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -10,23 +11,23 @@ from pydantic import (
     Field,
     FilePath,
     SecretStr,
-    StringConstraints,
     model_validator,
 )
 
 _SERVER = r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(:\d{1,5})?"
 
 
-def _joined(servers: object) -> object:
-    return ",".join(map(str, servers)) if isinstance(servers, list) else servers
+def _server_list(servers: object) -> str:
+    text = ",".join(map(str, servers)) if isinstance(servers, list) else str(servers)
+    if not re.fullmatch(rf"{_SERVER}(, *{_SERVER})*", text):
+        raise ValueError("give HOST:PORT, or several with commas between")
+    return text
 
 
 class KafkaSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
-    bootstrap_servers: Annotated[
-        str, StringConstraints(pattern=rf"^{_SERVER}(, *{_SERVER})*$"), BeforeValidator(_joined)
-    ] = "127.0.0.1:9092"
+    bootstrap_servers: Annotated[str, BeforeValidator(_server_list)] = "127.0.0.1:9092"
     client: Literal["kafka-python"] = "kafka-python"
 
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"

@@ -1,0 +1,115 @@
+"""`stream-nb model show|export|import|rollback`"""
+
+import json
+import sys
+from contextlib import AbstractContextManager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from stream_nb.errors import StreamNBError
+
+from .options import ConfigFile
+
+if TYPE_CHECKING:
+    from ..service.snapshots import Manifest
+    from ..service.stored_model import StoredModel
+
+app = typer.Typer(
+    help="Look at or replace the served model, while its workers run.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+ModelFile = Annotated[Path, typer.Argument(metavar="FILE", help="A model file.")]
+
+
+@app.command()
+def show(
+    config_file: ConfigFile,
+    as_json: Annotated[bool, typer.Option("--json", help="Every statistic, as JSON.")] = False,
+) -> None:
+    """Print the model's state and the snapshots that it can be rolled back to."""
+    from ..service.learning_log import store_offsets
+    from .model_view import print_model, print_snapshots
+
+    with _open(config_file) as stored:
+        snapshots = list(map(_describe_snapshot, stored.snapshots.kept()))
+        try:
+            model, offsets, _ = stored.current()
+        except StreamNBError:
+            print_snapshots(snapshots, sys.stderr)  # rolling back may be the remedy
+            raise
+    described = model.describe() | {
+        "offsets": [
+            {"topic": topic, "partition": number, "offset": offset}
+            for topic, number, offset in store_offsets(offsets)
+        ],
+        "snapshots": snapshots,
+    }
+    if as_json:
+        print(json.dumps(described, indent=2))
+    else:
+        print_model(described)
+        print_snapshots(snapshots, sys.stdout)
+
+
+@app.command()
+def export(config_file: ConfigFile, file: ModelFile) -> None:
+    """Save the model, with the input offsets that it has learned, to a file."""
+    from ..service.model_files import save_with_offsets
+
+    with _open(config_file) as stored:
+        model, offsets, _ = stored.current()
+    save_with_offsets(file, model, offsets)
+    print(f"Saved model_version {model.version:,} to {file}.")
+
+
+@app.command("import")
+def import_(config_file: ConfigFile, file: ModelFile) -> None:
+    """Serve a saved model from now on."""
+    from ..service.model_files import read_with_offsets
+
+    model, learned_to = read_with_offsets(file)
+    with _open(config_file, create=True) as stored:
+        offsets = stored.replace(model, "import", learned_to)
+    print(f"Imported model_version {model.version:,} from {file}.")
+    for partition, offset in offsets.items():
+        if offset < learned_to.get(partition, 0):
+            print(
+                f"warning: the file has learned {partition} up to offset {learned_to[partition]},"
+                f" and the service is at {offset}. It will learn the records in between again.",
+                file=sys.stderr,
+            )
+
+
+@app.command()
+def rollback(
+    config_file: ConfigFile,
+    to: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="A snapshot. Default: the newest that has learned less."),
+    ] = None,
+) -> None:
+    """Go back to a kept snapshot. The input is not read again."""
+    with _open(config_file) as stored:
+        target = _describe_snapshot(stored.roll_back(to))
+    print("Rolled back to {id} of {created}, model_version {model_version:,}.".format_map(target))
+
+
+def _open(config_file: Path, *, create: bool = False) -> AbstractContextManager["StoredModel"]:
+    from ..config import load_config
+    from ..service.stored_model import open_stored_model
+
+    return open_stored_model(load_config(config_file), create=create)
+
+
+def _describe_snapshot(manifest: "Manifest") -> dict[str, Any]:
+    return {
+        "id": manifest.chunks.id,
+        "created": datetime.fromtimestamp(manifest.created, UTC).isoformat(timespec="seconds"),
+        "model_version": manifest.chunks.model_version,
+        "origin": manifest.origin,
+        "bytes": manifest.chunks.size,
+    }

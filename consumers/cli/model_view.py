@@ -1,0 +1,41 @@
+"""A model's description, for people."""
+
+from typing import Any, TextIO
+
+from .tables import print_table
+
+_SHOWN_TERMS = 3
+
+
+def print_model(described: dict[str, Any]) -> None:
+    print(f"{described['mode']} mode, model_version {described['model_version']:,}")
+    if not (counts := described["class_counts"]):
+        return
+    total = sum(counts.values())
+    print_table(
+        ["class", "count", "share"],
+        ((name, f"{count:,.10g}", f"{count / total:.1%}") for name, count in counts.items()),
+    )
+    print_table(
+        ["feature", "kind", "class", "statistics"],
+        (
+            (name, feature["kind"], label, _summary(statistics))
+            for name, feature in described["features"].items()
+            for label, statistics in feature["classes"].items()
+        ),
+    )
+
+
+def print_snapshots(snapshots: list[dict[str, Any]], file: TextIO) -> None:
+    if snapshots:
+        print_table(["snapshot", *list(snapshots[0])[1:]], ([*s.values()] for s in snapshots), file)
+    else:
+        print("\nNo snapshot to roll back to yet.", file=file)
+
+
+def _summary(statistics: dict[str, Any]) -> str:
+    if statistics.get("weight"):
+        return f"mean {statistics['mean']:.6g}, sd {statistics['variance'] ** 0.5:.6g}"
+    terms = list((statistics.get("counts") or statistics.get("top_tokens") or {}).items())
+    shares = (f"{term} {count / statistics['total']:.0%}" for term, count in terms[:_SHOWN_TERMS])
+    return ", ".join(shares) or "never seen"

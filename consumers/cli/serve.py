@@ -1,0 +1,66 @@
+"""`stream-nb serve`"""
+
+import signal
+import threading
+from enum import StrEnum, auto
+from typing import Annotated
+
+import typer
+
+from stream_nb.errors import InputError
+
+from .options import ConfigFile
+
+
+class LogLevel(StrEnum):
+    DEBUG = auto()
+    INFO = auto()
+    WARNING = auto()
+    ERROR = auto()
+
+
+def serve(
+    config_file: ConfigFile,
+    log_level: Annotated[
+        LogLevel, typer.Option(case_sensitive=False, help="The least severe line to log.")
+    ] = LogLevel.INFO,
+    log_json: Annotated[bool, typer.Option("--log-json", help="Log JSON lines.")] = False,
+) -> None:
+    """Run one worker. Start more copies to scale out."""
+    stop = _stop_on_signal()
+    import structlog
+
+    from ..config import load_config
+    from .logs import configure_logs
+
+    configure_logs(log_level, log_json)
+    config = load_config(config_file)
+    if not config.inputs:
+        raise InputError(f'{config_file}: topics.inputs is needed to serve: inputs = ["events"]')
+
+    from ..monitoring.health import start_watchdog
+    from ..monitoring.monitor import Monitor
+    from ..monitoring.server import http_server
+    from ..service.worker import run_worker
+
+    log = structlog.get_logger()
+    monitor = Monitor(config.name)
+    with http_server(*config.http.address, monitor) as url:
+        log.info("starting", model=config.name, kafka=config.kafka.bootstrap_servers, http=url)
+        start_watchdog(monitor.health)
+        run_worker(config, monitor, stop)
+    log.info("stopped")
+
+
+def _stop_on_signal() -> threading.Event:
+    """The first signal lets the step finish. A second one ends the process, which is safe too."""
+    stop = threading.Event()
+
+    def handle(number: int, frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        # Setting it here could deadlock with a wait that this handler interrupted.
+        threading.Thread(target=stop.set).start()
+
+    signal.signal(signal.SIGTERM, handle)
+    signal.signal(signal.SIGINT, handle)
+    return stop

@@ -1,0 +1,29 @@
+"""Plain tables in which users' text stays text."""
+
+from collections.abc import Iterable, Sequence
+from typing import TextIO
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that data cannot drive the terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def print_table(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], file: TextIO | None = None
+) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for header in headers:
+        table.add_column(Text(printable(header)), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    console = Console(file=file)
+    if not console.is_terminal:
+        console.width = 160
+    console.print()
+    console.print(table)

@@ -1,0 +1,98 @@
+"""One step's work on polled messages, and how it is written out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, chain, pairwise, repeat
+
+import numpy as np
+
+from stream_nb.model.model import Model
+from stream_nb.model.scores import Scores
+from stream_nb.records.columns import Rejection
+from stream_nb.records.decoder import Decoded, Decoder
+from stream_nb.records.encoder import Source, encode_predictions
+
+from ..config import Config
+from ..kafka.port import Run, Writer
+from .topics import Outputs
+
+# Room for a dead letter's headers and Kafka's framing.
+_DEAD_LETTER_OVERHEAD = 4096
+_MAX_ERROR_BYTES = 2048
+
+
+@dataclass(frozen=True)
+class Outcome:
+    runs: Sequence[Run]
+    decoded: Decoded
+    scores: Scores
+    predictions: list[bytes]  # one for each row of the batch
+
+
+def process(runs: Sequence[Run], decoder: Decoder, model: Model) -> Outcome:
+    """Predict and learn. Unless the outcome is then committed, the model must be dropped."""
+    decoded = decoder.decode(
+        list(chain.from_iterable(run.values for run in runs)),
+        list(chain.from_iterable(run.keys for run in runs)),
+    )
+    scores = model.run(decoded.batch)
+    sources = chain.from_iterable(
+        map(Source, repeat(run.partition.topic), repeat(run.partition.number), offsets)
+        for run, _, offsets, _ in _accepted(runs, decoded)
+    )
+    predictions = encode_predictions(decoded.batch, scores, decoded.ids, sources)
+    return Outcome(runs, decoded, scores, predictions)
+
+
+def publish(outcome: Outcome, writer: Writer, config: Config, outputs: Outputs) -> None:
+    for run, rows, _, keys in _accepted(outcome.runs, outcome.decoded):
+        writer.send_many(
+            config.predictions_topic,
+            keys,
+            outcome.predictions[rows],
+            # Keeps keyless records in the order of their input partition.
+            keyless_partition=run.partition.number % outputs.prediction_partitions,
+        )
+    starts = _starts(outcome.runs)
+    for message, rejection in outcome.decoded.rejections.items():
+        at = int(np.searchsorted(starts, message, "right")) - 1
+        run, index = outcome.runs[at], message - starts[at]
+        _dead_letter(writer, config.dead_letters_topic, run, index, rejection, outputs)
+
+
+def _starts(runs: Sequence[Run]) -> list[int]:
+    return [0, *accumulate(len(run.offsets) for run in runs)]
+
+
+def _accepted(
+    runs: Sequence[Run], decoded: Decoded
+) -> Iterator[tuple[Run, slice, Sequence[int], Sequence[bytes | None]]]:
+    """Each run with its rows of the batch, and those rows' offsets and keys."""
+    starts = _starts(runs)
+    bounds = np.searchsorted(decoded.messages, starts).tolist()
+    for run, start, (low, high) in zip(runs, starts[:-1], pairwise(bounds), strict=True):
+        offsets, keys = run.offsets, run.keys
+        if high - low < len(offsets):
+            kept = (decoded.messages[low:high] - start).tolist()
+            offsets, keys = [offsets[i] for i in kept], [keys[i] for i in kept]
+        yield run, slice(low, high), offsets, keys
+
+
+def _dead_letter(
+    writer: Writer, topic: str, run: Run, index: int, rejection: Rejection, outputs: Outputs
+) -> None:
+    key, value = run.keys[index], run.values[index] or b""
+    error = rejection.error.encode(errors="backslashreplace")[:_MAX_ERROR_BYTES]
+    headers = [
+        ("reason", rejection.reason.encode()),
+        ("error", error.decode(errors="ignore").encode()),
+        ("topic", run.partition.topic.encode()),
+        ("partition", b"%d" % run.partition.number),
+        ("offset", b"%d" % run.offsets[index]),
+    ]
+    room = max(0, outputs.dead_letter_bytes - _DEAD_LETTER_OVERHEAD)
+    if (size := len(key or b"") + len(value)) > room:
+        headers.append(("truncated_from", b"%d" % size))
+        key = key and key[: room // 2]
+        value = value[: room - len(key or b"")]
+    writer.send(topic, key, value, headers=headers)

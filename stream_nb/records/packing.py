@@ -1,0 +1,111 @@
+"""A batch as stored in Kafka. The entry that holds it carries the format version."""
+
+from functools import lru_cache
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_nb.records.batch import BERNOULLI_TERMS, Bag, Batch, Codes
+from stream_nb.records.schema import Schema
+
+
+class _Array(msgspec.Struct, array_like=True):
+    dtype: Literal["|i1", "<i2", "<i4", "<f8"]
+    data: bytes
+
+
+class PackedBatch(msgspec.Struct):
+    features: bytes  # the schema, as JSON
+    numbers: _Array
+    categories: _Array
+    bags: list[tuple[_Array, _Array, _Array]]  # starts, codes, counts
+    terms: list[list[str]]
+    labels: _Array
+    classes: list[str]
+    weights: _Array
+
+
+def pack_batch(batch: Batch) -> PackedBatch:
+    return PackedBatch(
+        msgspec.json.encode(batch.schema.specs),
+        _Array("<f8", batch.numbers.astype("<f8", copy=False).tobytes()),
+        _narrowed(batch.categories),
+        [
+            (_narrowed(bag.starts), _narrowed(bag.codes), _narrowed(bag.counts))
+            for bag in batch.bags
+        ],
+        [list(terms) for terms in batch.terms],
+        _narrowed(batch.labels),
+        list(batch.classes),
+        _narrowed(batch.weights),
+    )
+
+
+def unpack_batch(packed: PackedBatch) -> Batch:
+    """Raises ValueError unless every index is in range, since the kernel checks none."""
+    schema = _parse_schema(packed.features)
+    labels = _widened(packed.labels, np.int32)
+    rows = len(labels)
+    batch = Batch(
+        schema,
+        _widened(packed.numbers, np.float64).reshape(rows, len(schema.numeric)),
+        _widened(packed.categories, np.int32).reshape(rows, len(schema.categorical)),
+        tuple(
+            Bag(
+                _widened(starts, np.int64).reshape(rows + 1),
+                _widened(codes, np.int32),
+                _widened(counts, np.float64),
+            )
+            for starts, codes, counts in packed.bags
+        ),
+        tuple(packed.terms),
+        labels,
+        packed.classes,
+        _widened(packed.weights, np.float64).reshape(rows),
+    )
+    if not _consistent(batch):
+        raise ValueError("its rows are inconsistent")
+    return batch
+
+
+@lru_cache(maxsize=8)
+def _parse_schema(features: bytes) -> Schema:
+    return Schema.parse(msgspec.json.decode(features))
+
+
+def _narrowed(array: NDArray[Any]) -> _Array:
+    """In the smallest type that holds every value exactly."""
+    if array.dtype.kind != "f" or (array == np.floor(array)).all():
+        largest = array.max(initial=0)
+        for dtype in ("|i1", "<i2", "<i4"):
+            if largest <= np.iinfo(dtype).max:
+                return _Array(dtype, array.astype(dtype).tobytes())
+    return _Array("<f8", array.astype("<f8").tobytes())
+
+
+def _widened(array: _Array, dtype: type[np.generic]) -> NDArray[Any]:
+    return np.frombuffer(array.data, array.dtype).astype(dtype)
+
+
+def _consistent(batch: Batch) -> bool:
+    def within(codes: Codes, lowest: int, names: int) -> bool:
+        return bool(codes.min(initial=0) >= lowest and codes.max(initial=-1) < names)
+
+    schema = batch.schema
+    columns = [*batch.categories.T, *(bag.codes for bag in batch.bags)]
+    return (
+        within(batch.labels, -1, len(batch.classes))
+        and all(
+            within(codes, 0 if feature.kind == "multinomial" else -1, len(terms))
+            and (feature.kind != "bernoulli" or tuple(terms) == BERNOULLI_TERMS)
+            for feature, codes, terms in zip(schema.discrete, columns, batch.terms, strict=True)
+        )
+        and all(
+            bag.starts[0] == 0
+            and bag.starts[-1] == len(bag.codes) == len(bag.counts)
+            and (np.diff(bag.starts) >= 0).all()
+            for bag in batch.bags
+        )
+    )

@@ -1,0 +1,21 @@
+"""A seeded stream with a feature of every kind."""
+
+import random
+
+FEATURES = {"size": "gaussian", "colour": "categorical", "note": "multinomial", "new": "bernoulli"}
+
+
+def mixed_records(count, seed=0, first_id=0, labelled=0.8):
+    rng = random.Random(seed)
+    records = []
+    for id in range(first_id, first_id + count):
+        kind = rng.randrange(3)
+        record = {
+            "id": id,
+            "size": rng.gauss(kind, 1) if rng.random() < 0.95 else None,
+            "colour": f"c{kind + rng.randrange(3)}",
+            "note": " ".join(f"w{kind * 3 + rng.randrange(9)}" for _ in range(3)),
+            "new": rng.random() < 0.2 + 0.2 * kind,
+        }
+        records.append(record | ({"label": "abc"[kind]} if rng.random() < labelled else {}))
+    return records
