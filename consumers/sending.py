@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -129,7 +129,7 @@ def _key_column(key: str, names: Sequence[str]) -> str:
     raise InputError(f"--key {key!r} is not a column; the columns are {quote(list(names))}")
 
 
-def _parse(message: bytes) -> Mapping[str, Any]:
+def _parse(message: bytes) -> dict[str, Any]:
     """An empty object for a bad line, which is sent all the same, to be dead-lettered."""
     with suppress(ValueError, RecursionError):
         if isinstance(row := json.loads(message), dict):

@@ -46,7 +46,9 @@ def send(
     from ..kafka.connect import connect
     from ..kafka.port import check_topic_name
     from ..sending import Outbox, Sender
+    from .logs import configure_logs
 
+    configure_logs("warning")
     check_topic_name(topic)
     if rate is not None and not rate >= 0.001:
         raise InputError(f"--rate must be at least 0.001 rows a second, not {rate:g}")

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_nb.errors import InputError, quote
+from stream_nb.records.batch import Indices
 from stream_nb.records.columns import Column
 from stream_nb.records.file_chunks import json_number
 
@@ -20,21 +21,23 @@ MISSING_MARKERS = frozenset(
 
 
 def _number_pattern(point: str, separators: str) -> re.Pattern[str]:
-    grouped = f"[1-9][0-9]{{0,2}}(?:[{separators}][0-9]{{3}})+|" if separators else ""
+    grouped = f"[1-9][0-9]{{0,2}}(?:[{separators}][0-9]{{3}})+|"
     digits = f"(?:(?:{grouped}[0-9]+)(?:[{point}][0-9]*)?|[{point}][0-9]+)"
     return re.compile(f"[-+\u2212]?{digits}(?:[eE][-+]?[0-9]+)?")
 
 
-# By decimal mark. Where that is unknown (None), digits cannot be told to be in groups either.
+_GAPS = "'\u2019\u00a0\u202f"  # between thousands, whatever the decimal mark
+# By decimal mark; None where the file has not shown it.
 _NUMBER = {
-    None: _number_pattern(".", ""),
-    ".": _number_pattern(".", ",'\u2019\u00a0\u202f"),
-    ",": _number_pattern(",", ".'\u2019\u00a0\u202f "),
+    None: _number_pattern(".", _GAPS),
+    ".": _number_pattern(".", "," + _GAPS),
+    ",": _number_pattern(",", ". " + _GAPS),
 }
 # Digits that a number would damage: leading zeros, more than a float holds, a phone number.
 _CODE = re.compile(r"0[0-9]+|-?[0-9]{16,}|\+[0-9]{7,}")
 # Addresses and phone numbers look like 192.168.100.200 or 612 345 678, so these prove nothing.
 _GROUPS_ONLY = re.compile(r"[0-9]+(?:(?:\.[0-9]{3}){2,}|(?: [0-9]{3})+)")
+_EITHER = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 # The cells that Arrow converts just as `Cells.value` does.
 _PLAIN = r"^-?(?:0|[1-9][0-9]{0,14})(?:[%s][0-9]+)?(?:[eE][-+]?[0-9]{1,2})?$"
 
@@ -49,6 +52,7 @@ class Cells:
 
     kind: Literal["numbers", "codes", "text", "empty"]
     decimal: str | None = None
+    in_doubt: bool = False  # nothing says what 1.234 would mean
 
     def value(self, cell: str) -> float | str | None:
         if not cell or (self.kind in ("numbers", "codes") and is_missing(cell)):
@@ -79,6 +83,12 @@ class Cells:
         if others:
             numbers[odd.to_numpy(zero_copy_only=False)] = np.array(others, np.float64)
         return numbers
+
+    def require_unambiguous(self, name: str, cells: pa.Array, lines: Indices) -> None:
+        if self.in_doubt:
+            row = pc.index(pc.match_substring_regex(cells, _EITHER), True).as_py()
+            if row >= 0:
+                raise _ambiguous(name, _Seen(lines[row], cells[row].as_py()))
 
     def _by_value(self, cells: pa.Array) -> list[float | str | None]:
         encoded = cells.dictionary_encode()
@@ -127,13 +137,15 @@ def choose_cells(
             chosen.append(Cells("text"))
             continue
         if not given:
-            chosen.append(Cells("numbers" if markers else "empty", usual))
+            chosen.append(
+                Cells("numbers" if markers else "empty", usual, not usual and delimiter == ";")
+            )
         elif not marks[name] and any(map(_CODE.fullmatch, given)):
             chosen.append(Cells("codes", usual))
             notes.append(f"column {name!r} holds codes, whose digits are kept as text")
         else:
             mark = decimal or _decimal_mark(name, marks[name], usual, delimiter)
-            chosen.append(Cells("numbers", mark))
+            chosen.append(Cells("numbers", mark, not mark and delimiter == ";"))
         if markers:
             notes.append(f"in column {name!r}, {' and '.join(markers)} means a missing value")
     if any(cells.decimal == "," for cells in chosen):
@@ -162,12 +174,19 @@ def _decimal_mark(
         )
     if "." in marks or "," in marks:
         return "." if "." in marks else ","
-    if usual or not marks:
+    if not marks:
         return usual
-    # Where commas separate cells, 1.234 has a decimal point.
-    if delimiter != ";" and "." in marks["either"].cell:
+    dotted = "." in marks["either"].cell
+    # Between commas, 1.234 is a decimal unless decimal commas in the file say otherwise.
+    if usual and not (dotted and usual == delimiter):
+        return usual
+    if dotted and not usual and delimiter != ";":
         return None
-    raise InputError(
-        f"column {name!r} has {marks['either']}, whose mark could be for decimals or for"
+    raise _ambiguous(name, marks["either"])
+
+
+def _ambiguous(name: str, seen: _Seen) -> InputError:
+    return InputError(
+        f"column {name!r} has {seen}, whose mark could be for decimals or for"
         " thousands. Name the decimal mark with --decimal . or --decimal ,"
     )

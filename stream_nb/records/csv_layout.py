@@ -1,22 +1,23 @@
 """Finds the table in the first lines of a CSV file: its delimiter, header and columns."""
 
-import csv
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
-from typing import NamedTuple
 
 from stream_nb.errors import InputError, quote
 from stream_nb.records.csv_cells import Cells, choose_cells, is_missing, is_number, mostly_numbers
+from stream_nb.records.csv_dialect import (
+    DELIMITERS,
+    Dialect,
+    Row,
+    Sample,
+    choose_dialect,
+    usual_length,
+)
 from stream_nb.records.file_chunks import require_distinct
 
 MAX_COLUMNS = 20_000
 _MAX_TITLE_ROWS = 30
-# A tie goes to the earlier one: commas also stand in numbers and in prose.
-_DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "pipes", ",": "commas"}
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t ]*\n?', re.IGNORECASE)
 
 
@@ -35,44 +36,6 @@ class CsvOptions:
             raise InputError(f"--delimiter must be one character, not {quote(self.delimiter)}")
 
 
-class Row(NamedTuple):
-    line: int
-    cells: list[str]  # trimmed
-
-    @property
-    def reach(self) -> int:
-        """The number of cells up to the last that holds something."""
-        return len(self.cells) - sum(1 for _ in takewhile("".__eq__, reversed(self.cells)))
-
-    def fits(self, width: int) -> bool:
-        return len(self.cells) >= width and not any(self.cells[width:])
-
-
-class Dialect(NamedTuple):
-    delimiter: str
-    quoted: bool = True
-
-    def rows(self, lines: Iterable[str], first_line: int) -> Iterator[Row]:
-        """Every row, blank ones too. Takes no more lines than the rows that it has given."""
-        reader = csv.reader(
-            lines,
-            delimiter=self.delimiter,
-            quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
-            skipinitialspace=True,
-            strict=True,
-        )
-        line = first_line
-        try:
-            for cells in reader:
-                yield Row(line, [cell.strip() for cell in cells])
-                line = first_line + reader.line_num
-        except csv.Error as error:
-            raise InputError(
-                f"the row on line {line} has a quote that does not close at the end of its cell"
-                f' ({error}). Close it, and write a quote inside a quoted cell as ""'
-            ) from None
-
-
 @dataclass(frozen=True)
 class Layout:
     dialect: Dialect
@@ -82,16 +45,16 @@ class Layout:
     first_line: int  # of the data
 
 
-def find_layout(lines: Sequence[str], options: CsvOptions, notes: list[str]) -> Layout:
-    hint = _EXCEL_HINT.fullmatch(lines[0]) if lines else None
+def find_layout(sample: Sample, options: CsvOptions, notes: list[str]) -> Layout:
+    hint = _EXCEL_HINT.fullmatch(sample.lines[0]) if sample.lines else None
     delimiter = options.delimiter or (hint[1] if hint else None)
-    dialect, rows = _choose_dialect(lines, 1 if hint else 0, delimiter)
+    dialect, rows = choose_dialect(sample, 1 if hint else 0, delimiter)
     if dialect.delimiter != ",":
-        notes.append(f"cells are separated by {_DELIMITERS.get(dialect.delimiter, delimiter)}")
+        notes.append(f"cells are separated by {DELIMITERS.get(dialect.delimiter, delimiter)}")
     if not dialect.quoted:
         notes.append("quotes do not pair up, so they are read as ordinary text")
 
-    usual = _usual_length(rows)[0]
+    usual = usual_length(rows)[0]
     if usual > MAX_COLUMNS:
         raise InputError(f"{usual:,} columns are more than the limit, {MAX_COLUMNS:,}")
     width = max(row.reach for row in rows if len(row.cells) == usual)
@@ -120,52 +83,10 @@ def find_layout(lines: Sequence[str], options: CsvOptions, notes: list[str]) -> 
             f"the header on line {first.line} has {width} names, but line {body[0].line} has"
             f" {len(body[0].cells)} cells. Give each column a name, or set --delimiter"
         )
-    sample = {name: [row.cells[column] for row in whole] for column, name in enumerate(names)}
+    columns = {name: [row.cells[column] for row in whole] for column, name in enumerate(names)}
     places = [row.line for row in whole]
-    cells = choose_cells(sample, places, dialect.delimiter, options.decimal, notes)
+    cells = choose_cells(columns, places, dialect.delimiter, options.decimal, notes)
     return Layout(dialect, names, cells, header, first.line)
-
-
-def _choose_dialect(
-    lines: Sequence[str], skip: int, delimiter: str | None
-) -> tuple[Dialect, list[Row]]:
-    """The dialect under which most rows have the same number of cells, and those rows."""
-    dialects = [Dialect(mark) for mark in delimiter or _DELIMITERS]
-    # Many programs write tab-separated text with no quoting at all.
-    dialects += [Dialect("\t", quoted=False)] if Dialect("\t") in dialects else []
-    readings = {dialect: _sample(dialect, lines, skip) for dialect in dialects}
-
-    def agreement(dialect: Dialect) -> int:
-        rows = readings[dialect]
-        length, count = _usual_length(rows) if rows else (0, 0)
-        # Quotes as text must not win just by splitting the quoted cells that hold line breaks.
-        if not dialect.quoted and any(row.cells[-1].count('"') % 2 for row in rows[:1]):
-            return 0
-        return count if length > 1 else 0
-
-    best = max(dialects, key=agreement)
-    if not agreement(best):
-        best = Dialect(delimiter or ",")
-    if not readings[best]:
-        list(best.rows(lines[skip:], skip + 1))  # a bad quote is the better explanation
-        raise InputError("it is empty" if len(lines) < 1000 else "its first lines are all blank")
-    return best, readings[best]
-
-
-def _sample(dialect: Dialect, lines: Sequence[str], skip: int) -> list[Row]:
-    rows = []
-    # The sample may end inside a quoted cell. A real fault is reported when its row is read.
-    with suppress(InputError):
-        for row in dialect.rows(lines[skip:], skip + 1):
-            if any(row.cells):
-                rows.append(row)
-    return rows
-
-
-def _usual_length(rows: Sequence[Row]) -> tuple[int, int]:
-    """The commonest number of cells, and how many rows have it."""
-    counts = Counter(len(row.cells) for row in rows)
-    return max(counts.items(), key=lambda item: (item[1], item[0] > 1))
 
 
 def _find_start(rows: Sequence[Row], width: int, header: bool | None) -> tuple[int, bool]:
@@ -179,7 +100,12 @@ def _find_start(rows: Sequence[Row], width: int, header: bool | None) -> tuple[i
         header = _is_header(rows[start], rows[start + 1 :])
     if header:
         return start, True
-    titles = sum(1 for _ in takewhile(lambda row: len(row.cells) == 1 < width, rows))
+    # With separators after it, a title differs from a sparse row only as words above numbers.
+    titles = next(
+        index
+        for index, row in enumerate(rows)
+        if index >= start or not (len(row.cells) == 1 or _names_numbers(row, rows[start:]))
+    )
     if titles and width == 2:
         raise InputError(
             f"line {rows[0].line} has one cell and line {rows[titles].line} has two. Name both"
@@ -208,7 +134,8 @@ def _is_header(first: Row, below: Sequence[Row]) -> bool:
     numbers = [cell for cell, _ in columns if is_number(cell)]
     if not numbers:
         return 2 * sum(cell in cells for cell, cells in columns) < len(columns)
-    counts_up = len(numbers) > 2 and all(
+    # Columns are often named 0, 1, 2 or 2023, 2024.
+    counts_up = len(numbers) > (1 if re.fullmatch(r"(19|20)\d\d", numbers[0]) else 2) and all(
         cell.isdecimal() and len(cell) < 9 and int(cell) == int(numbers[0]) + step
         for step, cell in enumerate(numbers)
     )

@@ -16,6 +16,7 @@ import pyarrow.csv
 from stream_nb.errors import InputError
 from stream_nb.records.batch import Indices
 from stream_nb.records.columns import Rejection
+from stream_nb.records.csv_dialect import Sample
 from stream_nb.records.csv_layout import CsvOptions, Layout, find_layout
 from stream_nb.records.file_chunks import MAX_LINE_BYTES, TableChunk, line_too_long
 
@@ -47,7 +48,8 @@ class _Text:
                 bad := re.search("[\0\udc80-\udcff]", text)
             ):
                 line = self.line + text.count("\n", 0, bad.start())
-                raise InputError(f'line {line} is not UTF-8 text. Save the file as "CSV UTF-8"')
+                fault = "has a NUL byte" if bad[0] == "\0" else "is not UTF-8 text"
+                raise InputError(f'line {line} {fault}. Save the file as "CSV UTF-8"')
             if text and not text.endswith("\n"):
                 text += "\n"
         self.line += text.count("\n")
@@ -68,7 +70,7 @@ def read_csv(
     while len(sample) < SAMPLE_LINES and size < _SAMPLE_CHARACTERS and (line := text.read()):
         sample.append(line)
         size += len(line)
-    layout = find_layout(sample, options, notes)
+    layout = find_layout(Sample(sample, is_whole_file=not line), options, notes)
     text.unread(sample[layout.first_line - 1 :])
     if layout.header:
         next(layout.dialect.rows(iter(text.read, ""), text.line))
@@ -88,6 +90,8 @@ def _chunks(text: _Text, layout: Layout, size: int) -> Iterator[TableChunk]:
         else:
             lines, columns = _split_any(block, start, text, layout, rejected)
         lines, columns = _without_filler(lines, columns, layout)
+        for name, cells, raw in zip(layout.names, layout.cells, columns, strict=True):
+            cells.require_unambiguous(name, raw, lines)
         values = (cells.column(raw) for cells, raw in zip(layout.cells, columns, strict=True))
         if len(lines) or rejected:
             yield TableChunk(lines, dict(zip(layout.names, values, strict=True)), rejected)
