@@ -105,7 +105,7 @@ class Monitor:
         counts = np.bincount(np.ravel_multi_index(columns, shape, mode="wrap"))
         for cell in np.flatnonzero(counts):
             slots = np.unravel_index(cell, shape)
-            yield [self._series_name(names[slot]) for slot in slots], int(counts[cell])
+            yield [self._series_name(names[int(slot)]) for slot in slots], int(counts[cell])
 
     def _series_name(self, name: str) -> str:
         if name != NO_PREDICTION and name not in self._named_classes:

@@ -11,7 +11,7 @@ WINDOW = 1000
 class RecentAccuracy:
     def __init__(self) -> None:
         self._window = np.empty(0, np.bool_)
-        self._errors = ADWIN()  # type: ignore[no-untyped-call]
+        self._errors = ADWIN()
 
     @property
     def accuracy(self) -> float:

@@ -117,7 +117,7 @@ def recode(codes: NDArray[Any], new_codes: Sequence[int] | NDArray[Any]) -> Code
     """Look each code up in `new_codes`; MISSING stays MISSING."""
     table = np.full(len(new_codes) + 1, MISSING, np.int32)
     table[:-1] = new_codes
-    return table[codes]
+    return table.take(codes)
 
 
 def _prune(codes: Codes, names: Sequence[str]) -> tuple[Codes, list[str]]:

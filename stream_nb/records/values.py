@@ -1,6 +1,7 @@
 """What one value means as a number, a name, a flag or a bag of tokens."""
 
 import math
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 from decimal import Decimal
@@ -62,7 +63,7 @@ def as_name(value: object) -> str | None:
     ['1', '1', '1', 'true', None]
     """
     if isinstance(value, str):
-        name = value.strip()
+        name = unicodedata.normalize("NFC", value.strip())
         if len(name) > MAX_NAME_LENGTH:
             raise BadValueError("too_large", value, f"is over {MAX_NAME_LENGTH} characters long")
         try:

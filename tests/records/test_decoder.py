@@ -58,6 +58,7 @@ def spelled(batch):
         ({"x": 1, "label": True}, "label", "true"),
         ({"x": 1, "label": ""}, "label", None),
         ({"card": {"country": "NZ "}}, "country", "NZ"),
+        ({"card.country": "Pe\u0301ru"}, "country", "P\xe9ru"),
         ({"card.country": "NZ"}, "country", "NZ"),
         ({"x": 1, "card": 3}, "country", None),
         ({"tries": 1}, "tries", "false"),
