@@ -1,7 +1,10 @@
 """How right the model has been lately, and whether that has got worse."""
 
 import numpy as np
-from river.drift import ADWIN
+
+# `river.drift.ADWIN` wraps this window, but forgets everything after any change, even a welcome
+# one, and so misses a rise that follows a fall. It also takes seconds to import.
+from river._river_rust.drift import AdaptiveWindowing
 
 from stream_nb.records.batch import Mask
 
@@ -11,7 +14,7 @@ WINDOW = 1000
 class RecentAccuracy:
     def __init__(self) -> None:
         self._window = np.empty(0, np.bool_)
-        self._errors = ADWIN()
+        self._errors = AdaptiveWindowing(0.002, 32, 5, 5, 10)
 
     @property
     def accuracy(self) -> float:
@@ -23,7 +26,9 @@ class RecentAccuracy:
         self._window = np.concatenate([self._window, right])[-WINDOW:]
         alarms = 0
         for wrong in (~right).tolist():
-            before = self._errors.estimation
-            self._errors.update(wrong)
-            alarms += self._errors.drift_detected and self._errors.estimation > before
+            before = self._error_rate()
+            alarms += self._errors.update(wrong) and self._error_rate() > before
         return alarms
+
+    def _error_rate(self) -> float:
+        return self._errors.get_total() / max(self._errors.get_width(), 1)

@@ -46,7 +46,7 @@ def test_snapshot_manifest_version_1_opens_whole():
 
 def test_damage_and_newer_versions_are_told_apart():
     entry = messages("learning-log-v1.msgpack")[1]
-    for damaged in (None, b"", b"{}" * 9, entry[:-1], entry[:-1] + b"?"):
+    for damaged in (None, b"", b"{}" * 9, entry[:-1], entry[:-1] + b"!"):
         with pytest.raises(ValueError, match=r"not a learning log entry|checksum"):
             ENTRY.open(damaged)
     with pytest.raises(StreamNBError, match="Upgrade"):
