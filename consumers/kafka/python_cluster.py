@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar
 from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition, errors
 from kafka.admin import ConfigResource, OffsetSpec
 
+from .connection_failure import cannot_connect
 from .header_keys import tolerate_bad_header_keys
 from .port import CALL_TIMEOUT_S, KafkaTroubleError, Offsets, Partition
 from .python_options import capture_client_log, client_log, client_options, translated
@@ -30,12 +31,7 @@ class PythonCluster:
             with translated("connecting"):
                 self._admin = _constructed(KafkaAdminClient, options)
         except KafkaTroubleError:
-            cause = client_log.connection_failure or "no answer"
-            raise KafkaTroubleError(
-                f"cannot connect to Kafka at {settings.bootstrap_servers}: {cause}. Check that the"
-                " broker runs (`stream-nb broker` starts a local one), and the address, security"
-                " protocol and credentials under [kafka]."
-            ) from None
+            raise cannot_connect(settings, client_log.connection_failure) from None
 
     def partition_count(self, topic: str) -> int | None:
         def count() -> int | None:

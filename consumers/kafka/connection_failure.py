@@ -1,0 +1,42 @@
+"""Turns what a client says about a failed connection into a cause and a remedy."""
+
+import re
+
+from .port import KafkaTroubleError
+from .settings import KafkaSettings
+
+# The first match wins.
+_REMEDIES = {
+    r"mismatch": "The broker's certificate is for another host name. Use a name that it lists",
+    r"certificate verify failed": "The broker's certificate is not trusted. Check ssl_ca_file",
+    r"alert.*(certificate|unknown.ca)": (
+        "The broker wants a client certificate that it trusts. Check ssl_cert_file"
+    ),
+    r"UnsupportedSaslMechanism": "The broker does not offer this sasl_mechanism",
+    r"IllegalSaslState": "The broker expects no SASL on this port. Check security_protocol",
+    r"SaslAuthenticationFailed": "Check sasl_username, its password and sasl_mechanism",
+}
+_UNREACHED = r"no answer|refused|unreachable|no route|resolv|DNS|timed out"
+
+
+def cannot_connect(settings: KafkaSettings, cause: str) -> KafkaTroubleError:
+    cause = cause or "no answer"
+    return KafkaTroubleError(
+        f"cannot connect to Kafka at {settings.bootstrap_servers}: {cause.rstrip('.')}."
+        f" {_remedy(settings, cause)}."
+    )
+
+
+def _remedy(settings: KafkaSettings, cause: str) -> str:
+    for symptom, remedy in _REMEDIES.items():
+        if re.search(symptom, cause, re.IGNORECASE):
+            return remedy
+    protocol = f"security_protocol = {settings.security_protocol!r}"
+    if re.search(_UNREACHED, cause, re.IGNORECASE):
+        return (
+            "Check that the broker runs (`stream-nb broker` starts a local one), and the address"
+            f" and {protocol} under [kafka]"
+        )
+    # A broker that hangs up does not say why.
+    certificate = ", or a trusted ssl_cert_file" if "SSL" in settings.security_protocol else ""
+    return f"This port may expect something other than {protocol}{certificate}"
