@@ -1,1 +1,1 @@
-"""Helpers for tests and benchmarks. They use the product only through its command line."""
+"""Helpers for tests and benchmarks."""

@@ -1,0 +1,48 @@
+"""3 workers, 3 brokers, 6 partitions and seeded faults, judged by an independent verifier.
+
+The seed fixes the data and the order of the faults; their timing still depends on the machine.
+"""
+
+import argparse
+import random
+import sys
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+import harness
+from support.chaos import FAULTS, Chaos, broker_cluster
+from support.service import Service
+from support.streams import FEATURES
+
+SECONDS_PER_FAULT = 6
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--faults", type=int, default=100)
+    parser.add_argument("--records", type=int, default=500_000)
+    arguments = parser.parse_args()
+    faults = (FAULTS * arguments.faults)[: arguments.faults]
+    faults = random.Random(arguments.seed).sample(faults, len(faults))
+    folder = Path(tempfile.mkdtemp(prefix="stream-nb-chaos-"))
+    print(f"the workers' logs are in {folder}", file=sys.stderr)
+    started = time.monotonic()
+    with broker_cluster(3) as brokers:
+        bootstrap = ",".join(broker.bootstrap for broker in brokers)
+        service = Service(bootstrap, folder, FEATURES, 6, snapshots={"every_records": 20_000})
+        with closing(service):
+            chaos = Chaos(service, brokers, arguments.seed, lambda s: print(s, file=sys.stderr))
+            rate = arguments.records / (len(faults) * SECONDS_PER_FAULT)
+            found = chaos.run(faults, arguments.records, rate)
+    print(f"{chaos.records:,} records, {dict(chaos.injected)}, {time.monotonic() - started:.0f} s")
+    print(*found[:20], sep="\n")
+    sys.exit(
+        not harness.verdict("losses, duplicates and wrong statistics", len(found), 0, not found)
+    )
+
+
+if __name__ == "__main__":
+    main()

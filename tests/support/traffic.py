@@ -1,0 +1,67 @@
+"""Background threads that feed a topic and watch another."""
+
+import json
+import threading
+import time
+
+from confluent_kafka import TopicPartition
+
+from support.streams import mixed_records
+from support.topics import as_bytes
+
+
+class _Background:
+    def __enter__(self):
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._stop.set()
+        self._thread.join()
+
+
+class Feeder(_Background):
+    """Keyed records at a steady rate, one in 200 of them not JSON."""
+
+    def __init__(self, service, rate, seed=0):
+        self._service, self._rate, self._seed = service, rate, seed
+        self._producer = service.topics.producer(**{"queue.buffering.max.messages": 0})
+        self.sent = 0
+
+    def feed(self, count):
+        for record in mixed_records(count, f"{self._seed}-{self.sent}", first_id=self.sent):
+            id = record["id"]
+            value = b"{%d" % id if id % 200 == 199 else as_bytes(record)
+            self._producer.produce(self._service.input, value, str(id))
+        self._producer.poll(0)
+        self.sent += count
+
+    def flush(self):
+        assert self._producer.flush(120) == 0
+
+    def _run(self):
+        while not self._stop.wait(0.05):
+            self.feed(max(1, round(self._rate * 0.05)))
+
+
+class Tail(_Background):
+    """When a read_committed reader last saw a prediction for each input partition."""
+
+    def __init__(self, service):
+        self._topics, self._topic = service.topics, f"{service.name}.predictions"
+        self.count = 0
+        self.last_seen = {}
+
+    def _run(self):
+        consumer = self._topics.consumer()
+        partitions = self._topics.partitions(self._topic)
+        consumer.assign([TopicPartition(self._topic, partition, -2) for partition in partitions])
+        while not self._stop.is_set():
+            for message in consumer.consume(1000, 0.05):
+                if not message.error():
+                    source = json.loads(message.value())["source"]
+                    self.last_seen[source["partition"]] = time.monotonic()
+                    self.count += 1
+        consumer.close()

@@ -1,0 +1,70 @@
+"""Judges a service by what a read_committed reader sees. It imports nothing from the product."""
+
+import json
+import math
+from collections import Counter, defaultdict
+
+import numpy as np
+
+TOLERANCE = 1e-9
+
+
+def parsed(message):
+    try:
+        return json.loads(message.value())
+    except ValueError:
+        return None
+
+
+def output_faults(topics, inputs, name):
+    """Every input record must have exactly one prediction or, if it is not JSON, one dead letter."""
+    expected = Counter()
+    for topic in inputs:
+        for message in topics.read(topic):
+            record = parsed(message)
+            what = ("prediction", record["id"]) if record else ("dead letter", message.value())
+            expected[topic, message.partition(), message.offset(), *what] += 1
+    found = Counter()
+    for prediction in map(parsed, topics.read(f"{name}.predictions")):
+        found[*prediction["source"].values(), "prediction", prediction["id"]] += 1
+    for letter in topics.read(f"{name}.dead-letters"):
+        said = {key: value.decode() for key, value in letter.headers()}
+        source = said["topic"], int(said["partition"]), int(said["offset"])
+        found[*source, "dead letter", letter.value()] += 1
+    return [
+        *(f"lost: {output}" for output in expected - found),
+        *(f"duplicate: {output}" for output in found - expected),
+    ]
+
+
+def model_faults(records, features, shown):
+    """`model show --json` must equal a two-pass fit of the labelled records."""
+    by_class = defaultdict(list)
+    for record in records:
+        if record and "label" in record:
+            by_class[record["label"]].append(record)
+    counts = {label: len(rows) for label, rows in by_class.items()}
+    if shown["class_counts"] != counts or shown["model_version"] != sum(counts.values()):
+        return [f"class counts: {shown['class_counts']} for {counts}"]
+    faults = []
+    for name, kind in features.items():
+        for label, rows in by_class.items():
+            values = [row[name] for row in rows if row[name] is not None]
+            actual = shown["features"][name]["classes"][label]
+            if not _agrees(kind, values, actual):
+                faults.append(f"statistics of {name} for {label}: {actual}")
+    return faults
+
+
+def _agrees(kind, values, actual):
+    if kind == "gaussian":
+        fit = {"weight": len(values), "mean": np.mean(values), "variance": np.var(values)}
+        return all(
+            math.isclose(actual[key], value, rel_tol=TOLERANCE, abs_tol=TOLERANCE)
+            for key, value in fit.items()
+        )
+    if kind == "multinomial":
+        tokens = Counter(token for text in values for token in text.split())
+        listed = actual["top_tokens"].items()
+        return actual["total"] == tokens.total() and all(tokens[t] == n for t, n in listed)
+    return actual["counts"] == Counter(str(value).lower() for value in values)
