@@ -16,7 +16,7 @@ _REMEDIES = {
     r"IllegalSaslState": "The broker expects no SASL on this port. Check security_protocol",
     r"SaslAuthenticationFailed": "Check sasl_username, its password and sasl_mechanism",
 }
-_UNREACHED = r"no answer|refused|unreachable|no route|resolv|DNS|timed out"
+_UNREACHED = r"no answer|refused|unreachable|no route|resolv|DNS"
 
 
 def cannot_connect(settings: KafkaSettings, cause: str) -> KafkaTroubleError:
@@ -38,5 +38,5 @@ def _remedy(settings: KafkaSettings, cause: str) -> str:
             f" and {protocol} under [kafka]"
         )
     # A broker that hangs up does not say why.
-    certificate = ", or a trusted ssl_cert_file" if "SSL" in settings.security_protocol else ""
-    return f"This port may expect something other than {protocol}{certificate}"
+    remedy = f"The broker hung up. Check that this port expects {protocol}"
+    return remedy + (", and ssl_cert_file" if settings.ssl_cert_file else "")

@@ -1,17 +1,20 @@
 """kafka-python's settings and errors, in the project's terms."""
 
 import logging
+import re
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal
 
 import structlog
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
+from pydantic import NonNegativeInt, TypeAdapter, ValidationError
 
 from stream_nb.errors import InputError
 
 from . import port
+from .last_reply import keep_last_replies
 from .settings import KafkaSettings
 
 log = structlog.get_logger()
@@ -48,7 +51,35 @@ _FIXED = {
     "enable_idempotence": True,
     "acks": -1,
 }
-_CLIENTS = (KafkaAdminClient, KafkaConsumer, KafkaProducer)
+# These have keys under [kafka]; as options they would be ignored or get round its checks.
+_HAVE_KEYS = {
+    "bootstrap_servers": "bootstrap_servers",
+    "security_protocol": "security_protocol",
+    "sasl_plain_username": "sasl_username",
+    "sasl_plain_password": "sasl_password",
+    "ssl_cafile": "ssl_ca_file",
+    "ssl_certfile": "ssl_cert_file",
+    "ssl_keyfile": "ssl_key_file",
+    "ssl_password": "ssl_key_password",
+}
+_DEFAULTS = {
+    **KafkaAdminClient.DEFAULT_CONFIG,
+    **KafkaProducer.DEFAULT_CONFIG,
+    **KafkaConsumer.DEFAULT_CONFIG,
+}
+_TYPE_BY_DEFAULT = {bool: bool, int: NonNegativeInt, float: NonNegativeInt, str: str}
+# Where the default does not tell.
+_TYPE_BY_NAME = {
+    "client_dns_lookup": Literal["use_all_dns_ips", "resolve_canonical_bootstrap_servers_only"],
+    "compression_type": Literal["gzip", "snappy", "lz4", "zstd"],
+    "proxy_url": str,
+    "receive_buffer_bytes": NonNegativeInt,
+    "send_buffer_bytes": NonNegativeInt,
+    "sasl_kerberos_domain_name": str,
+    "sasl_kerberos_name": str,
+    "sasl_mechanism": Literal["GSSAPI", "AWS_MSK_IAM"],
+    "ssl_ciphers": str,
+}
 _REFUSALS = (
     errors.AuthorizationError,
     errors.MessageSizeTooLargeError,
@@ -63,30 +94,45 @@ _REFUSALS = (
 
 def client_options(client: Any, settings: KafkaSettings, **own: Any) -> dict[str, Any]:
     """The arguments for one of the three client classes."""
-    for name in settings.options:
-        if name in _FIXED:
-            raise InputError(f"kafka.options.{name} cannot be changed: the guarantee rests on it")
-        if not any(name in known.DEFAULT_CONFIG for known in _CLIENTS):
-            raise InputError(f"kafka.options.{name} is not a setting of kafka-python")
+    given = {name: _checked(name, value) for name, value in settings.options.items()}
+    uses_tls = "SSL" in settings.security_protocol
     options = {
         **_TUNING,
         "bootstrap_servers": [server.strip() for server in settings.bootstrap_servers.split(",")],
         "security_protocol": settings.security_protocol,
-        "ssl_context": _tls_context(settings) if "SSL" in settings.security_protocol else None,
+        "ssl_context": _tls_context(settings, given) if uses_tls else None,
         "sasl_mechanism": settings.sasl_mechanism,
         "sasl_plain_username": settings.sasl_username,
         "sasl_plain_password": settings.password,
-        **settings.options,
+        **given,
         **_FIXED,
         **own,
     }
     return {name: value for name, value in options.items() if name in client.DEFAULT_CONFIG}
 
 
-def _tls_context(settings: KafkaSettings) -> ssl.SSLContext:
+def _checked(name: str, value: object) -> Any:
+    """The value in the type that the client expects: the environment gives only text."""
+    key = f"kafka.options.{name}"
+    if name in _FIXED:
+        raise InputError(f"{key} cannot be changed: the guarantee rests on it")
+    if name in _HAVE_KEYS:
+        raise InputError(f"{key}: set kafka.{_HAVE_KEYS[name]} instead")
+    if name not in _DEFAULTS:
+        raise InputError(f"{key} is not a setting of kafka-python")
+    expected = _TYPE_BY_NAME.get(name) or _TYPE_BY_DEFAULT.get(type(_DEFAULTS[name]))
+    if expected is None:
+        raise InputError(f"{key} cannot be set from a config")
+    try:
+        return TypeAdapter(expected).validate_python(str(value))
+    except ValidationError as error:
+        raise InputError(f"{key}: {error.errors()[0]['msg']}") from None
+
+
+def _tls_context(settings: KafkaSettings, options: dict[str, Any]) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=settings.ssl_ca_file)
-        context.check_hostname = bool(settings.options.get("ssl_check_hostname", True))
+        context.check_hostname = options.get("ssl_check_hostname", True)
         if settings.ssl_cert_file:
             # Without a password OpenSSL would prompt for one.
             password = settings.key_password or ""
@@ -96,6 +142,11 @@ def _tls_context(settings: KafkaSettings) -> ssl.SSLContext:
             f"cannot load the TLS files ({error}). They must be PEM, and an encrypted key needs"
             " its ssl_key_password."
         ) from None
+    if ciphers := options.get("ssl_ciphers"):
+        try:
+            context.set_ciphers(ciphers)
+        except ssl.SSLError:
+            raise InputError("kafka.options.ssl_ciphers names no known cipher") from None
     return context
 
 
@@ -106,7 +157,9 @@ class _ClientLog(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
-        if message.startswith("Bootstrap connection") and "Timeout" not in message:
+        failed = message.startswith(("Bootstrap connection", "Bootstrap attempt"))
+        # The last attempt is cut short by the deadline, whatever failed the earlier ones.
+        if failed and not re.search("Timeout|TimedOut", message):
             self.connection_failure = message.partition("failed: ")[2].partition(" (backoff")[0]
         log.debug("kafka-python", said=message)
 
@@ -115,6 +168,7 @@ client_log = _ClientLog()
 
 
 def capture_client_log() -> None:
+    keep_last_replies()
     logger = logging.getLogger("kafka")
     logger.setLevel(logging.WARNING)  # at DEBUG the admin client logs the password
     logger.propagate = False

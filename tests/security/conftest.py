@@ -1,0 +1,36 @@
+from typing import get_args
+
+import pytest
+from security.cluster import SecuredKafka
+from support.service import Service
+from support.streams import FEATURES
+
+from stream_nb.consumers.kafka.settings import KafkaSettings
+
+
+@pytest.fixture(params=get_args(KafkaSettings.model_fields["client"].annotation))
+def client(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def secured(tmp_path_factory):
+    kafka = SecuredKafka(tmp_path_factory.mktemp("secured"))
+    with kafka.broker:
+        kafka.add_users()
+        yield kafka
+        kafka.broker.kill()
+
+
+@pytest.fixture
+def service(secured, client, tmp_path):
+    """It signs in with SCRAM over TLS, and has no permission yet."""
+    made = Service(
+        secured.broker.bootstrap,
+        tmp_path,
+        FEATURES,
+        topics_client=secured.topics,
+        kafka=secured.sasl() | {"client": client},
+    )
+    yield made
+    made.close()

@@ -1,0 +1,78 @@
+import pytest
+from security.cluster import IMPATIENT, PASSWORD, documented_grants
+from support.reference import essence, one_by_one
+from support.streams import FEATURES, mixed_records
+
+
+def test_the_documented_acls_and_topics_are_enough_and_no_secret_is_logged(secured, service):
+    secured.create_documented_topics(service.name)
+    secured.allow(documented_grants(service))
+    service.configure(
+        kafka={"sasl_password_file": None},
+        snapshots={"every_records": 50, "keep": 2, "keep_hourly": 0},
+    )
+    secret = {"STREAM_NB_KAFKA__SASL_PASSWORD": PASSWORD}
+    worker = service.start("--log-level", "debug", env=secret)
+    records = mixed_records(400, labelled=1)
+    for sent in range(100, 500, 100):
+        service.send(records[sent - 100 : sent])
+        worker.reaches("records_total", sent)
+    service.send([b"{"])
+    worker.reaches("records_total", 401)
+    log = f"{service.name}.learning-log"
+    worker.wait_until(lambda: service.topics.span(log)[0] > 0, "the log to be trimmed")
+    assert essence(service.predictions()) == one_by_one(records, FEATURES)
+    assert len(service.dead_letters()) == 1
+
+    service.configure(kafka=secured.sasl())
+    rolled = service.model_command("rollback")
+    assert rolled.returncode == 0, rolled.stderr
+    assert service.model()["model_version"] == 300
+    worker.wait_until(lambda: worker.metric("model_version") == 300, "the rollback")
+    worker.stop()
+    assert "starting again" not in worker.log
+    assert "7c1f" not in worker.log + rolled.stdout + rolled.stderr
+
+
+@pytest.mark.parametrize(
+    ("kind", "suffix", "operation"),
+    [
+        ("topic", "-in", "Read"),
+        ("topic", ".", "Read"),
+        ("topic", ".", "Write"),
+        ("topic", ".learning-log", "Delete"),
+        ("topic", ".snapshots", "Delete"),
+        ("group", "", "Read"),
+        ("transactional id", "-", "Write"),
+    ],
+)
+def test_each_documented_acl_is_needed_and_named(secured, service, kind, suffix, operation):
+    secured.create_documented_topics(service.name)
+    grants, name = documented_grants(service), service.name + suffix
+    (missing,) = (g for g in grants if (g[0], g[1], g[3]) == (kind, name, operation))
+    # With Describe the worker gets as far as the operation itself.
+    secured.allow({*grants, (*missing[:3], "Describe")} - {missing})
+    service.configure(snapshots={"every_records": 1, "keep": 2, "keep_hourly": 0})
+    service.send(mixed_records(4000, labelled=1))
+    status, message = service.start().failure()
+    assert status == 1
+    assert name in message
+    assert kind.split()[0] in message.lower().partition("check this")[0]
+    assert "ACLs" in message
+
+
+def test_a_topic_that_may_not_be_created_is_named_with_its_command(secured, service):
+    secured.allow(documented_grants(service))
+    status, message = service.start().failure()
+    assert status == 1
+    assert f"--create --topic {service.name}.learning-log --partitions 1" in message
+
+
+def test_a_wrong_password_stops_the_worker_and_is_not_logged(service, client):
+    service.configure(kafka={"sasl_password_file": None, "options": IMPATIENT.get(client, {})})
+    secret = {"STREAM_NB_KAFKA__SASL_PASSWORD": "wrong-7c1f"}
+    worker = service.start("--log-level", "debug", env=secret)
+    status, message = worker.failure()
+    assert status == 1
+    assert "sasl_username" in message
+    assert "7c1f" not in worker.log

@@ -1,0 +1,111 @@
+import pytest
+from kafka import KafkaConsumer, KafkaProducer
+
+from stream_nb.consumers.config import load_config
+from stream_nb.consumers.kafka.connect import connect
+from stream_nb.consumers.kafka.python_options import client_options
+from stream_nb.consumers.kafka.settings import KafkaSettings
+from stream_nb.errors import InputError
+
+SASL = 'security_protocol = "SASL_SSL"\nsasl_mechanism = "PLAIN"\nsasl_username = "u"\n'
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(section):
+        path = tmp_path / "config.toml"
+        path.write_text(f'name = "n"\nfeatures = {{x = "gaussian"}}\n[kafka]\n{section}\n')
+        return load_config(path)
+
+    return load
+
+
+@pytest.mark.parametrize("password", ["007", "1e3", "true", "null", '{"a": 1}', '"q"', " é "])
+def test_a_password_from_the_environment_stays_as_typed(load, monkeypatch, password):
+    monkeypatch.setenv("STREAM_NB_KAFKA__SASL_PASSWORD", password)
+    assert load(SASL).kafka.password == password
+
+
+def test_a_password_file_is_read_anew_each_time(load, tmp_path):
+    file = tmp_path / "password"
+    file.write_bytes(b" first \r\n")
+    settings = load(f'{SASL}sasl_password_file = "{file}"').kafka
+    assert settings.password == " first "
+    file.write_text("second")
+    assert settings.password == "second"
+    file.unlink()
+    with pytest.raises(InputError, match="cannot read the password file"):
+        _ = settings.password
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(b"7c1f\xff", "not UTF-8"), (b"\n", "must hold 1 to"), (b"7c1f" * 20_000, "must hold 1 to")],
+    ids=["binary", "empty", "huge"],
+)
+def test_a_bad_password_file_is_named(load, tmp_path, content, cause):
+    (tmp_path / "password").write_bytes(content)
+    with pytest.raises(InputError, match=cause) as refused:
+        load(f'{SASL}sasl_password_file = "{tmp_path / "password"}"')
+    assert "7c1f" not in str(refused.value)
+
+
+@pytest.mark.parametrize(
+    ("section", "cause"),
+    [
+        (f"{SASL}sasl_password = secret-7c1f", "not valid TOML"),
+        (f'{SASL}sasl_password = "secret-7c1f', "not valid TOML"),
+        (f'{SASL}sasl_pasword = "secret-7c1f"', "sasl_pasword: unknown key"),
+        (f'{SASL}sasl_password = ["secret-7c1f"]', "kafka.sasl_password"),
+        (f'{SASL}sasl_password_file = "secret-7c1f"', "kafka.sasl_password_file"),
+        (f'{SASL}sasl_password = "secret-7c1f"\nsasl_password_file = "{__file__}"', "not both"),
+        (SASL, "SASL needs"),
+        ('sasl_password = "secret-7c1f"', "has no effect"),
+        ('bootstrap_servers = "u:secret-7c1f@127.0.0.1:9092"', "HOST:PORT"),
+        ('options = {proxy_url = ["secret-7c1f"]}', "kafka.options.proxy_url"),
+    ],
+)
+def test_a_config_error_names_its_cause_and_no_secret(load, section, cause):
+    with pytest.raises(InputError, match=cause) as refused:
+        load(section)
+    assert "secret-7c1f" not in str(refused.value)
+
+
+def test_a_printed_config_shows_no_secret(load):
+    secrets = 'sasl_password = "7c1f"\nssl_key_password = "7c1f"\noptions = {proxy_url = "7c1f"}'
+    config = load(SASL + secrets)
+    assert "7c1f" not in f"{config} {config!r} {config.kafka}"
+
+
+def test_options_from_the_file_and_the_environment_reach_the_client_typed(load, monkeypatch):
+    for name, value in {"LINGER_MS": "7", "CHECK_CRCS": "false", "CLIENT_ID": "12"}.items():
+        monkeypatch.setenv(f"STREAM_NB_KAFKA__OPTIONS__{name}", value)
+    settings = load('options = {linger_ms = 1, compression_type = "zstd"}').kafka
+    producer = client_options(KafkaProducer, settings)
+    consumer = client_options(KafkaConsumer, settings)
+    assert (producer["linger_ms"], producer["compression_type"]) == (7, "zstd")
+    assert (consumer["check_crcs"], consumer["client_id"]) == (False, "12")
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("linger.ms", 1, "not a setting"),
+        ("isolation_level", "read_uncommitted", "guarantee"),
+        ("acks", 1, "guarantee"),
+        ("enable_auto_commit", True, "guarantee"),
+        ("sasl_plain_password", "7c1f", "set kafka.sasl_password"),
+        ("ssl_cafile", "ca.pem", "set kafka.ssl_ca_file"),
+        ("value_deserializer", "json", "cannot be set"),
+        ("linger_ms", "7c1f", "integer"),
+        ("linger_ms", True, "integer"),
+        ("linger_ms", -1, "greater than"),
+        ("check_crcs", "7c1f", "boolean"),
+        ("compression_type", "7c1f", "gzip"),
+        ("ssl_ciphers", "7c1f", "no known cipher"),
+    ],
+)
+def test_a_bad_option_is_refused_before_connecting(secured, name, value, cause):
+    with pytest.raises(InputError, match=f"kafka.options.{name}.*{cause}") as refused:
+        connect(KafkaSettings(client="kafka-python", **secured.tls(options={name: value})))
+    assert "7c1f" not in str(refused.value)
