@@ -5,11 +5,11 @@ import re
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import structlog
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
-from pydantic import NonNegativeInt, TypeAdapter, ValidationError
+from pydantic import Field, NonNegativeInt, TypeAdapter, ValidationError
 
 from stream_nb.errors import InputError
 
@@ -72,7 +72,8 @@ _TYPE_BY_DEFAULT = {bool: bool, int: NonNegativeInt, float: NonNegativeInt, str:
 _TYPE_BY_NAME = {
     "client_dns_lookup": Literal["use_all_dns_ips", "resolve_canonical_bootstrap_servers_only"],
     "compression_type": Literal["gzip", "snappy", "lz4", "zstd"],
-    "proxy_url": str,
+    # The client quotes a URL that it cannot parse, password and all.
+    "proxy_url": Annotated[str, Field(pattern=r"^(http|socks5h?)://([\w.~%:-]+@)?[\w.-]+:\d+$")],
     "receive_buffer_bytes": NonNegativeInt,
     "send_buffer_bytes": NonNegativeInt,
     "sasl_kerberos_domain_name": str,
@@ -120,7 +121,7 @@ def _checked(name: str, value: object) -> Any:
         raise InputError(f"{key}: set kafka.{_HAVE_KEYS[name]} instead")
     if name not in _DEFAULTS:
         raise InputError(f"{key} is not a setting of kafka-python")
-    expected = _TYPE_BY_NAME.get(name) or _TYPE_BY_DEFAULT.get(type(_DEFAULTS[name]))
+    expected: Any = _TYPE_BY_NAME.get(name) or _TYPE_BY_DEFAULT.get(type(_DEFAULTS[name]))
     if expected is None:
         raise InputError(f"{key} cannot be set from a config")
     try:

@@ -102,6 +102,7 @@ def test_options_from_the_file_and_the_environment_reach_the_client_typed(load, 
         ("linger_ms", -1, "greater than"),
         ("check_crcs", "7c1f", "boolean"),
         ("compression_type", "7c1f", "gzip"),
+        ("proxy_url", "//u:7c1f@127.0.0.1:1", "pattern"),
         ("ssl_ciphers", "7c1f", "no known cipher"),
     ],
 )
