@@ -11,8 +11,9 @@ from kafka.admin import ConfigResource, OffsetSpec
 from .connection_failure import cannot_connect
 from .header_keys import tolerate_bad_header_keys
 from .port import CALL_TIMEOUT_S, KafkaTroubleError, Offsets, Partition
+from .python_clients import close_consumer, open_client
 from .python_options import capture_client_log, client_log, client_options, translated
-from .python_reader import PythonMember, PythonReader, close_consumer
+from .python_reader import PythonMember, PythonReader
 from .python_writer import PythonWriter
 from .settings import KafkaSettings
 from .time_limit import within
@@ -28,8 +29,7 @@ class PythonCluster:
         client_log.connection_failure = ""
         options = client_options(KafkaAdminClient, settings)
         try:
-            with translated("connecting"):
-                self._admin = _constructed(KafkaAdminClient, options)
+            self._admin = open_client(KafkaAdminClient, options)
         except KafkaTroubleError:
             raise cannot_connect(settings, client_log.connection_failure) from None
 
@@ -114,20 +114,7 @@ class PythonCluster:
 
     def _consumer(self, group: str | None) -> Any:
         options = client_options(KafkaConsumer, self._settings, group_id=group)
-        with translated("connecting"):
-            return _constructed(KafkaConsumer, options)
-
-
-def _constructed(client_class: Any, options: dict[str, Any]) -> Any:
-    """A constructor that cannot connect leaves its I/O thread running, so stop that."""
-    client = client_class.__new__(client_class)
-    try:
-        client.__init__(**options)
-    except errors.KafkaError:
-        with suppress(AttributeError):
-            client._client.close()
-        raise
-    return client
+        return open_client(KafkaConsumer, options)
 
 
 def _call(doing: str, call: Callable[[], T]) -> T:

@@ -1,21 +1,17 @@
 """Readers and group members, through kafka-python."""
 
+import time
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from kafka import ConsumerRebalanceListener, TopicPartition
 
 from .port import CALL_TIMEOUT_S, Assignment, KafkaTroubleError, Offsets, Partition, Run
+from .python_clients import close_consumer
 from .python_options import translated
-from .time_limit import within
 
 _JOIN_POLL_S = 0.5
-
-
-def close_consumer(consumer: Any) -> None:
-    with suppress(Exception):
-        within(3, "closing", lambda: consumer.close(autocommit=False, timeout_ms=2000))
+_JOIN_PATIENCE_S = 60
 
 
 class PythonReader:
@@ -73,6 +69,9 @@ class PythonMember(PythonReader):
                 return [] if self._listener.assignment else runs
         # The client throws away a join that finishes between two polls, and starts another.
         super().poll(_JOIN_POLL_S, max_records)
+        # Polls come back empty however long a join fails, so the loop would look healthy.
+        if self.rebalancing and time.monotonic() - self._listener.since > _JOIN_PATIENCE_S:
+            raise KafkaTroubleError(f"could not join the group within {_JOIN_PATIENCE_S} s")
         return []
 
     def take_assignment(self) -> Assignment | None:
@@ -90,9 +89,12 @@ class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(self, consumer: Any) -> None:
         self._consumer = consumer
         self.rebalancing = True
+        self.since = time.monotonic()
         self.assignment: Assignment | None = None
 
     def on_partitions_revoked(self, revoked: Any) -> None:
+        if not self.rebalancing:
+            self.since = time.monotonic()
         self.rebalancing = True
         self.assignment = None
 

@@ -7,9 +7,11 @@ from typing import Any
 from kafka import KafkaProducer, OffsetAndMetadata, TopicPartition
 
 from .port import CALL_TIMEOUT_S, Assignment, Headers, KafkaTroubleError, Offsets, Partition
+from .python_clients import close_producer, open_client
 from .python_options import client_options, translated
 from .settings import KafkaSettings
-from .time_limit import within
+
+_ABORT_TIMEOUT_S = 2
 
 
 class PythonWriter:
@@ -18,8 +20,9 @@ class PythonWriter:
         self._in_transaction = False
         self._failed = False
         options = client_options(KafkaProducer, settings, transactional_id=transactional_id)
-        with translated("connecting"):
-            self._producer = KafkaProducer(**options)
+        self._producer = open_client(KafkaProducer, options)
+        # The producer's own commit, abort and send-offsets wait for this without a time limit.
+        self._transactions = self._producer._transaction_manager
         if transactional_id:
             try:
                 with self._doing(f"taking the transactional id {transactional_id!r}"):
@@ -76,37 +79,33 @@ class PythonWriter:
             self._in_transaction = True
 
     def commit(self, offsets: Offsets | None = None, assignment: Assignment | None = None) -> None:
-        def finish() -> None:
-            if offsets and assignment:
-                self._send_offsets(offsets, assignment.generation)
-            self._producer.commit_transaction()
-
         self.flush()
         with self._doing("committing"):
-            within(CALL_TIMEOUT_S, "committing", finish)
+            if offsets and assignment:
+                self._send_offsets(offsets, assignment.generation)
+            self._await(self._transactions.begin_commit(), CALL_TIMEOUT_S)
             self._in_transaction = False
 
     def close(self) -> None:
         self._failed = True
         if self._in_transaction:
+            self._in_transaction = False
             # Left open, it would hold up every read_committed reader until it timed out.
             with suppress(Exception):
-                within(2, "aborting", self._producer.abort_transaction)
-        with suppress(Exception):
-            within(2, "closing", self._stop)
+                self._await(self._transactions.begin_abort(), _ABORT_TIMEOUT_S)
+        close_producer(self._producer)
 
-    def _stop(self) -> None:
-        try:
-            self._producer.close(timeout=0)
-        finally:
-            # close() gives up before this when a send is still pending.
-            self._producer._sender.force_close()
+    def _await(self, request: Any, seconds: float) -> None:
+        self._producer._sender.wakeup()
+        if not request.wait(seconds * 1000):
+            raise KafkaTroubleError(f"Kafka did not finish a transaction within {seconds:g} s")
 
     def _send_offsets(self, offsets: Offsets, generation: Any) -> None:
         if generation.generation_id < 0:
             raise KafkaTroubleError("this worker is no longer a member of its group")
         wanted = {TopicPartition(*p): OffsetAndMetadata(o, "", -1) for p, o in offsets.items()}
-        self._producer.send_offsets_to_transaction(wanted, generation)
+        request = self._transactions.send_offsets_to_transaction(wanted, generation)
+        self._await(request, CALL_TIMEOUT_S)
 
     @contextmanager
     def _doing(self, what: str) -> Iterator[None]:

@@ -1,0 +1,160 @@
+import os
+import signal
+import sys
+import time
+import typing
+import uuid
+from contextlib import ExitStack, closing, contextmanager
+
+import pytest
+from support.topics import Topics, wait_for
+
+from stream_nb.consumers.kafka.connect import connect
+from stream_nb.consumers.kafka.local_broker import LocalBroker
+from stream_nb.consumers.kafka.port import Partition
+from stream_nb.consumers.kafka.settings import KafkaSettings
+
+
+class Bench:
+    """The port, an independent client, and fresh names, on one broker."""
+
+    def __init__(self, broker, client, cleanup):
+        self._broker, self._client, self._cleanup = broker, client, cleanup
+        self.name = f"p{uuid.uuid4().hex[:8]}"
+        self.topics = Topics(broker.bootstrap)
+        self.cluster = self.connect()
+
+    def connect(self, **options):
+        settings = KafkaSettings(
+            bootstrap_servers=self._broker.bootstrap, client=self._client, options=options
+        )
+        return self.closed_later(connect(settings))
+
+    def closed_later(self, opened):
+        return self._cleanup.enter_context(closing(opened))
+
+    def topic(self, values=(), partitions=1, config=None):
+        """Its first partition, which holds `values`."""
+        topic = f"{self.name}-{uuid.uuid4().hex[:6]}"
+        self.cluster.create_topic(topic, partitions, config or {})
+        if values:
+            self.topics.send(topic, values, partition=0)
+        return Partition(topic, 0)
+
+    def reader(self, offsets):
+        reader = self.closed_later(self.cluster.reader())
+        reader.seek(offsets)
+        return reader
+
+    def member(self, partition, cluster=None):
+        return self.closed_later((cluster or self.cluster).member(self.name, [partition.topic]))
+
+    def transaction(self, cluster=None, id="writer"):
+        writer = self.closed_later((cluster or self.cluster).writer(f"{self.name}-{id}"))
+        writer.begin()
+        return writer
+
+    def assignment(self, member):
+        def assigned():
+            member.poll(0.05, 100)
+            return not member.rebalancing and member.take_assignment()
+
+        return wait_for(assigned, "an assignment", 30)
+
+    def rebalance(self, member, partition):
+        """Another member joins, whose name sorts last so that it is given nothing."""
+        other = self.topics.consumer(**{"group.id": self.name, "client.id": "zz"})
+        self.closed_later(other).subscribe([partition.topic])
+        return self.assignment(member)
+
+    def take(self, reader, count):
+        """Offset and value of the next `count` messages, or more."""
+        taken = []
+
+        def enough():
+            for run in reader.poll(0.1, 1000):
+                taken.extend(zip(run.offsets, run.values, strict=True))
+            return len(taken) >= count
+
+        wait_for(enough, f"{count} messages", 30)
+        return taken
+
+    def visible(self, partition):
+        return [message.value() for message in self.topics.read(partition.topic)]
+
+    def committed(self, partition):
+        return self.cluster.committed_offsets(self.name, [partition]).get(partition)
+
+    def settle(self, partition, seconds=30):
+        """Waits until no transaction is open in it."""
+
+        def settled():
+            stable = self.cluster.offsets([partition], "stable")
+            return stable == self.cluster.offsets([partition], "latest")
+
+        wait_for(settled, "the transaction's end", seconds)
+
+
+class FrailBroker(LocalBroker):
+    @contextmanager
+    def paused(self):
+        os.kill(self.pid, signal.SIGSTOP)
+        time.sleep(0.1)  # the signal takes a moment to reach every thread
+        try:
+            yield
+        finally:
+            os.kill(self.pid, signal.SIGCONT)
+
+    @contextmanager
+    def killed(self):
+        self.kill()
+        try:
+            yield
+        finally:
+            self.start()
+
+
+@pytest.fixture(params=typing.get_args(KafkaSettings.model_fields["client"].annotation))
+def client(request):
+    return request.param
+
+
+@pytest.fixture
+def kafka(broker, client):
+    with ExitStack() as cleanup:
+        yield Bench(broker, client, cleanup)
+
+
+@pytest.fixture(scope="session")
+def frail_broker():
+    """A broker that tests may pause and kill."""
+    properties = {
+        "auto.create.topics.enable": "true",
+        "group.min.session.timeout.ms": 1000,
+        # A restarted node may register only once its former self has timed out.
+        "broker.session.timeout.ms": 3000,
+    }
+    with FrailBroker(properties=properties) as running:
+        yield running
+
+
+@pytest.fixture
+def frail(frail_broker):
+    """For faults that are provoked through kafka-python's own options."""
+    with ExitStack() as cleanup:
+        yield Bench(frail_broker, "kafka-python", cleanup)
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """Inside it, the port's calls give up after a second."""
+
+    @contextmanager
+    def shortened():
+        with monkeypatch.context() as patch:
+            for name, module in list(sys.modules.items()):
+                if name.startswith("stream_nb.") and hasattr(module, "CALL_TIMEOUT_S"):
+                    patch.setattr(module, "CALL_TIMEOUT_S", 1)
+            yield
+
+    return shortened

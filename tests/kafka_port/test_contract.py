@@ -1,0 +1,204 @@
+"""What the port promises, whichever client is behind it."""
+
+import time
+
+import pytest
+from kafka import KafkaProducer
+from support.topics import wait_for
+
+from stream_nb.consumers.kafka import scan as scanning
+from stream_nb.consumers.kafka.port import (
+    KafkaRefusalError,
+    KafkaTroubleError,
+    OffsetGoneError,
+    Partition,
+)
+from stream_nb.consumers.kafka.scan import scan, span
+
+VALUES = [b"%d" % number for number in range(10)]
+
+
+def test_topics_are_created_once_and_described(kafka):
+    assert kafka.cluster.partition_count(kafka.name) is None
+    kafka.cluster.create_topic(kafka.name, 3, {"retention.ms": "-1"})
+    kafka.cluster.create_topic(kafka.name, 5, {"retention.ms": "9999"})
+    assert kafka.cluster.partition_count(kafka.name) == 3
+    config = kafka.cluster.topic_config(kafka.name)
+    assert (config["retention.ms"], config["cleanup.policy"]) == ("-1", "delete")
+
+
+def test_bytes_arrive_untouched(kafka):
+    partition = kafka.topic()
+    messages = [(b"\xff", b"\xff{"), (None, b""), (b"tombstone", None)]
+    writer = kafka.closed_later(kafka.cluster.writer())
+    for key, value in messages:
+        writer.send(partition.topic, key, value, headers=[("why", b"\xfe")])
+    assert writer.append(partition, b"last", b"x") == 3
+    assert kafka.topics.read(partition.topic)[0].headers() == [("why", b"\xfe")]
+    read = list(scan(kafka.reader({partition: 0}), partition, 4))
+    assert read == [(at, *message) for at, message in enumerate([*messages, (b"last", b"x")])]
+
+
+def test_keys_pick_partitions_as_in_the_java_client(kafka):
+    ours, theirs = kafka.topic(partitions=5).topic, kafka.topic(partitions=5).topic
+    keys = [b"key%d" % number for number in range(40)]
+    kafka.topics.send(theirs, keys, keys, options={"partitioner": "murmur2_random"})
+    writer = kafka.closed_later(kafka.cluster.writer())
+    writer.send_many(ours, [*keys, None], [*keys, b"keyless"], keyless_partition=3)
+    writer.flush()
+    placed = [{m.key(): m.partition() for m in kafka.topics.read(t)} for t in (ours, theirs)]
+    assert placed[0] == placed[1] | {None: 3}
+
+
+def test_a_reader_reads_exactly_where_it_is_sent(kafka):
+    first = kafka.topic(VALUES)
+    second = kafka.topic([b"other"])
+    reader = kafka.reader({first: 2})
+    (run,) = wait_for(lambda: reader.poll(0.1, 3), "records")
+    assert (run.partition, list(run.offsets), reader.position(first)) == (first, [2, 3, 4], 5)
+    reader.seek({second: 0})
+    assert kafka.take(reader, 1) == [(0, b"other")]
+    assert reader.poll(0.1, 100) == []
+
+
+def test_offsets_by_time(kafka):
+    partition, now = kafka.topic(), int(time.time() * 1000)
+    for moment in (now - 2000, now):
+        kafka.topics.send(partition.topic, [b"x"], timestamp=moment)
+    found = [kafka.cluster.offsets([partition], at)[partition] for at in (0, now - 1, now + 1)]
+    assert found == [0, 1, 2]
+    reader = kafka.reader({partition: 1})
+    (run,) = wait_for(lambda: reader.poll(0.1, 1), "a record")
+    assert list(run.timestamps) == [now]
+    assert kafka.cluster.offsets([], "latest") == {}
+
+
+@pytest.mark.parametrize("offset", [3, 11])
+def test_an_offset_outside_the_partition_is_an_error_and_never_a_jump(kafka, offset):
+    partition = kafka.topic(VALUES)
+    kafka.cluster.delete_before(partition, 4)
+    assert span(kafka.cluster, partition) == (4, 10)
+    with pytest.raises(OffsetGoneError):
+        kafka.take(kafka.reader({partition: offset}), 1)
+
+
+def test_only_committed_records_are_read_and_markers_are_passed(kafka):
+    partition = kafka.topic([b"plain"])
+    aborted = kafka.transaction()
+    aborted.append(partition, b"k", b"aborted")
+    assert kafka.cluster.offsets([partition], "stable") == {partition: 1}
+    assert kafka.cluster.offsets([partition], "latest") == {partition: 2}
+    aborted.close()
+    writer = kafka.transaction()
+    offset = writer.append(partition, b"k", b"kept")
+    writer.commit()
+    reader = kafka.reader({partition: 0})
+    assert [value for _, _, value in scan(reader, partition, offset + 2)] == [b"plain", b"kept"]
+    assert reader.position(partition) == offset + 2
+
+
+def test_a_scan_gives_up_behind_an_open_transaction(kafka, monkeypatch):
+    monkeypatch.setattr(scanning, "_PATIENCE_S", 0.3)
+    partition = kafka.topic()
+    kafka.transaction().append(partition, b"k", b"open")
+    with pytest.raises(KafkaTroubleError, match="stuck at offset 0 of 1"):
+        list(scan(kafka.reader({partition: 0}), partition, 1))
+
+
+def test_closing_a_writer_aborts_at_once(kafka):
+    partition = kafka.topic()
+    writer = kafka.transaction()
+    writer.append(partition, b"k", b"aborted")
+    writer.close()
+    kafka.settle(partition, seconds=7)  # before the transaction would time out
+    assert kafka.visible(partition) == []
+
+
+def test_taking_a_transactional_id_fences_its_last_holder(kafka):
+    partition = kafka.topic()
+    old = kafka.transaction()
+    old.append(partition, b"k", b"old")
+    new = kafka.transaction()
+    with pytest.raises(KafkaTroubleError):
+        old.commit()
+    new.append(partition, b"k", b"new")
+    old.close()
+    new.commit()
+    kafka.settle(partition)
+    assert kafka.visible(partition) == [b"new"]
+
+
+def test_a_refused_send_fails_the_commit(kafka):
+    small, other = kafka.topic(config={"max.message.bytes": "1000"}), kafka.topic()
+    writer = kafka.transaction()
+    writer.append(other, b"k", b"fits")
+    writer.send(small.topic, None, b"x" * 2000)
+    with pytest.raises(KafkaRefusalError):
+        writer.commit()
+    writer.close()
+    kafka.settle(other, seconds=7)
+    assert kafka.visible(other) == []
+
+
+def test_a_member_waits_for_seek_and_commits_only_in_transactions(kafka):
+    source, output = kafka.topic(VALUES, partitions=2), kafka.topic()
+    member = kafka.member(source)
+    assert member.rebalancing
+    assignment = kafka.assignment(member)
+    assert assignment.partitions == [source, Partition(source.topic, 1)]
+    assert (member.poll(0.3, 100), member.take_assignment()) == ([], None)
+    assert kafka.committed(source) is None
+
+    member.seek({source: 7})
+    assert kafka.take(member, 3) == [(7, b"7"), (8, b"8"), (9, b"9")]
+    writer = kafka.transaction()
+    writer.send(output.topic, None, b"out")
+    writer.commit({source: 8}, assignment)
+    member.close()
+    assert kafka.committed(source) == 8
+    kafka.settle(output)
+    assert kafka.visible(output) == [b"out"]
+
+
+def test_after_a_rebalance_the_old_position_and_generation_are_void(kafka):
+    source, output = kafka.topic(VALUES), kafka.topic()
+    member = kafka.member(source)
+    old = kafka.assignment(member)
+    member.seek({source: 0})
+    wait_for(lambda: member.poll(0.1, 4), "records")
+    kafka.rebalance(member, source)
+    assert member.poll(0.3, 100) == []
+    member.seek({source: 2})
+    assert kafka.take(member, 8)[0] == (2, b"2")
+
+    writer = kafka.transaction()
+    writer.send(output.topic, None, b"stale")
+    with pytest.raises(KafkaTroubleError):
+        writer.commit({source: 4}, old)
+    # Its next transaction would carry the rejected offsets.
+    with pytest.raises(KafkaTroubleError, match="cannot be used again"):
+        writer.begin()
+    writer.close()
+    kafka.settle(output, seconds=7)
+    assert (kafka.visible(output), kafka.committed(source)) == ([], None)
+
+
+class NotUtf8(str):
+    """No client sends such a header key unless it is tricked."""
+
+    def encode(self, *_):
+        return b"\xff\xfe"
+
+
+@pytest.mark.timeout(60, func_only=True)
+@pytest.mark.parametrize("codec", [None, "gzip"])
+def test_a_header_key_that_is_not_utf8_loses_nothing(kafka, broker, codec):
+    partition = kafka.topic()
+    values = [value * 50 for value in VALUES]
+    options = {"bootstrap_servers": broker.bootstrap, "compression_type": codec, "linger_ms": 1000}
+    producer = kafka.closed_later(KafkaProducer(**options))
+    for number, value in enumerate(values):
+        key = NotUtf8("xx") if number in (3, 4) else "fine"
+        producer.send(partition.topic, value, headers=[(key, b"v")])
+    producer.flush(30)
+    assert kafka.take(kafka.reader({partition: 0}), 10) == list(enumerate(values))
