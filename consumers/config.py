@@ -26,6 +26,7 @@ from pydantic_settings import (
 )
 
 from stream_nb.errors import InputError
+from stream_nb.model.decisions import DecisionSettings
 from stream_nb.model.settings import ModelSettings
 from stream_nb.records.decoder import RecordFields
 from stream_nb.records.schema import Schema
@@ -105,6 +106,7 @@ class Config(BaseSettings):
     topics: TopicSettings = TopicSettings()
     record: RecordFields = RecordFields()
     model: ModelSettings = ModelSettings()
+    decisions: DecisionSettings = DecisionSettings()
     snapshots: SnapshotSettings = SnapshotSettings()
     http: HttpSettings = HttpSettings()
 

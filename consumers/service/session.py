@@ -53,8 +53,8 @@ class Session:
             closing(Snapshotter(cluster, config, store, self._replica))
         )
         # The slow parts come before joining, so that they hold up no peer.
+        process([], self._decoder, self._replica.model, config.decisions)  # compiles the kernel
         self._replica.catch_up("stable")
-        process([], self._decoder, self._replica.model)
         monitor.restored(self._replica.model, self._replica.damaged_snapshots)
         self._member = cleanup.enter_context(closing(cluster.member(config.name, config.inputs)))
         self._assignment = Assignment([], None)
@@ -98,7 +98,7 @@ class Session:
 
     def _step(self, runs: list[Run]) -> None:
         started = time.monotonic()
-        outcome = process(runs, self._decoder, self._replica.model)
+        outcome = process(runs, self._decoder, self._replica.model, self._config.decisions)
         self._commit({run.partition: run.offsets[-1] + 1 for run in runs}, outcome)
         self._monitor.committed(outcome.decoded, outcome.scores)
         self._monitor.model(self._replica.model)

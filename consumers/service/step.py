@@ -6,6 +6,7 @@ from itertools import accumulate, chain, pairwise, repeat
 
 import numpy as np
 
+from stream_nb.model.decisions import DecisionSettings, run_and_decide
 from stream_nb.model.model import Model
 from stream_nb.model.scores import Scores
 from stream_nb.records.columns import Rejection
@@ -29,13 +30,15 @@ class Outcome:
     predictions: list[bytes]  # one for each row of the batch
 
 
-def process(runs: Sequence[Run], decoder: Decoder, model: Model) -> Outcome:
+def process(
+    runs: Sequence[Run], decoder: Decoder, model: Model, decisions: DecisionSettings
+) -> Outcome:
     """Predict and learn. Unless the outcome is then committed, the model must be dropped."""
     decoded = decoder.decode(
         list(chain.from_iterable(run.values for run in runs)),
         list(chain.from_iterable(run.keys for run in runs)),
     )
-    scores = model.run(decoded.batch)
+    scores = run_and_decide(model, decisions, decoded.batch)
     sources = chain.from_iterable(
         map(Source, repeat(run.partition.topic), repeat(run.partition.number), offsets)
         for run, _, offsets, _ in _accepted(runs, decoded)

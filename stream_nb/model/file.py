@@ -14,10 +14,11 @@ import msgspec
 import numpy as np
 
 from stream_nb.errors import InputError
+from stream_nb.model.adaptive.tables import WHOLE_MODEL
 from stream_nb.model.kernel import MEAN, VARIANCE, WEIGHT
 from stream_nb.model.model import Model
 from stream_nb.model.settings import Mode, ModelSettings
-from stream_nb.model.statistics import CAPS, Counted, Gaussian, Statistics
+from stream_nb.model.statistics import CAPS, AdaptiveArrays, Counted, Gaussian, Statistics
 from stream_nb.records.batch import BERNOULLI_TERMS, Floats
 from stream_nb.records.schema import Schema
 from stream_nb.records.values import MAX_NUMBER
@@ -31,7 +32,7 @@ _LARGEST = 10 * MAX_NUMBER**2  # above any variance, and far from overflow
 _Tally = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
 
-class _Body(msgspec.Struct, forbid_unknown_fields=True):
+class _Body(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     features: dict[str, Any]
     settings: dict[str, Any]
     mode: Mode
@@ -42,6 +43,7 @@ class _Body(msgspec.Struct, forbid_unknown_fields=True):
     gaussian: dict[str, tuple[memoryview, memoryview]]
     counted: dict[str, tuple[list[str], memoryview, memoryview]]
     extra: str  # JSON, whose integers have no size limit
+    adaptive: AdaptiveArrays = {}
 
 
 def dump_model(model: Model, extra: dict[str, Any] | None = None) -> bytes:
@@ -65,6 +67,7 @@ def dump_model(model: Model, extra: dict[str, Any] | None = None) -> bytes:
                 for name, (terms, counts, totals) in learned.counted.items()
             },
             extra=json.dumps(extra or {}),
+            adaptive=learned.adaptive,
         )
     )
     return _HEADER.pack(MAGIC, FORMAT_VERSION, len(body), zlib.crc32(body)) + body
@@ -148,6 +151,8 @@ def _statistics(body: _Body, schema: Schema) -> Statistics:
         and body.counted.keys() == {feature.name for feature in schema.discrete},
         "its statistics do not match its features",
     )
+    owners = {WHOLE_MODEL, *schema.specs} if body.mode == "adaptive" else set()
+    _require(body.adaptive.keys() == owners, "its statistics do not match its mode")
     _require(_distinct(body.classes), "a class is empty or named twice")
     classes = len(body.classes)
     class_weights = _counts(body.class_weights, "the classes", classes)
@@ -166,7 +171,14 @@ def _statistics(body: _Body, schema: Schema) -> Statistics:
             terms, _counts(counts, owner, len(terms), classes), _counts(totals, owner, classes)
         )
     return Statistics(
-        body.mode, body.version, body.capped, body.classes, class_weights, gaussian, counted
+        body.mode,
+        body.version,
+        body.capped,
+        body.classes,
+        class_weights,
+        gaussian,
+        counted,
+        body.adaptive,
     )
 
 

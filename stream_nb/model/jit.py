@@ -1,11 +1,9 @@
-"""How every kernel is compiled.
+"""How every kernel is compiled."""
 
-numba's cache notices only edits to a kernel's own file. After changing an option here, delete the
-`.nbi` and `.nbc` files in `__pycache__`.
-"""
-
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
@@ -17,9 +15,32 @@ R = TypeVar("R")
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
 
 
-def compiled(function: Callable[P, R]) -> Callable[P, R]:
-    """Compile on first use, with strict IEEE arithmetic. The function may not allocate arrays."""
+def entry_point(function: Callable[P, R]) -> Callable[P, R]:
+    """A kernel that Python calls: compiled on first use, and cached on disk."""
+    # numba's cache notices edits to the function's own file only, not to those of its callees.
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    function.__qualname__ += f"_{zlib.crc32(b''.join(map(Path.read_bytes, sources))):08x}"
     kernel = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
         kernel.enable_caching()
     return cast(Callable[P, R], kernel)
+
+
+def compiled(function: Callable[P, R]) -> Callable[P, R]:
+    """A part of a kernel, in strict IEEE arithmetic. It may not allocate arrays."""
+    return _part(function)
+
+
+def inlined(function: Callable[P, R]) -> Callable[P, R]:
+    """For a part that runs per feature: a real call would copy every array's descriptor."""
+    return _part(function, forceinline=True)
+
+
+def compiled_sum(function: Callable[P, R]) -> Callable[P, R]:
+    """For a sum that may be added up in the order that suits the processor's vectors."""
+    return _part(function, forceinline=True, fastmath={"reassoc"})
+
+
+def _part(function: Callable[P, R], **options: Any) -> Callable[P, R]:
+    options |= _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Callable[P, R], numba.njit(**options)(function))

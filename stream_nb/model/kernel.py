@@ -1,13 +1,12 @@
 """The compiled walk over a batch: score a row, then learn it.
 
-Nothing here checks bounds: `Tables` makes room first. Whatever the kernel depends on is defined in
-this file, because numba's cache notices edits to no other.
+Nothing here checks bounds: `Tables` makes room first.
 """
 
 import math
 from typing import NamedTuple
 
-from stream_nb.model.jit import compiled
+from stream_nb.model.jit import compiled, entry_point, inlined
 from stream_nb.records.batch import Codes, Floats, Indices
 
 WEIGHT, MEAN, VARIANCE = range(3)  # the last axis of moments
@@ -53,13 +52,14 @@ class Rows(NamedTuple):
 class Output(NamedTuple):
     """Zeroed room for results. With no rows in `known`, nothing is scored."""
 
-    evidence: Floats  # (rows, or 1 as scratch; prior + numeric + discrete features; classes)
+    evidence: Floats  # (rows if explaining, else 1; prior + numeric + discrete features; classes)
     probabilities: Floats  # (rows, classes)
     known: Codes
     versions: Indices
+    explaining: bool
 
 
-@compiled
+@entry_point
 def walk(state: State, rows: Rows, output: Output, learning: bool) -> None:
     """Take the rows in order, so that where a batch ends makes no difference."""
     numeric = len(state.pooled)
@@ -69,9 +69,9 @@ def walk(state: State, rows: Rows, output: Output, learning: bool) -> None:
             output.known[row] = classes
             output.versions[row] = state.tallies[VERSION]
             if classes:
-                evidence = output.evidence[min(row, len(output.evidence) - 1)]
+                evidence = output.evidence[row if output.explaining else 0]
                 priors = evidence[0, :classes]
-                _score_priors(state, priors)
+                score_priors(state, priors)
                 for feature in range(numeric):
                     scores = evidence[1 + feature, :classes]
                     _score_gaussian(state, feature, rows.numbers[row, feature], priors, scores)
@@ -80,11 +80,11 @@ def walk(state: State, rows: Rows, output: Output, learning: bool) -> None:
                     _score_counted(state, rows, row, feature, scores)
                 _posterior(evidence, output.probabilities[row, :classes])
         if learning and rows.labels[row] >= 0 and rows.weights[row] > 0:
-            _learn(state, rows, row)
+            learn_row(state, rows, row)
 
 
 @compiled
-def _score_priors(state: State, scores: Floats) -> None:
+def score_priors(state: State, scores: Floats) -> None:
     learned = 0.0
     for c in range(len(scores)):
         learned += state.class_weights[c]
@@ -135,14 +135,20 @@ def _lend_mixture(moments: Floats, priors: Floats, scores: Floats) -> None:
             scores[c] = mixture
 
 
+@inlined
+def term_slot(rows: Rows, feature: int, entry: int) -> int:
+    """Negative for a missing value, or a term that the model does not know."""
+    code = rows.codes[entry]
+    return rows.term_slots[rows.first_terms[feature] + code] if code >= 0 else -1
+
+
 @compiled
 def _score_counted(state: State, rows: Rows, row: int, feature: int, scores: Floats) -> None:
     scores[:] = 0.0
     length = 0.0
     for entry in range(rows.starts[feature, row], rows.starts[feature, row + 1]):
-        code = rows.codes[entry]
-        slot = rows.term_slots[rows.first_terms[feature] + code] if code >= 0 else -1
-        if slot < 0 or (state.alpha == 0 and _largest(state.counts[slot]) == 0):
+        slot = term_slot(rows, feature, entry)
+        if slot < 0 or (state.alpha == 0 and largest(state.counts[slot]) == 0):
             continue
         length += rows.counts[entry]
         for c in range(len(scores)):
@@ -164,13 +170,13 @@ def _posterior(evidence: Floats, scores: Floats) -> None:
     classes = len(scores)
     for source in range(len(evidence)):
         # Relative to the best class, so that a vast term which all share swamps no other.
-        best = _largest(evidence[source, :classes])
+        best = largest(evidence[source, :classes])
         for c in range(classes):
             scores[c] += evidence[source, c] - best if best > -math.inf else best
-    if _largest(scores) == -math.inf:  # every class is impossible
+    if largest(scores) == -math.inf:  # every class is impossible
         for c in range(classes):
             scores[c] = evidence[0, c]
-    best = _largest(scores)
+    best = largest(scores)
     total = 0.0
     for c in range(classes):
         scores[c] = math.exp(scores[c] - best)
@@ -180,20 +186,21 @@ def _posterior(evidence: Floats, scores: Floats) -> None:
 
 
 @compiled
-def _largest(values: Floats) -> float:
-    largest = -math.inf
+def largest(values: Floats) -> float:
+    best = -math.inf
     for index in range(len(values)):
-        largest = max(largest, values[index])
-    return largest
+        best = max(best, values[index])
+    return best
 
 
 @compiled
-def _learn(state: State, rows: Rows, row: int) -> None:
+def learn_row(state: State, rows: Rows, row: int) -> int:
+    """The row's class, or -1 when there is no room for it."""
     tallies, label, weight = state.tallies, rows.labels[row], rows.weights[row]
     if rows.class_slots[label] < 0:
         if tallies[CLASSES] >= state.max_classes:
             tallies[CAPPED_CLASSES] += 1
-            return
+            return -1
         rows.class_slots[label] = tallies[CLASSES]
         state.given_priors[tallies[CLASSES]] = rows.given_priors[label]
         tallies[CLASSES] += 1
@@ -220,6 +227,7 @@ def _learn(state: State, rows: Rows, row: int) -> None:
             count = weight * rows.counts[entry]
             state.counts[rows.term_slots[term], c] += count
             state.totals[feature, c] += count
+    return c  # type: ignore[no-any-return]
 
 
 @compiled

@@ -1,25 +1,22 @@
 """A Naive Bayes model over batches. Classes are canonical strings."""
 
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from stream_nb.errors import InputError
+from stream_nb.model.adaptive.kernel import walk as walk_adaptive
+from stream_nb.model.adaptive.state import Delay
+from stream_nb.model.adaptive.tables import AdaptiveTables, count_views
 from stream_nb.model.kernel import Output, walk
 from stream_nb.model.scores import Scores
+from stream_nb.model.served import Lateness
 from stream_nb.model.settings import DEFAULT_MODE, Mode, ModelSettings
 from stream_nb.model.statistics import Statistics
 from stream_nb.model.tables import Tables
-from stream_nb.records.batch import MISSING, Batch, Floats
+from stream_nb.records.batch import Batch
 from stream_nb.records.schema import Schema
-
-
-class Explanation(NamedTuple):
-    """Terms that add up to each class's joint log-likelihood. Each array is (rows, classes)."""
-
-    classes: list[str]
-    prior: Floats
-    features: dict[str, Floats]  # 0 where a feature gives no evidence
 
 
 class Model:
@@ -40,8 +37,16 @@ class Model:
                 " Change it back, leave it unset, or start a new model under another `name`."
             )
         self._tables = Tables(schema, settings)
+        self._adaptive = AdaptiveTables(schema) if self.mode == "adaptive" else None
+        # The bytes a class that one prediction's evidence takes; classic mode keeps none.
+        self.views = count_views(schema) + 1 if self._adaptive else 0
         if learned:
             self._tables.absorb(learned)
+        if learned and self._adaptive:
+            self._adaptive.fit(*self._tables.state.counts.shape)
+            self._adaptive.restore(
+                learned.adaptive, len(learned.classes), self._tables.vocabularies
+            )
 
     @property
     def version(self) -> int:
@@ -58,27 +63,28 @@ class Model:
         """How many values of each sort were ignored because their cap was reached."""
         return self._tables.capped
 
-    def run(self, batch: Batch) -> Scores:
-        """Predict each row, then learn it if it has a label."""
-        return self._scores(self._walk(batch, learning=True))
+    def run(
+        self, batch: Batch, lateness: Lateness | None = None, *, explain: bool = False
+    ) -> Scores:
+        """Predict each row, then learn it if it has a label. A late row's scores mean nothing."""
+        return self._scores(self._walk(batch, lateness, learning=True, explaining=explain))
 
-    def predict(self, batch: Batch) -> Scores:
-        """Predict each row and change nothing."""
-        return self._scores(self._walk(batch, learning=False))
+    def predict(
+        self, batch: Batch, lateness: Lateness | None = None, *, explain: bool = False
+    ) -> Scores:
+        """Predict each row and leave the model as it is."""
+        return self._scores(self._walk(batch, lateness, learning=False, explaining=explain))
 
-    def learn(self, batch: Batch) -> None:
-        """Reach the same state as `run`, without scoring."""
-        self._walk(batch, learning=True, scoring=False)
-
-    def explain(self, batch: Batch) -> Explanation:
-        """What the prior and each feature add to each row's scores. Changes nothing."""
-        classes = self.classes
-        evidence = self._walk(batch, learning=False, explaining=True).evidence[:, :, : len(classes)]
-        features = enumerate(self.schema.numeric + self.schema.discrete, 1)
-        return Explanation(classes, evidence[:, 0], {f.name: evidence[:, i] for i, f in features})
+    def learn(self, batch: Batch, lateness: Lateness | None = None) -> None:
+        """Reach the same state as `run`, without reporting scores."""
+        self._walk(batch, lateness, learning=True, scoring=False)
 
     def merge(self, other: "Model") -> None:
         """Learn all that `other` has learned, or raise and change nothing."""
+        if self._adaptive or other._adaptive:
+            raise InputError(
+                'only models with mode="classic" merge: an adaptive one depends on order'
+            )
         if other.schema != self.schema:
             differing = set(self.schema.features) ^ set(other.schema.features)
             name = min(feature.name for feature in differing)
@@ -101,19 +107,31 @@ class Model:
 
     def statistics(self) -> Statistics:
         """A copy of all that it has learned."""
-        return self._tables.export(self.mode)
+        learned = self._tables.export(self.mode)
+        if self._adaptive:
+            arrays = self._adaptive.export(len(learned.classes), self._tables.vocabularies)
+            return replace(learned, adaptive=arrays)
+        return learned
 
     def describe(self) -> dict[str, Any]:
         """The class counts and each feature's statistics, ready for JSON."""
-        return self.statistics().describe(self.schema)
+        return self._tables.export(self.mode).describe(self.schema)
 
     def _walk(
-        self, batch: Batch, *, learning: bool, scoring: bool = True, explaining: bool = False
+        self,
+        batch: Batch,
+        lateness: Lateness | None,
+        *,
+        learning: bool,
+        scoring: bool = True,
+        explaining: bool = False,
     ) -> Output:
         batch, tables = batch.with_schema(self.schema), self._tables
         rows = tables.encode(batch)
         if learning:
             tables.reserve(rows)
+        if self._adaptive:
+            self._adaptive.fit(*tables.state.counts.shape)
         scored, classes = len(batch) if scoring else 0, len(tables.state.class_weights)
         explained = scored if explaining else min(scored, 1)
         output = Output(
@@ -121,21 +139,40 @@ class Model:
             probabilities=np.zeros((scored, classes)),
             known=np.zeros(scored, np.int32),
             versions=np.zeros(scored, np.int64),
+            explaining=explaining,
         )
-        walk(tables.state, rows, output, learning)
+        if adaptive := self._adaptive:
+            delay = self._delay(lateness, len(batch), classes)
+            walk_adaptive(
+                tables.state, adaptive.state, rows, delay, adaptive.scratch(), output, learning
+            )
+        else:
+            walk(tables.state, rows, output, learning)
         if learning:
             tables.register(batch, rows)
+        if adaptive and lateness:
+            lateness.served.classes = self.classes
         return output
+
+    def _delay(self, lateness: Lateness | None, rows: int, room: int) -> Delay:
+        if lateness is None:
+            nowhere = np.empty((0, room, self.views), np.uint8)
+            return Delay(np.zeros(rows, np.bool_), np.full(rows, -1, np.int64), nowhere)
+        late, slots, served = lateness
+        served.align(self.classes, room)
+        kept, _, views = served.levels.shape
+        if not len(late) == len(slots) == rows or views != self.views or (slots >= kept).any():
+            raise ValueError("the kept evidence does not fit this batch and model")
+        # Copies, since numba would compile the kernel again for a read-only or strided array.
+        served.levels = np.require(served.levels, np.uint8, ["C", "W"])
+        return Delay(np.array(late, np.bool_), np.array(slots, np.int64), served.levels)
 
     def _scores(self, output: Output) -> Scores:
         classes = self.classes
         probabilities = np.ascontiguousarray(output.probabilities[:, : len(classes)])
-        predicted = np.full(len(probabilities), MISSING, np.int32)
-        if classes:
-            by_name = np.array(sorted(range(len(classes)), key=classes.__getitem__), np.int32)
-            best = by_name[probabilities.take(by_name, axis=1).argmax(axis=1)]
-            np.copyto(predicted, best, where=output.known > 0)
-        return Scores(classes, output.known, probabilities, predicted, output.versions)
+        terms = output.evidence[:, :, : len(classes)] if output.explaining else None
+        scores = Scores(classes, output.known, probabilities, output.known, output.versions, terms)
+        return replace(scores, predicted=scores.best(probabilities))
 
 
 def _require_room(setting: str, cap: int, mine: dict[str, int], theirs: dict[str, int]) -> None:

@@ -14,6 +14,7 @@ from stream_nb.model.file import read_model, write_model
 from stream_nb.model.inputs import frame_batch, row_batch
 from stream_nb.model.labels import dump_labels, load_labels, remember_label
 from stream_nb.model.model import Model
+from stream_nb.model.served import Lateness, Served
 from stream_nb.model.settings import ModelSettings
 from stream_nb.records.batch import Batch
 from stream_nb.records.schema import Schema
@@ -37,7 +38,7 @@ class NaiveBayes(MiniBatchClassifier):
         Each feature's kind: "gaussian", "categorical", "multinomial", "bernoulli", or
         `{"kind": "bernoulli", "binarize": 1.0}`. A dotted name reaches into nested dicts.
     mode
-        "classic" for textbook Naive Bayes, or None for the default.
+        "adaptive", which is the default, or "classic" for textbook Naive Bayes.
     alpha
         Added to the count of every category, token and flag.
     priors
@@ -86,9 +87,19 @@ class NaiveBayes(MiniBatchClassifier):
         self._labels: dict[str, Any] = {}
         self._warned = False
 
-    def learn_one(self, x: Row, y: Any, w: float = 1.0) -> None:
-        """Learn a row. One with a missing label or a weight of 0 teaches nothing."""
-        self._learn(row_batch(self._model.schema, x, y, w), [y])
+    def learn_one(self, x: Row, y: Any, w: float = 1.0, served: Served | None = None) -> None:
+        """Learn a row. One with a missing label or a weight of 0 teaches nothing.
+
+        For a label that comes late, `served` is what `evidence_one` gave at prediction time.
+        """
+        lateness = self._lateness(served, late=True) if served else None
+        self._learn(row_batch(self._model.schema, x, y, w), [y], lateness)
+
+    def evidence_one(self, x: Row) -> Served:
+        """An opaque note of what a prediction of this row now rests on, for `learn_one`."""
+        served = Served.blank(1, self._model.views)
+        self._model.predict(row_batch(self._model.schema, x), self._lateness(served, late=False))
+        return served
 
     def learn_many(
         self, X: "pd.DataFrame", y: Iterable[Any], w: Iterable[float] | None = None
@@ -122,7 +133,7 @@ class NaiveBayes(MiniBatchClassifier):
         return pd.DataFrame(scores.probabilities[:, order], index=X.index, columns=labels)
 
     def joint_log_likelihood(self, x: Row) -> dict[Any, float]:
-        """log P(class) + log P(x | class), for each class."""
+        """Each class's score. In classic mode that is log P(class) + log P(x | class)."""
         return {label: sum(terms.values()) for label, terms in self.explain_one(x).items()}
 
     def explain_one(self, x: Row) -> dict[Any, dict[str, float]]:
@@ -130,17 +141,16 @@ class NaiveBayes(MiniBatchClassifier):
 
         A feature that is itself named "prior" appears as "prior (feature)".
         """
-        classes, prior, features = self._model.explain(row_batch(self._model.schema, x))
-        terms = {"prior": prior} | {
-            "prior (feature)" if name == "prior" else name: term for name, term in features.items()
-        }
+        schema = self._model.schema
+        scores = self._model.predict(row_batch(schema, x), explain=True)
+        assert scores.contributions is not None
         return {
-            self._labels[name]: {source: float(term[0, c]) for source, term in terms.items()}
-            for c, name in enumerate(classes)
+            self._labels[name]: dict(zip(schema.term_names, terms, strict=True))
+            for name, terms in zip(scores.classes, scores.contributions[0].T.tolist(), strict=True)
         }
 
     def merge(self, other: "NaiveBayes") -> None:
-        """Learn all that `other` has learned. Its features must be the same."""
+        """Learn all that `other` has learned. Both must be classic, with the same features."""
         if not isinstance(other, NaiveBayes):
             raise InputError(f"cannot merge a {type(other).__name__} into a NaiveBayes")
         self._model.merge(other._model)
@@ -165,8 +175,12 @@ class NaiveBayes(MiniBatchClassifier):
         labels = [*map(self._labels.__getitem__, scores.classes), None]  # MISSING is -1
         return [labels[c] for c in scores.predicted.tolist()]
 
-    def _learn(self, batch: Batch, labels: Sequence[Any]) -> None:
-        self._model.learn(batch)
+    @staticmethod
+    def _lateness(served: Served, late: bool) -> Lateness:
+        return Lateness(np.array([late]), np.zeros(1, np.int64), served)
+
+    def _learn(self, batch: Batch, labels: Sequence[Any], lateness: Lateness | None = None) -> None:
+        self._model.learn(batch, lateness)
         for name in self._model.classes[len(self._labels) :]:
             learned = (batch.labels == batch.classes.index(name)) & (batch.weights > 0)
             remember_label(self._labels, name, labels[int(np.argmax(learned))])

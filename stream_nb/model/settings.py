@@ -9,8 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from stream_nb.errors import quote
 from stream_nb.records.values import BadValueError, as_name, as_number
 
-Mode = Literal["classic"]
-DEFAULT_MODE: Mode = "classic"
+Mode = Literal["adaptive", "classic"]
+DEFAULT_MODE: Mode = "adaptive"
 
 _SUM_TOLERANCE = 0.002  # lets three classes have 0.333 each
 _LARGEST_CAP = 1_000_000_000

@@ -1,6 +1,6 @@
 """What a model has learned, by name and without spare room: the form to store, merge or show."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,8 @@ from stream_nb.records.schema import Feature, Schema
 
 CAPS = ("classes", "categories", "tokens")
 TOP_TOKENS = 20
+
+AdaptiveArrays = dict[str, dict[str, bytes]]  # by feature, then by name
 
 
 class Gaussian(NamedTuple):
@@ -35,6 +37,7 @@ class Statistics:
     class_weights: Floats
     gaussian: dict[str, Gaussian]
     counted: dict[str, Counted]
+    adaptive: AdaptiveArrays = field(default_factory=dict)
 
     def describe(self, schema: Schema) -> dict[str, Any]:
         return {

@@ -174,11 +174,11 @@ class Tables:
         height = _room(height, slots, int(state.caps.sum()))
         width = _room(width, classes, state.max_classes)
         self.state = state._replace(
-            class_weights=_enlarged(state.class_weights, width),
-            given_priors=_enlarged(state.given_priors, width),
-            moments=_enlarged(state.moments, len(state.moments), width, 3),
-            counts=_enlarged(state.counts, height, width),
-            totals=_enlarged(state.totals, len(state.totals), width),
+            class_weights=enlarged(state.class_weights, width),
+            given_priors=enlarged(state.given_priors, width),
+            moments=enlarged(state.moments, len(state.moments), width, 3),
+            counts=enlarged(state.counts, height, width),
+            totals=enlarged(state.totals, len(state.totals), width),
         )
 
 
@@ -207,7 +207,7 @@ def _room(current: int, needed: int, cap: int) -> int:
     return current if needed <= current else max(needed, min(2 * current, cap))
 
 
-def _enlarged(array: Floats, *shape: int) -> Floats:
-    larger = np.zeros(shape)
+def enlarged(array: NDArray[Any], *shape: int) -> NDArray[Any]:
+    larger = np.zeros(shape, array.dtype)
     larger[tuple(map(slice, array.shape))] = array
     return larger

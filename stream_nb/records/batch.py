@@ -1,6 +1,6 @@
 """The columnar form in which records reach the kernel. It does not depend on any model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -111,6 +111,44 @@ class Batch:
             self.classes,
             self.weights,
         )
+
+
+def concatenate(batches: Sequence[Batch]) -> Batch:
+    """One or more batches of the same schema, end to end."""
+    first = batches[0]
+    if len(batches) == 1:
+        return first
+    categories = np.empty((sum(map(len, batches)), len(first.schema.categorical)), np.int32)
+    terms, bags = [], []
+    for column in range(categories.shape[1]):
+        categories[:, column], names = _join(
+            (b.categories[:, column], b.terms[column]) for b in batches
+        )
+        terms.append(names)
+    for text, column in enumerate(range(len(terms), len(first.terms))):
+        parts = [batch.bags[text] for batch in batches]
+        codes, names = _join((b.bags[text].codes, b.terms[column]) for b in batches)
+        starts = np.concatenate([[0], *(np.diff(part.starts) for part in parts)]).cumsum()
+        bags.append(Bag(starts, codes, np.concatenate([part.counts for part in parts])))
+        terms.append(names)
+    return Batch(
+        first.schema,
+        np.concatenate([batch.numbers for batch in batches]),
+        categories,
+        tuple(bags),
+        tuple(terms),
+        *_join((batch.labels, batch.classes) for batch in batches),
+        np.concatenate([batch.weights for batch in batches]),
+    )
+
+
+def _join(parts: Iterable[tuple[Codes, Sequence[str]]]) -> tuple[Codes, list[str]]:
+    index: dict[str, int] = {}
+    joined = [
+        recode(codes, [index.setdefault(name, len(index)) for name in names])
+        for codes, names in parts
+    ]
+    return np.concatenate(joined), list(index)
 
 
 def recode(codes: NDArray[Any], new_codes: Sequence[int] | NDArray[Any]) -> Codes:

@@ -1,7 +1,7 @@
 """Scores to the JSON of published predictions."""
 
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any
 
 import msgspec
@@ -11,6 +11,7 @@ from msgspec import UNSET, UnsetType
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import Batch, Codes
 from stream_nb.records.decoder import Id
+from stream_nb.records.schema import Schema
 
 
 class Source(msgspec.Struct, gc=False):
@@ -26,6 +27,13 @@ class _Prediction(msgspec.Struct, gc=False):
     model_version: int
     source: object
     label: str | UnsetType
+    explanation: "_Explanation | UnsetType"
+
+
+class _Explanation(msgspec.Struct, gc=False):
+    against: str
+    contributions: dict[str, float]
+    rest: float
 
 
 _encode = msgspec.json.Encoder().encode
@@ -42,6 +50,7 @@ def encode_predictions(
         scores.versions.tolist(),
         sources,
         _names(batch.labels, batch.classes, UNSET),
+        _explanations(scores, batch.schema),
     )
     return list(map(_encode, predictions))
 
@@ -50,9 +59,22 @@ def _names(codes: Codes, names: Sequence[str], missing: object) -> Any:
     return np.array([*names, missing], object)[codes].tolist()
 
 
+def _explanations(scores: Scores, schema: Schema) -> Iterable[_Explanation | UnsetType]:
+    if scores.reasons is None:
+        return repeat(UNSET)
+    rivals, sources, terms, rests = scores.reasons
+    names = _names(sources, schema.term_names, None)
+    return (
+        UNSET if rival is None else _Explanation(rival, dict(zip(*top, strict=True)), rest)
+        for rival, rest, *top in zip(
+            _names(rivals, scores.classes, None), rests.tolist(), names, terms.tolist(), strict=True
+        )
+    )
+
+
 def _ranked_probabilities(scores: Scores) -> Iterable[dict[str, float]]:
     """Most likely first, ties by name, and only the classes that were known at each row."""
-    by_name = np.array(sorted(range(len(scores.classes)), key=scores.classes.__getitem__), np.int32)
+    by_name = scores.by_name
     unknown = by_name >= scores.known[:, None]
     probabilities = np.where(unknown, -1.0, scores.probabilities[:, by_name])
     order = np.argsort(-probabilities, axis=1, kind="stable")

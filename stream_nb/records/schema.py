@@ -78,6 +78,12 @@ class Schema:
         """Features that have a vocabulary."""
         return self.categorical + self.text
 
+    @cached_property
+    def term_names(self) -> list[str]:
+        """What the terms of a score are called, in the model's order."""
+        names = (feature.name for feature in self.numeric + self.discrete)
+        return ["prior", *("prior (feature)" if name == "prior" else name for name in names)]
+
     def require_same_kinds(self, stored: "Schema") -> None:
         """Features may come and go, but statistics of one kind mean nothing to another."""
         before = {feature.name: feature for feature in stored.features}

@@ -17,7 +17,7 @@ def parsed(message):
 
 
 def output_faults(topics, inputs, name):
-    """Every input record must have exactly one prediction or, if it is not JSON, one dead letter."""
+    """Each input must have exactly one prediction or, if it is not JSON, one dead letter."""
     expected = Counter()
     for topic in inputs:
         for message in topics.read(topic):

@@ -1,0 +1,1 @@
+"""Adaptive mode: evidence at several memories, weighed by how well it has predicted."""

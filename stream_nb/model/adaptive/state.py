@@ -1,0 +1,81 @@
+"""The adaptive model's arrays, which lie beside the classic statistics.
+
+A *source* is the prior, a numeric feature's bins, a discrete feature, or a numeric feature's bell
+curve. A *view* is one source at one memory. Class-by-view arrays keep the views adjacent, so that
+the long loops compile to vector instructions.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_nb.records.batch import Floats, Indices
+
+Singles = NDArray[np.float32]
+Levels = NDArray[np.uint8]
+
+HALF_LIVES = (np.inf, 500.0, 30.0, 2.0)  # in labelled records
+MEMORIES = len(HALF_LIVES)
+DIRECT = 0  # a term's cell has its direct score here, then its counts at the fading memories
+BINS = 16
+RECENT_VALUES = 256
+UNKNOWN_CLASS = 255  # in kept evidence: the model had not yet met that class
+
+# Smaller counts are flushed to 0, since arithmetic on denormal numbers is very slow.
+NEGLIGIBLE = 1e-20
+OLDEST = 2**14
+FADING = np.exp2(-np.arange(OLDEST + 1)[:, None] / np.array(HALF_LIVES))
+FADING[FADING < 1e-9] = 0
+
+
+class Terms(NamedTuple):
+    """Bins, categories or tokens. Each fades only when it is touched."""
+
+    cells: Singles  # (terms, classes, MEMORIES)
+    touched: Indices  # the model version at which the cells were current
+    energy: Singles  # the direct score's summed squared gradients
+
+
+class Adaptive(NamedTuple):
+    """Counted sources come in the order: bins, discrete features, the prior; then bell curves."""
+
+    mass: Floats  # (classes, counted views) faded weight seen
+    means: Floats  # (classes, bell views)
+    step_fading: Floats  # (counted views,) what one record leaves of each
+    terms: Terms  # in the classic model's slots
+    bins: Terms  # BINS for each numeric feature
+    bin_counts: Floats  # (bins, classes), never fading
+    edges: Floats  # (numeric features, BINS) upper edges; infinite from the last bin on
+    recent: Floats  # (numeric features, RECENT_VALUES), a ring
+    seen: Indices  # (numeric features,)
+    slopes: Floats  # (numeric features, classes) on the standardised value
+    slope_energy: Floats
+    weights: Floats  # (views,), shared by all classes
+    energy: Floats
+    blend: Floats  # see blend.py
+
+
+class Scratch(NamedTuple):
+    """One row's intermediate results."""
+
+    bins: Indices  # (numeric features,) its slot in `bins`, or -1
+    standard: Floats  # (numeric features,)
+    present: Singles  # (views,) 1 or 0
+    best: Singles  # (views,)
+    gradient: Singles  # (views,)
+    evidence: Singles  # (classes, views)
+    direct: Floats  # (features, classes), numeric then discrete
+    textbook: Floats  # (features + prior, classes)
+    weighed: Floats  # (classes,) the adaptive score
+    plain: Floats  # (classes,) the textbook score
+    errors: Floats  # (classes,)
+    centred: Floats
+
+
+class Delay(NamedTuple):
+    """Which rows keep their evidence for a label to come, and which rows are such labels."""
+
+    late: NDArray[np.bool_]
+    slots: Indices  # into `kept`, or -1
+    kept: Levels  # (slots, classes, views)

@@ -1,0 +1,171 @@
+"""Making, growing, exporting and restoring the adaptive model's arrays."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_nb.model.adaptive.blend import FIRST_BLEND
+from stream_nb.model.adaptive.state import (
+    BINS,
+    FADING,
+    MEMORIES,
+    RECENT_VALUES,
+    Adaptive,
+    Scratch,
+    Terms,
+)
+from stream_nb.model.statistics import AdaptiveArrays
+from stream_nb.model.tables import Slots, enlarged
+from stream_nb.records.schema import Schema
+
+WHOLE_MODEL = ""  # stands where a feature's name would
+_FIRST_WEIGHTS = (0.125, 0.125, 0.1, 0.05)  # by memory, for up to 64 views
+
+_Part = tuple[str, NDArray[Any], Any]  # a name, an array, and an index into it
+
+
+def count_views(schema: Schema) -> int:
+    return (len(schema.features) + 1 + len(schema.numeric)) * MEMORIES
+
+
+class AdaptiveTables:
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+        numeric, counted = len(schema.numeric), len(schema.features) + 1
+        views = count_views(schema)
+        self.state = Adaptive(
+            mass=np.zeros((0, counted * MEMORIES)),
+            means=np.zeros((0, numeric * MEMORIES)),
+            step_fading=np.tile(FADING[1], counted),
+            terms=_no_terms(),
+            bins=_no_terms(),
+            bin_counts=np.zeros((numeric * BINS, 0)),
+            edges=np.full((numeric, BINS), np.inf),
+            recent=np.zeros((numeric, RECENT_VALUES)),
+            seen=np.zeros(numeric, np.int64),
+            slopes=np.zeros((numeric, 0)),
+            slope_energy=np.zeros(numeric),
+            weights=np.resize(_FIRST_WEIGHTS, views) * min(1, 8 / views**0.5),
+            energy=np.zeros(views),
+            blend=np.array(FIRST_BLEND),
+        )
+
+    def fit(self, slots: int, classes: int) -> None:
+        """Have as much room as the classic tables."""
+        state = self.state
+        if state.terms.cells.shape[:2] == (slots, classes):
+            return
+        bins = len(state.bin_counts)
+        self.state = state._replace(
+            mass=enlarged(state.mass, classes, state.mass.shape[1]),
+            means=enlarged(state.means, classes, state.means.shape[1]),
+            terms=_enlarged_terms(state.terms, slots, classes),
+            bins=_enlarged_terms(state.bins, bins, classes),
+            bin_counts=enlarged(state.bin_counts, bins, classes),
+            slopes=enlarged(state.slopes, len(state.slopes), classes),
+        )
+
+    def export(self, classes: int, vocabularies: Sequence[Slots]) -> AdaptiveArrays:
+        return {
+            owner: {name: _little_endian(array[index]).tobytes() for name, array, index in parts}
+            for owner, parts in self._parts(classes, vocabularies)
+        }
+
+    def restore(self, stored: AdaptiveArrays, classes: int, vocabularies: Sequence[Slots]) -> None:
+        """A feature that `stored` lacks stays new. Raises ValueError for what does not fit."""
+        for owner, parts in self._parts(classes, vocabularies):
+            for name, array, index in parts if owner in stored else ():
+                blank = _little_endian(array[index])
+                values = np.frombuffer(stored[owner].get(name, b""), blank.dtype)
+                if values.size != blank.size or not _plausible(name, values):
+                    raise ValueError(f"the array {name!r} of {owner or 'the model'!r} is not valid")
+                array[index] = values.reshape(blank.shape)
+
+    def _parts(
+        self, classes: int, vocabularies: Sequence[Slots]
+    ) -> Iterator[tuple[str, list[_Part]]]:
+        """Where each feature's share of the arrays lies."""
+        state, schema, known = self.state, self._schema, slice(classes)
+        sources = len(schema.features) + 1
+
+        def views(source: int) -> slice:
+            return slice(source * MEMORIES, (source + 1) * MEMORIES)
+
+        def counted(source: int) -> list[_Part]:
+            return [
+                ("mass", state.mass, (known, views(source))),
+                ("weights", state.weights, views(source)),
+                ("energy", state.energy, views(source)),
+            ]
+
+        def term_parts(terms: Terms, slots: object) -> list[_Part]:
+            return [
+                ("cells", terms.cells, (slots, known)),
+                ("touched", terms.touched, slots),
+                ("term_energy", terms.energy, slots),
+            ]
+
+        yield WHOLE_MODEL, [*counted(sources - 1), ("blend", state.blend, slice(None))]
+        for source, feature in enumerate(schema.numeric):
+            one, bins = slice(source, source + 1), slice(source * BINS, (source + 1) * BINS)
+            yield feature.name, [
+                *counted(source),
+                *term_parts(state.bins, bins),
+                ("bin_counts", state.bin_counts, (bins, known)),
+                ("edges", state.edges, one),
+                ("recent", state.recent, one),
+                ("seen", state.seen, one),
+                ("means", state.means, (known, views(source))),
+                ("bell_weights", state.weights, views(sources + source)),
+                ("bell_energy", state.energy, views(sources + source)),
+                ("slopes", state.slopes, (one, known)),
+                ("slope_energy", state.slope_energy, one),
+            ]  # fmt: skip
+        for column, feature in enumerate(schema.discrete):
+            slots = np.fromiter(vocabularies[column].values(), np.int64)
+            yield (
+                feature.name,
+                counted(len(schema.numeric) + column) + term_parts(state.terms, slots),
+            )
+
+    def scratch(self) -> Scratch:
+        """Fresh for each call, so that threads may predict at the same time."""
+        numeric, features = len(self._schema.numeric), len(self._schema.features)
+        classes, views = len(self.state.mass), len(self.state.weights)
+        return Scratch(
+            bins=np.zeros(numeric, np.int64),
+            standard=np.zeros(numeric),
+            present=np.ones(views, np.float32),
+            best=np.zeros(views, np.float32),
+            gradient=np.zeros(views, np.float32),
+            evidence=np.zeros((classes, views), np.float32),
+            direct=np.zeros((features, classes)),
+            textbook=np.zeros((features + 1, classes)),
+            weighed=np.zeros(classes),
+            plain=np.zeros(classes),
+            errors=np.zeros(classes),
+            centred=np.zeros(classes),
+        )
+
+
+def _no_terms() -> Terms:
+    cells = np.zeros((0, 0, MEMORIES), np.float32)
+    return Terms(cells, np.zeros(0, np.int64), np.zeros(0, np.float32))
+
+
+def _enlarged_terms(terms: Terms, slots: int, classes: int) -> Terms:
+    cells = enlarged(terms.cells, slots, classes, MEMORIES)
+    return Terms(cells, enlarged(terms.touched, slots), enlarged(terms.energy, slots))
+
+
+def _little_endian(array: NDArray[Any]) -> NDArray[Any]:
+    return array.astype(array.dtype.newbyteorder("<"), copy=False)
+
+
+def _plausible(name: str, values: NDArray[Any]) -> bool:
+    if name == "edges":
+        return not np.isnan(values).any()
+    unsigned = name.endswith(("energy", "mass", "counts", "seen", "touched"))
+    return bool(np.isfinite(values).all() and not (unsigned and (values < 0).any()))
