@@ -1,5 +1,7 @@
 """Rows and models for the model's tests."""
 
+from functools import partial
+
 import numpy as np
 
 from stream_nb import NaiveBayes
@@ -47,15 +49,19 @@ def batch_of(rows, features=MIXED):
     return batch
 
 
-def classic(rows=(), features=MIXED, **settings):
-    model = Model(Schema.parse(features), ModelSettings(mode="classic", **settings))
+def learned(mode, rows=(), features=MIXED, **settings):
+    model = Model(Schema.parse(features), ModelSettings(mode=mode, **settings))
     model.learn(batch_of(rows, features))
     return model
 
 
-def taught(features, examples, **settings):
+classic = partial(learned, "classic")
+adaptive = partial(learned, "adaptive")
+
+
+def taught(features, examples, mode="classic", **settings):
     """A classifier that has learned `(x, y)` or `(x, y, w)` examples one at a time."""
-    model = NaiveBayes(features, mode="classic", **settings)
+    model = NaiveBayes(features, mode=mode, **settings)
     for example in examples:
         model.learn_one(*example)
     return model

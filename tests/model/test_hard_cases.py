@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from model.streams import batch_of, classic, taught
+from model.streams import adaptive, batch_of, classic, taught
 
 from stream_nb.errors import InputError
 from stream_nb.model.file import dump_model, load_model
@@ -86,13 +86,16 @@ def test_no_class_then_one_class_then_a_late_class():
 
 
 @pytest.mark.parametrize("alpha", [0, 1])
-def test_terms_never_learned_give_no_evidence_and_are_not_remembered(alpha):
+@pytest.mark.parametrize("make", [classic, adaptive])
+def test_terms_never_learned_give_no_evidence_and_are_not_remembered(make, alpha):
     rows = [{"shop": "s", "note": "x y z", "label": "a"}, {"shop": "t", "note": "x", "label": "b"}]
-    model = classic([*rows, rows[0]], alpha=alpha)
+    model = make([*rows, rows[0]], alpha=alpha)
     before = dump_model(model)
     unknown = batch_of([{"shop": "new", "note": "new words", "label": "new"}])
-    assert model.predict(unknown).probabilities[0] == pytest.approx([2 / 3, 1 / 3])
-    assert not model.explain(unknown).features["note"].any()
+    blank = model.predict(batch_of([{}])).probabilities
+    assert model.predict(unknown).probabilities.tolist() == blank.tolist()
+    assert model.mode == "adaptive" or blank[0] == pytest.approx([2 / 3, 1 / 3])
+    assert not model.predict(unknown, explain=True).contributions[0, 1:].any()
     model.run(batch_of([{"shop": "unlabelled", "note": "unlabelled"}]))
     assert dump_model(model) == before
 
@@ -126,14 +129,15 @@ def test_an_absurd_row_is_rejected_whole(x, w, field, tmp_path):
     assert (tmp_path / "after").read_bytes() == (tmp_path / "before").read_bytes()
 
 
-def test_new_names_on_every_row_stop_at_the_caps():
+@pytest.mark.parametrize("make", [classic, adaptive])
+def test_new_names_on_every_row_stop_at_the_caps(make):
     def rows(start):
         return [
             {"shop": f"s{i}", "note": f"w{i}", "label": f"c{i}" if i % 2 else "common"}
             for i in range(start, start + 1000)
         ]
 
-    model = classic(rows(0), max_classes=3, max_categories=10, max_tokens=20)
+    model = make(rows(0), max_classes=3, max_categories=10, max_tokens=20)
     assert model.classes == ["common", "c1", "c3"]
     assert model.version == 502
     assert model.capped == {"classes": 498, "categories": 492, "tokens": 482}
@@ -167,18 +171,18 @@ ROW = st.fixed_dictionaries(
 )
 
 
-@settings(derandomize=True, deadline=None, max_examples=200)
+@pytest.mark.parametrize("make", [classic, adaptive])
+@settings(max_examples=200)
 @given(
     st.lists(ROW, min_size=3, max_size=12),
     st.sampled_from([0, 5e-324, 1, 1e308]),
     st.sampled_from(["empirical", "uniform", {"a": 0, "b": 1}, {"a": 5e-324, "c": 1}]),
 )
-def test_extremes_always_give_a_distribution_and_a_loadable_model(rows, alpha, priors):
-    model, batch = classic(alpha=alpha, priors=priors), batch_of(rows)
+def test_extremes_always_give_a_distribution_and_a_loadable_model(make, rows, alpha, priors):
+    model, batch = make(alpha=alpha, priors=priors), batch_of(rows)
     scores = model.run(batch)
     assert (scores.probabilities >= 0).all()
     np.testing.assert_allclose(scores.probabilities.sum(axis=1), scores.known > 0)
-    explanation = model.explain(batch)
-    assert not np.isnan(explanation.prior + sum(explanation.features.values())).any()
+    assert not np.isnan(model.predict(batch, explain=True).contributions.sum(axis=1)).any()
     data = dump_model(model)
     assert dump_model(load_model(data)[0]) == data

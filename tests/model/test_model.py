@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from model.streams import MIXED, batch_of, classic, mixed_rows
+from model.streams import MIXED, adaptive, batch_of, classic, mixed_rows
 from numba.core import caching
 
 from stream_nb.errors import InputError
 from stream_nb.model.file import dump_model
-from stream_nb.model.jit import compiled
+from stream_nb.model.jit import entry_point
 from stream_nb.model.kernel import walk
 from stream_nb.model.settings import ModelSettings
 from stream_nb.records.schema import Schema
@@ -61,11 +61,13 @@ def test_scores_say_what_was_known_at_each_row():
     assert scores.predicted.tolist() == [-1, 0, 0, 1]
 
 
-def test_explanations_add_up_to_the_probabilities():
-    model, batch = classic(ROWS), batch_of(mixed_rows(20, seed=1))
-    explanation = model.explain(batch)
-    joint = np.exp(explanation.prior + sum(explanation.features.values()))
-    assert explanation.features.keys() == MIXED.keys()
+@pytest.mark.parametrize("priors", ["empirical", "uniform"])
+@pytest.mark.parametrize("make", [classic, adaptive])
+def test_explanations_add_up_to_the_probabilities(make, priors):
+    model, batch = make(ROWS, priors=priors), batch_of(mixed_rows(20, seed=1))
+    contributions = model.predict(batch, explain=True).contributions
+    joint = np.exp(contributions.sum(axis=1))
+    assert contributions.shape[1] == 1 + len(MIXED)
     np.testing.assert_allclose(
         joint / joint.sum(axis=1, keepdims=True), model.predict(batch).probabilities, atol=1e-12
     )
@@ -167,7 +169,7 @@ def test_one_kernel_serves_every_shape_of_batch():
     assert per_row(classic().run(awkward)) == per_row(classic().run(batch))
     for name, kind in MIXED.items():
         for count in (0, 1, 5):
-            classic(ROWS[:count], {name: kind}).explain(batch_of(ROWS[:count]))
+            classic(ROWS[:count], {name: kind}).predict(batch_of(ROWS[:count]), explain=True)
     assert len(walk.signatures) == 1
 
 
@@ -176,7 +178,7 @@ def test_kernels_compile_where_no_cache_can_be_written(monkeypatch):
         raise PermissionError
 
     monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", refuse)
-    double = compiled(lambda x: 2 * x)
+    double = entry_point(lambda x: 2 * x)
     assert double(4) == 8
     assert double.stats.cache_path is None
 

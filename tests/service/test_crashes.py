@@ -20,7 +20,7 @@ def test_a_short_chaos_run_loses_and_repeats_nothing(make_service):
 
 
 def test_one_worker_killed_repeatedly_publishes_what_an_unharmed_one_would(make_service):
-    service = make_service(snapshots={"every_records": 500})
+    service = make_service(snapshots={"every_records": 500}, model={"mode": None})
     records, moment = mixed_records(4000), random.Random(0)
     for part in range(3):
         service.send(records[part * 1000 :][:500])
@@ -30,7 +30,7 @@ def test_one_worker_killed_repeatedly_publishes_what_an_unharmed_one_would(make_
         worker.kill()
     service.send(records[3000:])
     service.start().reaches("model_version", sum("label" in record for record in records)).stop()
-    assert essence(service.predictions()) == one_by_one(records, FEATURES)
+    assert essence(service.predictions()) == one_by_one(records, FEATURES, "adaptive")
 
 
 def test_a_label_reaches_the_peer_and_outlives_the_worker_that_learned_it(make_service):

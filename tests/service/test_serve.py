@@ -54,6 +54,19 @@ def test_stopped_and_started_again_it_publishes_the_same(service):
     assert essence(service.predictions()) == one_by_one(records, FEATURES)
 
 
+def test_decisions_from_the_config_reach_the_predictions(make_service):
+    service = make_service(
+        model={"mode": None}, decisions={"top_features": 2, "abstain_below": 0.9}
+    )
+    service.send(mixed_records(500))
+    service.start().reaches("records_total", 500)
+    served = service.predictions()[100:]
+    unsure = [max(p["probabilities"].values()) < 0.9 for p in served]
+    assert 0 < sum(unsure) < len(served)
+    assert [p["prediction"] is None for p in served] == unsure
+    assert {len(p["explanation"]["contributions"]) for p in served if p["prediction"]} == {2}
+
+
 def test_a_change_of_concept_is_counted_as_drift(service):
     worker = service.start()
     service.send(mixed_records(3000, labelled=1))

@@ -182,3 +182,13 @@ def test_features_may_come_and_go_but_not_change_kind(service):
     assert status == 2
     assert "'size' was learned as gaussian" in message
     assert "another `name`" in message
+
+
+def test_an_unset_mode_follows_stored_state_and_another_is_refused(service):
+    feed(service, service.start(), mixed_records(50)).kill()  # no snapshot, only the log
+    service.configure(model={"mode": None})
+    assert service.model()["mode"] == "classic"
+    service.configure(model={"mode": "adaptive"})
+    status, message = service.start().failure()
+    assert status == 2
+    assert "learned in classic mode" in message

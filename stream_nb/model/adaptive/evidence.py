@@ -13,6 +13,7 @@ from stream_nb.model.adaptive.state import (
     Scratch,
     Terms,
 )
+from stream_nb.model.adaptive.unseen import lend_to_unseen
 from stream_nb.model.adaptive.vector_math import larger, log_single, single, smaller
 from stream_nb.model.jit import compiled, inlined
 from stream_nb.model.kernel import MEAN, VARIANCE, VERSION, WEIGHT, Rows, State, term_slot
@@ -27,7 +28,6 @@ _TOKEN_LENGTH = 3.0
 # Pseudo-counts.
 _BIN_SMOOTHING = 8.0
 _PRIOR_SMOOTHING = 0.1
-_LEAST_SMOOTHING = 1e-3
 _BORROWED_TOKENS = 100.0  # what a short memory of text takes from the lasting one
 _VARIANCE_DOUBT = 2.0
 _MEAN_DOUBT = 4.0
@@ -75,6 +75,7 @@ def gather(state: State, model: Adaptive, rows: Rows, row: int, classes: int, ou
     _bell_curves(state, model, rows, row, classes, out)
     for column in range(state.first_text, len(state.sizes)):
         _count_tokens(state, model, rows, row, column, classes, out)
+    lend_to_unseen(model.mass, out.evidence, features, classes)
     _soften(numeric, classes, out)
 
 
@@ -117,7 +118,7 @@ def _count_term(
         count += counts[slot, c]
         total += model.mass[c, view]
     # Smoothing toward the term's overall share keeps small classes from winning rare terms.
-    smoothing = max(smoothing, _LEAST_SMOOTHING)
+    smoothing = _bounded(smoothing)
     lent = smoothing * count / total
     age = age_of(terms, slot, now)
     for c in range(classes):
@@ -149,7 +150,7 @@ def _bell_curves(
         squares, weights = 1.0, 1.0
         for c in range(classes):
             weight = state.moments[feature, c, WEIGHT]
-            squares += weight * (state.moments[feature, c, VARIANCE] * precision)
+            squares += weight * min(state.moments[feature, c, VARIANCE] * precision, 1e20)
             weights += weight
         typical = squares / weights
         for c in range(classes):
@@ -157,12 +158,12 @@ def _bell_curves(
             variance = 1.0
             if weight > 0:
                 # A class keeps its own variance as far as its sample shows that to differ.
-                own = state.moments[feature, c, VARIANCE] * precision
+                own = min(state.moments[feature, c, VARIANCE] * precision, 1e20)
                 shown = weight * (own - typical) ** 2
                 variance = typical + (own - typical) * shown / (
                     shown + _VARIANCE_DOUBT * (own + typical) ** 2
                 )
-                variance = min(variance * (1 + _MEAN_DOUBT / (weight + 1)) + 1e-9, 1e20)
+                variance = variance * (1 + _MEAN_DOUBT / (weight + 1)) + 1e-9
             spread, scale = log_single(single(variance)), precision / variance
             for memory in range(MEMORIES):
                 mean = model.means[c, feature * MEMORIES + memory]
@@ -177,7 +178,7 @@ def _count_tokens(
 ) -> None:
     feature = len(state.pooled) + column
     view, terms = feature * MEMORIES, model.terms
-    smoothing = max(state.alpha * state.sizes[column], _LEAST_SMOOTHING)
+    smoothing = _bounded(state.alpha * state.sizes[column])
     total = 1e-30
     for c in range(classes):
         total += model.mass[c, view]
@@ -205,6 +206,11 @@ def _count_tokens(
                 )
                 share = share if memory else lasting
                 out.evidence[c, view + memory] += times * log_single(single(share + 1e-30))
+
+
+@inlined
+def _bounded(smoothing: float) -> float:
+    return min(max(smoothing, 1e-3), 1e30)
 
 
 @inlined

@@ -1,0 +1,253 @@
+import json
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from model.streams import MIXED, adaptive, batch_of, classic, mixed_rows, taught
+from river import datasets
+from sklearn.metrics import average_precision_score
+from support.hard_streams import HARD_STREAMS, heavy_tails, rare_positives
+
+from stream_nb import NaiveBayes
+from stream_nb.errors import InputError
+from stream_nb.model.delayed import DelayedLabels
+from stream_nb.model.file import dump_model, load_model, read_model
+from stream_nb.model.model import Model
+from stream_nb.model.scores import join_scores
+from stream_nb.model.served import Served
+from stream_nb.model.settings import ModelSettings
+from stream_nb.records.columns import build_batch
+from stream_nb.records.schema import Schema
+
+ROWS = mixed_rows(700)
+GOLDEN = Path(__file__).parents[1] / "golden"
+X = {"x": "gaussian"}
+XZ = {"x": "gaussian", "z": "gaussian"}
+BASE = [(1, "a"), (2, "a"), (8, "b"), (9, "b")]
+teach = partial(taught, mode="adaptive")
+
+
+def base(features=X, row=lambda x, y: {"x": x}):
+    return teach(features, [(row(x, y), y) for x, y in BASE])
+
+
+def stream(features, columns, labels):
+    return build_batch(Schema.parse(features), len(labels), columns, labels)[0]
+
+
+def judged(batch, mode="adaptive", delay=0, **options):
+    """Test-then-train: the scores, and each row's class among them."""
+    model = Model(batch.schema, ModelSettings(mode=mode, **options))
+    scores = (DelayedLabels(model, delay) if delay else model).run(batch)
+    return scores, np.array([scores.classes.index(name) for name in batch.classes])[batch.labels]
+
+
+def accuracy(scores, actual):
+    return np.mean(scores.predicted == actual)
+
+
+def log_loss(scores, actual):
+    chances = scores.probabilities[np.arange(len(actual)), actual][actual < scores.known]
+    return -np.log(np.maximum(chances, 1e-15)).mean()
+
+
+def test_it_is_the_default_and_does_not_merge():
+    assert Model(Schema.parse(X), ModelSettings()).mode == "adaptive"
+    assert classic().reconfigured(Schema.parse(MIXED), ModelSettings()).mode == "classic"
+    with pytest.raises(InputError, match="classic"):
+        base().merge(base())
+
+
+@settings(max_examples=15)
+@given(st.lists(st.integers(0, len(ROWS)), max_size=6), st.sampled_from([0, 1, 37]))
+def test_batches_and_reloads_change_no_bit(cuts, delay):
+    whole, split = adaptive(), adaptive()
+    runner = DelayedLabels(whole, delay) if delay else whole
+    expected = runner.run(batch_of(ROWS))
+    runner, parts = DelayedLabels(split, delay), []
+    for start, end in pairwise([0, *sorted(cuts), len(ROWS)]):
+        if not delay:
+            runner = split = load_model(dump_model(split))[0]
+        parts.append(runner.run(batch_of(ROWS[start:end])))
+    assert join_scores(parts).probabilities.tobytes() == expected.probabilities.tobytes()
+    assert dump_model(split) == dump_model(whole)
+
+
+def test_learning_without_scoring_and_late_labels_reach_the_classic_statistics():
+    scored, late = adaptive(), adaptive()
+    scored.run(batch_of(ROWS))
+    assert dump_model(scored) == dump_model(adaptive(ROWS))
+    delayed = DelayedLabels(late, 100)
+    delayed.run(batch_of(ROWS))
+    delayed.finish()
+    for model in (scored, late):
+        assert model.describe() == classic(ROWS).describe() | {"mode": "adaptive"}
+
+
+def test_features_come_and_go_with_the_rest_intact():
+    model = adaptive(ROWS)
+    wider = model.reconfigured(
+        Schema.parse(MIXED | {"a": "gaussian", "z": "categorical"}), model.settings
+    )
+    probe = batch_of(mixed_rows(30, seed=1))
+    np.testing.assert_allclose(
+        wider.predict(probe).probabilities, model.predict(probe).probabilities
+    )
+    assert dump_model(wider.reconfigured(model.schema, model.settings)) == dump_model(model)
+
+
+def test_the_golden_adaptive_file_predicts_and_learns_as_it_did():
+    model, extra = read_model(GOLDEN / "model-v1-adaptive.snb")
+    assert dump_model(model, extra) == (GOLDEN / "model-v1-adaptive.snb").read_bytes()
+    rows, expected = json.loads(extra["rows"]), extra["probabilities"]
+    np.testing.assert_allclose(model.run(batch_of(rows)).probabilities, expected, atol=1e-5)
+
+
+def test_a_damaged_adaptive_array_is_refused():
+    model = adaptive(ROWS)
+    for name, damage in (("means", b"short"), ("seen", np.int64(-1).tobytes())):
+        learned = model.statistics()
+        learned.adaptive["age"][name] = damage
+        with pytest.raises(ValueError):  # noqa: PT011
+            Model(model.schema, model.settings, learned)
+
+
+@pytest.mark.parametrize("delay", [0, 20])
+def test_no_prediction_depends_on_its_own_or_a_later_label(delay):
+    batch = stream(*heavy_tails(np.random.default_rng(0), 600))
+    flipped = replace(batch, labels=np.where(np.arange(600) >= 400, 1 - batch.labels, batch.labels))
+    before, after = (judged(rows, delay=delay)[0].probabilities for rows in (batch, flipped))
+    assert np.flatnonzero((before != after).any(axis=1))[0] == 401 + delay
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_with_shuffled_labels_it_does_no_better_than_the_majority(seed):
+    rng = np.random.default_rng(seed)
+    features, columns, labels = heavy_tails(rng, 10_000)
+    majority = np.bincount(labels).max() / len(labels)
+    assert accuracy(*judged(stream(features, columns, labels))) > majority + 0.02
+    assert accuracy(*judged(stream(features, columns, rng.permutation(labels)))) <= majority
+
+
+@pytest.mark.parametrize("make", HARD_STREAMS)
+def test_hard_streams_cost_no_more_log_loss_than_in_classic_mode(make):
+    batch = stream(*make(np.random.default_rng(0), 8000))
+    assert log_loss(*judged(batch)) <= log_loss(*judged(batch, "classic"))
+
+
+def test_the_rare_class_is_ranked_as_well_as_in_classic_mode():
+    batch = stream(*rare_positives(np.random.default_rng(0), 20_000))
+
+    def precision(scores, actual):
+        rare = scores.classes.index("1")
+        return average_precision_score(actual == rare, scores.probabilities[:, rare])
+
+    assert precision(*judged(batch)) >= precision(*judged(batch, "classic"))
+
+
+@pytest.mark.parametrize("name", ["Phishing", "Bananas", "ImageSegments", "Shuttle"])
+def test_it_keeps_up_with_classic_mode_on_rivers_streams_and_is_calibrated(name):
+    rows, labels = zip(*getattr(datasets, name)(), strict=True)
+    columns = {field: [row[field] for row in rows] for field in rows[0]}
+    batch = stream(dict.fromkeys(columns, "gaussian"), columns, labels)
+    scores, actual = judged(batch)
+    assert accuracy(scores, actual) >= accuracy(*judged(batch, "classic")) - 0.005
+    assert scores.probabilities.max(axis=1).mean() == pytest.approx(
+        accuracy(scores, actual), abs=0.02
+    )
+
+
+def runs_of_labels(rows):
+    """Labels that come in runs, which a short memory knows only when they arrive at once."""
+    rng = np.random.default_rng(0)
+    labels = np.repeat(rng.integers(2, size=rows // 20), 20)
+    return rng.normal(labels, 1), labels
+
+
+def test_late_labels_train_on_the_evidence_that_was_served():
+    values, labels = runs_of_labels(2000)
+    served_way, fresh_way, notes, said, right = teach(X, []), teach(X, []), [], [], 0
+    for index, x in enumerate(values):
+        said.append(served_way.predict_one({"x": x}))
+        right += fresh_way.predict_one({"x": x}) == labels[index]
+        notes.append(served_way.evidence_one({"x": x}))
+        if (due := index - 100) >= 0:
+            served_way.learn_one({"x": values[due]}, labels[due], served=notes[due])
+            fresh_way.learn_one({"x": values[due]}, labels[due])
+    assert np.mean(said == labels) > right / len(labels) + 0.05
+    scores, _ = judged(stream(X, {"x": values}, labels), delay=100)
+    assert [scores.classes[c] for c in scores.predicted[101:]] == list(map(str, said[101:]))
+
+
+def test_kept_evidence_follows_its_classes_into_another_order():
+    served = Served(np.array([[[1], [2]]], np.uint8), ["a", "b"])
+    served.align(["c", "b", "a"], 4)
+    assert served.levels.ravel().tolist() == [255, 2, 1, 255]
+
+
+def test_given_priors_shift_the_odds_and_are_not_learned_away():
+    batch = stream(*heavy_tails(np.random.default_rng(0), 5000))
+    (plain, actual), (given, _) = judged(batch), judged(batch, priors={"0": 0.1, "1": 0.9})
+    one, zero = plain.classes.index("1"), plain.classes.index("0")
+    share = np.mean(actual[:-1] == one)
+    odds = [
+        scores.probabilities[-1, one] / scores.probabilities[-1, zero] for scores in (plain, given)
+    ]
+    assert odds[1] / odds[0] == pytest.approx(9 / (share / (1 - share)))
+
+
+def test_the_textbook_traps():
+    flat = teach(X, [({"x": x}, y) for x, y in [(1, "a"), (1, "a"), (8, "b"), (9, "b")]])
+    assert flat.predict_one({"x": 1}) == "a"
+    assert base().predict_proba_one({"x": 100})["b"] > 0.9
+    noisy = base(XZ, lambda x, y: {"x": x, "z": 1e9 * (-1) ** x})
+    assert noisy.predict_one({"x": 8.5, "z": 0}) == "b"
+    names = [f"x{i}" for i in range(2000)]
+    wide = base(dict.fromkeys(names, "gaussian"), lambda x, y: dict.fromkeys(names, x))
+    assert wide.predict_proba_one(dict.fromkeys(names, 4)) == pytest.approx({"a": 1, "b": 0})
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1e12, 0), (1e-12, 0), (1, 1e9), (1e99, 0)])
+def test_scale_and_shift_make_no_difference(scale, shift):
+    model = base(row=lambda x, y: {"x": x * scale + shift})
+    expected = base().predict_proba_one({"x": 5.0625})
+    assert model.predict_proba_one({"x": 5.0625 * scale + shift}) == pytest.approx(
+        expected, abs=1e-6
+    )
+
+
+@pytest.mark.parametrize("asked", [0.1, 3, 1e100])
+@pytest.mark.parametrize("z", [lambda x, y: 0.1, lambda x, y: x if y == "a" else None])
+@pytest.mark.parametrize("repeats", [1, 100])
+def test_a_feature_that_is_constant_or_unseen_by_a_class_decides_nothing(z, asked, repeats):
+    model = teach(XZ, [({"x": x, "z": z(x, y)}, y) for x, y in BASE * repeats])
+    terms = model.explain_one({"z": asked})
+    assert terms["a"]["z"] == pytest.approx(terms["b"]["z"], abs=1e-3)
+
+
+def test_one_class_then_a_late_class():
+    model = NaiveBayes(X)
+    for x in range(500):
+        model.learn_one({"x": x % 3}, "early")
+    assert model.predict_proba_one({"x": 50}) == {"early": 1}
+    for x in (49, 51):
+        model.learn_one({"x": x}, "late")
+    assert [model.predict_one({"x": x}) for x in (1, 50)] == ["early", "late"]
+
+
+def test_ten_million_records_leave_every_memory_sound():
+    rng, model = np.random.default_rng(0), adaptive(features=X)
+    labels = rng.integers(2, size=500_000)
+    batch = stream(X, {"x": 1e9 + rng.normal(labels, 0.2)}, labels)
+    for _ in range(19):
+        model.learn(batch)
+    scores = model.run(batch)
+    assert np.isfinite(scores.probabilities).all()
+    assert np.mean(np.array(scores.classes)[scores.predicted] == labels.astype(str)) > 0.99
+    statistics = load_model(dump_model(model))[0].describe()["features"]["x"]["classes"]
+    assert statistics["1"]["variance"] == pytest.approx(0.04, rel=0.01)
