@@ -1,0 +1,1 @@
+"""Evaluating a model on a file or on the history of topics."""
