@@ -13,9 +13,11 @@ _WORTH_A_MERGE = 2.0  # above 1, so the bin to split is never one of the pair to
 
 @inlined
 def find_bin(edges: Floats, feature: int, x: float) -> int:
-    below = 0
-    for index in range(BINS - 1):
-        below += edges[feature, index] < x
+    """A binary search without branches, for which BINS is a power of 2."""
+    below, step = 0, BINS // 2
+    while step:
+        below += step * (edges[feature, below + step - 1] < x)
+        step //= 2
     return below
 
 

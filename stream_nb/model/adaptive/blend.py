@@ -5,7 +5,7 @@ fitted by an online Newton method, find that out quickly; they also calibrate th
 """
 
 from stream_nb.model.adaptive.state import Scratch
-from stream_nb.model.jit import compiled
+from stream_nb.model.jit import inlined
 from stream_nb.records.batch import Floats
 
 WEIGHED, PLAIN, _WW, _WP, _PP = range(5)  # the two shares, then the loss's summed curvature
@@ -17,7 +17,7 @@ _LARGEST_STEP = 0.3
 _LARGEST_SHARE = 2.0
 
 
-@compiled
+@inlined
 def train_blend(
     blend: Floats, chances: Floats, actual: int, weight: float, age: int, out: Scratch
 ) -> None:

@@ -34,7 +34,7 @@ _MEAN_DOUBT = 4.0
 _SMALLEST_VARIANCE = 1e-290
 
 
-@compiled
+@inlined
 def gather(state: State, model: Adaptive, rows: Rows, row: int, classes: int, out: Scratch) -> None:
     """Fill `out.evidence`, `out.direct` and `out.textbook`."""
     numeric, features = len(state.pooled), len(out.direct)
@@ -68,10 +68,14 @@ def gather(state: State, model: Adaptive, rows: Rows, row: int, classes: int, ou
     for c in range(classes):
         evidence, mass = out.evidence[c], model.mass[c]
         for view in range(counted - MEMORIES):
-            share = evidence[view] / single(mass[view] + 1)
-            evidence[view] = log_single(share + single(1e-30))
+            evidence[view] = evidence[view] / single(mass[view] + 1) + single(1e-30)
         for view in range(counted - MEMORIES, counted):
-            evidence[view] = log_single(single(mass[view] + _PRIOR_SMOOTHING))
+            evidence[view] = mass[view] + _PRIOR_SMOOTHING
+    # Apart from the loop above, whose doubles would halve the width of these vectors.
+    for c in range(classes):
+        evidence = out.evidence[c]
+        for view in range(counted):
+            evidence[view] = log_single(evidence[view])
     _bell_curves(state, model, rows, row, classes, out)
     for column in range(state.first_text, len(state.sizes)):
         _count_tokens(state, model, rows, row, column, classes, out)

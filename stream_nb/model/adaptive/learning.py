@@ -15,7 +15,7 @@ from stream_nb.model.adaptive.state import (
     Terms,
 )
 from stream_nb.model.adaptive.vector_math import single
-from stream_nb.model.jit import compiled, inlined
+from stream_nb.model.jit import inlined
 from stream_nb.model.kernel import CLASSES, VERSION, Rows, State, term_slot
 
 _WEIGHT_RATE = 0.1
@@ -26,7 +26,7 @@ _FIRST_WEIGHT_ENERGY = 10.0
 _ENERGY_KEPT = 0.9999  # below 1, so that learning never stops
 
 
-@compiled
+@inlined
 def train(state: State, model: Adaptive, rows: Rows, row: int, classes: int, out: Scratch) -> None:
     """One AdaGrad step down the log loss, whose slope by each class's score is `out.errors`."""
     gradient = out.gradient
@@ -98,7 +98,7 @@ def _step(
         terms.cells[slot, c, DIRECT] -= step * out.centred[c]
 
 
-@compiled
+@inlined
 def remember(state: State, model: Adaptive, rows: Rows, row: int, c: int) -> None:
     """Add a row of class `c`, which the classic statistics have just learned, to every memory."""
     now, classes, weight = state.tallies[VERSION], state.tallies[CLASSES], rows.weights[row]
