@@ -1,84 +1,117 @@
-"""Test-then-train speed of the classic model against river's GaussianNB, in one run.
+"""Test-then-train speed of both modes against river's models, in one run.
 
-Usage: python benchmarks/kernel_speed.py DATA_FOLDER [--stream elec2]
+Usage: python benchmarks/kernel_speed.py DATA_FOLDER
 
-The folder holds STREAM.csv.gz and its config, STREAM.toml. Each side gets its input ready-made:
-arrays for stream-nb, and dicts of the numeric columns for river, which reads no others.
+The folder holds elec2 and covtype, each as NAME.csv.gz and NAME.toml. Each side gets its input
+ready-made: arrays for stream-nb, and dicts for river.
 """
 
 import argparse
 import statistics
 import sys
 import time
-import tomllib
-from collections.abc import Callable
-from pathlib import Path
+from functools import partial
 
 import numpy as np
-import pyarrow.csv
+from harness import verdict
+from real_streams import Stream, folder, read_stream
+from river.forest import ARFClassifier
 from river.naive_bayes import GaussianNB
 
 from stream_nb.model.model import Model
 from stream_nb.model.settings import ModelSettings
-from stream_nb.records.batch import Batch
-from stream_nb.records.columns import build_batch
-from stream_nb.records.schema import Schema
 
 ROUNDS = 3
-TARGET = 100
+FOREST_ROWS = 1_000
+TEXT_ROWS, TOKENS_A_ROW = 20_000, 20
+SMALL_VOCABULARY, LARGE_VOCABULARY = 1_000, 100_000
+TEXT_SLOWDOWN = 3  # allows for the processor's cache, which a large table outgrows
 
 
-def kernel_accuracy(batch: Batch) -> float:
-    scores = Model(batch.schema, ModelSettings(mode="classic")).run(batch)
-    actual = np.array([scores.classes.index(name) for name in batch.classes])[batch.labels]
-    return float(np.mean(scores.predicted == actual))
+def seconds_a_row(model, batch):
+    start = time.process_time()
+    model.run(batch)
+    return (time.process_time() - start) / len(batch)
 
 
-def river_accuracy(rows: list[dict[str, float]], labels: list[str]) -> float:
-    model, right = GaussianNB(), 0
+def kernel(mode, batch):
+    return seconds_a_row(Model(batch.schema, ModelSettings(mode=mode)), batch)
+
+
+def river(model, rows, labels):
+    model, start = model.clone(), time.process_time()
     for x, y in zip(rows, labels, strict=True):
-        right += model.predict_one(x) == y
+        model.predict_one(x)
         model.learn_one(x, y)
-    return right / len(rows)
+    return (time.process_time() - start) / len(rows)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", type=Path, help="the folder of streams")
-    parser.add_argument("--stream", default="elec2")
-    arguments = parser.parse_args()
-    try:
-        config = tomllib.loads((arguments.data / f"{arguments.stream}.toml").read_text())
-        table = pyarrow.csv.read_csv(arguments.data / f"{arguments.stream}.csv.gz")
-    except OSError as error:
-        parser.error(str(error))
-    schema = Schema.parse(config["features"])
-    labels = table["label"].to_pylist()
-    batch, rejections = build_batch(schema, len(table), table.to_pydict(), labels)
-    if rejections:
-        parser.error(next(iter(rejections.values())).error)
-    rows = table.select([feature.name for feature in schema.numeric]).to_pylist()
+def race(title, sides):
+    """Each side's median cost. They run in turns, so that a busy machine slows all alike."""
+    rounds = [[side() for side in sides.values()] for _ in range(ROUNDS)]
+    costs = [statistics.median(seconds) for seconds in zip(*rounds, strict=True)]
+    for name, cost in zip(sides, costs, strict=True):
+        print(f"{title}, {name}: {cost * 1e6:.2f} µs a row")
+    return costs
 
-    sides: dict[str, Callable[[], float]] = {
-        "stream-nb": lambda: kernel_accuracy(batch),
-        "river GaussianNB": lambda: river_accuracy(rows, labels),
+
+def faster(what, ratio, target):
+    return verdict(what, f"{ratio:.0f} times as fast", f"at least {target}", ratio >= target)
+
+
+def check_elec2(data):
+    stream = read_stream(data, "elec2")
+    sides = {mode: partial(kernel, mode, stream.batch()) for mode in ("classic", "adaptive")}
+    for side in sides.values():
+        side()  # compiles, or loads the cache
+    sides["GaussianNB"] = partial(river, GaussianNB(), stream.dicts(["gaussian"]), stream.labels)
+    classic, adaptive, peer = race("elec2", sides)
+    yield faster("classic mode against GaussianNB", peer / classic, 100)
+    yield faster("adaptive mode against GaussianNB", peer / adaptive, 50)
+
+
+def check_covtype(data):
+    stream, prefix = read_stream(data, "covtype"), read_stream(data, "covtype", FOREST_ROWS)
+    forest = ARFClassifier(n_models=10, nominal_attributes=stream.categorical, seed=1)
+    sides = {
+        "adaptive": partial(kernel, "adaptive", stream.batch()),
+        f"forest, first {FOREST_ROWS:,} rows": partial(
+            river, forest, prefix.dicts(), prefix.labels
+        ),
     }
-    kernel_accuracy(batch)  # compiles, or loads the cache
-    seconds: dict[str, list[float]] = {name: [] for name in sides}
-    accuracy = {}
-    for _ in range(ROUNDS):  # in turns, so that a busy machine slows both alike
-        for name, side in sides.items():
-            start = time.process_time()
-            accuracy[name] = side()
-            seconds[name].append(time.process_time() - start)
+    adaptive, peer = race("covtype", sides)
+    yield faster("adaptive mode against the forest", peer / adaptive, 50)
 
-    cost = {name: statistics.median(seconds[name]) / len(table) * 1e6 for name in sides}
-    for name in sides:
-        print(f"{name:<18}{cost[name]:8.2f} µs a row   {accuracy[name]:.1%} right")
-    ratio = cost["river GaussianNB"] / cost["stream-nb"]
-    print(f"{ratio:.0f} times as fast over {len(table):,} rows of {arguments.stream}")
-    if ratio < TARGET:
-        sys.exit(f"below the target of {TARGET} times")
+
+def text_side(vocabulary):
+    """Rows of evenly drawn tokens, for a model that has already learned them once."""
+    rng = np.random.default_rng(0)
+    tokens = rng.integers(vocabulary, size=(TEXT_ROWS, TOKENS_A_ROW)).tolist()
+    texts = [" ".join(f"word{token}" for token in row) for row in tokens]
+    labels = rng.integers(2, size=TEXT_ROWS).tolist()
+    batch = Stream({"text": "multinomial"}, {"text": texts}, labels).batch()
+    model = Model(batch.schema, ModelSettings(mode="adaptive"))
+    model.learn(batch)
+    return partial(seconds_a_row, model, batch)
+
+
+def check_text():
+    sides = {f"from {size:,}": text_side(size) for size in (SMALL_VOCABULARY, LARGE_VOCABULARY)}
+    small, large = race(f"{TOKENS_A_ROW} tokens", sides)
+    yield verdict(
+        f"a vocabulary {LARGE_VOCABULARY // SMALL_VOCABULARY} times as large",
+        f"{large / small:.1f} times the cost",
+        f"at most {TEXT_SLOWDOWN}",
+        large / small <= TEXT_SLOWDOWN,
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=folder, help="the folder of streams")
+    data = parser.parse_args().data
+    if not all([*check_elec2(data), *check_covtype(data), *check_text()]):
+        sys.exit("a target was missed")
 
 
 if __name__ == "__main__":
