@@ -1,0 +1,141 @@
+from contextlib import contextmanager
+
+import pytest
+from support.browser import chromium, open_page
+from support.results import contender, make_results
+
+from stream_nb.evaluation.results import DriftMark
+from stream_nb.report.page import render_report
+
+pytestmark = pytest.mark.browser
+
+RARE = {"fine": 9900, "fraud": 100}
+AWKWARD = ["</script><img src=x>", "\"'&amp;", "$x$", "_hidden", "two\nlines", "欺诈", "{{ 1 }}"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    @contextmanager
+    def show(results):
+        path = tmp_path / "report.html"
+        path.write_text(render_report(results), encoding="utf-8")
+        assert path.stat().st_size < 800_000
+        with open_page(browser, path.as_uri()) as page:
+            yield page
+            for width in (1100, 740, 360):
+                page.set_viewport_size({"width": width, "height": 800})
+                assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+    return show
+
+
+def rows(page, selector):
+    return [row.split() for row in page.locator(f"{selector} tbody tr").all_inner_texts()]
+
+
+def test_the_numbers_are_in_their_places(show):
+    results = make_results(RARE, challengers=[contender("classic", RARE, 0.7)])
+    with show(results) as page:
+        assert page.inner_text(".good .verdict") == results.verdict
+        scores = page.locator("#summary tbody td:nth-child(2)").all_inner_texts()
+        assert scores == ["90.0%", "70.0%", "60.0%", "50.0%"]
+        assert rows(page, "#confusion")[1] == ["fraud", "9", "9.0%", "90", "90.0%", "1", "1.0%"]
+        assert rows(page, "#classes")[1] == ["fraud", "100", "45.0%", "90.0%", "0.600"]
+        assert rows(page, "#reliability")[0] == ["55.0%", "51.0%", "2,000"]
+        assert page.inner_text("#thresholds [open] bdi") == "fraud"
+        trade_offs = rows(page, "#thresholds [open]")
+        assert ["0.5", "60.0%", "75.0%"] in trade_offs
+        assert trade_offs[-1][0] == "0.95"
+        assert rows(page, "#features") == [["amount", "2.000"], ["country", "0.500"]]
+        assert page.locator(".chart:visible").count() == 3
+
+
+def test_a_tie_with_a_baseline_is_not_shown_as_a_win(show):
+    with show(make_results(RARE, majority=contender("majority", RARE, 0.9))) as page:
+        assert "does NOT beat" in page.inner_text(".caution .verdict")
+
+
+def test_without_labels_drift_and_rejections_still_show(show):
+    drift = [DriftMark(40, "feature", "amount", "mean rose from 1 to 9")]
+    results = make_results(
+        {}, drift=drift, rejections={"not_json": 3}, first_rejections=["line 7: not JSON"]
+    )
+    with show(results) as page:
+        assert "nothing was scored" in page.inner_text(".verdict")
+        assert page.locator(".chart").count() == 0
+        for summary in page.locator("summary").all():
+            summary.click()
+        assert "3 of 100" in page.inner_text("#problems")
+        assert "line 7: not JSON" in page.inner_text("#problems")
+        assert "amount: mean rose from 1 to 9" in page.inner_text("#timeline")
+
+
+def test_one_record_of_one_class(show):
+    with show(make_results({"only": 1}, telling_features={"constant": 0.0})) as page:
+        assert rows(page, "#confusion") == [["only", "0", "1", "100.0%"]]
+        assert rows(page, "#features") == [["constant", "0.000"]]
+
+
+def test_users_text_stays_text(show):
+    supports, text = dict.fromkeys(AWKWARD, 100), " ".join(AWKWARD)
+    results = make_results(
+        supports,
+        source=text,
+        warnings=AWKWARD,
+        rejections={text: 1},
+        first_rejections=[text],
+        challengers=[contender(name, supports, 0.7) for name in AWKWARD],
+        drift=[DriftMark(5, "feature", name, name) for name in AWKWARD],
+        telling_features=dict.fromkeys(AWKWARD, 1.0),
+    )
+    with show(results) as page:
+        assert page.text_content("h1") == text
+        assert page.locator("img, script").count() == 0
+        for place in ("#confusion thead", "#classes", "#features", ".challenger"):
+            assert page.locator(f"{place} bdi").all_text_contents() == AWKWARD
+        assert page.locator(".events td.left").all_text_contents() == AWKWARD
+
+
+def test_a_huge_result_is_cut_and_says_so(show):
+    names = [f"{'x' * 1000}{number}" for number in range(2000)]
+    supports = dict.fromkeys(names[:300], 1000)
+    kinds = ("concept", "feature", "prediction")
+    results = make_results(
+        supports,
+        source=names[0],
+        warnings=names,
+        challengers=[contender(name, supports, 0.7) for name in names[:6]],
+        drift=[DriftMark(1 + 50 * i, kinds[i % 3], names[0], names[1]) for i in range(6000)],
+        telling_features=dict.fromkeys(names, 1.0),
+    )
+    with show(results) as page:
+        assert "15 of 300 classes" in page.inner_text("#confusion")
+        assert "50 of 300 classes" in page.inner_text("#classes")
+        assert "20 of 2,000 features" in page.inner_text("#features")
+        assert "30 of 2,000 warnings" in page.inner_text("#problems")
+        assert "150 of 2,000 changes" in page.text_content("#timeline")
+        assert len(set(page.locator("#classes bdi").all_text_contents())) == 50
+        ids = page.evaluate("[...document.querySelectorAll('[id]')].map(element => element.id)")
+        assert len(ids) == len(set(ids))
+
+
+@pytest.mark.parametrize(
+    ("html", "problem"),
+    [
+        ("<img src='other.png'>", "outside request"),
+        ("<script>console.error('no')</script>", "console error"),
+        ("<script>missing()</script>", "script error"),
+        ("<script>alert(1)</script>", "dialog"),
+    ],
+)
+def test_the_browser_notices_a_faulty_page(browser, tmp_path, html, problem):
+    path = tmp_path / "faulty.html"
+    path.write_text(html)
+    with pytest.raises(AssertionError, match=problem), open_page(browser, path.as_uri()):
+        pass

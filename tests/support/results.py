@@ -1,0 +1,59 @@
+"""Made-up replay results of any shape."""
+
+from collections import Counter
+
+import numpy as np
+
+from stream_nb.evaluation.results import (
+    NO_PREDICTION,
+    ClassScore,
+    Contender,
+    Curve,
+    Metrics,
+    Reliability,
+    Results,
+)
+
+
+def contender(name, supports, skill):
+    """Right for `skill` of each class; otherwise it names the next class, and once nothing."""
+    names = list(supports)
+    confusion, classes = {}, {}
+    for label, following in zip(names, names[1:] + names[:1], strict=True):
+        right = int(supports[label] * skill)
+        row = Counter({label: right, NO_PREDICTION: 1})
+        row[following] += supports[label] - right - 1
+        confusion[label] = dict(+row)
+        classes[label] = ClassScore(supports[label], skill / 2, skill, skill / 1.5)
+    labelled = sum(supports.values())
+    metrics = Metrics(labelled, *[skill if labelled else None] * 6, confusion, classes)
+    ends = np.unique(np.linspace(0, labelled or 100, 513).astype(int))[1:]
+    counts = np.diff(ends, prepend=0) * bool(labelled)
+    return Contender(name, metrics, ends, counts, np.random.default_rng(0).binomial(counts, skill))
+
+
+def make_results(supports, **changes):
+    thresholds = np.arange(101) / 100
+    precision = np.where(thresholds > 0.96, np.nan, 0.2 + 0.8 * thresholds)
+    curve = Curve(thresholds, precision, 1 - thresholds**2)
+    counts = np.array([0] * 5 + [sum(supports.values()) // 5] * 5)
+    confidence = np.where(counts, np.arange(10) / 10 + 0.05, np.nan)
+    fields = {
+        "source": "payments.csv",
+        "mode": "adaptive",
+        "label_delay": 0,
+        "records": sum(supports.values()) or 100,
+        "rejections": {},
+        "first_rejections": [],
+        "warnings": [],
+        "records_per_second": 1e5,
+        "model": contender("model", supports, 0.9),
+        "majority": contender("majority", supports, 0.6),
+        "no_change": contender("last label", supports, 0.5),
+        "challengers": [],
+        "drift": [],
+        "reliability": Reliability(counts, confidence, confidence - 0.04),
+        "curves": dict.fromkeys(list(supports)[::-1][:20], curve),
+        "telling_features": {"amount": 2.0, "country": 0.5},
+    }
+    return Results(**fields | changes)
