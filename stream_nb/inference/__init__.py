@@ -1,0 +1,1 @@
+"""From a sample of records to the fields and kinds of a config."""

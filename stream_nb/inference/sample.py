@@ -1,0 +1,153 @@
+"""A sample of JSON objects, taken apart into one column for each field."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, compress
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from stream_nb.errors import InputError
+from stream_nb.records.batch import Indices, Mask
+from stream_nb.records.fields import field_values
+
+MAX_DEPTH = 5
+MAX_FIELDS = 5_000
+MAX_NESTED_FIELDS = 200
+THINNED = 1_000
+
+T = TypeVar("T")
+Row = dict[str, Any]
+
+_BAG_WORDS = {"tokens", "words", "counts", "terms", "bag", "bow"}
+
+
+@dataclass(frozen=True)
+class Field:
+    """The values that a field has, and the rows that have them. Missing ones are dropped."""
+
+    name: str
+    rows: Indices
+    values: list[Any]
+
+    @classmethod
+    def of(cls, name: str, rows: Indices, values: list[Any]) -> Self:
+        field = cls(name, rows, values)
+        if field.is_scalar and not any(map(_is_missing, field.counts)):
+            return field
+        return field.where(~np.fromiter(map(_is_missing, values), np.bool_, len(values)))
+
+    def where(self, keep: Mask) -> Self:
+        return type(self)(self.name, self.rows[keep], list(compress(self.values, keep.tolist())))
+
+    @cached_property
+    def types(self) -> set[type]:
+        return set(map(type, self.values))
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.types.isdisjoint((dict, list))
+
+    @cached_property
+    def counts(self) -> Counter[Any]:
+        """How often each value occurs, lists and objects aside."""
+        if self.is_scalar:
+            return Counter(self.values)
+        return Counter(value for value in self.values if not isinstance(value, dict | list))
+
+    @cached_property
+    def words(self) -> list[str]:
+        """The words of the name's last part. Letter case plays no part, even between words."""
+        return re.findall(r"[^\W_]+", self.name.rpartition(".")[2].casefold())
+
+
+def thin(values: Sequence[T]) -> Sequence[T]:
+    """Values from end to end, since a sample may be sorted."""
+    return values[:: len(values) // THINNED + 1]
+
+
+def split_fields(rows: list[Row]) -> tuple[dict[str, Field], dict[str, str]]:
+    """Each field under its dotted name, in the source's order; and why some are out of reach."""
+    fields: dict[str, Field] = {}
+    unreachable: dict[str, str] = {}
+
+    def add(objects: list[Row], places: Indices, prefix: str, depth: int) -> None:
+        for key, field in _columns(objects, places, prefix):
+            name = field.name
+            if name in fields:  # spelled with its dots in some records, and nested in others
+                field = Field.of(name, np.arange(len(rows)), field_values(rows, name))
+            if not name or re.search("[\ud800-\udfff]", name):
+                unreachable[name] = "a config cannot spell its name"
+            elif _is_nested(field):
+                inner = field.where(np.array([isinstance(v, dict) for v in field.values]))
+                if problem := _why_not_entered(key, inner, depth):
+                    unreachable[name] = problem
+                else:
+                    add(inner.values, inner.rows, f"{name}.", depth + 1)
+                continue
+            fields[name] = field
+            _limit_fields(len(fields))
+
+    add(rows, np.arange(len(rows)), "", 1)
+    return {name: fields[name] for name in fields if name not in unreachable}, unreachable
+
+
+def _columns(objects: list[Row], places: Indices, prefix: str) -> Iterator[tuple[str, Field]]:
+    keys = Counter(chain.from_iterable(objects))
+    _limit_fields(len(keys))
+    # Rare keys are gathered in one pass, or sparse records would cost rows x keys.
+    holders: dict[str, list[int]] = {key: [] for key in keys if keys[key] * 4 < len(objects)}
+    if holders:
+        for index, row in enumerate(objects):
+            for key in filter(holders.__contains__, row):
+                holders[key].append(index)
+    for key in keys:
+        if held := holders.get(key):
+            yield key, Field.of(prefix + key, places[held], [objects[i][key] for i in held])
+        else:
+            yield key, Field.of(prefix + key, places, [row.get(key) for row in objects])
+
+
+def _is_missing(value: object) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or value != value
+
+
+def _is_nested(field: Field) -> bool:
+    """Whether it holds objects with fields of their own, rather than `{token: count}`."""
+    if dict not in field.types:
+        return False
+    objects = [value for value in field.values if isinstance(value, dict)]
+    if len(objects) * 2 < len(field.values) or not any(objects):
+        return False
+    some = thin(list(filter(None, objects)))
+    counts = [count for bag in some for count in bag.values()]
+    if not all(type(count) in (int, float) and count >= 0 for count in counts):
+        return True
+    keys = len(set(chain.from_iterable(some)))
+    sparse = keys >= 2 * len(counts) / len(some)
+    whole = all(count % 1 == 0 for count in counts)
+    named = not _BAG_WORDS.isdisjoint(field.words)
+    return not (named or (sparse and keys > (4 if whole else 20)))
+
+
+def _why_not_entered(key: str, field: Field, depth: int) -> str | None:
+    if "." in key:
+        return "an object whose own name has a dot, so no dotted name reaches into it"
+    if depth == MAX_DEPTH:
+        return f"nested more than {MAX_DEPTH} levels deep"
+    if len(set(chain.from_iterable(field.values))) > MAX_NESTED_FIELDS:
+        return f"an object with more than {MAX_NESTED_FIELDS} different keys"
+    return None
+
+
+def _limit_fields(count: int) -> None:
+    if count > MAX_FIELDS:
+        raise InputError(
+            f"the records have more than {MAX_FIELDS:,} different fields, the limit for inference."
+            " Write the config by hand, or put token counts in one field, as {token: count}"
+        )
