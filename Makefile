@@ -8,13 +8,22 @@ BIN = $(VENV)/bin
 INSTALL = "$(BIN)/python" -m pip install --quiet --disable-pip-version-check -c constraints.txt
 PINS = pyproject.toml constraints.txt
 
+# Tests with one of these markers need one of the programs named for it. Where none is installed
+# they are left out, except in CI, where they fail.
+TOOL_MARKERS = browser
+browser_PROGRAMS = $(if $(CHROMIUM),"$(CHROMIUM)") chromium chromium-browser google-chrome
+installed = $(shell for program in $($(1)_PROGRAMS); do command -v "$$program"; done)
+LEFT_OUT = $(if $(CI),,$(strip $(foreach m,$(TOOL_MARKERS),$(if $(call installed,$(m)),,$(m)))))
+SELECTION = $(if $(LEFT_OUT),-m "not ($(subst $() , or ,$(LEFT_OUT)))")
+
 .PHONY: demo test lint java constraints
 
 demo: java
 	@"$(BIN)/stream-nb" demo $(ARGS)
 
 test: $(VENV)/.has-test java
-	"$(BIN)/python" -m pytest -n 2 $(ARGS)
+	@$(foreach m,$(LEFT_OUT),echo "Leaving out the $(m) tests: found none of" $($(m)_PROGRAMS) >&2;)
+	"$(BIN)/python" -m pytest -n 2 $(SELECTION) $(ARGS)
 
 lint: $(VENV)/.has-lint $(VENV)/.has-test
 	"$(BIN)/ruff" check

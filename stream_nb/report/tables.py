@@ -65,7 +65,7 @@ def round_thresholds(curve: Curve) -> list[TradeOff]:
     nearest = np.abs(curve.thresholds[:, None] - ROUND_THRESHOLDS).argmin(axis=0)
     return [
         TradeOff(curve.thresholds[index], curve.precision[index], curve.recall[index])
-        for index in np.unique(nearest)
+        for index in np.unique(nearest).tolist()
         if not np.isnan(curve.precision[index])
     ]
 
