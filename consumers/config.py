@@ -25,7 +25,7 @@ from pydantic_settings import (
     SettingsError,
 )
 
-from stream_nb.errors import InputError
+from stream_nb.errors import InputError, quote
 from stream_nb.model.decisions import DecisionSettings
 from stream_nb.model.settings import ModelSettings
 from stream_nb.records.decoder import RecordFields
@@ -186,18 +186,34 @@ def load_config(path: Path) -> Config:
         raise InputError(f"cannot read the config {path}: {error.strerror}") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from None
+    return make_config(settings, str(path))
+
+
+def make_config(settings: dict[str, Any], origin: str) -> Config:
     # BaseSettings would take these as its own switches, such as _env_file.
     if private := [key for key in settings if key.startswith("_")]:
-        raise InputError(f"{path}: {private[0]}: unknown key")
+        raise InputError(f"{origin}: {private[0]}: unknown key")
     try:
         return Config(**settings)
     except ValidationError as error:
-        raise InputError(f"{path}: {describe_invalid(error)}") from None
+        raise InputError(f"{origin}: {_describe_invalid(error)}") from None
     except SettingsError as error:
         raise InputError(f"a STREAM_NB_ environment variable is not valid: {error}") from None
 
 
-def describe_invalid(error: ValidationError) -> str:
+def kafka_settings(config: Config | None, bootstrap: str | None) -> KafkaSettings:
+    """For commands that need no config: without one, the environment still counts."""
+    blank = {"name": "none", "features": {"none": "gaussian"}}
+    settings = (config or make_config(blank, "the environment")).kafka
+    if bootstrap is None:
+        return settings
+    try:
+        return KafkaSettings(**{**dict(settings), "bootstrap_servers": bootstrap})
+    except ValidationError:
+        raise InputError(f"--bootstrap must be HOST:PORT, not {quote(bootstrap)}") from None
+
+
+def _describe_invalid(error: ValidationError) -> str:
     """Each fault with its key, and without the value, which may be a secret."""
     return "; ".join(map(_describe_fault, error.errors()))
 

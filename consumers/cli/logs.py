@@ -2,10 +2,19 @@
 
 import sys
 
-import structlog
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that data cannot drive the terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def tell(note: str) -> None:
+    print(f"note: {printable(note)}", file=sys.stderr)
 
 
 def configure_logs(level: str = "info", as_json: bool = False) -> None:
+    import structlog
+
     renderer = (
         structlog.processors.JSONRenderer()
         if as_json

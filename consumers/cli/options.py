@@ -1,8 +1,28 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+if TYPE_CHECKING:
+    from stream_nb.records.csv_layout import CsvOptions
+
 ConfigFile = Annotated[Path, typer.Option("--config", "-c", help="The service's TOML config.")]
+Source = Annotated[str, typer.Argument(help="A file, - for stdin, or kafka:TOPIC[,TOPIC].")]
+Label = Annotated[str | None, typer.Option(metavar="FIELD", help="The field to predict.")]
+Bootstrap = Annotated[
+    str | None,
+    typer.Option(metavar="HOST:PORT", help="By default the config's, or 127.0.0.1:9092."),
+]
+Delimiter = Annotated[str | None, typer.Option(help="CSV: what separates cells.")]
+Decimal = Annotated[str | None, typer.Option(help="CSV: the decimal mark, . or ,")]
+Header = Annotated[
+    bool | None, typer.Option("--header/--no-header", help="CSV: whether it has column names.")
+]
+
+
+def csv_options(delimiter: str | None, decimal: str | None, header: bool | None) -> "CsvOptions":
+    from stream_nb.records.csv_layout import CsvOptions
+
+    return CsvOptions("\t" if delimiter == r"\t" else delimiter, decimal, header)

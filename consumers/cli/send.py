@@ -1,18 +1,19 @@
 """`stream-nb send`: a file's rows to a topic."""
 
-import sys
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from stream_nb.errors import InputError, StreamNBError, quote
+from stream_nb.errors import InputError, StreamNBError
+
+from .logs import configure_logs, tell
+from .options import Bootstrap, Decimal, Delimiter, Header, csv_options
 
 if TYPE_CHECKING:
     from ..config import Config
     from ..kafka.port import Cluster
-    from ..kafka.settings import KafkaSettings
 
 
 def send(
@@ -20,9 +21,7 @@ def send(
         str, Argument(help="CSV, TSV, JSON Lines or Parquet, plain or gzipped; - for stdin.")
     ],
     topic: Annotated[str, Option(help="Created if it does not exist.")],
-    bootstrap: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="By default the config's, or 127.0.0.1:9092.")
-    ] = None,
+    bootstrap: Bootstrap = None,
     rate: Annotated[float | None, Option(metavar="N", help="Rows a second.")] = None,
     key: Annotated[str | None, Option(metavar="FIELD", help="The message key.")] = None,
     partitions: Annotated[
@@ -32,32 +31,28 @@ def send(
         Path | None,
         Option("--config", "-c", help="Take its [kafka] settings and its spelling of names."),
     ] = None,
-    delimiter: Annotated[str | None, Option(help="CSV: what separates cells.")] = None,
-    decimal: Annotated[str | None, Option(help="CSV: the decimal mark, . or ,")] = None,
-    header: Annotated[
-        bool | None, Option("--header/--no-header", help="CSV: whether it has column names.")
-    ] = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    header: Header = None,
 ) -> None:
     """Send a file's rows to a topic, as JSON."""
-    from stream_nb.records.csv_layout import CsvOptions
     from stream_nb.records.files import open_records
 
-    from ..config import load_config
+    from ..config import kafka_settings, load_config
     from ..kafka.connect import connect
     from ..kafka.port import check_topic_name
     from ..sending import Outbox, Sender
-    from .logs import configure_logs
 
     configure_logs("warning")
     check_topic_name(topic)
     if rate is not None and not rate >= 0.001:
         raise InputError(f"--rate must be at least 0.001 rows a second, not {rate:g}")
     config = load_config(config_path) if config_path else None
-    settings = _kafka_settings(config, bootstrap)
-    options = CsvOptions("\t" if delimiter == r"\t" else delimiter, decimal, header)
+    settings = kafka_settings(config, bootstrap)
+    options = csv_options(delimiter, decimal, header)
 
     with open_records(file, options) as records:
-        outbox = Outbox(records, _field_names(config), key, _tell)
+        outbox = Outbox(records, _field_names(config), key, tell)
         with closing(connect(settings)) as cluster:
             _prepare_topic(cluster, topic, partitions)
             with closing(cluster.writer()) as writer:
@@ -68,31 +63,13 @@ def send(
                 except StreamNBError as error:
                     raise type(error)(f"{error}\n{sender.progress()}") from None
                 except KeyboardInterrupt:
-                    _tell(f"interrupted. {sender.progress()}")
+                    tell(f"interrupted. {sender.progress()}")
                     raise
     print(f"sent {sender.sent:,} row{'s' * (sender.sent != 1)} to {topic}")
     if outbox.keyless:
-        _tell(f"{outbox.keyless:,} of them had no usable {key!r} and went without a key")
+        tell(f"{outbox.keyless:,} of them had no usable {key!r} and went without a key")
     if outbox.left_out:
         raise InputError(f"rows not sent: {outbox.left_out:,}. Correct them and send them alone")
-
-
-def _tell(note: str) -> None:
-    print(f"note: {note}", file=sys.stderr)
-
-
-def _kafka_settings(config: "Config | None", bootstrap: str | None) -> "KafkaSettings":
-    from pydantic import ValidationError
-
-    from ..kafka.settings import KafkaSettings
-
-    settings = config.kafka if config else KafkaSettings()
-    if bootstrap is None:
-        return settings
-    try:
-        return KafkaSettings(**{**dict(settings), "bootstrap_servers": bootstrap})
-    except ValidationError:
-        raise InputError(f"--bootstrap must be HOST:PORT, not {quote(bootstrap)}") from None
 
 
 def _field_names(config: "Config | None") -> list[str]:
@@ -106,6 +83,6 @@ def _prepare_topic(cluster: "Cluster", topic: str, partitions: int | None) -> No
     if existing is None:
         count = partitions or 1
         cluster.create_topic(topic, count, {})
-        _tell(f"created topic {topic} with {count} partition{'s' * (count != 1)}")
+        tell(f"created topic {topic} with {count} partition{'s' * (count != 1)}")
     elif partitions not in (None, existing):
-        _tell(f"topic {topic} exists, so its number of partitions stays {existing}")
+        tell(f"topic {topic} exists, so its number of partitions stays {existing}")

@@ -61,6 +61,9 @@ class Reader(Protocol):
     def seek(self, offsets: Offsets) -> None:
         """Read exactly these partitions, from these offsets."""
 
+    def focus(self, partitions: Sequence[Partition]) -> None:
+        """Deliver only from these of its partitions; the others keep their positions."""
+
     def poll(self, timeout: float, max_records: int) -> list[Run]:
         """Wait up to `timeout` seconds for the first record; return what is at hand."""
 

@@ -20,9 +20,15 @@ class PythonReader:
 
     def seek(self, offsets: Offsets) -> None:
         with translated("seeking"):
-            self._select([TopicPartition(*partition) for partition in offsets])
+            self._assign([TopicPartition(*partition) for partition in offsets])
             for partition, offset in offsets.items():
                 self._consumer.seek(TopicPartition(*partition), offset)
+        self.focus(list(offsets))
+
+    def focus(self, partitions: Sequence[Partition]) -> None:
+        wanted = {TopicPartition(*partition) for partition in partitions}
+        self._consumer.pause(*self._consumer.assignment() - wanted)
+        self._consumer.resume(*wanted)
 
     def poll(self, timeout: float, max_records: int) -> list[Run]:
         with translated("reading"):
@@ -48,7 +54,7 @@ class PythonReader:
     def close(self) -> None:
         close_consumer(self._consumer)
 
-    def _select(self, partitions: list[Any]) -> None:
+    def _assign(self, partitions: list[Any]) -> None:
         self._consumer.assign(partitions)
 
 
@@ -78,9 +84,8 @@ class PythonMember(PythonReader):
         assignment, self._listener.assignment = self._listener.assignment, None
         return assignment
 
-    def _select(self, partitions: list[Any]) -> None:
-        self._consumer.pause(*self._consumer.assignment())
-        self._consumer.resume(*partitions)
+    def _assign(self, partitions: list[Any]) -> None:
+        """The group has done that."""
 
 
 class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]

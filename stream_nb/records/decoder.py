@@ -1,9 +1,10 @@
 """JSON messages to a batch, with a verdict on each."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -13,8 +14,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from stream_nb.errors import quote
 from stream_nb.records import values
 from stream_nb.records.batch import Batch, Indices, Mask
-from stream_nb.records.columns import Rejection, build_batch
+from stream_nb.records.columns import Column, Rejection, build_batch
 from stream_nb.records.fields import ABSENT, field_values, find_field
+from stream_nb.records.file_chunks import TableChunk, json_number, match_columns
 from stream_nb.records.schema import Schema
 
 MAX_RECORD_BYTES = 2 * 2**20
@@ -55,35 +57,55 @@ class Decoder:
         self, messages: Sequence[bytes | None], keys: Sequence[bytes | None] | None = None
     ) -> Decoded:
         """Never raises on a message's account."""
-        fields = self._fields
-        rows, rejections = _parse_all(messages)
-        batch, bad_values = build_batch(
-            self._schema,
-            len(rows),
-            {name: field_values(rows, name) for name in self._schema.specs},
-            field_values(rows, fields.label),
-            field_values(rows, fields.weight) if fields.weight else None,
-            label_field=fields.label,
-            weight_field=fields.weight or "",
-        )
-        ids, bad_ids = _read_ids(field_values(rows, fields.id), keys, fields.id)
-        rejections = bad_ids | bad_values | rejections
-
-        keep = np.ones(len(rows), np.bool_)
-        tombstones = 0
+        rows, unparsed = _parse_all(messages)
+        batch, ids, rejections = self._read(len(rows), partial(field_values, rows), keys)
+        rejections |= unparsed
+        tombstones = []
         for index in np.flatnonzero(_without_evidence(batch)).tolist():
             if messages[index] is None:
                 rejections.pop(index, None)
-                keep[index] = False
-                tombstones += 1
+                tombstones.append(index)
             elif index not in rejections and not self._names_a_feature(rows[index]):
                 late = ids[index] is not None and batch.labels[index] >= 0
                 rejections[index] = self._featureless(rows[index], late)
-        keep[list(rejections)] = False
-        kept = np.flatnonzero(keep)
-        if len(kept) < len(rows):
-            ids = [ids[index] for index in kept.tolist()]
-        return Decoded(batch.where(keep), kept, ids, dict(sorted(rejections.items())), tombstones)
+        return _without(batch, ids, rejections, tombstones)
+
+    def decode_table(self, table: TableChunk) -> Decoded:
+        """What `decode` makes of the same rows as JSON. Names match whatever their case."""
+        rows = len(table.lines)
+        spellings = match_columns(self.field_names, list(table.columns))
+
+        def column(name: str) -> Column:
+            if name not in spellings:
+                return [None] * rows
+            values = table.columns[spellings[name]]
+            if spellings[name].count(".") < name.count("."):  # a column of nested objects
+                return field_values([{"": value} for value in values], name[name.index(".") :])
+            if name == self._fields.id and isinstance(values, np.ndarray):
+                return list(map(json_number, values.tolist()))
+            return values
+
+        return _without(*self._read(rows, column, None), [])
+
+    @property
+    def field_names(self) -> list[str]:
+        return [*self._schema.specs, *filter(None, dict(self._fields).values())]
+
+    def _read(
+        self, rows: int, column: Callable[[str], Column], keys: Sequence[bytes | None] | None
+    ) -> tuple[Batch, list[Id], dict[int, Rejection]]:
+        fields = self._fields
+        batch, bad_values = build_batch(
+            self._schema,
+            rows,
+            {name: column(name) for name in self._schema.specs},
+            column(fields.label),
+            column(fields.weight) if fields.weight else None,
+            label_field=fields.label,
+            weight_field=fields.weight or "",
+        )
+        ids, bad_ids = _read_ids(list(column(fields.id)), keys, fields.id)
+        return batch, ids, bad_ids | bad_values
 
     def _names_a_feature(self, row: dict[str, Any]) -> bool:
         return any(find_field(row, name) is not ABSENT for name in self._schema.specs)
@@ -98,11 +120,27 @@ class Decoder:
         )
 
 
+def _without(
+    batch: Batch, ids: list[Id], rejections: dict[int, Rejection], tombstones: list[int]
+) -> Decoded:
+    keep = np.ones(len(batch), np.bool_)
+    keep[[*rejections, *tombstones]] = False
+    kept = np.flatnonzero(keep)
+    if len(kept) < len(batch):
+        ids = [ids[index] for index in kept.tolist()]
+    return Decoded(batch.where(keep), kept, ids, dict(sorted(rejections.items())), len(tombstones))
+
+
 def _without_evidence(batch: Batch) -> Mask:
     blank = np.isnan(batch.numbers).all(axis=1) & (batch.categories < 0).all(axis=1)
     for bag in batch.bags:
         blank &= np.diff(bag.starts) == 0
     return np.asarray(blank)
+
+
+def parse_objects(messages: Sequence[bytes | None]) -> list[dict[str, Any]]:
+    """Those of the messages that are JSON objects with a field."""
+    return list(filter(None, _parse_all(messages)[0]))
 
 
 def _parse_all(messages: Sequence[Any]) -> tuple[list[dict[str, Any]], dict[int, Rejection]]:

@@ -20,6 +20,11 @@ class Source(msgspec.Struct, gc=False):
     offset: int
 
 
+class FileSource(msgspec.Struct, gc=False):
+    file: str
+    line: int
+
+
 class _Prediction(msgspec.Struct, gc=False):
     id: Id
     prediction: str | None

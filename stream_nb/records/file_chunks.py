@@ -90,5 +90,14 @@ def match_names(wanted: Iterable[str], names: Sequence[str]) -> dict[str, str]:
     return matches
 
 
+def match_columns(wanted: Sequence[str], names: Sequence[str]) -> dict[str, str]:
+    """As `match_names`, but a dotted name may also reach into a column of nested objects."""
+    heads = {name: name.partition(".")[0] for name in wanted}
+    outer = match_names(heads.values(), names)
+    return {name: outer[head] for name, head in heads.items() if head in outer} | match_names(
+        wanted, names
+    )
+
+
 def _fold(name: str) -> str:
     return " ".join(name.casefold().split())

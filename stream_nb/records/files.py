@@ -3,12 +3,13 @@
 import codecs
 import gzip
 import io
+import os
 import re
 import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,6 +46,7 @@ class RecordFile:
     notes: list[str]  # what the reader decided, for the user to see
     chunks: Iterator[Chunk]
     unit: str  # what a chunk's `lines` count, from 1: "line", or "row" in Parquet
+    progress: Callable[[], float | None]  # the share that has been read, where that is known
 
 
 @contextmanager
@@ -79,7 +81,12 @@ def open_records(
             else:
                 names, chunks = read_csv(stream, options or CsvOptions(), notes, chunk_bytes)
         unit = "row" if kind == "parquet" else "line"
-        yield RecordFile(names, notes, _blamed(chunks, name), unit)
+        size = os.stat(source).st_size if source != "-" and kind != "parquet" else 0
+
+        def progress() -> float | None:
+            return opened.tell() / size if size and opened.seekable() else None
+
+        yield RecordFile(names, notes, _blamed(chunks, name), unit, progress)
 
 
 def _format(head: bytes, name: str) -> str:

@@ -1,0 +1,99 @@
+"""Consecutive records of a source, not yet decoded, each with its place."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import repeat
+from typing import Any
+
+from stream_nb.records.batch import Indices
+from stream_nb.records.columns import Rejection
+from stream_nb.records.decoder import Decoded, Decoder, parse_objects
+from stream_nb.records.encoder import FileSource, Source
+from stream_nb.records.file_chunks import Chunk, JsonChunk, TableChunk
+
+from ..kafka.port import Partition
+
+
+@dataclass(frozen=True)
+class TopicPiece:
+    partitions: Sequence[Partition]
+    offsets: Sequence[int]
+    timestamps: Indices
+    keys: Sequence[bytes | None]
+    values: Sequence[bytes | None]
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, filter(None, self.values)))
+
+    def objects(self) -> list[dict[str, Any]]:
+        return parse_objects(self.values)
+
+    def decode(self, decoder: Decoder) -> Decoded:
+        return decoder.decode(self.values, self.keys)
+
+    def sources(self, rows: Indices) -> Iterable[object]:
+        return (Source(*self.partitions[row], self.offsets[row]) for row in rows.tolist())
+
+    def rejections(self, decoded: Decoded) -> Iterator[tuple[str, Rejection]]:
+        for row, rejection in decoded.rejections.items():
+            yield f"{self.partitions[row]} offset {self.offsets[row]}", rejection
+
+
+@dataclass(frozen=True)
+class FilePiece:
+    file: str
+    unit: str
+    chunk: Chunk
+
+    def __len__(self) -> int:
+        """Rows that the file's reader refused come last."""
+        return len(self.chunk.lines) + len(self._refused)
+
+    @property
+    def size(self) -> int:
+        if isinstance(self.chunk, JsonChunk):
+            return sum(map(len, self.chunk.messages))
+        texts = (c for column in self.chunk.columns.values() for c in column[:9] if type(c) is str)
+        row = 8 * len(self.chunk.columns) + sum(map(len, texts)) // 9
+        return row * len(self.chunk.lines)
+
+    def objects(self) -> list[dict[str, Any]]:
+        chunk = self.chunk
+        return parse_objects(chunk.messages) if isinstance(chunk, JsonChunk) else chunk.objects()
+
+    def decode(self, decoder: Decoder) -> Decoded:
+        if isinstance(self.chunk, JsonChunk):
+            return decoder.decode(self.chunk.messages)
+        return decoder.decode_table(self.chunk)
+
+    def sources(self, rows: Indices) -> Iterable[object]:
+        return map(FileSource, repeat(self.file), self.chunk.lines[rows].tolist())
+
+    def rejections(self, decoded: Decoded) -> Iterator[tuple[str, Rejection]]:
+        by_line = {int(self.chunk.lines[row]): why for row, why in decoded.rejections.items()}
+        for line, rejection in sorted({**by_line, **self._refused}.items()):
+            yield f"{self.unit} {line}", rejection
+
+    def between(self, start: int, end: int) -> "FilePiece":
+        chunk, rows = self.chunk, slice(max(start, 0), end)
+        if isinstance(chunk, JsonChunk):
+            return FilePiece(
+                self.file, self.unit, JsonChunk(chunk.lines[rows], chunk.messages[rows])
+            )
+        kept = sorted([*chunk.lines.tolist(), *chunk.rejected])[rows]
+        refused = {line: chunk.rejected[line] for line in kept if line in chunk.rejected}
+        first = int(chunk.lines.searchsorted(kept[0])) if kept else 0
+        rows = slice(first, first + len(kept) - len(refused))
+        columns = {name: column[rows] for name, column in chunk.columns.items()}
+        return FilePiece(self.file, self.unit, TableChunk(chunk.lines[rows], columns, refused))
+
+    @property
+    def _refused(self) -> dict[int, Rejection]:
+        return dict(self.chunk.rejected) if isinstance(self.chunk, TableChunk) else {}
+
+
+Piece = TopicPiece | FilePiece

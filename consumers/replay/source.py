@@ -1,0 +1,103 @@
+"""A SOURCE: a path, `-`, or `kafka:TOPIC[,TOPIC]`."""
+
+import re
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from stream_nb.errors import InputError
+from stream_nb.records.csv_layout import CsvOptions
+from stream_nb.records.files import RecordFile, open_records
+
+from ..kafka.connect import connect
+from ..kafka.port import Offsets, check_topic_name
+from ..kafka.settings import KafkaSettings
+from .history import History
+from .pieces import FilePiece, Piece
+
+SAMPLE_RECORDS = 50_000
+SAMPLE_BYTES = 32 * 2**20
+
+
+@dataclass
+class Source:
+    """It can be read once, and a sample takes nothing away."""
+
+    name: str  # fit for a config
+    pieces: Iterator[Piece]
+    progress: Callable[[], float | None]
+    notes: list[str] = field(default_factory=list)
+    columns: list[str] | None = None  # of a table
+    topics: list[str] = field(default_factory=list)
+    end: Offsets = field(default_factory=dict)
+    _sampled: deque[Piece] = field(default_factory=deque)
+
+    def sample(self) -> list[dict[str, Any]]:
+        """The first records that are JSON objects."""
+        records = size = 0
+        while records < SAMPLE_RECORDS and size < SAMPLE_BYTES:
+            if (piece := next(self.pieces, None)) is None:
+                break
+            self._sampled.append(piece)
+            records, size = records + len(piece), size + piece.size
+        return [row for piece in self._sampled for row in piece.objects()][:SAMPLE_RECORDS]
+
+    def __iter__(self) -> Iterator[Piece]:
+        while self._sampled:
+            yield self._sampled.popleft()
+        yield from self.pieces
+
+
+@contextmanager
+def open_source(
+    spec: str,
+    kafka: KafkaSettings,
+    csv: CsvOptions,
+    start: str | Offsets | None = None,
+    end: str | None = None,
+) -> Iterator[Source]:
+    if spec.startswith("kafka:"):
+        topics = [check_topic_name(t.strip()) for t in spec.removeprefix("kafka:").split(",")]
+        with closing(connect(kafka)) as cluster:
+            history = History(cluster, topics, start, end)
+            with closing(history.pieces()) as pieces:
+                name = _config_name(topics[0])
+                yield Source(name, pieces, history.progress, topics=topics, end=history.end)
+    else:
+        first, last = _record_number(start, "--from", 0), _record_number(end, "--to", sys.maxsize)
+        if first > last:
+            raise InputError("--from is after --to")
+        with open_records(spec, csv) as file:
+            name = _config_name(Path(spec).name.partition(".")[0])
+            yield Source(
+                name, _file_pieces(spec, file, first, last), file.progress, file.notes, file.names
+            )
+
+
+def _config_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]+", "-", text).strip("-")[:60] or "stream"
+
+
+def _record_number(bound: str | Offsets | None, option: str, default: int) -> int:
+    if not isinstance(bound, str):
+        return default
+    if not bound.isdecimal():
+        raise InputError(f"a file has no record times; give {option} a record's number, from 0")
+    return int(bound)
+
+
+def _file_pieces(name: str, file: RecordFile, first: int, last: int) -> Iterator[FilePiece]:
+    read = 0
+    for chunk in file.chunks:
+        piece = FilePiece(name, file.unit, chunk)
+        start, read = read, read + len(piece)
+        if first <= start and read <= last:
+            yield piece
+        elif read > first:
+            yield piece.between(first - start, last - start)
+        if read >= last:
+            return
