@@ -12,7 +12,7 @@ PINS = pyproject.toml constraints.txt
 # they are left out, except in CI, where they fail.
 TOOL_MARKERS = browser
 browser_PROGRAMS = $(if $(CHROMIUM),"$(CHROMIUM)") chromium chromium-browser google-chrome
-installed = $(shell for program in $($(1)_PROGRAMS); do command -v "$$program"; done)
+installed = $(shell for program in $($(1)_PROGRAMS); do command -v "$$program" || :; done)
 LEFT_OUT = $(if $(CI),,$(strip $(foreach m,$(TOOL_MARKERS),$(if $(call installed,$(m)),,$(m)))))
 SELECTION = $(if $(LEFT_OUT),-m "not ($(subst $() , or ,$(LEFT_OUT)))")
 
