@@ -47,7 +47,7 @@ class Monitor:
         # A class that the model has no room for gets a slot that no prediction can equal.
         actual = recode(batch.labels[labelled], [slots.get(c, len(slots)) for c in batch.classes])
         predicted = scores.predicted[labelled]
-        alarms = self._recent.update(actual == predicted)
+        alarms = len(self._recent.update(actual == predicted))
         if alarms:
             log.warning("concept drift: errors have risen", accuracy=self._recent.accuracy)
         names = [*scores.classes, OTHER_CLASSES, NO_PREDICTION]

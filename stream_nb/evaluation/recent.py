@@ -21,13 +21,14 @@ class RecentAccuracy:
         """Over the last WINDOW labels."""
         return float(self._window.mean())
 
-    def update(self, right: Mask) -> int:
-        """The number of times that ADWIN saw the error rate rise."""
+    def update(self, right: Mask) -> list[int]:
+        """Where ADWIN saw the error rate rise."""
         self._window = np.concatenate([self._window, right])[-WINDOW:]
-        alarms = 0
-        for wrong in (~right).tolist():
+        alarms = []
+        for index, wrong in enumerate((~right).tolist()):
             before = self._error_rate()
-            alarms += self._errors.update(wrong) and self._error_rate() > before
+            if self._errors.update(wrong) and self._error_rate() > before:
+                alarms.append(index)
         return alarms
 
     def _error_rate(self) -> float:

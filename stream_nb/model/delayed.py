@@ -1,7 +1,6 @@
 """Test-then-train in which each label arrives a fixed number of rows after its record."""
 
 from collections import deque
-from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from stream_nb.model.decisions import DecisionSettings, run_and_decide
 from stream_nb.model.model import Model
 from stream_nb.model.scores import Scores
 from stream_nb.model.served import Lateness, Served
-from stream_nb.records.batch import MISSING, Batch, concatenate
+from stream_nb.records.batch import Batch, concatenate
 
 _KEPT_BYTES_PER_CLASS = 2**21
 
@@ -41,8 +40,7 @@ class DelayedLabels:
 
     def _advance(self, events: Batch, learn_to: int) -> Scores:
         due = self._take_waiting(max(0, learn_to - self._learned))
-        unlabelled = replace(events, labels=np.full(len(events), MISSING, np.int32))
-        rows = concatenate([unlabelled, *due])
+        rows = concatenate([events.unlabelled(), *due])
         late = np.arange(len(rows)) >= len(events)
         numbers = np.arange(len(rows)) + np.where(
             late, self._learned - len(events), self._predicted

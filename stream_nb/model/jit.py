@@ -18,7 +18,8 @@ _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False
 def entry_point(function: Callable[P, R]) -> Callable[P, R]:
     """A kernel that Python calls: compiled on first use, and cached on disk."""
     # numba's cache notices edits to the function's own file only, not to those of its callees.
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    here = Path(__file__)
+    sources = [here, here.with_name("kernel.py"), *sorted(here.parent.glob("adaptive/*.py"))]
     function.__qualname__ += f"_{zlib.crc32(b''.join(map(Path.read_bytes, sources))):08x}"
     kernel = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself

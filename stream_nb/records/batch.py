@@ -1,7 +1,7 @@
 """The columnar form in which records reach the kernel. It does not depend on any model."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -86,6 +86,9 @@ class Batch:
             classes,
             self.weights[rows],
         )
+
+    def unlabelled(self) -> "Batch":
+        return replace(self, labels=np.full(len(self), MISSING, np.int32))
 
     def where(self, keep: Mask) -> "Batch":
         return self if keep.all() else self.take(np.flatnonzero(keep))

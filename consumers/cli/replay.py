@@ -1,0 +1,89 @@
+"""`stream-nb replay`"""
+
+import json
+from enum import StrEnum, auto
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from stream_nb.errors import InputError
+
+from .logs import configure_logs, tell
+from .options import Bootstrap, Decimal, Delimiter, Header, Label, Source, csv_options
+
+
+class Mode(StrEnum):
+    ADAPTIVE = auto()
+    CLASSIC = auto()
+
+
+def replay(
+    source: Source,
+    config: Annotated[
+        Path | None, Option("--config", "-c", help="Without one, the features are inferred.")
+    ] = None,
+    label: Label = None,
+    mode: Annotated[Mode | None, Option(help="Overrides the config's.")] = None,
+    label_delay: Annotated[
+        int, Option(min=0, max=10**9, metavar="N", help="Learn each label N records after its own.")
+    ] = 0,
+    start: Annotated[
+        str | None, Option("--from", metavar="X", help='An offset, a time, or an age such as "7d".')
+    ] = None,
+    end: Annotated[
+        str | None, Option("--to", metavar="X", help="Likewise; itself left out.")
+    ] = None,
+    compare: Annotated[
+        list[str] | None,
+        Option(metavar="OTHER", help="A config, a mode or a river classifier. May be repeated."),
+    ] = None,
+    model: Annotated[Path | None, Option(metavar="F", help="Start from this saved model.")] = None,
+    learn: Annotated[bool, Option(help="--no-learn only scores --model.")] = True,
+    as_json: Annotated[bool, Option("--json", help="Print the results as JSON.")] = False,
+    predictions: Annotated[
+        Path | None, Option(metavar="F.jsonl", help="Write every prediction.")
+    ] = None,
+    report: Annotated[Path | None, Option(metavar="F.html", help="Write charts.")] = None,
+    save: Annotated[
+        Path | None, Option(metavar="F", help="Save the model, for `model import`.")
+    ] = None,
+    bootstrap: Bootstrap = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    header: Header = None,
+) -> None:
+    """Evaluate on a file or on topics' history: predict each record, then learn it."""
+    from ..replay.replaying import Request, run_replay
+    from .replay_view import as_document, print_summary, print_warnings, progress_bar
+
+    configure_logs("warning")
+    request = Request(
+        source=source,
+        config=config,
+        label=label,
+        mode=mode and mode.value,
+        label_delay=label_delay,
+        start=start,
+        end=end,
+        compare=compare or [],
+        model=model,
+        learning=learn,
+        predictions=predictions,
+        report=report,
+        save=save,
+        bootstrap=bootstrap,
+        csv=csv_options(delimiter, decimal, header),
+    )
+    with progress_bar() as on_progress:
+        results = run_replay(request, tell, on_progress)
+    print_warnings(results)
+    if results.records and not results.model.metrics.labelled and not predictions:
+        raise InputError(
+            f"none of the {results.records:,} records has a label. Name its field with --label,"
+            " or ask for --predictions."
+        )
+    if as_json:
+        print(json.dumps(as_document(results), indent=2))
+    else:
+        print_summary(results)

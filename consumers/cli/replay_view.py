@@ -1,0 +1,117 @@
+"""A replay's progress and results, for people and for scripts."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from itertools import islice
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+from stream_nb.evaluation.results import Results
+
+from .logs import printable
+from .tables import print_table
+
+_SHOWN_CLASSES = 20
+_SHOWN_DRIFT = 5
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[int, float | None], None]]:
+    """On a terminal only. It appears with the first update, below any notes."""
+    console = Console(stderr=True)
+    columns = BarColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    task = bar.add_task("", total=None)
+
+    def update(records: int, share: float | None) -> None:
+        status = f"{records:,} records" if records else "loading the kernel (slow the first time)"
+        bar.update(task, description=status, total=1 if share else None, completed=share)
+        bar.start()
+
+    try:
+        yield update
+    finally:
+        if console.is_terminal:
+            bar.stop()
+
+
+def as_document(results: Results) -> dict[str, Any]:
+    return {
+        "records": results.records,
+        "rejected": sum(results.rejections.values()),
+        **asdict(results.model.metrics),
+        "baselines": {
+            "majority": results.majority.metrics.accuracy,
+            "no_change": results.no_change.metrics.accuracy,
+        },
+        "compared": {rival.name: asdict(rival.metrics) for rival in results.challengers},
+        "drift": list(map(asdict, results.drift)),
+        "rejections": results.rejections,
+        "warnings": results.warnings,
+        "mode": results.mode,
+        "label_delay": results.label_delay,
+        "records_per_second": results.records_per_second,
+    }
+
+
+def print_warnings(results: Results) -> None:
+    lines = [f"warning: {warning}" for warning in results.warnings]
+    if results.rejections:
+        counts = ", ".join(f"{count:,} {reason}" for reason, count in results.rejections.items())
+        lines += [
+            f"warning: rejected {counts}. The first:",
+            *map("  ".__add__, results.first_rejections),
+        ]
+    for line in lines:
+        print(printable(line), file=sys.stderr)
+
+
+def print_summary(results: Results) -> None:
+    metrics = results.model.metrics
+    late = f", labels {results.label_delay:,} records late" if results.label_delay else ""
+    print(
+        f"{results.records:,} records, {metrics.labelled:,} labelled,"
+        f" {sum(results.rejections.values()):,} rejected; {results.mode} mode{late};"
+        f" {results.records_per_second:,.0f} records/s"
+    )
+    if metrics.labelled:
+        _print_scores(results)
+    if results.drift:
+        kinds = Counter(mark.kind for mark in results.drift)
+        print("\nDrift alarms:", ", ".join(f"{count} {kind}" for kind, count in kinds.items()))
+        for mark in results.drift[-_SHOWN_DRIFT:]:
+            print(printable(f"  record {mark.record:,}: {mark.message}"))
+    print(f"\n{results.verdict}")
+
+
+def _print_scores(results: Results) -> None:
+    def cell(value: float | None, spec: str) -> str:
+        return "-" if value is None else format(value, spec)
+
+    contenders = [results.model, *results.challengers, results.majority, results.no_change]
+    print_table(
+        ["", "accuracy", "balanced", "macro F1", "kappa", "log loss", "ECE"],
+        (
+            [
+                name,
+                *(cell(share, ".1%") for share in (m.accuracy, m.balanced_accuracy)),
+                *(cell(value, ".3f") for value in (m.macro_f1, m.kappa, m.log_loss, m.ece)),
+            ]
+            for name, m in ((contender.name, contender.metrics) for contender in contenders)
+        ),
+    )
+    classes = results.model.metrics.classes
+    print_table(
+        ["class", "records", "precision", "recall"],
+        (
+            [name, f"{score.support:,}", f"{score.precision:.1%}", f"{score.recall:.1%}"]
+            for name, score in islice(classes.items(), _SHOWN_CLASSES)
+        ),
+    )
+    if len(classes) > _SHOWN_CLASSES:
+        print(f"and {len(classes) - _SHOWN_CLASSES:,} rarer classes, which --json lists")

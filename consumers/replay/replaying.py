@@ -1,0 +1,176 @@
+"""A replay from its options to its results and files."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from stream_nb.errors import InputError, quote
+from stream_nb.evaluation.results import Results
+from stream_nb.inference.infer import infer
+from stream_nb.model.model import Model
+from stream_nb.records.csv_layout import CsvOptions
+from stream_nb.records.file_chunks import match_columns
+
+from ..config import Config, kafka_settings, load_config, make_config
+from ..service.model_files import read_with_offsets, save_with_offsets
+from .entrants import challenger, model_entrant
+from .source import Source, open_source
+from .trial import Trial
+
+
+@dataclass(frozen=True)
+class Request:
+    source: str
+    config: Path | None
+    label: str | None
+    mode: str | None
+    label_delay: int
+    start: str | None
+    end: str | None
+    compare: list[str]
+    model: Path | None
+    learning: bool
+    predictions: Path | None
+    report: Path | None
+    save: Path | None
+    bootstrap: str | None
+    csv: CsvOptions
+
+
+def run_replay(
+    request: Request,
+    tell: Callable[[str], None],
+    on_progress: Callable[[int, float | None], None],
+) -> Results:
+    _check(request)
+    given = load_config(request.config) if request.config else None
+    saved, learned_to = read_with_offsets(request.model) if request.model else (None, {})
+    kafka, start = kafka_settings(given, request.bootstrap), request.start or learned_to
+    with ExitStack() as stack:
+        source = stack.enter_context(
+            open_source(request.source, kafka, request.csv, start, request.end)
+        )
+        if request.start is None and source.end.keys() & learned_to.keys():
+            tell(f"starting where {request.model} left off; --from 0 reads everything")
+        config = _configure(request, given, saved, source, tell)
+        for note in source.notes:
+            tell(note)
+        warnings = _check_columns(config, source)
+        schema, delay = config.feature_schema, request.label_delay
+        model = saved.reconfigured(schema, config.model) if saved else Model(schema, config.model)
+        main = model_entrant("stream-nb", config, model, delay, learning=request.learning)
+        rivals = [challenger(other, config, main, delay) for other in request.compare]
+        predictions = (
+            stack.enter_context(_writing(request.predictions)) if request.predictions else None
+        )
+        on_progress(0, 0)
+        main.run(main.decoder.decode([]).batch)  # compiles the kernel, outside the timing
+        trial = Trial(
+            model, main, rivals, delay, with_insights=bool(request.report), predictions=predictions
+        )
+        for piece in source:
+            trial.feed(piece)
+            on_progress(trial.records, source.progress())
+        results = trial.finish(request.source, warnings)
+    if results.rejections and sum(results.rejections.values()) == results.records:
+        raise InputError(f"every record was rejected. The first, at {results.first_rejections[0]}")
+    if request.save:
+        save_with_offsets(request.save, model, learned_to | source.end)
+    if request.report:
+        from stream_nb.report.page import render_report  # its plotting library is slow to import
+
+        with _writing(request.report) as file:
+            file.write(render_report(results).encode(errors="backslashreplace"))
+    return results
+
+
+def _check(request: Request) -> None:
+    """What can be refused before a long run."""
+    if not request.learning and (request.save or not request.model):
+        raise InputError("--no-learn needs --model, and leaves nothing to --save")
+    outputs = [path for path in (request.predictions, request.report, request.save) if path]
+    # Saving over the starting model is a way to carry it on.
+    model = None if request.model == request.save else request.model
+    inputs = [path for path in (request.source, request.config, model, *request.compare) if path]
+    taken = [os.path.realpath(path) for path in (*inputs, *outputs)]
+    for path in outputs:
+        if taken.count(os.path.realpath(path)) > 1:
+            raise InputError(f"{path} is named twice; writing it would destroy the other")
+        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise InputError(
+                f"cannot write {path}: it is a folder, or its folder is missing or read-only"
+            )
+
+
+def _configure(
+    request: Request,
+    config: Config | None,
+    saved: Model | None,
+    source: Source,
+    tell: Callable[[str], None],
+) -> Config:
+    label = request.label
+    if config is None:
+        settings: dict[str, Any] = {"name": source.name}
+        if saved:
+            settings |= {"features": saved.schema.specs, "model": saved.settings.model_dump()}
+        else:
+            inferred = infer(source.sample(), label)
+            label = inferred.label
+            settings |= {"features": inferred.features, "record": {"id": inferred.id or "id"}}
+            for line in _describe_choices(
+                inferred.features, inferred.left_out, label, inferred.notes
+            ):
+                tell(line)
+        settings["record"] = settings.get("record", {}) | {"label": label or "label"}
+        config = make_config(settings, "the inferred config")
+    if label in config.features:
+        raise InputError(f"--label {label} is one of the features; remove it from them")
+    return config.model_copy(
+        update={
+            "record": config.record.model_copy(update={"label": label or config.record.label}),
+            "model": config.model.model_copy(update={"mode": request.mode or config.model.mode}),
+        }
+    )
+
+
+def _describe_choices(
+    features: dict[str, Any], left_out: dict[str, str], label: str | None, notes: list[str]
+) -> Iterator[str]:
+    yield from notes
+    yield f"no config was given, so this predicts {label!r} from the fields below; `init` prints them"
+    by_kind: dict[str, list[str]] = {}
+    for name, spec in features.items():
+        by_kind.setdefault(spec if isinstance(spec, str) else spec["kind"], []).append(name)
+    for kind, names in by_kind.items():
+        yield f"  {kind}: {', '.join(names)}"
+    for name, reason in left_out.items():
+        yield f"  left out {name}: {reason}"
+
+
+def _check_columns(config: Config, source: Source) -> list[str]:
+    """A table says at once which of the configured fields it lacks."""
+    if source.columns is None:
+        return []
+    label = config.record.label
+    found = match_columns([*config.features, label], source.columns)
+    missing = [name for name in config.features if name not in found]
+    columns = f"The columns are {', '.join(map(quote, source.columns[:50]))}"
+    if len(missing) == len(config.features):
+        raise InputError(f"the file has none of the features {quote(missing)}. {columns}")
+    warnings = [f"the file has no column for the features {quote(missing)}"] if missing else []
+    if label not in found:
+        warnings.append(f"the file has no column {label!r} for the label; see --label. {columns}")
+    return warnings
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[BinaryIO]:
+    try:
+        with path.open("wb") as file:
+            yield file
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,75 @@
+"""Two guesses that need no features: the commonest label so far, and the last one."""
+
+from collections import deque
+from collections.abc import Sequence
+
+import numpy as np
+
+from stream_nb.records.batch import MISSING, Codes, Indices, recode
+
+
+class Baselines:
+    """A label counts once `delay` further rows have been guessed, as it does for the model."""
+
+    def __init__(self, delay: int = 0, max_classes: int | None = None) -> None:
+        self.classes: list[str] = []
+        self._max_classes = max_classes
+        self._slots: dict[str, int] = {}
+        self._counts = np.zeros(0, np.int64)
+        self._highest = 0
+        self._majority = self._last = MISSING
+        self._silence = delay
+        self._pending: deque[Codes] = deque()
+
+    def guess(self, labels: Codes, names: Sequence[str]) -> tuple[Codes, Codes]:
+        """Each row's majority and last label, as indices into `classes`, from before its own."""
+        arriving = self._arrivals(recode(labels, list(map(self._slot, names))))
+        rows = np.flatnonzero(arriving >= 0)
+        arrived = arriving[rows]
+        running = self._count(arrived)
+        # The majority changes only when a class's count passes every count before it.
+        highest = np.maximum.accumulate(np.concatenate([[self._highest], running]))
+        passing = running > highest[:-1]
+        self._highest = int(highest[-1])
+        majority, self._majority = _carried(
+            len(labels), rows[passing], arrived[passing], self._majority
+        )
+        last, self._last = _carried(len(labels), rows, arrived, self._last)
+        return majority, last
+
+    def _slot(self, name: str) -> int:
+        if name not in self._slots and len(self.classes) != self._max_classes:
+            self._slots[name] = len(self.classes)
+            self.classes.append(name)
+        return self._slots.get(name, MISSING)
+
+    def _arrivals(self, labels: Codes) -> Codes:
+        """The label that arrives right after each row."""
+        self._pending.append(labels)
+        silent = min(self._silence, len(labels))
+        self._silence -= silent
+        parts, wanted = [np.full(silent, MISSING, np.int32)], len(labels) - silent
+        while wanted:
+            part = self._pending.popleft()
+            if len(part) > wanted:
+                self._pending.appendleft(part[wanted:])
+            parts.append(part[:wanted])
+            wanted -= len(parts[-1])
+        return np.concatenate(parts)
+
+    def _count(self, arrived: Codes) -> Indices:
+        """For each label, how often its class has now occurred."""
+        if len(self._counts) < len(self.classes):
+            self._counts = np.pad(self._counts, (0, len(self.classes)))
+        order = np.argsort(arrived, kind="stable")
+        grouped = arrived[order]
+        running = self._counts[arrived]
+        running[order] += np.arange(1, len(order) + 1) - grouped.searchsorted(grouped)
+        np.maximum.at(self._counts, arrived, running)
+        return running
+
+
+def _carried(rows: int, changed_after: Indices, values: Codes, before: int) -> tuple[Codes, int]:
+    """At each row, the value as last changed; and the value after them all."""
+    history = np.concatenate([[before], values]).astype(np.int32)
+    return history[changed_after.searchsorted(np.arange(rows))], int(history[-1])

@@ -1,0 +1,123 @@
+"""river's classifiers, run on the same batches as the model."""
+
+import importlib
+import inspect
+import math
+import re
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from river import base, multiclass, preprocessing
+
+from stream_nb.errors import InputError, quote
+from stream_nb.model.scores import Scores
+from stream_nb.records.batch import MISSING, Batch
+from stream_nb.records.schema import Schema
+
+_MODULES = ("forest", "tree", "naive_bayes", "linear_model", "neighbors", "dummy")
+_EXAMPLES = "forest.ARFClassifier, tree.HoeffdingAdaptiveTreeClassifier or naive_bayes.GaussianNB"
+
+
+def river_classifier(name: str) -> Any:
+    """One with default settings, by `module.Class` or by the class's name alone."""
+    module, _, class_name = name.removeprefix("river.").rpartition(".")
+    for candidate in [module] if module else _MODULES:
+        try:
+            if re.fullmatch(r"[a-z][a-z_]*", candidate):
+                found = getattr(importlib.import_module(f"river.{candidate}"), class_name)
+                if isinstance(found, type) and issubclass(found, base.Classifier):
+                    seeded = "seed" in inspect.signature(found).parameters
+                    return found(**{"seed": 1} if seeded else {})
+        except (ImportError, AttributeError):
+            continue
+        except TypeError:
+            raise InputError(f"{name} has no default settings; try {_EXAMPLES}") from None
+    raise InputError(
+        f"--compare {quote(name)} is not a config file, a mode, or a river classifier such as"
+        f" {_EXAMPLES}"
+    )
+
+
+class RiverChallenger:
+    """Each family gets the features in the form that it can use. Weights are ignored."""
+
+    def __init__(self, name: str, schema: Schema, delay: int) -> None:
+        self._name, self._delay = name, delay
+        model = river_classifier(name)
+        family, gaussian = (
+            type(model).__module__.split(".")[1],
+            type(model).__name__ == "GaussianNB",
+        )
+        self._numbers = gaussian or family != "naive_bayes"
+        self._terms = not gaussian
+        self._nominal = family in ("tree", "forest") and "AMF" not in type(model).__name__
+        if not (self._numbers and schema.numeric) and not (self._terms and schema.discrete):
+            raise InputError(f"{name} cannot use any of these features")
+        self._scaler = (
+            preprocessing.StandardScaler()
+            if family not in ("tree", "forest", "naive_bayes")
+            else None
+        )
+        self._model = model if model._multiclass else multiclass.OneVsRestClassifier(model)
+        self._slots: dict[str, int] = {}
+        self._waiting: deque[tuple[dict[str, Any], dict[str, Any], str | None]] = deque()
+
+    def run(self, batch: Batch) -> Scores:
+        for name in batch.classes:
+            self._slots.setdefault(name, len(self._slots))
+        probabilities = np.zeros((len(batch), len(self._slots)))
+        predicted = np.full(len(batch), MISSING, np.int32)
+        labels = [batch.classes[code] if code >= 0 else None for code in batch.labels.tolist()]
+        for row, (numbers, terms) in enumerate(self._rows(batch)):
+            try:
+                chances = self._test_then_train(numbers, terms, labels[row])
+            except (ArithmeticError, KeyError, TypeError, ValueError) as error:
+                raise InputError(f"{self._name} cannot handle these records: {error!r}") from None
+            for name, chance in chances.items():
+                probabilities[row, self._slots[name]] = chance
+            if chances:
+                predicted[row] = self._slots[max(chances, key=chances.__getitem__)]
+        known = (predicted >= 0) * np.int32(len(self._slots))
+        return Scores(
+            list(self._slots), known, probabilities, predicted, np.zeros(len(batch), np.int64)
+        )
+
+    def _test_then_train(
+        self, numbers: dict[str, Any], terms: dict[str, Any], label: str | None
+    ) -> dict[str, float]:
+        chances: dict[str, float] = self._model.predict_proba_one(self._scaled(numbers) | terms)
+        self._waiting.append((numbers, terms, label))
+        if len(self._waiting) > self._delay:
+            numbers, terms, label = self._waiting.popleft()
+            if label is not None:
+                if self._scaler:
+                    self._scaler.learn_one(numbers)
+                self._model.learn_one(self._scaled(numbers) | terms, label)
+        return chances
+
+    def _scaled(self, numbers: dict[str, Any]) -> dict[str, Any]:
+        return self._scaler.transform_one(numbers) if self._scaler else numbers
+
+    def _rows(self, batch: Batch) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+        schema = batch.schema
+        rows = zip(batch.numbers.tolist(), batch.categories.tolist(), strict=True)
+        for row, (values, codes) in enumerate(rows):
+            pairs = zip(schema.numeric, values, strict=True) if self._numbers else ()
+            numbers = {feature.name: x for feature, x in pairs if not math.isnan(x)}
+            terms: dict[str, Any] = {}
+            for column, feature in enumerate(schema.discrete if self._terms else ()):
+                names = batch.terms[column]
+                if feature.kind == "multinomial":
+                    bag = batch.bags[column - len(codes)]
+                    for entry in range(bag.starts[row], bag.starts[row + 1]):
+                        terms[f"{feature.name}={names[bag.codes[entry]]}"] = float(
+                            bag.counts[entry]
+                        )
+                elif codes[column] >= 0:
+                    name = names[codes[column]]
+                    terms |= (
+                        {feature.name: name} if self._nominal else {f"{feature.name}={name}": 1}
+                    )
+            yield numbers, terms
