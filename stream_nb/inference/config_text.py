@@ -23,14 +23,16 @@ def config_text(
         lines.append(_line("id", found.id))
     lines += [_line("label", found.label, found.classes), "", "[features]"]
     lines += [_line(key, kind, found.verdicts[key].seen) for key, kind in found.features.items()]
-    if found.left_out:
+    if left_out := {key: v for key, v in found.verdicts.items() if v.objection}:
         lines += ["", "# Left out. To use one, remove the # before it."]
-        for key, reason in found.left_out.items():
-            lines.append(f"# {_line(key, found.verdicts[key].kind, reason)}")
+        lines += [f"# {_line(key, v.kind, v.objection)}" for key, v in left_out.items()]
+    if found.unreachable:
+        lines += ["", "# Not looked into:"]
+        lines += [f"#   {_string(key)}: {why}" for key, why in found.unreachable.items()]
     return "\n".join(lines) + "\n"
 
 
-def _line(key: str, value: str, comment: str = "") -> str:
+def _line(key: str, value: str, comment: str | None = None) -> str:
     spelled = key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _string(key)
     setting = f"{spelled} = {_string(value)}"
     return f"{setting:<34}  # {_printable(comment)}" if comment else setting

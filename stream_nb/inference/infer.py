@@ -24,6 +24,7 @@ class Inference:
     label: str
     id: str | None
     verdicts: dict[str, Verdict]  # for every field but the label, in the source's order
+    unreachable: dict[str, str]  # fields that no feature could name, and why
     notes: list[str]
     records: int
     classes: str  # what was seen of the label
@@ -34,7 +35,8 @@ class Inference:
 
     @property
     def left_out(self) -> dict[str, str]:
-        return {name: v.objection for name, v in self.verdicts.items() if v.objection is not None}
+        judged = {name: v.objection for name, v in self.verdicts.items() if v.objection is not None}
+        return judged | self.unreachable
 
 
 def infer(rows: list[Row], label: str | None, *, require_labels: bool = True) -> Inference:
@@ -79,8 +81,7 @@ def infer(rows: list[Row], label: str | None, *, require_labels: bool = True) ->
                 f"{name!r} is {verdict.kind}, so {verdict.strays:,} of the sample's records will be"
                 " rejected for its value. Make those values null, or leave the field out"
             )
-    verdicts |= {name: Verdict("categorical", "", why) for name, why in unreachable.items()}
-    found = Inference(target.name, id_field, verdicts, notes, len(rows), described)
+    found = Inference(target.name, id_field, verdicts, unreachable, notes, len(rows), described)
     if not found.features:
         reasons = "".join(f"; {quote(n)}: {why}" for n, why in list(found.left_out.items())[:5])
         raise InputError(
@@ -95,11 +96,9 @@ def _choose_label(
 ) -> Field:
     """The label's field, which has no values if the sample lacks it."""
     if wanted is not None:
-        if not wanted.strip() or not wanted.strip().isprintable():
-            wanted = wanted if wanted in fields else ""
-        if not wanted:
-            raise InputError("--label needs the name of a field")
         field = find_named(fields, wanted)
+        if field is None and not (wanted.strip() and wanted.strip().isprintable()):
+            raise InputError(f"--label needs the name of a field, not {quote(wanted)}")
     else:
         is_table = all(row.keys() == rows[0].keys() for row in thin(rows))
         is_table &= list(fields) == list(rows[0])
@@ -128,14 +127,12 @@ def _judge(field: Field, labelled: Mask) -> Verdict:
         return verdict
     enough = min(len(field.rows), (~labelled).sum()) >= ENOUGH_ROWS
     if enough and len(field.rows) == labelled.sum() and labelled[field.rows].all():
-        return replace(verdict, objection=_ONLY_LABELLED)
+        objection = "only labelled records have it, so it is not there when a prediction is needed"
+        return replace(verdict, objection=objection)
     if missing := 1 - len(field.rows) / len(labelled):
         share = f"{missing:.0%}" if 0.01 <= missing <= 0.99 else f"{missing:.3%}"
         return replace(verdict, seen=f"{verdict.seen}; missing in {share}")
     return verdict
-
-
-_ONLY_LABELLED = "only labelled records have it, so it is not there when a prediction is needed"
 
 
 def _choose_id(fields: dict[str, Field], verdicts: dict[str, Verdict], size: int) -> str | None:

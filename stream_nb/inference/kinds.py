@@ -115,7 +115,12 @@ def _judge_numbers(field: Field, distinct: NDArray[np.float64], strays: int) -> 
         singles = sum(times == 1 for times in field.counts.values())
         few = len(distinct) <= min(MAX_CODES, count / 10) and singles <= 1
         named = bool(field.words) and field.words[-1] in _CODE_WORDS
-        if few or named or low >= 1e15 or (len(distinct) == count and _ends_in_id(field)):
+        if (
+            few
+            or named
+            or low >= 1e15
+            or (len(distinct) == count >= ENOUGH_ROWS and _ends_in_id(field))
+        ):
             return _judge_names(field)
     if strays:
         seen += f"; {strays:,} not a number, such as {_stray(field)}"
@@ -123,7 +128,7 @@ def _judge_numbers(field: Field, distinct: NDArray[np.float64], strays: int) -> 
 
 
 def _ends_in_id(field: Field) -> bool:
-    """As `orderId` does. So do `paid` and `lipid`, whose values do not have one length."""
+    """As `orderId` does. Unlike an amount, an id has about the same length in every record."""
     lengths = {len(str(value)) for value in thin(field.values)}
     name = field.name.strip().casefold()
     return name.endswith("id") and not name.endswith(("paid", "bid")) and len(lengths) <= 2
@@ -160,10 +165,12 @@ def _judge_names(field: Field) -> Verdict:
     if not named_as_id(field) and (words >= 4 or (varied and (words >= 1.5 or links))):
         return Verdict("multinomial", f"text, such as {quote(texts[0])}")
     seen = f"{distinct:,} categories: {examples}"
-    evident = count >= ENOUGH_ROWS or named_as_id(field) or _mostly(_HEX_ID, field, share=0.9)
+    evident = named_as_id(field) or _mostly(_HEX_ID, field, share=0.9)
+    # A late label repeats its record's id.
+    twice_at_most = evident and max(field.counts.values()) <= 2
     if max(map(len, texts)) > MAX_NAME_LENGTH:
         return Verdict("multinomial", seen, "not words, and too long to be categories")
-    if evident and distinct > 0.9 * count:
+    if twice_at_most or (distinct > 0.9 * count and (evident or count >= ENOUGH_ROWS)):
         objection = f"an id: {distinct:,} different values in {count:,}, such as {quote(texts[0])}"
         return Verdict("categorical", seen, objection, is_id=field.is_scalar)
     return Verdict("categorical", seen, strays=len(field.values) - count)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_nb.errors import InputError, quote
+from stream_nb.errors import quote
 from stream_nb.inference.kinds import ENOUGH_ROWS, distinct_numbers, named_as_id
 from stream_nb.inference.sample import Field
 from stream_nb.records.batch import Indices

@@ -21,7 +21,8 @@ def find_leak(field: Field, kind: Kind, classes: Classes) -> str | None:
     """How the field gives the label away, if it does."""
     if name := _only_class_with(field, classes):
         return f"it is filled in exactly when the label is {quote(name)}"
-    if kind == "multinomial" or not field.is_scalar:
+    # Text that tells the class is doing its job, unless it is the class's name in other words.
+    if not field.is_scalar or (kind == "multinomial" and len(field.counts) > len(classes.names)):
         return None
     labels = classes.of_row[field.rows]
     if _determines(field, labels, classes):
