@@ -14,7 +14,7 @@ from stream_nb.inference.label import (
     read_classes,
     why_not_a_label,
 )
-from stream_nb.inference.leaks import find_leak
+from stream_nb.inference.leaks import RANGES_APART, find_leak
 from stream_nb.inference.sample import Field, Row, split_fields, thin
 from stream_nb.records.batch import Mask
 
@@ -74,6 +74,9 @@ def infer(rows: list[Row], label: str | None, *, require_labels: bool = True) ->
     id_field = late_id or _choose_id(fields, verdicts, len(rows))
     if id_field and not verdicts[id_field].is_id:
         verdicts[id_field] = replace(verdicts[id_field], objection="the record's id")
+    if id_field is None and any(isinstance(row.get("id"), dict | list) for row in thin(rows)):
+        id_field = "no_id"
+        notes.append("'id' holds lists or objects, so record.id names a field that is not there")
     _leave_out_leaks(fields, verdicts, classes, notes)
     for name, verdict in verdicts.items():
         if verdict.strays and verdict.objection is None:
@@ -149,11 +152,17 @@ def _leave_out_leaks(
 ) -> None:
     kept = [name for name, verdict in verdicts.items() if verdict.objection is None]
     leaks = {n: how for n in kept if (how := find_leak(fields[n], verdicts[n].kind, classes))}
-    if leaks and len(leaks) == len(kept):
+    apart = [name for name, how in leaks.items() if how == RANGES_APART]
+    others = len(kept) - len(leaks)
+    spared: list[str] = []
+    if others == 0:
+        spared = apart or kept
+    elif len(apart) >= max(others, 2):  # more likely easy classes than so many leaks
+        spared = apart
+    if spared:
         notes.append(
-            f"{quote(kept)} alone would tell the label in every sampled record, and there is no"
-            " other feature. Check that they are known before the label is"
+            f"each of {quote(spared)} alone tells the label in every sampled record. Check that"
+            " it is known before the label is"
         )
-        return
-    for name, how in leaks.items():
-        verdicts[name] = replace(verdicts[name], objection=f"gives the label away: {how}")
+    for name in leaks.keys() - spared:
+        verdicts[name] = replace(verdicts[name], objection=f"gives the label away: {leaks[name]}")

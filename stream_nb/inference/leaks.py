@@ -15,6 +15,8 @@ from stream_nb.records.schema import Kind
 # The logarithm of the highest probability at which a match is not put down to chance.
 LOG_CHANCE = math.log(1e-7)
 MIN_ROWS_PER_VALUE = 10
+MAX_VALUES = 50
+RANGES_APART = "its ranges for the classes do not overlap"
 
 
 def find_leak(field: Field, kind: Kind, classes: Classes) -> str | None:
@@ -28,7 +30,7 @@ def find_leak(field: Field, kind: Kind, classes: Classes) -> str | None:
     if _determines(field, labels, classes):
         return "each of its values goes with one class"
     if kind == "gaussian" and _separates(field, labels):
-        return "its ranges for the classes do not overlap"
+        return RANGES_APART
     return None
 
 
@@ -53,13 +55,14 @@ def _determines(field: Field, labels: Indices, classes: Classes) -> bool:
         if len(pairs) != len({value for value, _ in pairs}):
             return False
     sizes = np.bincount(labels[labels >= 0])
-    if np.count_nonzero(sizes) < 2:
+    class_count = int(np.count_nonzero(sizes))
+    if class_count < 2:
         return False
     # Words such as "spam" do not equal the label by chance, in however few rows.
     if all(value == classes.names[code] and not value.isdecimal() for value, code in pairs):
         return True
     # A customer's or device's records often share a class, and that is fair to learn.
-    if len(pairs) > max(min(pairs.total() / MIN_ROWS_PER_VALUE, 50), np.count_nonzero(sizes)):
+    if len(pairs) > max(min(pairs.total() / MIN_ROWS_PER_VALUE, MAX_VALUES), class_count):
         return False
     # The first record of each value is free to have any class; the rest must agree with it.
     shares = sizes / sizes.sum()

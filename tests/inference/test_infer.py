@@ -1,3 +1,4 @@
+import json
 import random
 import subprocess
 import sys
@@ -12,6 +13,8 @@ from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wi
 from stream_nb.errors import InputError
 from stream_nb.inference.infer import infer
 from stream_nb.inference.sample import MAX_DEPTH, MAX_FIELDS, MAX_NESTED_FIELDS
+from stream_nb.records.decoder import Decoder, RecordFields
+from stream_nb.records.schema import Schema
 
 WORDS = [f"w{n}" for n in range(60)]
 EPOCH = 1_700_000_000
@@ -171,6 +174,24 @@ def test_the_only_feature_stays_even_if_it_tells_the_label():
     found = infer([{"x": n / 3, "label": n < 50} for n in range(100)], "label")
     assert found.features == {"x": "gaussian"}
     assert "known before the label" in found.notes[0]
+
+
+def test_easy_classes_keep_their_measurements_but_not_a_recoding():
+    table, classes = load_iris(return_X_y=True)
+    rows = [
+        {**dict(zip("abcd", row, strict=True)), "code": "pq"[label], "label": label}
+        for row, label in zip(table[:100].tolist(), classes[:100].tolist(), strict=True)
+    ]
+    found = infer(rows, "label")
+    assert (list(found.features), list(found.left_out)) == (list("abcd"), ["code"])
+    assert "['c', 'd'] alone tells the label" in found.notes[0]
+
+
+def test_an_id_that_is_an_object_does_not_get_records_rejected():
+    rows = sample("id", lambda r, n, y: {"shard": n % 3})
+    found = infer(rows, None)
+    decoder = Decoder(Schema.parse(found.features), RecordFields(id=found.id or "id"))
+    assert decoder.decode([json.dumps(row).encode() for row in rows]).rejections == {}
 
 
 def test_a_sample_of_one_class_keeps_its_features():

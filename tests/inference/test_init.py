@@ -67,7 +67,8 @@ def test_a_topic_gives_its_inputs_and_broker(run, file, broker):
 
 
 def test_a_table_without_a_header_takes_its_last_column(run, file):
-    config, text = run(file("".join(f"{n % 13 / 4},{n * n % 89},{n % 2}\n" for n in range(99))))
+    table = "".join(f"{n % 13 / 4},{n * n % 89},{n % 2}\n" for n in range(99))
+    config, text = run(file(table, "table.csv"))
     assert config.record.label == "column_3"
     assert config.features == {"column_1": "gaussian", "column_2": "gaussian"}
     assert "last column" in text
