@@ -1,5 +1,7 @@
 import pytest
 from hypothesis import settings
+from support.service import Service
+from support.streams import FEATURES
 
 from stream_nb.consumers.kafka.local_broker import LocalBroker
 
@@ -13,3 +15,22 @@ def broker():
     """Real Kafka, shared by tests: each uses topic names of its own, and none stops it."""
     with LocalBroker() as running:
         yield running
+
+
+@pytest.fixture
+def make_service(request, tmp_path):
+    made = []
+
+    def make(features=FEATURES, bootstrap=None, **options):
+        bootstrap = bootstrap or request.getfixturevalue("broker").bootstrap
+        made.append(Service(bootstrap, tmp_path, features, **options))
+        return made[-1]
+
+    yield make
+    for service in made:
+        service.close()
+
+
+@pytest.fixture
+def service(make_service):
+    return make_service()

@@ -36,7 +36,8 @@ class TopicPiece:
         return decoder.decode(self.values, self.keys)
 
     def sources(self, rows: Indices) -> Iterable[object]:
-        return (Source(*self.partitions[row], self.offsets[row]) for row in rows.tolist())
+        places = ((self.partitions[row], self.offsets[row]) for row in rows.tolist())
+        return (Source(topic, number, offset) for (topic, number), offset in places)
 
     def rejections(self, decoded: Decoded) -> Iterator[tuple[str, Rejection]]:
         for row, rejection in decoded.rejections.items():

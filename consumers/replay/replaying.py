@@ -67,7 +67,8 @@ def run_replay(
             stack.enter_context(_writing(request.predictions)) if request.predictions else None
         )
         on_progress(0, 0)
-        main.run(main.decoder.decode([]).batch)  # compiles the kernel, outside the timing
+        for entrant in (main, *rivals):  # loads the kernels, outside the timing
+            entrant.run(entrant.decoder.decode([]).batch)
         trial = Trial(
             model, main, rivals, delay, with_insights=bool(request.report), predictions=predictions
         )
@@ -141,7 +142,7 @@ def _describe_choices(
     features: dict[str, Any], left_out: dict[str, str], label: str | None, notes: list[str]
 ) -> Iterator[str]:
     yield from notes
-    yield f"no config was given, so this predicts {label!r} from the fields below; `init` prints them"
+    yield f"no config was given, so this predicts {label!r} from these (`init` prints a config):"
     by_kind: dict[str, list[str]] = {}
     for name, spec in features.items():
         by_kind.setdefault(spec if isinstance(spec, str) else spec["kind"], []).append(name)

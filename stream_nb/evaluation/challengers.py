@@ -52,15 +52,17 @@ class RiverChallenger:
         )
         self._numbers = gaussian or family != "naive_bayes"
         self._terms = not gaussian
-        self._nominal = family in ("tree", "forest") and "AMF" not in type(model).__name__
+        self._nominal = "nominal_attributes" in model._get_params()
+        if self._nominal and schema.categorical:
+            model = model.clone({"nominal_attributes": [f.name for f in schema.categorical]})
         if not (self._numbers and schema.numeric) and not (self._terms and schema.discrete):
             raise InputError(f"{name} cannot use any of these features")
-        self._scaler = (
+        self._scaler: Any = (
             preprocessing.StandardScaler()
             if family not in ("tree", "forest", "naive_bayes")
             else None
         )
-        self._model = model if model._multiclass else multiclass.OneVsRestClassifier(model)
+        self._model: Any = model if model._multiclass else multiclass.OneVsRestClassifier(model)
         self._slots: dict[str, int] = {}
         self._waiting: deque[tuple[dict[str, Any], dict[str, Any], str | None]] = deque()
 

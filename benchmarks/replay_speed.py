@@ -1,0 +1,65 @@
+"""`replay` as a whole process against a river script, and how it scales with the rows."""
+
+import argparse
+import gzip
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from harness import verdict
+from support.service import COMMAND
+
+RIVER = """
+import sys
+from river import evaluate, metrics, naive_bayes, stream
+with open(sys.argv[1]) as file:
+    numbers = {name: float for name in file.readline().strip().split(",") if name != "label"}
+rows = stream.iter_csv(sys.argv[1], target="label", converters=numbers)
+print(evaluate.progressive_val_score(rows, naive_bayes.GaussianNB(), metrics.Accuracy()))
+"""
+
+
+def measure(*command):
+    """Wall seconds, CPU seconds and peak megabytes."""
+    started = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, command
+    return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="a folder with elec2.csv.gz and elec2.toml")
+    data = parser.parse_args().data
+    with gzip.open(data / "elec2.csv.gz") as file:
+        header, *rows = file
+    with tempfile.TemporaryDirectory() as folder:
+        small, large = (Path(folder, f"{count}.csv") for count in (10**6, 10**7))
+        for path in (small, large):
+            with path.open("wb") as file:
+                file.writelines([header])
+                file.writelines(itertools.islice(itertools.cycle(rows), int(path.stem)))
+        replay = [*COMMAND, "replay", "-c", data / "elec2.toml"]
+        measure(*replay, data / "elec2.csv.gz")  # fills the compile cache
+        ours = sorted(measure(*replay, small) for _ in range(3))[1]
+        tenfold, peer = measure(*replay, large), measure(sys.executable, "-c", RIVER, small)
+    helping = sorted(measure(*COMMAND, "--help") for _ in range(5))[2]
+    for name, result in (("1 million", ours), ("10 million", tenfold), ("river, 1 million", peer)):
+        print("{}: {:.1f} s, {:.1f} s of CPU, {:.0f} MB".format(name, *result))
+    speed, growth, memory = peer[0] / ours[0], tenfold[0] / ours[0], tenfold[2] / ours[2]
+    met = [
+        verdict("against river", f"{speed:.0f} times as fast", "25", speed >= 25),
+        verdict("ten times the rows", f"{growth:.1f} times the time", "11", growth <= 11),
+        verdict("ten times the rows", f"{memory:.2f} times the memory", "1.1", memory <= 1.1),
+        verdict("--help", f"{helping[0]:.2f} s", "0.5 s", helping[0] < 0.5),
+    ]
+    sys.exit(not all(met))
+
+
+if __name__ == "__main__":
+    main()
