@@ -21,7 +21,7 @@ from stream_nb.report.tables import DRIFT_KINDS, round_thresholds
 BLUE, VERMILION = "#0072b2", "#d55e00"
 CHALLENGER_COLOURS = ("#e69f00", "#009e73", "#cc79a7", "#56b4e9")
 INK, GREY, PALE = "#1f2933", "#616e7c", "#e4e7eb"
-MOST_POINTS, FEWEST_LABELS_PER_POINT = 80, 50
+POINTS_PER_INCH, FEWEST_LABELS_PER_POINT = 7, 50
 MOST_MARKS_PER_LANE = 600
 STYLE = {
     "svg.fonttype": "none",
@@ -68,7 +68,7 @@ def assign_lines(
 
 
 def accuracy_chart(
-    lines: Sequence[Line], drift: Sequence[DriftMark], records: int, inches: float
+    lines: Sequence[Line], drift: Sequence[DriftMark], records: int, inches: int
 ) -> Markup:
     kinds = [kind for kind in DRIFT_KINDS if any(mark.kind == kind for mark in drift)]
     lanes_height = 0.2 * len(kinds)
@@ -79,7 +79,7 @@ def accuracy_chart(
         else:
             axes = bottom = figure.subplots()
         for line in reversed(lines):
-            ends, accuracy = accuracy_over_time(line.contender)
+            ends, accuracy = accuracy_over_time(line.contender, POINTS_PER_INCH * inches)
             axes.plot(
                 ends,
                 accuracy,
@@ -100,12 +100,12 @@ def accuracy_chart(
         return _svg(figure)
 
 
-def accuracy_over_time(contender: Contender) -> tuple[Floats, Floats]:
+def accuracy_over_time(contender: Contender, most_points: int) -> tuple[Floats, Floats]:
     """Stretches pooled by their labels, so that a point is neither noise nor a gap."""
     so_far = np.cumsum(contender.stretch_labelled)
     if not so_far.any():
         return np.empty(0), np.empty(0)
-    points = int(np.clip(so_far[-1] // FEWEST_LABELS_PER_POINT, 1, MOST_POINTS))
+    points = int(np.clip(so_far[-1] // FEWEST_LABELS_PER_POINT, 1, most_points))
     last = np.unique(np.searchsorted(so_far, np.linspace(0, so_far[-1], points + 1)[1:]))
     right = np.diff(np.cumsum(contender.stretch_right)[last], prepend=0)
     return contender.stretch_ends[last].astype(np.float64), right / np.diff(so_far[last], prepend=0)
@@ -133,7 +133,7 @@ def threshold_chart(curve: Curve, number: int) -> Markup:
         # From the middle outwards, leaving out a number that would cover another.
         for row in sorted(rows, key=lambda row: abs(row.threshold - 0.5)):
             point = (row.recall, row.precision)
-            if all(abs(point[0] - x) > 0.11 or abs(point[1] - y) > 0.07 for x, y in named):
+            if all(abs(point[0] - x) > 0.15 or abs(point[1] - y) > 0.07 for x, y in named):
                 named.append(point)
                 axes.annotate(f"{row.threshold:.3g}", point, (4, 4), textcoords="offset points")
         return _svg(figure)

@@ -1,5 +1,6 @@
 """What the report's tables show, cut to a size that can be read."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ from stream_nb.evaluation.results import NO_PREDICTION, Curve, DriftMark, Metric
 
 MOST_MATRIX_CLASSES = 15
 MOST_MARKS_LISTED = 150
-ROUND_THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
+ROUND_THRESHOLDS = (0.001, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999)
 DRIFT_KINDS = {
     "concept": "the model's error rate changed",
     "feature": "a feature's values changed",
@@ -37,6 +38,7 @@ class DriftGroup:
     meaning: str
     count: int
     listed: list[DriftMark]
+    features: Counter[str]
 
 
 def confusion_matrix(metrics: Metrics) -> Matrix:
@@ -75,5 +77,7 @@ def drift_groups(drift: Sequence[DriftMark]) -> list[DriftGroup]:
     for kind, meaning in DRIFT_KINDS.items():
         if marks := [mark for mark in drift if mark.kind == kind]:
             spread = np.linspace(0, len(marks) - 1, min(len(marks), MOST_MARKS_LISTED))
-            groups.append(DriftGroup(kind, meaning, len(marks), [marks[round(i)] for i in spread]))
+            listed = [marks[round(place)] for place in spread]
+            features = Counter(mark.feature for mark in marks if mark.feature)
+            groups.append(DriftGroup(kind, meaning, len(marks), listed, features))
     return groups

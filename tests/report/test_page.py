@@ -1,6 +1,10 @@
+import json
+import subprocess
+import sys
 from contextlib import contextmanager
 
 import pytest
+from river.datasets import Phishing
 from support.browser import chromium, open_page
 from support.results import contender, make_results
 
@@ -50,10 +54,21 @@ def test_the_numbers_are_in_their_places(show):
         assert rows(page, "#reliability")[0] == ["55.0%", "51.0%", "2,000"]
         assert page.inner_text("#thresholds [open] bdi") == "fraud"
         trade_offs = rows(page, "#thresholds [open]")
-        assert ["0.5", "60.0%", "75.0%"] in trade_offs
-        assert trade_offs[-1][0] == "0.95"
+        assert ["0.5", "60.0%", "75.0%", "75"] in trade_offs
+        assert trade_offs[-1][0] == "0.95"  # nothing reached 0.99
         assert rows(page, "#features") == [["amount", "2.000"], ["country", "0.500"]]
         assert page.locator(".chart:visible").count() == 3
+
+
+def test_a_real_replay_reports_what_it_prints(browser, tmp_path):
+    path = tmp_path / "report.html"
+    replay = [sys.executable, "-m", "stream_nb.consumers", "replay", Phishing().path]
+    options = ["--label", "is_phishing", "--json", "--report", path]
+    printed = json.loads(subprocess.check_output([*replay, *options]))
+    with open_page(browser, path.as_uri()) as page:
+        assert page.inner_text(".model td") == f"{printed['accuracy']:.1%}"
+        assert sum(int(row[1]) for row in rows(page, "#classes")) == 1250
+        assert len(rows(page, "#features")) == 9
 
 
 def test_a_tie_with_a_baseline_is_not_shown_as_a_win(show):
@@ -73,6 +88,7 @@ def test_without_labels_drift_and_rejections_still_show(show):
             summary.click()
         assert "3 of 100" in page.inner_text("#problems")
         assert "line 7: not JSON" in page.inner_text("#problems")
+        assert "1 alarm that a feature's values changed: amount (1)" in page.inner_text("#timeline")
         assert "amount: mean rose from 1 to 9" in page.inner_text("#timeline")
 
 
@@ -119,7 +135,7 @@ def test_a_huge_result_is_cut_and_says_so(show):
         assert "50 of 300 classes" in page.inner_text("#classes")
         assert "20 of 2,000 features" in page.inner_text("#features")
         assert "30 of 2,000 warnings" in page.inner_text("#problems")
-        assert "150 of 2,000 changes" in page.text_content("#timeline")
+        assert "150 of 2,000 alarms" in page.text_content("#timeline")
         assert len(set(page.locator("#classes bdi").all_text_contents())) == 50
         ids = page.evaluate("[...document.querySelectorAll('[id]')].map(element => element.id)")
         assert len(ids) == len(set(ids))
