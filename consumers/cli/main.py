@@ -9,6 +9,7 @@ from stream_nb.errors import StreamNBError
 from . import model
 from .broker import broker
 from .demo import demo
+from .init import init
 from .replay import replay
 from .send import send
 from .serve import serve
@@ -21,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, broker, send, serve, replay):
+for command in (demo, broker, send, serve, init, replay):
     app.command()(command)
 app.add_typer(model.app, name="model")
 

@@ -7,36 +7,48 @@ PREFIX = "streamnb_"
 
 class Metric(NamedTuple):
     name: str
-    type: Literal["counter", "gauge"]
+    type: Literal["counter", "gauge", "histogram"]
     labels: tuple[str, ...]
     help: str
 
 
+def _metric(name: str, labels: str, help: str) -> Metric:
+    return Metric(
+        name, "counter" if name.endswith("_total") else "gauge", tuple(labels.split()), help
+    )
+
+
 CATALOGUE = (
-    Metric("records_total", "counter", ("kind",), "Input records committed, by kind."),
-    Metric("rejections_total", "counter", ("reason",), "Dead letters committed, by reason."),
-    Metric("predictions_total", "counter", ("class",), "Predictions published, by class."),
-    Metric(
-        "evaluated_total",
-        "counter",
-        ("actual", "predicted", "basis"),
-        "Predictions scored against a label: the confusion matrix.",
+    _metric("records_total", "kind", "Input records committed, by kind."),
+    _metric("rejections_total", "reason", "Dead letters committed, by reason."),
+    _metric("predictions_total", "class", "Predictions published, by class."),
+    _metric(
+        "evaluated_total", "actual predicted basis", "Scored predictions: the confusion matrix."
     ),
-    Metric("accuracy_ratio", "gauge", ("basis",), "Accuracy over the last 1,000 labels."),
-    Metric("drift_events_total", "counter", ("kind",), "Drift alarms."),
-    Metric(
-        "consumer_lag_records",
-        "gauge",
-        ("topic", "partition"),
-        "Offsets left to read in each owned partition.",
+    _metric("correct_total", "basis", "Scored predictions that were right."),
+    _metric("baseline_correct_total", "baseline basis", "The same for majority and no_change."),
+    _metric("accuracy_ratio", "basis", "Accuracy over the last 1,000 labels."),
+    _metric("baseline_accuracy_ratio", "baseline basis", "A baseline's, over the same labels."),
+    _metric("log_loss", "basis", "Mean log loss over the last 1,000 labels."),
+    _metric("calibration_error_ratio", "basis", "ECE, in 10 bins, over the last 5,000 labels."),
+    _metric("precision_ratio", "class basis", "Precision over the last 5,000 labels."),
+    _metric("recall_ratio", "class basis", "Recall over the last 5,000 labels."),
+    _metric(
+        "expected_accuracy_ratio",
+        "",
+        "Mean probability of the predicted class over the last 1,000 unlabelled records.",
     ),
-    Metric("model_version", "gauge", (), "Labelled records that the model has learned."),
-    Metric(
-        "cap_reached",
-        "gauge",
-        ("cap",),
-        "1 once the model has ignored a new class, category or token for want of room.",
-    ),
-    Metric("recoveries_total", "counter", (), "Start-ups after a failed or doubtful Kafka call."),
-    Metric("damaged_snapshots_total", "counter", (), "Snapshots passed over at start-up."),
+    _metric("drift_events_total", "kind", "Drift alarms: concept, feature or prediction."),
+    _metric("feature_drift_events_total", "feature", "Feature drift alarms, by feature."),
+    _metric("feature_drift_score", "feature", "Highest in the last minute; 1 is the alarm level."),
+    _metric("feature_drift_psi", "feature", "Population stability index at that score."),
+    Metric("latency_seconds", "histogram", (), "From an input's timestamp to its step's commit."),
+    _metric("consumer_lag_records", "topic partition", "Offsets left in each owned partition."),
+    _metric("last_commit_timestamp_seconds", "", "When this worker last committed a step."),
+    _metric("last_snapshot_timestamp_seconds", "", "When the newest known snapshot was taken."),
+    _metric("model_version", "", "Labelled records that the model has learned."),
+    _metric("cap_reached", "cap", "1 once a class, category, token or series found no room."),
+    _metric("ready", "", "1 while the worker is connected and has its assignment."),
+    _metric("recoveries_total", "", "Start-ups after a failed or doubtful Kafka call."),
+    _metric("damaged_snapshots_total", "", "Snapshots passed over at start-up."),
 )

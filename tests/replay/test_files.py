@@ -167,7 +167,7 @@ def test_challengers_see_the_same_records(replay):
     found = replay(write_lines(RECORDS), *CONFIG, *(w for o in others for w in ("--compare", o)))
     compared = {name: scores["accuracy"] for name, scores in found["compared"].items()}
     assert list(compared) == others
-    assert min(compared.values()) > 0.5
+    assert min(compared.values()) > found["baselines"]["majority"] + 0.05
     assert compared["classic"] == replay("in.jsonl", *CONFIG, "--mode", "classic")["accuracy"]
     assert compared["less.toml"] == replay("in.jsonl", "-c", "less.toml")["accuracy"]
     peer, accuracy = GaussianNB(), river_metrics.Accuracy()
