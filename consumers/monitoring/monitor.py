@@ -2,23 +2,21 @@
 
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-import structlog
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from stream_nb.evaluation.alarm import Alarm, FeatureScore
 from stream_nb.evaluation.recent import RecentAccuracy
 from stream_nb.model.model import Model
 from stream_nb.model.scores import Scores
-from stream_nb.records.batch import Codes, recode
+from stream_nb.records.batch import Codes, Indices, recode
 from stream_nb.records.decoder import Decoded
 
 from ..kafka.port import Offsets
 from .catalogue import CATALOGUE, PREFIX
 from .health import Health
-
-log = structlog.get_logger()
 
 MAX_CLASS_SERIES = 50
 NO_PREDICTION, OTHER_CLASSES = "__none__", "__other__"
@@ -28,7 +26,7 @@ _KINDS = ("unlabelled", "labelled", "late_label", "tombstone", "rejected")
 class Monitor:
     """Written by the worker's loop once a step, and read by the HTTP server's threads."""
 
-    def __init__(self, model_name: str) -> None:
+    def __init__(self, model_name: str, features: Sequence[str]) -> None:
         self.health = Health()
         self._model_name = model_name
         self._lock = threading.Lock()
@@ -37,19 +35,20 @@ class Monitor:
         self._recent = RecentAccuracy()
         for kind in _KINDS:
             self._add("records_total", 0, kind)
-        self._add("drift_events_total", 0, "concept")
+        for kind in ("concept", "feature", "prediction"):
+            self._add("drift_events_total", 0, kind)
+        for feature in features:
+            self._add("feature_drift_events_total", 0, feature)
         self._add("recoveries_total", 0)
 
-    def committed(self, decoded: Decoded, scores: Scores) -> None:
+    def committed(self, decoded: Decoded, scores: Scores, timestamps: Indices) -> None:
         batch = decoded.batch
         labelled = batch.labelled
         slots = {name: slot for slot, name in enumerate(scores.classes)}
         # A class that the model has no room for gets a slot that no prediction can equal.
         actual = recode(batch.labels[labelled], [slots.get(c, len(slots)) for c in batch.classes])
         predicted = scores.predicted[labelled]
-        alarms = len(self._recent.update(actual == predicted))
-        if alarms:
-            log.warning("concept drift: errors have risen", accuracy=self._recent.accuracy)
+        self._recent.update(actual == predicted)
         names = [*scores.classes, OTHER_CLASSES, NO_PREDICTION]
         with self._lock:
             self._add("records_total", len(actual), "labelled")
@@ -62,9 +61,22 @@ class Monitor:
                 self._add("predictions_total", count, *labels)
             for labels, count in self._tally(names, actual, predicted):
                 self._add("evaluated_total", count, *labels, "on_arrival")
-            self._add("drift_events_total", alarms, "concept")
             if len(actual):
                 self._series["accuracy_ratio"]["on_arrival",] = self._recent.accuracy
+
+    def drift(self, alarms: Sequence[Alarm], scores: Mapping[str, FeatureScore]) -> None:
+        with self._lock:
+            for alarm in alarms:
+                self._add("drift_events_total", 1, alarm.kind)
+                if alarm.feature is not None:
+                    self._add("feature_drift_events_total", 1, alarm.feature)
+            for feature, score in scores.items():
+                self._series["feature_drift_score"][feature,] = score.score
+                self._series["feature_drift_psi"][feature,] = score.psi
+
+    def snapshot(self, created: float) -> None:
+        with self._lock:
+            self._series["last_snapshot_timestamp_seconds"][()] = created
 
     def model(self, model: Model) -> None:
         with self._lock:

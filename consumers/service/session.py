@@ -4,6 +4,7 @@ import time
 from contextlib import ExitStack, closing
 from threading import Event
 
+import numpy as np
 import structlog
 
 from stream_nb.records.batch import Batch
@@ -100,7 +101,8 @@ class Session:
         started = time.monotonic()
         outcome = process(runs, self._decoder, self._replica.model, self._config.decisions)
         self._commit({run.partition: run.offsets[-1] + 1 for run in runs}, outcome)
-        self._monitor.committed(outcome.decoded, outcome.scores)
+        timestamps = np.concatenate([run.timestamps for run in runs], dtype=np.int64)
+        self._monitor.committed(outcome.decoded, outcome.scores, timestamps)
         self._monitor.model(self._replica.model)
         # Keeps a step well inside the transaction time-out, however costly its records are.
         records = sum(len(run.offsets) for run in runs)
