@@ -83,7 +83,7 @@ class Results:
     challengers: list[Contender]
     drift: list[DriftMark]
     reliability: Reliability
-    curves: dict[str, Curve]  # by class, rarest first; at most 20
+    curves: dict[str, Curve]  # of the 20 commonest classes, the rarest of them first
     # Each feature's mean contribution, in absolute log odds, to the lead of the likeliest class
     # over the next, for the final model on the last records. Largest first.
     telling_features: dict[str, float]
@@ -99,5 +99,5 @@ class Results:
             if (baseline.metrics.accuracy or 0) >= accuracy
         ]
         if unbeaten:
-            return f"The model ({accuracy:.1%}) does NOT beat this baseline: {'; '.join(unbeaten)}."
+            return f"The model ({accuracy:.1%}) does NOT beat guessing the {' or the '.join(unbeaten)}."
         return f"The model ({accuracy:.1%}) beats both baselines."
