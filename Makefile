@@ -10,7 +10,8 @@ PINS = pyproject.toml constraints.txt
 
 # Tests with one of these markers need one of the programs named for it. Where none is installed
 # they are left out, except in CI, where they fail.
-TOOL_MARKERS = browser
+TOOL_MARKERS = browser prometheus
+prometheus_PROGRAMS = prometheus
 browser_PROGRAMS = $(if $(CHROMIUM),"$(CHROMIUM)") chromium chromium-browser google-chrome
 installed = $(shell for program in $($(1)_PROGRAMS); do command -v "$$program" || :; done)
 LEFT_OUT = $(if $(CI),,$(strip $(foreach m,$(TOOL_MARKERS),$(if $(call installed,$(m)),,$(m)))))
