@@ -51,6 +51,7 @@ class TopicSettings(_Section):
     skip_lost_input: bool = False
     predictions: Topic | None = None
     dead_letters: Topic | None = None
+    drift: Topic | None = None
 
     @field_validator("inputs", mode="before")
     @classmethod
@@ -158,6 +159,10 @@ class Config(BaseSettings):
         return self.topics.dead_letters or f"{self.name}.dead-letters"
 
     @property
+    def drift_topic(self) -> str:
+        return self.topics.drift or f"{self.name}.drift"
+
+    @property
     def log_topic(self) -> str:
         return f"{self.name}.learning-log"
 
@@ -170,6 +175,7 @@ class Config(BaseSettings):
         return [
             self.predictions_topic,
             self.dead_letters_topic,
+            self.drift_topic,
             self.log_topic,
             self.snapshots_topic,
         ]

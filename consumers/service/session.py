@@ -1,18 +1,21 @@
 """A worker's life from one start-up to the next failure."""
 
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from threading import Event
 
 import numpy as np
 import structlog
 
+from stream_nb.evaluation.alarm import Alarm
 from stream_nb.records.batch import Batch
 from stream_nb.records.decoder import Decoder
 
 from ..config import Config
 from ..kafka.port import Assignment, Cluster, Offsets, Partition, Run, Writer
 from ..monitoring.monitor import Monitor
+from .drift_keeper import DriftKeeper
 from .learning_log import step_entries
 from .replica import Replica
 from .snapshots import SnapshotStore
@@ -57,6 +60,9 @@ class Session:
         process([], self._decoder, self._replica.model, config.decisions)  # compiles the kernel
         self._replica.catch_up("stable")
         monitor.restored(self._replica.model, self._replica.damaged_snapshots)
+        if self._replica.base:
+            monitor.snapshot(self._replica.base.created)
+        self._drift = DriftKeeper(cluster, config)
         self._member = cleanup.enter_context(closing(cluster.member(config.name, config.inputs)))
         self._assignment = Assignment([], None)
         self._writer: Writer | None = None
@@ -78,6 +84,8 @@ class Session:
                 if runs:
                     self._step(runs)
                 self._keep_house()
+        if self._drift.unsaved:
+            self._save_references()
         if self._takes_snapshots and self._snapshotter.unsaved:
             self._snapshot()
 
@@ -89,6 +97,7 @@ class Session:
             offsets = resume_offsets(
                 self._cluster, self._config, self._replica, self._writer, partitions
             )
+            self._drift.resume(partitions)
         self._member.seek(offsets)
         self._monitor.health.ready = True
         log.info(
@@ -100,7 +109,12 @@ class Session:
     def _step(self, runs: list[Run]) -> None:
         started = time.monotonic()
         outcome = process(runs, self._decoder, self._replica.model, self._config.decisions)
-        self._commit({run.partition: run.offsets[-1] + 1 for run in runs}, outcome)
+        alarms = self._drift.watch.update(outcome.decoded.batch, outcome.scores)
+        self._drift.unsaved = True
+        self._commit({run.partition: run.offsets[-1] + 1 for run in runs}, outcome, alarms)
+        for alarm in alarms:
+            log.warning(f"{alarm.kind} drift", change=alarm.message)
+        self._monitor.drift(alarms, self._drift.watch.features.take_scores())
         timestamps = np.concatenate([run.timestamps for run in runs], dtype=np.int64)
         self._monitor.committed(outcome.decoded, outcome.scores, timestamps)
         self._monitor.model(self._replica.model)
@@ -109,7 +123,9 @@ class Session:
         affordable = int(records * _STEP_TARGET_S / (time.monotonic() - started))
         self._step_records = min(max(affordable, 500), _MAX_STEP_RECORDS)
 
-    def _commit(self, offsets: Offsets, outcome: Outcome | None = None) -> None:
+    def _commit(
+        self, offsets: Offsets, outcome: Outcome | None = None, alarms: Sequence[Alarm] = ()
+    ) -> None:
         """The one transaction: outputs, the log entry, and the group's offsets."""
         assert self._writer
         replica = self._replica
@@ -118,6 +134,7 @@ class Session:
         if outcome:
             publish(outcome, self._writer, self._config, self._outputs)
             labelled = outcome.decoded.batch.where(outcome.decoded.batch.labelled)
+        self._drift.write(self._writer, alarms)
         for entry in step_entries(offsets, replica.model.mode, labelled):
             self._own_last_entry = self._writer.append(replica.log, replica.own_key, entry)
         self._writer.commit(offsets, self._assignment)
@@ -133,6 +150,8 @@ class Session:
         # Past transaction markers, so that their expiry is not taken for lost input.
         if moved := {p: at for p, at in positions.items() if at != self._replica.offsets[p]}:
             self._commit(moved)
+        if self._drift.due:
+            self._save_references()
         # Also how an idle worker finds out that the cluster is gone: polls just come back empty.
         ends = self._cluster.offsets([*owned, self._replica.log], "stable")
         self._monitor.lag({p: max(0, ends[p] - position) for p, position in positions.items()})
@@ -146,6 +165,13 @@ class Session:
     def _snapshot(self) -> None:
         self._replica.catch_up(self._own_last_entry + 1)
         self._snapshotter.take()
+        self._monitor.snapshot(time.time())
+
+    def _save_references(self) -> None:
+        if self._writer:
+            self._writer.begin()
+            self._drift.write(self._writer, (), save=True)
+            self._writer.commit()
 
     def _drop_writer(self) -> None:
         if self._writer:

@@ -1,7 +1,8 @@
 """Snapshots in a compacted topic.
 
 Partition 0 holds the manifests, so listing them is cheap; partition 1 holds the model files in
-chunks. A manifest is written last, so a snapshot that was cut short is never listed.
+chunks. A manifest is written last, so a snapshot that was cut short is never listed. (Partition
+2 holds the drift references.)
 """
 
 import secrets

@@ -36,9 +36,9 @@ def prepare_state_topics(cluster: Cluster, config: Config) -> None:
         _Spec(config.log_topic, 1, _FOREVER | {"cleanup.policy": "delete"}, _LARGE | _SEGMENTS),
         _Spec(
             config.snapshots_topic,
-            2,
+            3,
             _FOREVER | {"cleanup.policy": "compact,delete"},
-            _SEGMENTS | _COMPACT_SOON,
+            _LARGE | _SEGMENTS | _COMPACT_SOON,
         ),
     ):
         if _ensure(cluster, spec) < spec.partitions:
@@ -52,6 +52,7 @@ def prepare_topics(cluster: Cluster, config: Config) -> Outputs:
     deleting = {"cleanup.policy": "delete"}
     partitions = _ensure(cluster, _Spec(config.predictions_topic, widest, {}, deleting))
     _ensure(cluster, _Spec(config.dead_letters_topic, 1, {}, deleting | _LARGE))
+    _ensure(cluster, _Spec(config.drift_topic, 1, {}, deleting))
     limit = cluster.topic_config(config.dead_letters_topic).get("max.message.bytes")
     return Outputs(partitions, min(int(limit or _DEFAULT_MESSAGE_BYTES), MAX_MESSAGE_BYTES))
 

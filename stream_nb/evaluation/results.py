@@ -99,5 +99,6 @@ class Results:
             if (baseline.metrics.accuracy or 0) >= accuracy
         ]
         if unbeaten:
-            return f"The model ({accuracy:.1%}) does NOT beat guessing the {' or the '.join(unbeaten)}."
+            guesses = " or the ".join(unbeaten)
+            return f"The model ({accuracy:.1%}) does NOT beat guessing the {guesses}."
         return f"The model ({accuracy:.1%}) beats both baselines."
