@@ -1,4 +1,4 @@
-# Kafka, one worker, a feeder and Prometheus. Start with: docker compose up --build
+# Kafka, workers, a feeder, Prometheus and Grafana. Start with: docker compose up --build
 name: stream-nb
 
 services:
@@ -35,7 +35,7 @@ services:
     image: apache/kafka:4.4.0
     command: >
       /opt/kafka/bin/kafka-topics.sh --bootstrap-server kafka:19092
-      --create --if-not-exists --topic shuttle
+      --create --if-not-exists --topic shuttle --partitions 4
     depends_on:
       kafka:
         condition: service_healthy
@@ -47,7 +47,8 @@ services:
       STREAM_NB_KAFKA__BOOTSTRAP_SERVERS: kafka:19092
       STREAM_NB_HTTP__LISTEN: 0.0.0.0:9464
     ports:
-      - 127.0.0.1:9464:9464
+      # One port for each replica, up to one replica for each partition.
+      - 127.0.0.1:9464-9467:9464
     volumes:
       - ./configs:/configs:ro
     restart: unless-stopped
@@ -69,6 +70,16 @@ services:
       - 127.0.0.1:9090:9090
     volumes:
       - ./configs/prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ./configs/prometheus-alerts.yml:/etc/prometheus/prometheus-alerts.yml:ro
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    ports:
+      - 127.0.0.1:3000:3000
+    volumes:
+      - ./configs/grafana:/etc/grafana:ro
+    depends_on:
+      - prometheus
 
 volumes:
   kafka-data:

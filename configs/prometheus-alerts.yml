@@ -1,0 +1,195 @@
+# Only `critical` is meant to page. Each alert has an entry in docs/alerts.md, and a firing and a
+# quiet case in tests/prometheus/alert_cases.yml.
+groups:
+  - name: stream-nb-service
+    rules:
+      - alert: StreamNbNoWorkerReady
+        # Looking back a day finds a model whose workers have left service discovery.
+        expr: |
+          (
+            group by (model) (last_over_time(streamnb_ready[1d]))
+            unless group by (model) (streamnb_ready == 1)
+          )
+          or on () absent(streamnb_ready)
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: 'No worker is serving {{ or $labels.model "any model" }}'
+          runbook: docs/alerts.md#streamnbnoworkerready
+
+      - alert: StreamNbWorkerDown
+        expr: max by (instance) (up{job="stream-nb"}) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Worker {{ $labels.instance }} does not answer"
+          runbook: docs/alerts.md#streamnbworkerdown
+
+      - alert: StreamNbWorkerNotReady
+        # With no ready peer, StreamNbNoWorkerReady says it once for all of them.
+        expr: |
+          max by (model, instance) (streamnb_ready) == 0
+          and on (model) streamnb_ready == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }}: worker {{ $labels.instance }} is not ready"
+          runbook: docs/alerts.md#streamnbworkernotready
+
+      - alert: StreamNbCommitsStalled
+        expr: |
+          sum by (model, instance) (streamnb_consumer_lag_records) > 0
+          unless on (model, instance) changes(streamnb_last_commit_timestamp_seconds[3m]) > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.model }}: worker {{ $labels.instance }} has input waiting and commits nothing"
+          runbook: docs/alerts.md#streamnbcommitsstalled
+
+      # Two workers may report one partition while it changes hands.
+      - record: model:streamnb_consumer_lag_records:sum
+        expr: sum by (model) (max by (model, topic, partition) (streamnb_consumer_lag_records))
+
+      - alert: StreamNbLagGrowing
+        # The low point ignores bursts that drain.
+        expr: |
+          min_over_time(model:streamnb_consumer_lag_records:sum[5m]) > 1000
+          > min_over_time(model:streamnb_consumer_lag_records:sum[5m] offset 5m) + 100
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }}: lag keeps growing, and is over {{ $value | humanize }} records"
+          runbook: docs/alerts.md#streamnblaggrowing
+
+      - alert: StreamNbManyRejections
+        expr: |
+          (sum by (model) (increase(streamnb_records_total{kind="rejected"}[5m])) >= 10)
+          / sum by (model) (increase(streamnb_records_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.model }}: {{ $value | humanizePercentage }} of input is rejected"
+          runbook: docs/alerts.md#streamnbmanyrejections
+
+      - alert: StreamNbRepeatedRecoveries
+        # One outage makes every worker retry many times, so this counts spells, not retries.
+        expr: |
+          count_over_time((sum by (model) (increase(streamnb_recoveries_total[5m])) > 0)[1h:5m]) >= 4
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }}: workers keep starting again after failed Kafka calls"
+          runbook: docs/alerts.md#streamnbrepeatedrecoveries
+
+      - alert: StreamNbSnapshotStale
+        expr: |
+          max by (model) (changes(streamnb_model_version[10m])) > 0
+          unless time() - max by (model) (streamnb_last_snapshot_timestamp_seconds) < 30 * 60
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} is learning, but has no recent snapshot"
+          runbook: docs/alerts.md#streamnbsnapshotstale
+
+      - alert: StreamNbSnapshotDamaged
+        # Counted at start-up, often before the first scrape, where increase() would miss it.
+        expr: max by (model) (streamnb_damaged_snapshots_total) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }}: a worker passed over a damaged snapshot"
+          runbook: docs/alerts.md#streamnbsnapshotdamaged
+
+      - alert: StreamNbCapReached
+        expr: max by (model, cap) (streamnb_cap_reached) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} has reached its cap on {{ $labels.cap }}"
+          runbook: docs/alerts.md#streamnbcapreached
+
+  - name: stream-nb-model
+    rules:
+      # Not the sum of streamnb_evaluated_total: a cell appears with its first count, which
+      # increase() misses. To alert on another basis, record its labels under this name too.
+      - record: model_basis:streamnb_labels:increase30m
+        expr: sum by (model) (increase(streamnb_records_total{kind="labelled"}[30m]))
+        labels: {basis: on_arrival}
+
+      - record: model_basis:streamnb_correct:increase30m
+        expr: sum by (model, basis) (increase(streamnb_correct_total[30m]))
+
+      - record: model_basis:streamnb_accuracy:ratio30m
+        expr: |
+          clamp_max(
+            model_basis:streamnb_correct:increase30m / (model_basis:streamnb_labels:increase30m >= 200),
+            1
+          )
+
+      - record: model_basis:streamnb_majority_accuracy:ratio30m
+        expr: |
+          clamp_max(
+            sum by (model, basis) (increase(streamnb_baseline_correct_total{baseline="majority"}[30m]))
+            / (model_basis:streamnb_labels:increase30m >= 200),
+            1
+          )
+
+      # Weighted by labels. Each label falls in six of these half hours, so it needs about 1,000.
+      - record: model_basis:streamnb_past_accuracy:ratio6h
+        expr: |
+          sum_over_time((
+            model_basis:streamnb_accuracy:ratio30m * model_basis:streamnb_labels:increase30m
+          )[6h:5m] offset 30m)
+          / (sum_over_time((model_basis:streamnb_labels:increase30m >= 200)[6h:5m] offset 30m) >= 6000)
+
+      # The square root in these two bounds the standard error of the gap between two accuracies.
+      - alert: StreamNbAccuracyBelowBaseline
+        expr: |
+          model_basis:streamnb_accuracy:ratio30m
+          < model_basis:streamnb_majority_accuracy:ratio30m - clamp_min(
+            3 * sqrt(
+              (2 - model_basis:streamnb_accuracy:ratio30m - model_basis:streamnb_majority_accuracy:ratio30m)
+              / model_basis:streamnb_labels:increase30m
+            ),
+            0.02
+          )
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.model }}: accuracy is {{ $value | humanizePercentage }}, worse than always guessing the commonest class"
+          runbook: docs/alerts.md#streamnbaccuracybelowbaseline
+
+      - alert: StreamNbAccuracyDropped
+        expr: |
+          model_basis:streamnb_accuracy:ratio30m
+          < model_basis:streamnb_past_accuracy:ratio6h - clamp_min(
+            3 * sqrt(
+              (2 - model_basis:streamnb_accuracy:ratio30m - model_basis:streamnb_past_accuracy:ratio6h)
+              / model_basis:streamnb_labels:increase30m
+            ),
+            0.05
+          )
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.model }}: accuracy has dropped to {{ $value | humanizePercentage }}"
+          runbook: docs/alerts.md#streamnbaccuracydropped
+
+      # Every worker raises its own alarm for one change; the sums make one alert of them.
+      - alert: StreamNbConceptDrift
+        expr: sum by (model) (increase(streamnb_drift_events_total{kind="concept"}[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }}: errors have risen"
+          runbook: docs/alerts.md#streamnbconceptdrift
+
+      - alert: StreamNbPredictionDrift
+        expr: sum by (model) (increase(streamnb_drift_events_total{kind="prediction"}[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }}: the mix of predicted classes has changed"
+          runbook: docs/alerts.md#streamnbpredictiondrift
+
+      - alert: StreamNbFeatureDrift
+        expr: sum by (model, feature) (increase(streamnb_feature_drift_events_total[30m])) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.model }}: the input {{ $labels.feature }} has changed"
+          runbook: docs/alerts.md#streamnbfeaturedrift

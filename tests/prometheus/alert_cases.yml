@@ -1,0 +1,279 @@
+# For `promtool test rules`. There is one sample a minute. In most tests one model has the fault,
+# and the others have something that only looks like it.
+rule_files: [../../configs/prometheus-alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: one worker's trouble warns, a whole model's pages, and a restart does neither
+    interval: 1m
+    input_series:
+      - {series: 'up{job="stream-nb", instance="dead"}', values: 1x10 0x20}
+      - {series: 'up{job="stream-nb", instance="restarted"}', values: 1x10 0 0 1x18}
+      - {series: 'up{job="another", instance="theirs"}', values: 0x30}
+      - {series: 'streamnb_ready{model="m", instance="a"}', values: 1x30}
+      - {series: 'streamnb_ready{model="m", instance="b"}', values: 1x10 0x20}
+      - {series: 'streamnb_ready{model="restarted", instance="c"}', values: 1x10 stale 0 1x18}
+      - {series: 'streamnb_ready{model="cut-off", instance="d"}', values: 1x10 0x20}
+      - {series: 'streamnb_ready{model="gone", instance="e"}', values: 1x10 stale}
+    alert_rule_test:
+      - {alertname: StreamNbWorkerDown, eval_time: 12m}
+      - {alertname: StreamNbWorkerNotReady, eval_time: 12m}
+      - {alertname: StreamNbNoWorkerReady, eval_time: 12m}
+      - alertname: StreamNbWorkerDown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: dead}
+            exp_annotations:
+              summary: Worker dead does not answer
+              runbook: docs/alerts.md#streamnbworkerdown
+      - alertname: StreamNbWorkerNotReady
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m, instance: b}
+            exp_annotations:
+              summary: "m: worker b is not ready"
+              runbook: docs/alerts.md#streamnbworkernotready
+      - alertname: StreamNbNoWorkerReady
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, model: cut-off}
+            exp_annotations:
+              summary: No worker is serving cut-off
+              runbook: docs/alerts.md#streamnbnoworkerready
+          - exp_labels: {severity: critical, model: gone}
+            exp_annotations:
+              summary: No worker is serving gone
+              runbook: docs/alerts.md#streamnbnoworkerready
+
+  - name: no worker has ever been found
+    interval: 1m
+    alert_rule_test:
+      - alertname: StreamNbNoWorkerReady
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No worker is serving any model
+              runbook: docs/alerts.md#streamnbnoworkerready
+
+  - name: a stall needs input waiting, and a busy peer does not hide it
+    interval: 1m
+    input_series:
+      - {series: 'streamnb_consumer_lag_records{model="m", instance="stuck"}', values: 7x30}
+      - {series: 'streamnb_last_commit_timestamp_seconds{model="m", instance="stuck"}', values: 0+60x10 600x20}
+      - {series: 'streamnb_consumer_lag_records{model="m", instance="busy"}', values: 7x30}
+      - {series: 'streamnb_last_commit_timestamp_seconds{model="m", instance="busy"}', values: 0+60x30}
+      - {series: 'streamnb_consumer_lag_records{model="m", instance="idle"}', values: 0x19 7 0x10}
+      - {series: 'streamnb_last_commit_timestamp_seconds{model="m", instance="idle"}', values: 1x20 1230x10}
+      - {series: 'streamnb_consumer_lag_records{model="m", instance="never-committed"}', values: 0x10 7x20}
+    alert_rule_test:
+      - {alertname: StreamNbCommitsStalled, eval_time: 12m}
+      - alertname: StreamNbCommitsStalled
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, model: m, instance: stuck}
+            exp_annotations:
+              summary: "m: worker stuck has input waiting and commits nothing"
+              runbook: docs/alerts.md#streamnbcommitsstalled
+          - exp_labels: {severity: critical, model: m, instance: never-committed}
+            exp_annotations:
+              summary: "m: worker never-committed has input waiting and commits nothing"
+              runbook: docs/alerts.md#streamnbcommitsstalled
+
+  - name: lag must keep growing, and a partition counts once
+    interval: 1m
+    input_series:
+      - {series: 'streamnb_consumer_lag_records{model="m", instance="a", partition="0"}', values: 0+1000x25 25000x15}
+      - {series: 'streamnb_consumer_lag_records{model="m", instance="b", partition="0"}', values: 0+1000x25 25000x15}
+      - {series: 'streamnb_consumer_lag_records{model="m", instance="b", partition="1"}', values: 0+1000x25 25000x15}
+      - {series: 'streamnb_consumer_lag_records{model="draining"}', values: 0x4 900000-10000x35}
+      - {series: 'streamnb_consumer_lag_records{model="small"}', values: 0+30x40}
+    alert_rule_test:
+      - {alertname: StreamNbLagGrowing, eval_time: 15m}
+      - {alertname: StreamNbLagGrowing, eval_time: 40m}
+      - alertname: StreamNbLagGrowing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m}
+            exp_annotations:
+              summary: "m: lag keeps growing, and is over 50k records"
+              runbook: docs/alerts.md#streamnblaggrowing
+
+  - name: rejections are a lasting share of all workers' input
+    interval: 1m
+    input_series:
+      - {series: 'streamnb_records_total{model="m", kind="rejected"}', values: 0+20x30}
+      - {series: 'streamnb_records_total{model="m", kind="unlabelled"}', values: 0+80x30}
+      - {series: 'streamnb_records_total{model="uneven", instance="a", kind="rejected"}', values: 0+20x30}
+      - {series: 'streamnb_records_total{model="uneven", instance="b", kind="labelled"}', values: 0+980x30}
+      - {series: 'streamnb_records_total{model="trickle", kind="rejected"}', values: 0+1x30}
+      - {series: 'streamnb_records_total{model="burst", kind="rejected"}', values: 0x17 5000x13}
+      - {series: 'streamnb_records_total{model="idle", kind="rejected"}', values: 500x30}
+    alert_rule_test:
+      - {alertname: StreamNbManyRejections, eval_time: 8m}
+      - alertname: StreamNbManyRejections
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, model: m}
+            exp_annotations:
+              summary: "m: 20% of input is rejected"
+              runbook: docs/alerts.md#streamnbmanyrejections
+
+  - name: one short outage is not repeated recoveries
+    interval: 1m
+    input_series:
+      - {series: 'streamnb_recoveries_total{model="m"}', values: 0x7 1x9 2x9 3x9 4x22}
+      - {series: 'streamnb_recoveries_total{model="outage", instance="a"}', values: 0x12 12+12x4 60x42}
+      - {series: 'streamnb_recoveries_total{model="outage", instance="b"}', values: 0x12 12+12x4 60x42}
+    alert_rule_test:
+      - {alertname: StreamNbRepeatedRecoveries, eval_time: 30m}
+      - alertname: StreamNbRepeatedRecoveries
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m}
+            exp_annotations:
+              summary: "m: workers keep starting again after failed Kafka calls"
+              runbook: docs/alerts.md#streamnbrepeatedrecoveries
+
+  - name: a snapshot is stale only while learning, and any worker may know of a newer one
+    interval: 1m
+    input_series:
+      - {series: 'streamnb_model_version{model="m"}', values: 0+100x60}
+      - {series: 'streamnb_last_snapshot_timestamp_seconds{model="m"}', values: 1x60}
+      - {series: 'streamnb_model_version{model="never"}', values: 0x20 0+100x40}
+      - {series: 'streamnb_model_version{model="idle"}', values: 100x60}
+      - {series: 'streamnb_last_snapshot_timestamp_seconds{model="idle"}', values: 1x60}
+      - {series: 'streamnb_model_version{model="fine"}', values: 0+100x60}
+      - {series: 'streamnb_last_snapshot_timestamp_seconds{model="fine", instance="a"}', values: 0+60x60}
+      - {series: 'streamnb_last_snapshot_timestamp_seconds{model="fine", instance="b"}', values: 1x60}
+    alert_rule_test:
+      - {alertname: StreamNbSnapshotStale, eval_time: 30m}
+      - alertname: StreamNbSnapshotStale
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m}
+            exp_annotations:
+              summary: m is learning, but has no recent snapshot
+              runbook: docs/alerts.md#streamnbsnapshotstale
+          - exp_labels: {severity: warning, model: never}
+            exp_annotations:
+              summary: never is learning, but has no recent snapshot
+              runbook: docs/alerts.md#streamnbsnapshotstale
+
+  - name: damage counted before the first scrape, and a cap that two workers reach
+    interval: 1m
+    input_series:
+      - {series: 'streamnb_damaged_snapshots_total{model="m"}', values: 1x10 0x10}
+      - {series: 'streamnb_cap_reached{model="m", instance="a", cap="classes"}', values: 0x10 1x10}
+      - {series: 'streamnb_cap_reached{model="m", instance="b", cap="classes"}', values: 0x10 1x10}
+      - {series: 'streamnb_cap_reached{model="m", instance="a", cap="tokens"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: StreamNbSnapshotDamaged, eval_time: 15m}
+      - {alertname: StreamNbCapReached, eval_time: 5m}
+      - alertname: StreamNbSnapshotDamaged
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m}
+            exp_annotations:
+              summary: "m: a worker passed over a damaged snapshot"
+              runbook: docs/alerts.md#streamnbsnapshotdamaged
+      - alertname: StreamNbCapReached
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m, cap: classes}
+            exp_annotations:
+              summary: m has reached its cap on classes
+              runbook: docs/alerts.md#streamnbcapreached
+
+  - name: below the baseline needs a real gap and enough labels, over all workers
+    interval: 1m
+    input_series:
+      - {series: 'streamnb_records_total{model="m", kind="labelled"}', values: 0+100x60}
+      - {series: 'streamnb_correct_total{model="m", basis="on_arrival"}', values: 0+50x60}
+      - {series: 'streamnb_baseline_correct_total{model="m", basis="on_arrival", baseline="majority"}', values: 0+70x60}
+      # 62.5% against 75%, but of 240 labels.
+      - {series: 'streamnb_records_total{model="chance", kind="labelled"}', values: 0+8x60}
+      - {series: 'streamnb_correct_total{model="chance", basis="on_arrival"}', values: 0+5x60}
+      - {series: 'streamnb_baseline_correct_total{model="chance", basis="on_arrival", baseline="majority"}', values: 0+6x60}
+      - {series: 'streamnb_records_total{model="few", kind="labelled"}', values: 0+2x60}
+      - {series: 'streamnb_correct_total{model="few", basis="on_arrival"}', values: 0x60}
+      - {series: 'streamnb_baseline_correct_total{model="few", basis="on_arrival", baseline="majority"}', values: 0+2x60}
+      - {series: 'streamnb_records_total{model="rare-class", kind="labelled"}', values: 0+10000x60}
+      - {series: 'streamnb_correct_total{model="rare-class", basis="on_arrival"}', values: 0+9900x60}
+      - {series: 'streamnb_baseline_correct_total{model="rare-class", basis="on_arrival", baseline="majority"}', values: 0+9980x60}
+      # The mean of these workers' accuracies is 45%; the model's is 82%.
+      - {series: 'streamnb_records_total{model="uneven", instance="a", kind="labelled"}', values: 0+100x60}
+      - {series: 'streamnb_correct_total{model="uneven", instance="a", basis="on_arrival"}', values: 0+90x60}
+      - {series: 'streamnb_baseline_correct_total{model="uneven", instance="a", basis="on_arrival", baseline="majority"}', values: 0+70x60}
+      - {series: 'streamnb_baseline_correct_total{model="uneven", instance="a", basis="on_arrival", baseline="no_change"}', values: 0+99x60}
+      - {series: 'streamnb_records_total{model="uneven", instance="b", kind="labelled"}', values: 0+10x60}
+      - {series: 'streamnb_correct_total{model="uneven", instance="b", basis="on_arrival"}', values: 0x60}
+      - {series: 'streamnb_baseline_correct_total{model="uneven", instance="b", basis="on_arrival", baseline="majority"}', values: 0+7x60}
+    alert_rule_test:
+      - {alertname: StreamNbAccuracyBelowBaseline, eval_time: 8m}
+      - alertname: StreamNbAccuracyBelowBaseline
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: critical, model: m, basis: on_arrival}
+            exp_annotations:
+              summary: "m: accuracy is 50%, worse than always guessing the commonest class"
+              runbook: docs/alerts.md#streamnbaccuracybelowbaseline
+
+  - name: a drop is not a restart, a small dip, a short past or an end to the labels
+    interval: 1m
+    input_series:
+      - {series: 'streamnb_records_total{model="m", kind="labelled"}', values: 0+100x160}
+      - {series: 'streamnb_correct_total{model="m", basis="on_arrival"}', values: 0+90x120 10870+70x39}
+      - {series: 'streamnb_records_total{model="restarted", kind="labelled"}', values: 0+100x140 0+100x19}
+      - {series: 'streamnb_correct_total{model="restarted", basis="on_arrival"}', values: 0+90x140 0+90x19}
+      - {series: 'streamnb_records_total{model="dip", kind="labelled"}', values: 0+1000x160}
+      - {series: 'streamnb_correct_total{model="dip", basis="on_arrival"}', values: 0+900x120 108870+870x39}
+      - {series: 'streamnb_records_total{model="young", kind="labelled"}', values: 0x100 300x29 300+1000x29}
+      - {series: 'streamnb_correct_total{model="young", basis="on_arrival"}', values: 0x100 300x29 300+700x29}
+      - {series: 'streamnb_records_total{model="ended", kind="labelled"}', values: 0+100x120 12000x39}
+      - {series: 'streamnb_correct_total{model="ended", basis="on_arrival"}', values: 0+90x120 10800x39}
+    alert_rule_test:
+      - {alertname: StreamNbAccuracyDropped, eval_time: 125m}
+      - alertname: StreamNbAccuracyDropped
+        eval_time: 155m
+        exp_alerts:
+          - exp_labels: {severity: critical, model: m, basis: on_arrival}
+            exp_annotations:
+              summary: "m: accuracy has dropped to 70%"
+              runbook: docs/alerts.md#streamnbaccuracydropped
+
+  - name: two workers' alarms are one alert, which outlives a restart and then ends
+    interval: 1m
+    input_series:
+      - {series: 'streamnb_drift_events_total{model="m", instance="a", kind="concept"}', values: 0x10 1x4 0x45}
+      - {series: 'streamnb_drift_events_total{model="m", instance="b", kind="concept"}', values: 0x12 1x2 0x45}
+      - {series: 'streamnb_drift_events_total{model="n", instance="c", kind="prediction"}', values: 0x10 1x50}
+      - {series: 'streamnb_drift_events_total{model="n", instance="d", kind="prediction"}', values: 0x12 1x48}
+      - {series: 'streamnb_feature_drift_events_total{model="m", instance="a", feature="size"}', values: 0x10 1x50}
+      - {series: 'streamnb_feature_drift_events_total{model="m", instance="b", feature="size"}', values: 0x12 1x48}
+      - {series: 'streamnb_feature_drift_events_total{model="m", instance="a", feature="colour"}', values: 3x10 0x50}
+    alert_rule_test:
+      - {alertname: StreamNbConceptDrift, eval_time: 50m}
+      - {alertname: StreamNbPredictionDrift, eval_time: 50m}
+      - {alertname: StreamNbFeatureDrift, eval_time: 50m}
+      - alertname: StreamNbConceptDrift
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m}
+            exp_annotations:
+              summary: "m: errors have risen"
+              runbook: docs/alerts.md#streamnbconceptdrift
+      - alertname: StreamNbPredictionDrift
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: "n"}
+            exp_annotations:
+              summary: "n: the mix of predicted classes has changed"
+              runbook: docs/alerts.md#streamnbpredictiondrift
+      - alertname: StreamNbFeatureDrift
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: info, model: m, feature: size}
+            exp_annotations:
+              summary: "m: the input size has changed"
+              runbook: docs/alerts.md#streamnbfeaturedrift
