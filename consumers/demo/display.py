@@ -61,7 +61,7 @@ class Display:
         if reading.drift_alarms > self._alarms_announced:
             self._alarms_announced = reading.drift_alarms
             served = reading.labelled + reading.unlabelled
-            self.say(f"Drift alarm: the worker saw its error rate change by row {served:,}.", "red")
+            self.say(f"Drift alarm: the worker saw its error rate rise by row {served:,}.", "red")
         if latest:
             self._samples.append(random.choice(latest))
         if self._console.is_interactive:

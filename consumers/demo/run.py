@@ -45,6 +45,7 @@ def run_demo(seconds: int) -> str:
         reader = stack.enter_context(closing(cluster.reader()))
         reader.seek(dict.fromkeys(partitions_of(cluster, [PREDICTIONS_TOPIC]), 0))
         display.say(f"Kafka is on {kafka.bootstrap}, metrics on http://{worker.address}/metrics")
+        display.say(f"Watch it live: http://{worker.address}/", "bold")
         display.say(f"Feeding {stream.description}.")
         reading = _feed(stream, total, writer, reader, worker, kafka, display)
     return (

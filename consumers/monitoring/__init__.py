@@ -1,1 +1,1 @@
-"""Prometheus metrics and health over HTTP."""
+"""Prometheus metrics, health and the live page, over HTTP."""

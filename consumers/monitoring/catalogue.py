@@ -4,6 +4,8 @@ from typing import Literal, NamedTuple
 
 PREFIX = "streamnb_"
 
+Sample = tuple[str, tuple[str, ...], float]  # a metric's name, its labels' values, its value
+
 
 class Metric(NamedTuple):
     name: str
@@ -26,9 +28,13 @@ CATALOGUE = (
         "evaluated_total", "actual predicted basis", "Scored predictions: the confusion matrix."
     ),
     _metric("correct_total", "basis", "Scored predictions that were right."),
-    _metric("baseline_correct_total", "baseline basis", "The same for majority and no_change."),
+    _metric("baseline_correct_total", "baseline basis", "Labels that a baseline guessed right."),
     _metric("accuracy_ratio", "basis", "Accuracy over the last 1,000 labels."),
-    _metric("baseline_accuracy_ratio", "baseline basis", "A baseline's, over the same labels."),
+    _metric(
+        "baseline_accuracy_ratio",
+        "baseline basis",
+        "A baseline's accuracy over the last 1,000 labels.",
+    ),
     _metric("log_loss", "basis", "Mean log loss over the last 1,000 labels."),
     _metric("calibration_error_ratio", "basis", "ECE, in 10 bins, over the last 5,000 labels."),
     _metric("precision_ratio", "class basis", "Precision over the last 5,000 labels."),
@@ -40,7 +46,11 @@ CATALOGUE = (
     ),
     _metric("drift_events_total", "kind", "Drift alarms: concept, feature or prediction."),
     _metric("feature_drift_events_total", "feature", "Feature drift alarms, by feature."),
-    _metric("feature_drift_score", "feature", "Highest in the last minute; 1 is the alarm level."),
+    _metric(
+        "feature_drift_score",
+        "feature",
+        "Highest drift score of the last minute, else the latest; 1 is the alarm level.",
+    ),
     _metric("feature_drift_psi", "feature", "Population stability index at that score."),
     Metric("latency_seconds", "histogram", (), "From an input's timestamp to its step's commit."),
     _metric("consumer_lag_records", "topic partition", "Offsets left in each owned partition."),
@@ -51,4 +61,16 @@ CATALOGUE = (
     _metric("ready", "", "1 while the worker is connected and has its assignment."),
     _metric("recoveries_total", "", "Start-ups after a failed or doubtful Kafka call."),
     _metric("damaged_snapshots_total", "", "Snapshots passed over at start-up."),
+)
+
+_KINDS = "unlabelled labelled late_label tombstone rejected"
+_REASONS = "invalid_json not_an_object no_features late_label bad_value out_of_range too_large"
+
+# Prometheus sees no increase in a series' first sample, so these exist before their first event.
+STARTING_AT_ZERO = (
+    *(("records_total", kind) for kind in _KINDS.split()),
+    *(("rejections_total", reason) for reason in _REASONS.split()),
+    *(("drift_events_total", kind) for kind in ("concept", "feature", "prediction")),
+    ("recoveries_total",),
+    ("damaged_snapshots_total",),
 )

@@ -31,6 +31,10 @@ class Health:
     def alive(self) -> bool:
         return self.silence < STALLED_S
 
+    @property
+    def serving(self) -> bool:
+        return self.alive and self.ready
+
 
 def start_watchdog(health: Health) -> None:
     """End the process when its loop hangs: its heartbeats would keep its partitions forever."""

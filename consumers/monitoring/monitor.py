@@ -1,78 +1,109 @@
-"""What the worker has committed, as Prometheus metrics."""
+"""What the worker has committed."""
 
 import threading
+import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from stream_nb.evaluation.alarm import Alarm, FeatureScore
-from stream_nb.evaluation.recent import RecentAccuracy
+from stream_nb.evaluation.recent import SHORT_WINDOW
+from stream_nb.evaluation.results import OTHER_CLASSES
 from stream_nb.model.model import Model
 from stream_nb.model.scores import Scores
-from stream_nb.records.batch import Codes, Indices, recode
+from stream_nb.records.batch import Indices
 from stream_nb.records.decoder import Decoded
 
 from ..kafka.port import Offsets
-from .catalogue import CATALOGUE, PREFIX
+from .catalogue import CATALOGUE, STARTING_AT_ZERO
+from .classes import SERIES_SLOTS, ClassCodes, series_slots
 from .health import Health
+from .journal import Journal
+from .latency import Latency
+from .peaks import Peaks
+from .quality import Quality, Tally
 
-MAX_CLASS_SERIES = 50
-NO_PREDICTION, OTHER_CLASSES = "__none__", "__other__"
-_KINDS = ("unlabelled", "labelled", "late_label", "tombstone", "rejected")
+MAX_FEATURE_SERIES = 200
+
+Series = dict[str, dict[tuple[str, ...], float]]  # by metric, then by its labels' values
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Everything, as of one moment between two steps."""
+
+    model_name: str
+    time: float
+    series: Series
+    latency: Latency
+    tallies: dict[str, Tally]  # by basis
+    class_names: list[str]  # by series slot
+    journal: Journal
 
 
 class Monitor:
     """Written by the worker's loop once a step, and read by the HTTP server's threads."""
 
-    def __init__(self, model_name: str, features: Sequence[str]) -> None:
+    def __init__(
+        self, model_name: str, features: Sequence[str], clock: Callable[[], float] = time.time
+    ) -> None:
         self.health = Health()
         self._model_name = model_name
+        self._clock = clock
         self._lock = threading.Lock()
-        self._series: dict[str, dict[tuple[str, ...], float]] = {m.name: {} for m in CATALOGUE}
-        self._named_classes: set[str] = set()
-        self._recent = RecentAccuracy()
-        for kind in _KINDS:
-            self._add("records_total", 0, kind)
-        for kind in ("concept", "feature", "prediction"):
-            self._add("drift_events_total", 0, kind)
-        for feature in features:
+        self._series: Series = {metric.name: {} for metric in CATALOGUE}
+        self._feature_series = {
+            name: name if index < MAX_FEATURE_SERIES else OTHER_CLASSES
+            for index, name in enumerate(features)
+        }
+        self._classes = ClassCodes()
+        self._predictions = np.zeros(SERIES_SLOTS, np.int64)
+        self._quality = {"on_arrival": Quality(self._classes)}
+        self._unlabelled_chances = np.empty(0)
+        self._latency = Latency()
+        self._peaks = Peaks()
+        self._journal = Journal()
+        for name, *labels in STARTING_AT_ZERO:
+            self._add(name, 0, *labels)
+        for feature in self._feature_series.values():
             self._add("feature_drift_events_total", 0, feature)
-        self._add("recoveries_total", 0)
 
     def committed(self, decoded: Decoded, scores: Scores, timestamps: Indices) -> None:
-        batch = decoded.batch
-        labelled = batch.labelled
-        slots = {name: slot for slot, name in enumerate(scores.classes)}
-        # A class that the model has no room for gets a slot that no prediction can equal.
-        actual = recode(batch.labels[labelled], [slots.get(c, len(slots)) for c in batch.classes])
-        predicted = scores.predicted[labelled]
-        self._recent.update(actual == predicted)
-        names = [*scores.classes, OTHER_CLASSES, NO_PREDICTION]
+        """`timestamps` are Kafka's, in milliseconds, of every message of the step."""
+        batch, now = decoded.batch, self._clock()
+        unlabelled = (~batch.labelled).nonzero()[0]
         with self._lock:
-            self._add("records_total", len(actual), "labelled")
-            self._add("records_total", len(batch) - len(actual), "unlabelled")
+            self._add("records_total", len(batch) - len(unlabelled), "labelled")
+            self._add("records_total", len(unlabelled), "unlabelled")
             self._add("records_total", decoded.tombstones, "tombstone")
             self._add("records_total", len(decoded.rejections), "rejected")
             for reason, count in Counter(r.reason for r in decoded.rejections.values()).items():
                 self._add("rejections_total", count, reason)
-            for labels, count in self._tally(names, scores.predicted):
-                self._add("predictions_total", count, *labels)
-            for labels, count in self._tally(names, actual, predicted):
-                self._add("evaluated_total", count, *labels, "on_arrival")
-            if len(actual):
-                self._series["accuracy_ratio"]["on_arrival",] = self._recent.accuracy
+            slots = series_slots(self._classes.encode(scores.predicted, scores.classes))
+            self._predictions = self._predictions + np.bincount(slots, minlength=SERIES_SLOTS)
+            self._quality["on_arrival"].add(
+                batch, scores.probabilities, scores.predicted, scores.classes
+            )
+            if len(unlabelled):
+                self._expect(scores, unlabelled[-SHORT_WINDOW:])
+            self._latency = self._latency.plus(timestamps, now)
+            self._journal.add_step(decoded, scores, now)
+            self._series["last_commit_timestamp_seconds"][()] = now
 
     def drift(self, alarms: Sequence[Alarm], scores: Mapping[str, FeatureScore]) -> None:
+        """`scores` holds the features that the step tested, each at its highest."""
+        if not (alarms or scores):
+            return
+        now, series = self._clock(), self._feature_series
         with self._lock:
             for alarm in alarms:
                 self._add("drift_events_total", 1, alarm.kind)
                 if alarm.feature is not None:
-                    self._add("feature_drift_events_total", 1, alarm.feature)
-            for feature, score in scores.items():
-                self._series["feature_drift_score"][feature,] = score.score
-                self._series["feature_drift_psi"][feature,] = score.psi
+                    self._add("feature_drift_events_total", 1, series[alarm.feature])
+            self._journal.add_alarms(alarms, now)
+            self._peaks.add(((series[name], score) for name, score in scores.items()), now)
 
     def snapshot(self, created: float) -> None:
         with self._lock:
@@ -98,30 +129,42 @@ class Monitor:
         with self._lock:
             self._add("recoveries_total", 1)
 
-    def collect(self) -> Iterator[Metric]:
+    def read(self) -> Reading:
+        now = self._clock()
         with self._lock:
             series = {name: dict(values) for name, values in self._series.items()}
-        for metric in CATALOGUE:
-            make = CounterMetricFamily if metric.type == "counter" else GaugeMetricFamily
-            family = make(PREFIX + metric.name, metric.help, labels=["model", *metric.labels])
-            for labels, value in series[metric.name].items():
-                family.add_metric([self._model_name, *labels], value)
-            yield family
+            tallies = {basis: quality.tally() for basis, quality in self._quality.items()}
+            names, classes_capped = self._classes.series_names(), self._classes.capped
+            predictions, chances = self._predictions, self._unlabelled_chances
+            latency, peaks, journal = self._latency, self._peaks.held(now), self._journal.copy()
+        # The loop replaces these arrays and never changes them, so it need not wait for the rest.
+        for basis, tally in tallies.items():
+            for metric, labels, value in tally.samples(basis, names):
+                series[metric][labels] = value
+        for slot in np.flatnonzero(predictions).tolist():
+            _increase(series["predictions_total"], (names[slot],), predictions.item(slot))
+        if len(chances):
+            series["expected_accuracy_ratio"][()] = float(chances.mean())
+        for feature, peak in peaks.items():
+            series["feature_drift_score"][feature,] = float(peak.score)
+            series["feature_drift_psi"][feature,] = float(peak.psi)
+        features_capped = len(self._feature_series) > MAX_FEATURE_SERIES
+        series["cap_reached"]["series",] = classes_capped or features_capped
+        series["ready"][()] = self.health.serving
+        return Reading(self._model_name, now, series, latency, tallies, names, journal)
+
+    def _expect(self, scores: Scores, rows: Indices) -> None:
+        """No answer has no chance of being right, just as accuracy counts it."""
+        chances = np.zeros(len(rows))
+        answered = scores.predicted[rows] >= 0
+        rows = rows[answered]
+        chances[answered] = scores.probabilities[rows, scores.predicted[rows]]
+        joined = np.concatenate([self._unlabelled_chances, chances])
+        self._unlabelled_chances = joined[-SHORT_WINDOW:]
 
     def _add(self, name: str, amount: float, *labels: str) -> None:
-        self._series[name][labels] = self._series[name].get(labels, 0) + amount
+        _increase(self._series[name], labels, amount)
 
-    def _tally(self, names: Sequence[str], *columns: Codes) -> Iterator[tuple[list[str], int]]:
-        """How often each combination of classes occurs."""
-        shape = (len(names),) * len(columns)
-        counts = np.bincount(np.ravel_multi_index(columns, shape, mode="wrap"))
-        for cell in np.flatnonzero(counts):
-            slots = np.unravel_index(cell, shape)
-            yield [self._series_name(names[int(slot)]) for slot in slots], int(counts[cell])
 
-    def _series_name(self, name: str) -> str:
-        if name != NO_PREDICTION and name not in self._named_classes:
-            if len(self._named_classes) >= MAX_CLASS_SERIES:
-                return OTHER_CLASSES
-            self._named_classes.add(name)
-        return name
+def _increase(values: dict[tuple[str, ...], float], labels: tuple[str, ...], amount: float) -> None:
+    values[labels] = values.get(labels, 0) + amount

@@ -1,0 +1,68 @@
+"""The last few predictions, rejections and alarms, for the live page."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+from msgspec import Struct
+
+from stream_nb.evaluation.alarm import Alarm
+from stream_nb.model.scores import Scores
+from stream_nb.records.decoder import Decoded
+
+_RECORDS, _ALARMS = 8, 50
+_MAX_ERROR_CHARACTERS = 300
+
+
+class Prediction(Struct):
+    time: float
+    id: str | None  # text, because JavaScript would round a long integer
+    predicted: str | None
+    probability: float | None
+    label: str | None
+
+
+class Rejected(Struct):
+    time: float
+    reason: str
+    error: str
+
+
+class Drift(Struct):
+    time: float
+    kind: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Journal:
+    """Oldest first."""
+
+    predictions: deque[Prediction] = field(default_factory=lambda: deque(maxlen=_RECORDS))
+    rejections: deque[Rejected] = field(default_factory=lambda: deque(maxlen=_RECORDS))
+    alarms: deque[Drift] = field(default_factory=lambda: deque(maxlen=_ALARMS))
+
+    def add_step(self, decoded: Decoded, scores: Scores, now: float) -> None:
+        batch = decoded.batch
+        for row in range(len(batch))[-_RECORDS:]:
+            id, slot, label = decoded.ids[row], scores.predicted.item(row), batch.labels.item(row)
+            self.predictions.append(
+                Prediction(
+                    now,
+                    None if id is None else str(id),
+                    None if slot < 0 else scores.classes[slot],
+                    None if slot < 0 else scores.probabilities.item(row, slot),
+                    None if label < 0 else batch.classes[label],
+                )
+            )
+        skipped = max(0, len(decoded.rejections) - _RECORDS)
+        for reason, error in islice(decoded.rejections.values(), skipped, None):
+            printable = error[:_MAX_ERROR_CHARACTERS].encode(errors="backslashreplace").decode()
+            self.rejections.append(Rejected(now, reason, printable))
+
+    def add_alarms(self, alarms: Sequence[Alarm], now: float) -> None:
+        self.alarms.extend(Drift(now, alarm.kind, alarm.message) for alarm in alarms)
+
+    def copy(self) -> "Journal":
+        return Journal(self.predictions.copy(), self.rejections.copy(), self.alarms.copy())
