@@ -60,7 +60,7 @@ class _Errors:
         if not self._suspect:
             return None
         self._suspect -= 1
-        return self._rise() if self._suspect % 2 else None
+        return self._rise() if self._suspect % 4 == 3 else None
 
     def _rise(self) -> tuple[float, float] | None:
         sums = list(accumulate(reversed(self.history)))

@@ -15,6 +15,8 @@ PSI_WORTH_AN_ALARM = 0.1
 
 _FALSE_ALARMS_PER_TEST = 1e-7  # shared by all sources
 _ROUGHNESS_BLOCKS = 15
+_SMOOTH = 2.0  # independent records are rarely rougher than this
+_BURST_TAIL = 25.0
 _SMALLEST_SHARE = 0.0005
 
 
@@ -70,9 +72,10 @@ def advance(windows: Windows, block: Floats, bins: int, deviations: float, out: 
         out[0, source] = out[1, source] = -1.0
         if age + 1 >= span + MIN_REFERENCE:
             g, freedom, out[1, source] = _compare(reference[:bins], current)
-            # Records that come in bursts differ by more than chance without any drift.
-            inflation = max(_median(roughness), 1.0) if g > 0 else 1.0
-            out[0, source] = g / inflation / _chi_squared(max(freedom, 1), deviations)
+            # Records that come in bursts differ by more than chance without any drift. A burst
+            # moves all bins at once, so its effect has the long tail of one degree of freedom.
+            bursts = max(_upper_quartile(roughness) - _SMOOTH, 0.0) * freedom if g > 0 else 0.0
+            out[0, source] = g / (_chi_squared(max(freedom, 1), deviations) + _BURST_TAIL * bursts)
 
 
 @compiled
@@ -102,12 +105,12 @@ def _chi_squared(freedom: int, deviations: float) -> float:
 
 
 @compiled
-def _median(values: Floats) -> float:
-    median = math.inf
+def _upper_quartile(values: Floats) -> float:
+    quartile = math.inf
     for value in values:
         up_to = 0
         for other in values:
             up_to += other <= value
-        if 2 * up_to > len(values):
-            median = min(median, value)
-    return median
+        if 4 * up_to > 3 * len(values):
+            quartile = min(quartile, value)
+    return quartile
