@@ -1,0 +1,92 @@
+import math
+import re
+import time
+from collections import Counter
+from string import Template
+
+import pytest
+from support.prometheus import DASHBOARD, PANELS, Prometheus, promtool
+from support.streams import mixed_records
+from support.topics import wait_for
+
+pytestmark = pytest.mark.prometheus
+
+
+def records(count, seed, shift=0):
+    made = mixed_records(count, seed)
+    return [r | {"size": r["size"] and r["size"] + shift} for r in made] + [b"{"] * 10
+
+
+def kind(record):
+    return "rejected" if record == b"{" else "labelled" if "label" in record else "unlabelled"
+
+
+def draw(prometheus, model, window):
+    """Every query's series, by panel, with the variables that Grafana would fill in."""
+    variables = {"model": model, "window": window, "__rate_interval": window, "__range": "1h"}
+    return {
+        (panel["title"], target["refId"]): prometheus.query(
+            Template(target["expr"]).safe_substitute(variables)
+        )
+        for panel in PANELS
+        for target in panel["targets"]
+    }
+
+
+def test_the_dashboard_shows_what_two_workers_did(make_service, tmp_path):
+    service = make_service(partitions=2, snapshots={"every_records": 1000})
+    workers = [service.start(), service.start()]
+    with Prometheus(tmp_path, workers) as prometheus:
+        owned = "count by (instance) (streamnb_consumer_lag_records)"
+        wait_for(lambda: prometheus.values(owned) == [1, 1], "a partition for each worker")
+        sent = Counter()
+
+        def feed(count, shift=0):
+            for partition in (0, 1):
+                batch = records(count, f"{partition}-{sent.total()}", shift)
+                service.send(batch, partition=partition)
+                sent.update(map(kind, batch))
+            total = "sum(streamnb_records_total)"
+            wait_for(lambda: prometheus.values(total) == [sent.total()], "the input to be counted")
+
+        feed(5000)
+        feed(3000, shift=1.5)
+        wait_for(lambda: prometheus.query('ALERTS{alertname="StreamNbFeatureDrift"}'), "the alert")
+
+        counted = prometheus.query("sum by (kind) (streamnb_records_total) > 0")
+        assert {labels["kind"]: count for labels, count in counted} == sent
+        assert prometheus.values("sum by (instance) (streamnb_records_total)") == [8020, 8020]
+        for counter, expected in {
+            "predictions": sent["labelled"] + sent["unlabelled"],
+            "evaluated": sent["labelled"],
+            "rejections": sent["rejected"],
+        }.items():
+            assert prometheus.values(f"sum(streamnb_{counter}_total)") == [expected]
+        for worker in workers:
+            promtool("check", "metrics", input=worker.get("/metrics")[1])
+        groups = prometheus.api("rules")["groups"]
+        assert not [rule for group in groups for rule in group["rules"] if rule.get("lastError")]
+
+        for variable in DASHBOARD["templating"]["list"]:
+            if variable["type"] == "query":
+                metric, label = re.fullmatch(
+                    r"label_values\((.+), (\w+)\)", variable["query"]
+                ).groups()
+                assert prometheus.api(f"label/{label}/values", **{"match[]": metric})
+
+        busy = draw(prometheus, service.name, "5m")
+        assert [panel for panel, series in busy.items() if not series] == []
+        assert [labels for labels, _ in busy["Inputs that changed", "A"]] == [{"feature": "size"}]
+        alerts = [labels for labels, _ in busy["Alerts firing", "A"]]
+        assert [labels["feature"] for labels in alerts if "feature" in labels] == ["size"]
+        assert "critical" not in {labels["severity"] for labels in alerts}
+        (right,) = prometheus.values("sum(streamnb_correct_total)")
+        assert busy["Accuracy", "A"] == [({}, pytest.approx(right / sent["labelled"], abs=0.01))]
+        for title in ("Recall by class", "Precision by class"):
+            assert [0.5 < value < 1 for _, value in busy[title, "A"]] == [True] * 3
+
+        time.sleep(4)
+        idle = draw(prometheus, service.name, "4s")
+        assert idle["Accuracy", "A"] == idle["Log loss, by worker", "A"] == []
+        for panel, series in [*busy.items(), *idle.items()]:
+            assert all(math.isfinite(value) for _, value in series), panel
