@@ -1,0 +1,19 @@
+from contextlib import ExitStack
+
+import pytest
+from support.monitored import Monitored
+from support.streams import FEATURES
+
+from stream_nb.consumers.monitoring.server import http_server
+
+
+@pytest.fixture
+def monitored():
+    with ExitStack() as servers:
+
+        def start(features=FEATURES, **options):
+            worker = Monitored(features, **options)
+            worker.url = servers.enter_context(http_server("127.0.0.1", 0, worker.monitor))
+            return worker
+
+        yield start
