@@ -41,7 +41,6 @@ class Display:
         self._console = Console(stderr=True, highlight=False, markup=False)
         self._live = Live(console=self._console, auto_refresh=False, redirect_stdout=False)
         self._samples: deque[Prediction] = deque(maxlen=5)
-        self._alarms_announced = 0
 
     def __enter__(self) -> Self:
         return self
@@ -58,10 +57,6 @@ class Display:
 
     def update(self, predicted: int, reading: Reading, latest: list[Prediction]) -> None:
         """`latest` holds the predictions that arrived since the last update."""
-        if reading.drift_alarms > self._alarms_announced:
-            self._alarms_announced = reading.drift_alarms
-            served = reading.labelled + reading.unlabelled
-            self.say(f"Drift alarm: the worker saw its error rate rise by row {served:,}.", "red")
         if latest:
             self._samples.append(random.choice(latest))
         if self._console.is_interactive:

@@ -16,7 +16,7 @@ from ..kafka.local_broker import LocalBroker
 from ..kafka.port import Reader, Writer, partitions_of
 from ..kafka.settings import KafkaSettings
 from .display import Display, Prediction, describe_accuracy
-from .stream import DRIFT_DESCRIPTION, DemoStream
+from .stream import DemoStream
 from .worker import INPUT_TOPIC, PREDICTIONS_TOPIC, DemoWorker, Reading
 
 ROWS_PER_SECOND = 300
@@ -66,17 +66,16 @@ def _feed(
 ) -> Reading:
     """Sends `total` rows at a steady rate, until each has its prediction and is in the metrics."""
     rows = iter(stream)
-    sent = predicted = 0
+    sent = predicted = announced = 0
     pause = display.seconds_between_updates
     last_progress = time.monotonic()
     while True:
         next_update = time.monotonic() + pause
         kafka.check_running()
         batch = list(itertools.islice(rows, min(round(pause * ROWS_PER_SECOND), total - sent)))
-        if sent <= stream.drift_at < sent + len(batch):
-            display.say(
-                f"Injected drift: from row {stream.drift_at:,}, {DRIFT_DESCRIPTION}.", "yellow"
-            )
+        for row, description in stream.drifts.items():
+            if sent <= row < sent + len(batch):
+                display.say(f"Injected drift: from row {row:,}, {description}.", "yellow")
         writer.send_many(INPUT_TOPIC, [None] * len(batch), batch)
         writer.flush()
         sent += len(batch)
@@ -84,6 +83,11 @@ def _feed(
         latest = _read_until(next_update, reader)
         predicted += len(latest)
         reading = worker.read_metrics()
+        if reading.drift_alarms > announced:
+            # The demo raises far fewer alarms than the worker keeps.
+            for message in worker.alarm_messages()[announced : reading.drift_alarms]:
+                display.say(f"Drift alarm: {message}.", "red")
+            announced = reading.drift_alarms
         display.update(predicted, reading, latest)
         if predicted == total == reading.labelled + reading.unlabelled:
             return reading

@@ -1,21 +1,25 @@
-"""What the demo sends: a real stream that river bundles, with a drift injected."""
+"""What the demo sends: a real stream that river bundles, with two drifts injected."""
 
 import itertools
+import math
 from collections.abc import Iterator
 
 import msgspec
 from river.datasets import ImageSegments
 
 UNLABELLED_EVERY = 5
-TRADED_LABELS = {"sky": "grass", "grass": "sky", "path": "cement", "cement": "path"}
-DRIFT_DESCRIPTION = "the labels sky and grass trade places, as do path and cement"
+_RESCALED_FEATURE = "hue-mean"
 
 
 class DemoStream:
-    """UCI's image segments in a loop. From row `drift_at` on, some labels change their meaning."""
+    """UCI's image segments in a loop. The labels change at `drift_at`, a feature at twice that."""
 
     def __init__(self, drift_at: int) -> None:
-        self.drift_at = drift_at
+        self._relabel_at, self._rescale_at = drift_at, 2 * drift_at
+        self.drifts = {
+            self._relabel_at: "each class takes the name of the next",
+            self._rescale_at: f"{_RESCALED_FEATURE} comes in degrees, not radians",
+        }
         self._rows = list(ImageSegments())  # type: ignore[no-untyped-call]
         self.features: list[str] = list(self._rows[0][0])
         self.description = (
@@ -24,9 +28,12 @@ class DemoStream:
         )
 
     def __iter__(self) -> Iterator[bytes]:
+        names = sorted({label for _, label in self._rows})
+        renamed = dict(itertools.pairwise([*names, names[0]]))
         for number, (features, label) in enumerate(itertools.cycle(self._rows)):
             record = {"id": f"row-{number}", **features}
+            if number >= self._rescale_at:
+                record[_RESCALED_FEATURE] = math.degrees(features[_RESCALED_FEATURE])
             if (number + 1) % UNLABELLED_EVERY:
-                drifted = number >= self.drift_at
-                record["label"] = TRADED_LABELS.get(label, label) if drifted else label
+                record["label"] = renamed[label] if number >= self._relabel_at else label
             yield msgspec.json.encode(record)

@@ -1,6 +1,7 @@
 """The demo's worker: the real `stream-nb serve` in a child process, watched over HTTP."""
 
 import http.client
+import json
 import math
 import os
 import sys
@@ -73,8 +74,16 @@ class DemoWorker:
             labelled=int(find("streamnb_records_total", "kind", "labelled") or 0),
             unlabelled=int(find("streamnb_records_total", "kind", "unlabelled") or 0),
             accuracy=find("streamnb_accuracy_ratio", "basis", "on_arrival"),
-            drift_alarms=int(find("streamnb_drift_events_total", "kind", "concept") or 0),
+            drift_alarms=int(
+                sum(s.value for s in samples if s.name == "streamnb_drift_events_total")
+            ),
         )
+
+    def alarm_messages(self) -> list[str]:
+        """The latest, oldest first."""
+        if (page := self._get("/live.json")) is None:
+            raise self._failure("stopped answering")
+        return [alarm["message"] for alarm in json.loads(page)["alarms"]]
 
     def close(self) -> None:
         # Its topics are about to be discarded, so there is nothing to save.
