@@ -28,8 +28,9 @@ from pydantic_settings import (
 from stream_nb.errors import InputError, quote
 from stream_nb.model.decisions import DecisionSettings
 from stream_nb.model.settings import ModelSettings
-from stream_nb.records.decoder import RecordFields
+from stream_nb.records.decoder import Decoder, LabelShape, RecordFields
 from stream_nb.records.schema import Schema
+from stream_nb.records.values import as_name
 
 from .kafka.port import check_topic_name
 from .kafka.settings import KafkaSettings
@@ -72,6 +73,40 @@ class TopicSettings(_Section):
         return start
 
 
+def _class_name(value: object) -> str:
+    if (name := as_name(value)) is None:
+        raise InputError("a label cannot be empty")
+    return name
+
+
+ClassName = Annotated[str, BeforeValidator(_class_name)]
+
+
+class LabelSource(_Section):
+    topic: Topic
+    id: str | None = Field(default=None, min_length=1)
+    label: str | None = Field(default=None, min_length=1)
+    value: ClassName | None = None
+
+    @model_validator(mode="after")
+    def _one_label(self) -> Self:
+        if self.label and self.value:
+            raise InputError("give `label` (a field) or `value` (a constant), not both")
+        return self
+
+
+class LabelSettings(_Section):
+    wait: Seconds = Field(gt=0)
+    otherwise: ClassName | None = None
+    sources: list[LabelSource] = []
+    max_waiting: int = Field(default=20_000_000, ge=1)
+    directory: Path | None = None
+
+    @property
+    def wait_ms(self) -> int:
+        return round(self.wait * 1000)
+
+
 class SnapshotSettings(_Section):
     every: Seconds = "5m"  # type: ignore[assignment]
     every_records: int = Field(default=500_000, ge=1)
@@ -108,6 +143,7 @@ class Config(BaseSettings):
     record: RecordFields = RecordFields()
     model: ModelSettings = ModelSettings()
     decisions: DecisionSettings = DecisionSettings()
+    labels: LabelSettings | None = None
     snapshots: SnapshotSettings = SnapshotSettings()
     http: HttpSettings = HttpSettings()
 
@@ -136,6 +172,12 @@ class Config(BaseSettings):
         for role in ("label", "weight"):
             if (field := getattr(self.record, role)) in self.features:
                 raise InputError(f"{field!r} is the {role} field, so it cannot be a feature")
+        if self.labels and len(self.label_shapes) < len(self.labels.sources):
+            raise InputError("labels.sources names a topic twice")
+        if self.labels and self.record.id in self.features:
+            raise InputError(
+                f"{self.record.id!r} is the id that labels are joined by, so it cannot be a feature"
+            )
         topics = [*self.inputs, *self.own_topics]
         for topic in topics:
             if topics.count(topic) > 1:
@@ -148,7 +190,32 @@ class Config(BaseSettings):
 
     @property
     def inputs(self) -> list[str]:
-        return sorted(set(self.topics.inputs))
+        return sorted({*self.topics.inputs, *self.label_shapes})
+
+    @property
+    def label_shapes(self) -> dict[str, LabelShape]:
+        """By topic."""
+        return {
+            source.topic: LabelShape(
+                source.id or self.record.id, source.label or self.record.label, source.value
+            )
+            for source in (self.labels.sources if self.labels else ())
+        }
+
+    def decoder(self) -> Decoder:
+        return Decoder(self.feature_schema, self.record, joining=self.labels is not None)
+
+    @property
+    def subscriptions(self) -> list[str]:
+        return [*self.inputs, self.join_topic] if self.labels else self.inputs
+
+    @property
+    def join_topic(self) -> str:
+        return f"{self.name}.join"
+
+    @property
+    def waiting_topic(self) -> str:
+        return f"{self.name}.waiting"
 
     @property
     def predictions_topic(self) -> str:
@@ -177,6 +244,8 @@ class Config(BaseSettings):
             self.dead_letters_topic,
             self.drift_topic,
             self.log_topic,
+            self.join_topic,
+            self.waiting_topic,
             self.snapshots_topic,
         ]
 

@@ -48,6 +48,9 @@ def replay(
     save: Annotated[
         Path | None, Option(metavar="F", help="Save the model, for `model import`.")
     ] = None,
+    time: Annotated[
+        str | None, Option(metavar="FIELD", help="A file's record times, for [labels].")
+    ] = None,
     bootstrap: Bootstrap = None,
     delimiter: Delimiter = None,
     decimal: Decimal = None,
@@ -72,13 +75,18 @@ def replay(
         predictions=predictions,
         report=report,
         save=save,
+        time_field=time,
         bootstrap=bootstrap,
         csv=csv_options(delimiter, decimal, header),
     )
     with progress_bar() as on_progress:
         results = run_replay(request, tell, on_progress)
     print_warnings(results)
-    if results.records and not results.model.metrics.labelled and not predictions:
+    if (
+        results.records
+        and not results.model.metrics.labelled
+        and not (predictions or results.late_labels)
+    ):
         raise InputError(
             f"none of the {results.records:,} records has a label. Name its field with --label,"
             " or ask for --predictions."

@@ -51,6 +51,7 @@ def as_document(results: Results) -> dict[str, Any]:
         },
         "compared": {rival.name: asdict(rival.metrics) for rival in results.challengers},
         "drift": list(map(asdict, results.drift)),
+        "late_labels": results.late_labels,
         "rejections": results.rejections,
         "warnings": results.warnings,
         "mode": results.mode,
@@ -79,6 +80,8 @@ def print_summary(results: Results) -> None:
         f" {sum(results.rejections.values()):,} rejected; {results.mode} mode{late};"
         f" {results.records_per_second:,.0f} records/s"
     )
+    if results.late_labels:
+        print("Late labels:", ", ".join(f"{n:,} {what}" for what, n in results.late_labels.items()))
     if metrics.labelled:
         _print_scores(results)
     if results.drift:

@@ -35,7 +35,7 @@ def serve(
 
     configure_logs(log_level, log_json)
     config = load_config(config_file)
-    if not config.inputs:
+    if not config.topics.inputs:
         raise InputError(f'{config_file}: topics.inputs is needed to serve: inputs = ["events"]')
 
     from ..monitoring.health import start_watchdog

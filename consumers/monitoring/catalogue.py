@@ -52,6 +52,15 @@ CATALOGUE = (
         "Highest drift score of the last minute, else the latest; 1 is the alarm level.",
     ),
     _metric("feature_drift_psi", "feature", "Population stability index at that score."),
+    _metric(
+        "late_labels_total", "outcome", "Late labels: joined, orphan, duplicate, conflict, assumed."
+    ),
+    _metric(
+        "unlearned_events_total", "reason", "Events given up: expired, evicted, repeated, no_id."
+    ),
+    _metric(
+        "waiting_records", "kind", "Events, and early labels, in this worker's part of the join."
+    ),
     Metric("latency_seconds", "histogram", (), "From an input's timestamp to its step's commit."),
     _metric("consumer_lag_records", "topic partition", "Offsets left in each owned partition."),
     _metric("last_commit_timestamp_seconds", "", "When this worker last committed a step."),
@@ -64,7 +73,10 @@ CATALOGUE = (
 )
 
 _KINDS = "unlabelled labelled late_label tombstone rejected"
-_REASONS = "invalid_json not_an_object no_features late_label bad_value out_of_range too_large"
+_REASONS = (
+    "invalid_json not_an_object no_features late_label bad_value out_of_range too_large bad_label"
+    " conflicting_label"
+)
 
 # Prometheus sees no increase in a series' first sample, so these exist before their first event.
 STARTING_AT_ZERO = (

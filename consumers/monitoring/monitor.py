@@ -11,6 +11,8 @@ import numpy as np
 from stream_nb.evaluation.alarm import Alarm, FeatureScore
 from stream_nb.evaluation.recent import SHORT_WINDOW
 from stream_nb.evaluation.results import OTHER_CLASSES
+from stream_nb.join.events import Joined
+from stream_nb.join.joiner import Findings
 from stream_nb.model.model import Model
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import Indices
@@ -77,6 +79,7 @@ class Monitor:
         with self._lock:
             self._add("records_total", len(batch) - len(unlabelled), "labelled")
             self._add("records_total", len(unlabelled), "unlabelled")
+            self._add("records_total", len(decoded.late.messages), "late_label")
             self._add("records_total", decoded.tombstones, "tombstone")
             self._add("records_total", len(decoded.rejections), "rejected")
             for reason, count in Counter(r.reason for r in decoded.rejections.values()).items():
@@ -104,6 +107,22 @@ class Monitor:
                     self._add("feature_drift_events_total", 1, series[alarm.feature])
             self._journal.add_alarms(alarms, now)
             self._peaks.add(((series[name], score) for name, score in scores.items()), now)
+
+    def joined(self, found: Findings, joined: Joined | None) -> None:
+        with self._lock:
+            for outcome, count in found.labels.items():
+                self._add("late_labels_total", count, outcome)
+            for reason, count in found.unlearned.items():
+                self._add("unlearned_events_total", count, reason)
+            self._add("rejections_total", len(found.conflicts), "conflicting_label")
+            if joined:
+                served = joined.served
+                quality = self._quality.setdefault("as_served", Quality(self._classes))
+                quality.add(joined.batch, served.probabilities, served.predicted, served.classes)
+
+    def waiting(self, counts: Mapping[str, int]) -> None:
+        with self._lock:
+            self._series["waiting_records"] = {(kind,): count for kind, count in counts.items()}
 
     def snapshot(self, created: float) -> None:
         with self._lock:

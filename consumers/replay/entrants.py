@@ -1,56 +1,132 @@
 """The models that a replay runs side by side."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import get_args
+from typing import Any, NamedTuple, get_args
 
+import numpy as np
+
+from stream_nb.evaluation.baselines import Baselines
 from stream_nb.evaluation.scorecard import Scorecard
+from stream_nb.join.events import Joined
 from stream_nb.model.decisions import run_and_decide
 from stream_nb.model.delayed import DelayedLabels
 from stream_nb.model.model import Model
 from stream_nb.model.scores import Scores
+from stream_nb.model.served import Lateness
 from stream_nb.model.settings import Mode
-from stream_nb.records.batch import Batch
-from stream_nb.records.decoder import Decoder
+from stream_nb.records.batch import Batch, Codes, Indices
+from stream_nb.records.decoder import Decoded
 
 from ..config import Config, load_config
+from .late_labels import Learner, ReplayJoin
+
+Run = Callable[..., Scores]  # takes a batch and, with [labels], its lateness
 
 
-@dataclass(frozen=True)
+class Scored(NamedTuple):
+    """Predictions beside their labels, where they have any."""
+
+    records: Indices  # when each row was scored
+    batch: Batch
+    scores: Scores
+    guesses: Codes  # the baselines', (rows, 2)
+
+
 class Entrant:
-    decoder: Decoder
-    run: Callable[[Batch], Scores]
-    scorecard: Scorecard
-    finish: Callable[[], None] = lambda: None
+    def __init__(
+        self,
+        name: str,
+        config: Config,
+        run: Run,
+        views: int,
+        classes: Callable[[], list[str]],
+        delay: int,
+    ) -> None:
+        self.config = config
+        self.scorecard = Scorecard(name)
+        self.baselines = Baselines(delay)
+        self._run = run
+        self.join: ReplayJoin | None = None
+        self.on_finish: Callable[[], None] = lambda: None
+        if config.labels:
+            self.join = ReplayJoin(
+                config.labels, Learner(config.feature_schema, views, classes, self._run_noting)
+            )
+        run(config.decoder().decode([]).batch)  # loads the kernel, outside the timing
+
+    def feed(self, decoded: Decoded, stamps: Callable[[], Indices], first: int) -> list[Scored]:
+        """The batch's own rows, then any events that met their labels."""
+        batch, records = decoded.batch, first + decoded.messages
+        if self.join:
+            scores, notes, joined = self.join.feed(decoded, stamps(), first)
+            scored = [Scored(records, batch, scores, _as_guesses(notes))]
+            scored += (_as_scored(first + messages, late) for messages, late in joined)
+        else:
+            scored = [Scored(records, batch, self._run(batch), self._guess(batch))]
+        return list(self._counted(scored))
+
+    def finish(self, records: int) -> list[Scored]:
+        self.on_finish()
+        if not self.join:
+            return []
+        last = [
+            _as_scored(np.full(len(late.batch), records - 1), late) for late in self.join.finish()
+        ]
+        self.join.close()
+        return list(self._counted(last))
+
+    def _counted(self, scored: list[Scored]) -> Iterator[Scored]:
+        for part in scored:
+            self.scorecard.add(part.records, part.batch, part.scores)
+            yield part
+
+    def _guess(self, batch: Batch) -> Codes:
+        return np.column_stack(self.baselines.guess(batch.labels, batch.classes))
+
+    def _run_noting(self, batch: Batch, lateness: Lateness) -> tuple[Scores, list[Any]]:
+        return self._run(batch, lateness), self._guess(batch).tolist()
+
+
+def _as_guesses(notes: list[Any]) -> Codes:
+    return np.array(notes, np.int32).reshape(-1, 2)
+
+
+def _as_scored(records: Indices, joined: Joined) -> Scored:
+    return Scored(records, joined.batch, joined.served, _as_guesses(joined.notes))
 
 
 def model_entrant(
     name: str, config: Config, model: Model, delay: int, *, learning: bool = True
 ) -> Entrant:
-    run = partial(run_and_decide, model, config.decisions)
-    entrant = Entrant(Decoder(config.feature_schema, config.record), run, Scorecard(name))
-    if not learning:
-        return replace(entrant, run=lambda batch: run(batch.unlabelled()))
-    if delay:
-        delayed = DelayedLabels(model, delay, config.decisions)
-        return replace(entrant, run=delayed.run, finish=delayed.finish)
+    decide = partial(run_and_decide, model, config.decisions)
+    delayed = DelayedLabels(model, delay, config.decisions)
+
+    def frozen(batch: Batch, lateness: Lateness | None = None) -> Scores:
+        return decide(batch.unlabelled(), lateness)
+
+    run: Run = frozen if not learning else delayed.run if delay else decide
+    entrant = Entrant(name, config, run, model.views, lambda: model.classes, delay)
+    entrant.on_finish = delayed.finish
     return entrant
 
 
-def challenger(other: str, config: Config, main: Entrant, delay: int) -> Entrant:
+def challenger(other: str, config: Config, delay: int) -> Entrant:
     """`other` is a mode, a config file, or the name of a river classifier."""
     if other in get_args(Mode):
         model = Model(config.feature_schema, config.model.model_copy(update={"mode": other}))
-        return replace(model_entrant(other, config, model, delay), decoder=main.decoder)
+        return model_entrant(other, config, model, delay)
     if other.endswith(".toml") or Path(other).is_file():
         rival = load_config(Path(other))
-        if "label" not in rival.record.model_fields_set:
-            record = rival.record.model_copy(update={"label": config.record.label})
-            rival = rival.model_copy(update={"record": record})
+        # It is judged on the same labels, unless it names its own.
+        own = {key: getattr(rival.record, key) for key in rival.record.model_fields_set}
+        record = config.record.model_copy(update={"weight": None} | own)
+        rival = rival.model_copy(
+            update={"record": record, "labels": config.labels and (rival.labels or config.labels)}
+        )
         return model_entrant(other, rival, Model(rival.feature_schema, rival.model), delay)
     from stream_nb.evaluation.challengers import RiverChallenger  # river takes seconds to import
 
-    run = RiverChallenger(other, config.feature_schema, delay).run
-    return Entrant(main.decoder, run, Scorecard(other))
+    peer = RiverChallenger(other, config.feature_schema, delay)
+    return Entrant(other, config, peer.run, 0, lambda: peer.classes, delay)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stream_nb.errors import InputError
+from stream_nb.join.clock import NEVER, steadied
 
 from ..kafka.port import Cluster, KafkaTroubleError, Offsets, Partition, Reader, Run, partitions_of
 from ..times import parse_moment
@@ -25,7 +26,8 @@ class _Queue:
         self.columns: list[list[Any]] = [[], [], [], []]  # a Run's, after its partition
         # A partition's own order comes first, so a record is as late as the latest before it.
         self.times = np.empty(0, np.int64)
-        self.latest = np.iinfo(np.int64).min
+        self.latest = NEVER
+        self._before: int | None = None
 
     @property
     def finished(self) -> bool:
@@ -33,10 +35,17 @@ class _Queue:
 
     def add(self, run: Run) -> None:
         count = int(np.searchsorted(run.offsets, self.end))
-        times = np.maximum.accumulate([self.latest, *run.timestamps[:count]])
-        self.times, self.latest = np.concatenate([self.times, times[1:]]), int(times[-1])
         for column, values in zip(self.columns, run[1:], strict=True):
             column += values[:count]
+
+    def moved_to(self, position: int) -> None:
+        """Time what was added. The last record waits for the next, which may prove it absurd."""
+        self.position = position
+        stamps = np.array(self.columns[1][len(self.times) :], np.int64)
+        if count := max(0, len(stamps) - (not self.finished)):
+            times = np.maximum.accumulate([self.latest, *steadied(stamps, self._before)[:count]])
+            self.times, self.latest = np.concatenate([self.times, times[1:]]), int(times[-1])
+            self._before = int(stamps[count - 1])
 
 
 class History:
@@ -89,7 +98,7 @@ class History:
                 wanted[run.partition].add(run)
             moved = {q: at for p, q in wanted.items() if (at := reader.position(p)) > q.position}
             for queue, position in moved.items():
-                queue.position = position
+                queue.moved_to(position)
             if moved:
                 return
         raise KafkaTroubleError(f"no record came from {next(iter(wanted))} in {_PATIENCE_S} s")

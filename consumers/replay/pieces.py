@@ -5,13 +5,19 @@ from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
 
+import numpy as np
+
+from stream_nb.errors import InputError
 from stream_nb.records.batch import Indices
 from stream_nb.records.columns import Rejection
-from stream_nb.records.decoder import Decoded, Decoder, parse_objects
+from stream_nb.records.decoder import Decoded, parse_each
 from stream_nb.records.encoder import FileSource, Source
-from stream_nb.records.file_chunks import Chunk, JsonChunk, TableChunk
+from stream_nb.records.fields import field_values
+from stream_nb.records.file_chunks import Chunk, JsonChunk, TableChunk, match_names
 
+from ..config import Config
 from ..kafka.port import Partition
+from ..times import parse_record_time
 
 
 @dataclass(frozen=True)
@@ -30,17 +36,24 @@ class TopicPiece:
         return sum(map(len, filter(None, self.values)))
 
     def objects(self) -> list[dict[str, Any]]:
-        return parse_objects(self.values)
+        return list(filter(None, parse_each(self.values)))
 
-    def decode(self, decoder: Decoder) -> Decoded:
-        return decoder.decode(self.values, self.keys)
+    def decode(self, config: Config) -> Decoded:
+        by_topic = config.label_shapes
+        shapes = (
+            [by_topic.get(partition.topic) for partition in self.partitions] if by_topic else None
+        )
+        return config.decoder().decode(self.values, self.keys, shapes)
+
+    def times(self, field: str | None) -> Indices:
+        return self.timestamps
 
     def sources(self, rows: Indices) -> Iterable[object]:
         places = ((self.partitions[row], self.offsets[row]) for row in rows.tolist())
         return (Source(topic, number, offset) for (topic, number), offset in places)
 
-    def rejections(self, decoded: Decoded) -> Iterator[tuple[str, Rejection]]:
-        for row, rejection in decoded.rejections.items():
+    def rejections(self, found: dict[int, Rejection]) -> Iterator[tuple[str, Rejection]]:
+        for row, rejection in sorted(found.items()):
             yield f"{self.partitions[row]} offset {self.offsets[row]}", rejection
 
 
@@ -63,10 +76,33 @@ class FilePiece:
         return row * len(self.chunk.lines)
 
     def objects(self) -> list[dict[str, Any]]:
-        chunk = self.chunk
-        return parse_objects(chunk.messages) if isinstance(chunk, JsonChunk) else chunk.objects()
+        return list(filter(None, self._rows()))
 
-    def decode(self, decoder: Decoder) -> Decoded:
+    def _rows(self) -> list[dict[str, Any]]:
+        chunk = self.chunk
+        return parse_each(chunk.messages) if isinstance(chunk, JsonChunk) else chunk.objects()
+
+    def times(self, field: str | None) -> Indices:
+        """Without a field, time stands still. A record that lacks it has its neighbour's."""
+        chunk = self.chunk
+        if field is None:
+            return np.zeros(len(self), np.int64)
+        if isinstance(chunk, TableChunk):
+            field = match_names([field], list(chunk.columns)).get(field, field)
+        times = [parse_record_time(value, field) for value in field_values(self._rows(), field)]
+        if (known := next((time for time in times if time is not None), None)) is None:
+            raise InputError(
+                f"--time: no record from {self.unit} {self.first_line} on has the field {field!r}"
+            )
+        times += [None] * len(self._refused)
+        return np.array([known := known if time is None else time for time in times], np.int64)
+
+    @property
+    def first_line(self) -> int:
+        return min([*self.chunk.lines[:1].tolist(), *self._refused], default=0)
+
+    def decode(self, config: Config) -> Decoded:
+        decoder = config.decoder()
         if isinstance(self.chunk, JsonChunk):
             return decoder.decode(self.chunk.messages)
         return decoder.decode_table(self.chunk)
@@ -74,8 +110,8 @@ class FilePiece:
     def sources(self, rows: Indices) -> Iterable[object]:
         return map(FileSource, repeat(self.file), self.chunk.lines[rows].tolist())
 
-    def rejections(self, decoded: Decoded) -> Iterator[tuple[str, Rejection]]:
-        by_line = {int(self.chunk.lines[row]): why for row, why in decoded.rejections.items()}
+    def rejections(self, found: dict[int, Rejection]) -> Iterator[tuple[str, Rejection]]:
+        by_line = {int(self.chunk.lines[row]): why for row, why in found.items()}
         for line, rejection in sorted({**by_line, **self._refused}.items()):
             yield f"{self.unit} {line}", rejection
 

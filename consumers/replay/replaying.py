@@ -36,6 +36,7 @@ class Request:
     predictions: Path | None
     report: Path | None
     save: Path | None
+    time_field: str | None
     bootstrap: str | None
     csv: CsvOptions
 
@@ -58,19 +59,23 @@ def run_replay(
         config = _configure(request, given, saved, source, tell)
         for note in source.notes:
             tell(note)
-        warnings = _check_columns(config, source)
+        warnings = _check_columns(config, source) + _check_join(request, config, source)
         schema, delay = config.feature_schema, request.label_delay
         model = saved.reconfigured(schema, config.model) if saved else Model(schema, config.model)
+        on_progress(0, 0)
         main = model_entrant("stream-nb", config, model, delay, learning=request.learning)
-        rivals = [challenger(other, config, main, delay) for other in request.compare]
+        rivals = [challenger(other, config, delay) for other in request.compare]
         predictions = (
             stack.enter_context(_writing(request.predictions)) if request.predictions else None
         )
-        on_progress(0, 0)
-        for entrant in (main, *rivals):  # loads the kernels, outside the timing
-            entrant.run(entrant.decoder.decode([]).batch)
         trial = Trial(
-            model, main, rivals, delay, with_insights=bool(request.report), predictions=predictions
+            model,
+            main,
+            rivals,
+            delay,
+            with_insights=bool(request.report),
+            predictions=predictions,
+            time_field=request.time_field,
         )
         for piece in source:
             trial.feed(piece)
@@ -150,6 +155,25 @@ def _describe_choices(
         yield f"  {kind}: {', '.join(names)}"
     for name, reason in left_out.items():
         yield f"  left out {name}: {reason}"
+
+
+def _check_join(request: Request, config: Config, source: Source) -> list[str]:
+    if request.time_field and (source.topics or not config.labels):
+        raise InputError("--time is for a file, with a config that has a [labels] section")
+    if not config.labels:
+        return []
+    if request.label_delay:
+        raise InputError(
+            "--label-delay imitates late labels, and [labels] joins real ones; use one"
+        )
+    if config.labels.otherwise and not (source.topics or request.time_field):
+        raise InputError("labels.otherwise needs record times; name the file's with --time FIELD")
+    warnings = [
+        f"the label topic {topic!r} is not in the source"
+        for topic in config.label_shapes
+        if topic not in source.topics
+    ]
+    return warnings + ["--save leaves out the events that still wait"] * bool(request.save)
 
 
 def _check_columns(config: Config, source: Source) -> list[str]:

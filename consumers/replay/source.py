@@ -4,7 +4,8 @@ import re
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -64,18 +65,33 @@ def open_source(
         topics = [check_topic_name(t.strip()) for t in spec.removeprefix("kafka:").split(",")]
         with closing(connect(kafka)) as cluster:
             history = History(cluster, topics, start, end)
-            with closing(history.pieces()) as pieces:
+            with closing(history.pieces()) as merged:
                 name = _config_name(topics[0])
-                yield Source(name, pieces, history.progress, topics=topics, end=history.end)
+                yield Source(name, merged, history.progress, topics=topics, end=history.end)
     else:
         first, last = _record_number(start, "--from", 0), _record_number(end, "--to", sys.maxsize)
         if first > last:
             raise InputError("--from is after --to")
-        with open_records(spec, csv) as file:
+        with open_records(spec, csv) as file, ExitStack() as stack:
             name = _config_name(Path(spec).name.partition(".")[0])
+            pieces = _file_pieces(spec, file, first, last)
+            # A pipe could keep the reading thread waiting for ever.
+            ahead = stack.enter_context(ThreadPoolExecutor(1)) if Path(spec).is_file() else None
             yield Source(
-                name, _file_pieces(spec, file, first, last), file.progress, file.notes, file.names
+                name,
+                _read_ahead(pieces, ahead) if ahead else pieces,
+                file.progress,
+                file.notes,
+                file.names,
             )
+
+
+def _read_ahead(pieces: Iterator[FilePiece], thread: ThreadPoolExecutor) -> Iterator[FilePiece]:
+    """Arrow's parser and the kernel both release the GIL, so they can run side by side."""
+    coming = thread.submit(next, pieces, None)
+    while (piece := coming.result()) is not None:
+        coming = thread.submit(next, pieces, None)
+        yield piece
 
 
 def _config_name(text: str) -> str:

@@ -3,18 +3,20 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cache, partial
 from typing import BinaryIO
 
 from stream_nb.errors import quote
-from stream_nb.evaluation.baselines import Baselines
+from stream_nb.evaluation.alarm import Alarm
 from stream_nb.evaluation.drift import DriftWatch
 from stream_nb.evaluation.insights import Insights
 from stream_nb.evaluation.results import DriftMark, Results
 from stream_nb.evaluation.scorecard import Scorecard
 from stream_nb.model.model import Model
+from stream_nb.records.columns import Rejection
 from stream_nb.records.encoder import encode_predictions
 
-from .entrants import Entrant
+from .entrants import Entrant, Scored
 from .pieces import Piece
 
 _SHOWN_REJECTIONS = 5
@@ -30,10 +32,11 @@ class Trial:
         *,
         with_insights: bool,
         predictions: BinaryIO | None,
+        time_field: str | None,
     ) -> None:
         self._model, self._main, self._challengers, self._delay = model, main, challengers, delay
         self._predictions = predictions
-        self._baselines = Baselines(delay)
+        self._time_field = time_field
         self._baseline_cards = Scorecard("majority class"), Scorecard("last label")
         self._watch = DriftWatch(model.schema)
         self._insights = Insights()
@@ -45,34 +48,55 @@ class Trial:
         self.records = 0
 
     def feed(self, piece: Piece) -> None:
-        decoded = piece.decode(self._main.decoder)
-        for place, rejection in piece.rejections(decoded):
-            self._rejections[rejection.reason] += 1
-            if len(self._first_rejections) < _SHOWN_REJECTIONS:
-                self._first_rejections.append(f"{place}: {rejection.error}")
+        main, stamps = self._main, cache(partial(piece.times, self._time_field))
+        decoded = piece.decode(main.config)
+        own, *late = main.feed(decoded, stamps, self.records)
+        self._record(own, self._watch.update(own.batch, own.scores))
+        self._record_late(late)
+        if self._predictions and len(own.batch):
+            lines = encode_predictions(
+                own.batch, own.scores, decoded.ids, piece.sources(decoded.messages)
+            )
+            self._predictions.write(b"\n".join(lines) + b"\n")
+        rejections = dict(decoded.rejections)
+        if main.join:
+            rejections |= {label.origin: why for label, why in main.join.found.conflicts}
+            main.join.found.conflicts.clear()
+        for place, rejection in piece.rejections(rejections):
+            self._reject(place, rejection)
 
-        batch, numbers = decoded.batch, self.records + decoded.messages
-        scores = self._main.run(batch)
-        self._main.scorecard.add(numbers, batch, scores)
-        guesses = self._baselines.guess(batch.labels, batch.classes)
-        for card, guessed in zip(self._baseline_cards, guesses, strict=True):
-            card.add_guesses(numbers, batch, guessed, self._baselines.classes)
-        for alarm in self._watch.update(batch, scores):
-            record = int(numbers[alarm.row]) + 1
+        for rival in self._challengers:
+            rival.feed(
+                decoded if rival.config is main.config else piece.decode(rival.config),
+                stamps,
+                self.records,
+            )
+        self.records += len(piece)
+
+    def _reject(self, place: str, rejection: Rejection) -> None:
+        self._rejections[rejection.reason] += 1
+        if len(self._first_rejections) < _SHOWN_REJECTIONS:
+            self._first_rejections.append(f"{place}: {rejection.error}")
+
+    def _record_late(self, late: list[Scored]) -> None:
+        for part in late:
+            self._record(part, self._watch.judge(part.batch, part.scores, "as_served"))
+
+    def _record(self, scored: Scored, alarms: list[Alarm]) -> None:
+        records, batch, scores, guesses = scored
+        for card, guessed in zip(self._baseline_cards, guesses.T, strict=True):
+            card.add_guesses(records, batch, guessed, self._main.baselines.classes)
+        for alarm in alarms:
+            record = int(records[alarm.row]) + 1
             self._drift.append(DriftMark(record, alarm.kind, alarm.feature, alarm.message))
         if self._with_insights:
             self._insights.add(batch, scores)
-        if self._predictions and len(batch):
-            lines = encode_predictions(batch, scores, decoded.ids, piece.sources(decoded.messages))
-            self._predictions.write(b"\n".join(lines) + b"\n")
-
-        for rival in self._challengers:
-            own = decoded if rival.decoder is self._main.decoder else piece.decode(rival.decoder)
-            rival.scorecard.add(self.records + own.messages, own.batch, rival.run(own.batch))
-        self.records += len(piece)
 
     def finish(self, source: str, warnings: Iterable[str]) -> Results:
-        self._main.finish()
+        self._record_late(self._main.finish(self.records))
+        for rival in self._challengers:
+            rival.finish(self.records)
+        join = self._main.join
         records, model = self.records, self._model
         main = self._main.scorecard.contender(records)
         majority, no_change = (card.contender(records) for card in self._baseline_cards)
@@ -101,7 +125,8 @@ class Trial:
             majority=majority,
             no_change=no_change,
             challengers=rivals,
-            drift=self._drift,
+            drift=sorted(self._drift, key=lambda mark: mark.record),
+            late_labels=join.summary() if join else {},
             reliability=self._main.scorecard.reliability(),
             curves=self._insights.curves(model.classes),
             telling_features=self._insights.telling_features(model),

@@ -13,7 +13,7 @@ from stream_nb.records.packing import unpack_batch
 from ..config import Config
 from ..kafka.port import Cluster, KafkaTroubleError, Offsets, Partition
 from ..kafka.scan import scan, span
-from .learning_log import ENTRY, Entry, Reset, Step, load_offsets, note_offsets
+from .learning_log import ENTRY, Entry, Reset, Step, load_offsets, note_offsets, unpack_evidence
 from .snapshots import Manifest, SnapshotStore
 
 log = structlog.get_logger()
@@ -54,6 +54,8 @@ class Replica:
         self.own_key = secrets.token_bytes(8)
         self.model = Model(config.feature_schema, config.model)
         self.offsets: Offsets = {}
+        self.clocks: Offsets = {}  # input partitions' watermarks, as far as the log was read
+        self.moved_by_peers: set[Partition] = set()
         self.base: Manifest | None = None
         self.damaged_snapshots = 0
         self._candidates = snapshots.kept()
@@ -118,9 +120,14 @@ class Replica:
         if isinstance(entry, Reset):
             raise self._lost(f"snapshot {entry.snapshot}, which replaced it, is damaged or gone")
         note_offsets(self.offsets, entry)
+        if isinstance(entry, Step):
+            self.moved_by_peers |= load_offsets(entry.offsets).keys()
+            self.clocks |= load_offsets(entry.clocks)
         if isinstance(entry, Step) and rows:
             self._require_mode(entry.mode)
-            self.model.learn(rows.with_schema(self.model.schema))
+            self.model.learn(
+                rows, unpack_evidence(entry.late, rows, self.model) if entry.late else None
+            )
 
     def _require_mode(self, mode: str) -> None:
         if mode == self.model.mode:

@@ -3,24 +3,24 @@
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from itertools import chain
 from threading import Event
 
 import numpy as np
 import structlog
 
 from stream_nb.evaluation.alarm import Alarm
-from stream_nb.records.batch import Batch
-from stream_nb.records.decoder import Decoder
 
 from ..config import Config
 from ..kafka.port import Assignment, Cluster, Offsets, Partition, Run, Writer
 from ..monitoring.monitor import Monitor
 from .drift_keeper import DriftKeeper
-from .learning_log import step_entries
+from .late_join import JoinOutcome, LateJoin
+from .learning_log import Step, step_entries, store_offsets
 from .replica import Replica
 from .snapshots import SnapshotStore
 from .snapshotter import Snapshotter
-from .step import Outcome, process, publish
+from .step import Outcome, dead_letter, process, publish
 from .takeover import fence, resume_offsets
 from .topics import prepare_topics
 
@@ -47,7 +47,7 @@ class Session:
         self._config = config
         self._monitor = monitor
         self._stop = stop
-        self._decoder = Decoder(config.feature_schema, config.record)
+        self._decoder = config.decoder()
         self._outputs = prepare_topics(cluster, config)
         store = cleanup.enter_context(closing(SnapshotStore(cluster, config)))
         self._replica = cleanup.enter_context(
@@ -57,13 +57,19 @@ class Session:
             closing(Snapshotter(cluster, config, store, self._replica))
         )
         # The slow parts come before joining, so that they hold up no peer.
-        process([], self._decoder, self._replica.model, config.decisions)  # compiles the kernel
+        process([], self._decoder, self._replica.model, config)  # compiles the kernel
         self._replica.catch_up("stable")
         monitor.restored(self._replica.model, self._replica.damaged_snapshots)
         if self._replica.base:
             monitor.snapshot(self._replica.base.created)
         self._drift = DriftKeeper(cluster, config)
-        self._member = cleanup.enter_context(closing(cluster.member(config.name, config.inputs)))
+        self._join: LateJoin | None = None
+        if config.labels:
+            join = LateJoin(cluster, config, self._replica, self._outputs.join_partitions)
+            self._join = cleanup.enter_context(closing(join))
+        self._member = cleanup.enter_context(
+            closing(cluster.member(config.name, config.subscriptions))
+        )
         self._assignment = Assignment([], None)
         self._writer: Writer | None = None
         cleanup.callback(self._drop_writer)
@@ -74,14 +80,15 @@ class Session:
     def run(self) -> None:
         while not self._stop.is_set():
             self._monitor.health.beat()
-            runs = self._member.poll(_IDLE_POLL_S, self._step_records)
+            expiring = self._join is not None and self._join.due
+            runs = self._member.poll(0 if expiring else _IDLE_POLL_S, self._step_records)
             if self._member.rebalancing:
                 self._monitor.health.ready = False
             elif assignment := self._member.take_assignment():
                 self._take_over(assignment)
             else:
                 self._replica.follow()
-                if runs:
+                if runs or expiring:
                     self._step(runs)
                 self._keep_house()
         if self._drift.unsaved:
@@ -98,6 +105,8 @@ class Session:
                 self._cluster, self._config, self._replica, self._writer, partitions
             )
             self._drift.resume(partitions)
+        if self._join:
+            self._join.resume(partitions, self._monitor.health.beat)
         self._member.seek(offsets)
         self._monitor.health.ready = True
         log.info(
@@ -107,42 +116,66 @@ class Session:
         )
 
     def _step(self, runs: list[Run]) -> None:
-        started = time.monotonic()
-        outcome = process(runs, self._decoder, self._replica.model, self._config.decisions)
-        alarms = self._drift.watch.update(outcome.decoded.batch, outcome.scores)
+        started, model, watch = time.monotonic(), self._replica.model, self._drift.watch
+        inputs = [run for run in runs if run.partition.topic != self._config.join_topic]
+        outcome = process(inputs, self._decoder, model, self._config)
+        alarms = watch.update(outcome.decoded.batch, outcome.scores)
+        joining = self._join.step(outcome, runs, model) if self._join else None
+        if joining and joining.joined:
+            alarms += watch.judge(joining.joined.batch, joining.joined.served, "as_served")
         self._drift.unsaved = True
-        self._commit({run.partition: run.offsets[-1] + 1 for run in runs}, outcome, alarms)
+        self._commit({run.partition: run.offsets[-1] + 1 for run in runs}, outcome, joining, alarms)
+
         for alarm in alarms:
             log.warning(f"{alarm.kind} drift", change=alarm.message)
-        self._monitor.drift(alarms, self._drift.watch.features.take_scores())
-        timestamps = np.concatenate([run.timestamps for run in runs], dtype=np.int64)
+        timestamps = np.fromiter(chain.from_iterable(run.timestamps for run in inputs), np.int64)
         self._monitor.committed(outcome.decoded, outcome.scores, timestamps)
-        self._monitor.model(self._replica.model)
-        # Keeps a step well inside the transaction time-out, however costly its records are.
-        records = sum(len(run.offsets) for run in runs)
-        affordable = int(records * _STEP_TARGET_S / (time.monotonic() - started))
-        self._step_records = min(max(affordable, 500), _MAX_STEP_RECORDS)
+        self._monitor.drift(alarms, watch.features.take_scores())
+        self._monitor.model(model)
+        if joining:
+            self._monitor.joined(joining.found, joining.joined)
+        if inputs:
+            # Keeps a step well inside the transaction time-out, however costly its records are.
+            affordable = int(len(timestamps) * _STEP_TARGET_S / (time.monotonic() - started))
+            self._step_records = min(max(affordable, 500), _MAX_STEP_RECORDS)
 
     def _commit(
-        self, offsets: Offsets, outcome: Outcome | None = None, alarms: Sequence[Alarm] = ()
+        self,
+        offsets: Offsets,
+        outcome: Outcome | None = None,
+        joining: JoinOutcome | None = None,
+        alarms: Sequence[Alarm] = (),
     ) -> None:
-        """The one transaction: outputs, the log entry, and the group's offsets."""
-        assert self._writer
-        replica = self._replica
-        labelled: Batch | None = None
-        self._writer.begin()
+        """The one transaction: outputs, the join's messages, the log, and the group's offsets."""
+        writer, replica, config = self._writer, self._replica, self._config
+        assert writer
+        # Naming a join partition tells its former owners that their stores are stale.
+        offsets, clocks = (joining.touched | offsets, joining.clocks) if joining else (offsets, {})
+        header = Step(store_offsets(offsets), replica.model.mode, None, None, store_offsets(clocks))
+        batch = outcome.decoded.batch if outcome else None
+        entries = step_entries(header, batch.where(batch.labelled) if batch else None)
+        writer.begin()
         if outcome:
-            publish(outcome, self._writer, self._config, self._outputs)
-            labelled = outcome.decoded.batch.where(outcome.decoded.batch.labelled)
-        self._drift.write(self._writer, alarms)
-        for entry in step_entries(offsets, replica.model.mode, labelled):
-            self._own_last_entry = self._writer.append(replica.log, replica.own_key, entry)
-        self._writer.commit(offsets, self._assignment)
+            publish(outcome, writer, config, self._outputs)
+        if self._join and joining:
+            self._join.write(writer, joining)
+            for label, rejection in joining.found.conflicts:
+                dead_letter(writer, config, self._outputs, label.origin, rejection)
+            if joining.joined:
+                entries += step_entries(header, joining.joined.batch, joining.joined.lateness)
+        self._drift.write(writer, alarms)
+        for entry in entries[:-1]:
+            writer.send(replica.log.topic, replica.own_key, entry, partition=replica.log.number)
+        self._own_last_entry = writer.append(replica.log, replica.own_key, entries[-1])
+        writer.commit(offsets, self._assignment)
         replica.offsets |= offsets
+        replica.clocks |= clocks
 
     def _keep_house(self) -> None:
         if self._takes_snapshots and self._snapshotter.due:
             self._snapshot()
+        if self._join:
+            self._join.note_positions(self._member)
         if time.monotonic() - self._housekept < _HOUSEKEEPING_S:
             return
         owned = self._assignment.partitions
@@ -156,6 +189,9 @@ class Session:
         ends = self._cluster.offsets([*owned, self._replica.log], "stable")
         self._monitor.lag({p: max(0, ends[p] - position) for p, position in positions.items()})
         self._monitor.model(self._replica.model)
+        if self._join:
+            self._join.keep_house()
+            self._monitor.waiting(self._join.waiting)
         self._housekept = time.monotonic()
 
     @property

@@ -98,7 +98,7 @@ class StoredModel:
         if not whole or not offsets:
             inputs = [
                 Partition(topic, number)
-                for topic in self._config.inputs
+                for topic in self._config.subscriptions
                 for number in range(cluster.partition_count(topic) or 0)
             ]
             offsets |= cluster.committed_offsets(self._config.name, inputs)

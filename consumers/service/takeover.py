@@ -61,8 +61,8 @@ def resume_offsets(
 
 def _start_offsets(cluster: Cluster, config: Config, known: Offsets) -> Offsets:
     """`topics.start` for a new topic; the beginning for a partition added to a known one."""
-    new = [p for p in partitions_of(cluster, config.inputs) if p not in known]
-    known_topics = {partition.topic for partition in known}
+    new = [p for p in partitions_of(cluster, config.subscriptions) if p not in known]
+    known_topics = {config.join_topic, *(partition.topic for partition in known)}
     offsets = cluster.offsets(new, "earliest")
     start = config.topics.start
     if start != "earliest":

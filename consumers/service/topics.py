@@ -2,10 +2,14 @@
 
 from typing import NamedTuple
 
+import structlog
+
 from stream_nb.errors import InputError
 
 from ..config import Config
 from ..kafka.port import MAX_MESSAGE_BYTES, Cluster, KafkaRefusalError, partitions_of
+
+log = structlog.get_logger()
 
 _DEFAULT_MESSAGE_BYTES = 1_048_588
 _LARGE = {"max.message.bytes": str(MAX_MESSAGE_BYTES)}
@@ -29,6 +33,7 @@ class _Spec(NamedTuple):
 class Outputs(NamedTuple):
     prediction_partitions: int
     dead_letter_bytes: int
+    join_partitions: int
 
 
 def prepare_state_topics(cluster: Cluster, config: Config) -> None:
@@ -54,7 +59,25 @@ def prepare_topics(cluster: Cluster, config: Config) -> Outputs:
     _ensure(cluster, _Spec(config.dead_letters_topic, 1, {}, deleting | _LARGE))
     _ensure(cluster, _Spec(config.drift_topic, 1, {}, deleting))
     limit = cluster.topic_config(config.dead_letters_topic).get("max.message.bytes")
-    return Outputs(partitions, min(int(limit or _DEFAULT_MESSAGE_BYTES), MAX_MESSAGE_BYTES))
+    return Outputs(
+        partitions,
+        min(int(limit or _DEFAULT_MESSAGE_BYTES), MAX_MESSAGE_BYTES),
+        _prepare_join(cluster, config, widest),
+    )
+
+
+def _prepare_join(cluster: Cluster, config: Config, partitions: int) -> int:
+    if not config.labels:
+        if cluster.partition_count(config.waiting_topic):
+            log.warning(
+                "there is no [labels] section now, so events that were waiting stay unjoined"
+            )
+        return 0
+    settings = _FOREVER | {"cleanup.policy": "delete"}, _LARGE | _SEGMENTS
+    partitions = _ensure(cluster, _Spec(config.join_topic, partitions, *settings))
+    if _ensure(cluster, _Spec(config.waiting_topic, partitions, *settings)) < partitions:
+        raise InputError(f"topic {config.waiting_topic!r} needs {partitions} partitions")
+    return partitions
 
 
 def _ensure(cluster: Cluster, spec: _Spec) -> int:

@@ -13,6 +13,7 @@ from river import base, multiclass, preprocessing
 
 from stream_nb.errors import InputError, quote
 from stream_nb.model.scores import Scores
+from stream_nb.model.served import Lateness
 from stream_nb.records.batch import MISSING, Batch
 from stream_nb.records.schema import Schema
 
@@ -66,7 +67,12 @@ class RiverChallenger:
         self._slots: dict[str, int] = {}
         self._waiting: deque[tuple[dict[str, Any], dict[str, Any], str | None]] = deque()
 
-    def run(self, batch: Batch) -> Scores:
+    @property
+    def classes(self) -> list[str]:
+        return list(self._slots)
+
+    def run(self, batch: Batch, lateness: Lateness | None = None) -> Scores:
+        """A late row is predicted like any other; the caller drops that prediction."""
         for name in batch.classes:
             self._slots.setdefault(name, len(self._slots))
         probabilities = np.zeros((len(batch), len(self._slots)))

@@ -19,7 +19,7 @@ MAX_WATCHED_CLASSES = 256
 OVERALL = ""  # no class has this name
 _GROUP = 16  # labels that go into ADWIN as one value
 _HISTORY, _SHORTEST_BASELINE = 512, 16  # groups
-_SUSPECT_FOR = 64  # groups after ADWIN sees a rise
+_SUSPECT_FOR = 32  # groups after ADWIN sees a change
 _SPANS = (2, 4, 8, 16, 32, 64, 128)
 _CRITICAL_G = 32.0
 _SETTLING = 1000  # labels after a start or an alarm in which classes trade errors freely
@@ -49,18 +49,16 @@ class _Errors:
     def add(self, errors: int) -> tuple[float, float] | None:
         """The error rate before and after, on an alarm."""
         self.history.append(errors)
-        # This scale gives a group the variance of one label, which ADWIN's bound expects.
-        if self._adwin.update(errors / _GROUP**0.5):
-            width = int(self._adwin.get_width())
-            recent = self._adwin.get_total() * _GROUP**0.5 / width
-            if recent * len(self.history) > sum(self.history) or width >= len(self.history):
-                self._suspect = _SUSPECT_FOR
-            else:  # a better normal
+        if self._adwin.update(errors):
+            self._suspect = _SUSPECT_FOR
+            width, total = int(self._adwin.get_width()), self._adwin.get_total()
+            better = total * len(self.history) < sum(self.history) * width
+            if better and width >= _SHORTEST_BASELINE:  # the new normal
                 self.history = deque(list(self.history)[-width:], _HISTORY)
         if not self._suspect:
             return None
         self._suspect -= 1
-        return self._rise() if self._suspect % 4 == 3 else None
+        return self._rise() if self._suspect % 2 else None
 
     def _rise(self) -> tuple[float, float] | None:
         sums = list(accumulate(reversed(self.history)))

@@ -85,10 +85,10 @@ class FeatureDrift:
         # An alarm needs both: unlikely by chance, and large enough to matter.
         np.minimum(result[0], result[1] / PSI_WORTH_AN_ALARM, out=result[0])
         np.copyto(self._peaks, result, where=result[0] > self._peaks[0])
-        return np.flatnonzero(result[0] >= 1).tolist()  # type: ignore[no-any-return]
+        return np.flatnonzero(result[0] >= 1).tolist()
 
     def _fit_edges(self) -> None:
-        for source in np.flatnonzero(self.windows.ages[: self._numeric] == 0):
+        for source in np.flatnonzero(self.windows.ages[: self._numeric] == 0).tolist():
             values = self._present(source)
             self.edges[source] = (
                 np.quantile(values, _QUANTILES, method="lower") if len(values) else 0

@@ -28,7 +28,9 @@ class Insights:
         classes, labelled = len(scores.classes), batch.labelled
         actual = actual_slots(batch, scores.classes)[labelled, None] == np.arange(classes)
         bins = THRESHOLDS.searchsorted(scores.probabilities[labelled], "right") - 1
-        grown = np.zeros((classes, *self._histograms.shape[1:]), np.int64)
+        grown = np.zeros(
+            (max(classes, len(self._histograms)), *self._histograms.shape[1:]), np.int64
+        )
         grown[:, 0, 0] = self._labelled  # before a class was met, it had no chance
         grown[: len(self._histograms)] = self._histograms
         cells = (np.arange(classes) * 2 + actual) * len(THRESHOLDS) + bins

@@ -1,6 +1,6 @@
 """What a replay found: the input of the summary, the JSON and the report."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from stream_nb.records.batch import Floats, Indices
 
@@ -87,6 +87,7 @@ class Results:
     # Each feature's mean contribution, in absolute log odds, to the lead of the likeliest class
     # over the next, for the final model on the last records. Largest first.
     telling_features: dict[str, float]
+    late_labels: dict[str, int] = field(default_factory=dict)  # with [labels]: counts by outcome
 
     @property
     def verdict(self) -> str:

@@ -44,4 +44,4 @@ class TermBins:
         inside = codes[self.of(codes, names) == bin]
         if not len(inside):
             return "a group of rarer values"
-        return f"{quote(names[np.bincount(inside).argmax()])} and some rarer values"
+        return f"{quote(names[int(np.bincount(inside).argmax())])} and some rarer values"

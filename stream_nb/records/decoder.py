@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -37,38 +37,69 @@ class RecordFields(BaseModel):
     weight: str | None = Field(default=None, min_length=1)
 
 
+class LabelShape(NamedTuple):
+    """How a topic of its own spells late labels."""
+
+    id: str
+    label: str
+    value: str | None  # a constant, in place of the label field
+
+
+class LateLabels(NamedTuple):
+    messages: Indices
+    ids: list[Id]
+    labels: list[str]
+
+
 @dataclass(frozen=True)
 class Decoded:
-    """Every message is a row of `batch`, a rejection or a tombstone."""
+    """Every message is a row of `batch`, a late label, a rejection or a tombstone."""
 
     batch: Batch
     messages: Indices  # for each row, its message's index
     ids: list[Id]  # for each row
     rejections: dict[int, Rejection]  # by message index, in order
     tombstones: int
+    late: LateLabels
 
 
 class Decoder:
-    def __init__(self, schema: Schema, fields: RecordFields) -> None:
+    def __init__(self, schema: Schema, fields: RecordFields, *, joining: bool = False) -> None:
+        self._joining = joining
         self._schema = schema
         self._fields = fields
 
     def decode(
-        self, messages: Sequence[bytes | None], keys: Sequence[bytes | None] | None = None
+        self,
+        messages: Sequence[bytes | None],
+        keys: Sequence[bytes | None] | None = None,
+        shapes: Sequence[LabelShape | None] | None = None,
     ) -> Decoded:
-        """Never raises on a message's account."""
+        """A message with a shape is a late label. Never raises on a message's account."""
         rows, unparsed = _parse_all(messages)
+        if shapes and any(shapes):
+            rows = [
+                self._as_label(r, s) if s and r else r for r, s in zip(rows, shapes, strict=True)
+            ]
         batch, ids, rejections = self._read(len(rows), partial(field_values, rows), keys)
         rejections |= unparsed
-        tombstones = []
-        for index in np.flatnonzero(_without_evidence(batch)).tolist():
+        blank, tombstones = _without_evidence(batch), []
+        late = self._late(blank, batch, ids, rejections)
+        for index in np.flatnonzero(blank & ~late).tolist():
             if messages[index] is None:
                 rejections.pop(index, None)
                 tombstones.append(index)
-            elif index not in rejections and not self._names_a_feature(rows[index]):
-                late = ids[index] is not None and batch.labels[index] >= 0
-                rejections[index] = self._featureless(rows[index], late)
-        return _without(batch, ids, rejections, tombstones)
+            elif index in rejections:
+                continue
+            elif shapes and (shape := shapes[index]):
+                lacking = shape.id if ids[index] is None else shape.label
+                rejections[index] = Rejection(
+                    "bad_label", f"the late label has no field {lacking!r}"
+                )
+            elif not self._names_a_feature(rows[index]):
+                is_label = ids[index] is not None and batch.labels[index] >= 0
+                rejections[index] = self._featureless(rows[index], is_label)
+        return _sorted_out(batch, ids, rejections, tombstones, late)
 
     def decode_table(self, table: TableChunk) -> Decoded:
         """What `decode` makes of the same rows as JSON. Names match whatever their case."""
@@ -85,7 +116,9 @@ class Decoder:
                 return list(map(json_number, values.tolist()))
             return values
 
-        return _without(*self._read(rows, column, None), [])
+        batch, ids, rejections = self._read(rows, column, None)
+        late = self._late(_without_evidence(batch), batch, ids, rejections)
+        return _sorted_out(batch, ids, rejections, [], late)
 
     @property
     def field_names(self) -> list[str]:
@@ -107,6 +140,20 @@ class Decoder:
         ids, bad_ids = _read_ids(list(column(fields.id)), keys, fields.id)
         return batch, ids, bad_ids | bad_values
 
+    def _as_label(self, row: dict[str, Any], shape: LabelShape) -> dict[str, Any]:
+        id, label = find_field(row, shape.id), shape.value or find_field(row, shape.label)
+        fields = (self._fields.id, id), (self._fields.label, label)
+        return {name: value for name, value in fields if value is not ABSENT}
+
+    def _late(
+        self, blank: Mask, batch: Batch, ids: list[Id], rejections: dict[int, Rejection]
+    ) -> Mask:
+        if not self._joining:
+            return np.zeros(len(batch), np.bool_)
+        late = blank & batch.labelled & np.array([id is not None for id in ids], np.bool_)
+        late[list(rejections)] = False
+        return late
+
     def _names_a_feature(self, row: dict[str, Any]) -> bool:
         return any(find_field(row, name) is not ABSENT for name in self._schema.specs)
 
@@ -114,21 +161,32 @@ class Decoder:
         fields = f"the configured features {quote(list(self._schema.specs))}"
         if is_late_label:
             error = f"the record has an id and a label but none of {fields}"
-            return Rejection("late_label", f"{error}; labels must come with their features")
+            return Rejection(
+                "late_label", f"{error}; to join such labels, add a [labels] section to the config"
+            )
         return Rejection(
             "no_features", f"the record has none of {fields}; its fields are {quote(list(row))}"
         )
 
 
-def _without(
-    batch: Batch, ids: list[Id], rejections: dict[int, Rejection], tombstones: list[int]
+def _sorted_out(
+    batch: Batch, ids: list[Id], rejections: dict[int, Rejection], tombstones: list[int], late: Mask
 ) -> Decoded:
-    keep = np.ones(len(batch), np.bool_)
+    keep, labels = ~late, np.flatnonzero(late)
     keep[[*rejections, *tombstones]] = False
     kept = np.flatnonzero(keep)
-    if len(kept) < len(batch):
-        ids = [ids[index] for index in kept.tolist()]
-    return Decoded(batch.where(keep), kept, ids, dict(sorted(rejections.items())), len(tombstones))
+    return Decoded(
+        batch.where(keep),
+        kept,
+        ids if len(kept) == len(batch) else [ids[index] for index in kept.tolist()],
+        dict(sorted(rejections.items())),
+        len(tombstones),
+        LateLabels(
+            labels,
+            [ids[index] for index in labels.tolist()],
+            [batch.classes[code] for code in batch.labels[labels].tolist()],
+        ),
+    )
 
 
 def _without_evidence(batch: Batch) -> Mask:
@@ -138,9 +196,9 @@ def _without_evidence(batch: Batch) -> Mask:
     return np.asarray(blank)
 
 
-def parse_objects(messages: Sequence[bytes | None]) -> list[dict[str, Any]]:
-    """Those of the messages that are JSON objects with a field."""
-    return list(filter(None, _parse_all(messages)[0]))
+def parse_each(messages: Sequence[bytes | None]) -> list[dict[str, Any]]:
+    """An empty object stands for each message that is no JSON object."""
+    return _parse_all(messages)[0]
 
 
 def _parse_all(messages: Sequence[Any]) -> tuple[list[dict[str, Any]], dict[int, Rejection]]:

@@ -60,6 +60,14 @@ def test_more_errors_alarm_once_and_fewer_never(rng):
     assert (alarm.before, alarm.after) == pytest.approx((0.1, 0.3), abs=0.06)
 
 
+def test_a_short_burst_of_errors_soon_after_the_start_alarms(rng):
+    concept = ConceptDrift()
+    assert (
+        concept.update(*outcomes(rng, 100, 0.5)) == concept.update(*outcomes(rng, 600, 0.05)) == []
+    )
+    assert len(concept.update(*outcomes(rng, 150, 0.45))) == 1
+
+
 def test_errors_on_a_small_class_alarm_though_the_overall_rate_barely_moves(rng):
     concept, rows = ConceptDrift(), np.arange(40_000)
     labels = (rng.random(len(rows)) < 0.02).astype(np.int32)

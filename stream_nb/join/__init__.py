@@ -1,0 +1,1 @@
+"""Joining labels that arrive late to the events that they belong to."""

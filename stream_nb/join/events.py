@@ -1,0 +1,169 @@
+"""A waiting event as bytes: its features, the prediction that was served, and its evidence.
+
+Names that many events share (features and classes) are kept once, in a *context*.
+"""
+
+import hashlib
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise, repeat
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from stream_nb.join.joiner import Release
+from stream_nb.model.adaptive.state import UNKNOWN_CLASS, Levels
+from stream_nb.model.scores import Scores
+from stream_nb.model.served import Lateness, Served
+from stream_nb.records.batch import MISSING, Batch, Indices, concatenate, recode
+from stream_nb.records.columns import build_batch
+from stream_nb.records.schema import Schema
+
+EVIDENCE_BYTES = 2048  # an event, on average; past that, only a sample keeps its evidence
+
+
+class _Context(msgspec.Struct):
+    features: dict[str, Any]
+    classes: list[str]
+
+
+class _Event(msgspec.Struct, array_like=True, gc=False):
+    numbers: bytes  # float64
+    terms: tuple[Any, ...]  # a name or None for each categorical feature; then a dict for each text
+    weight: float
+    predicted: int
+    known: int
+    probabilities: bytes  # float32
+    evidence: bytes  # classes by views, or none
+    note: Any
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(_Event).decode
+
+
+@dataclass(frozen=True)
+class Joined:
+    """Events with their labels, ready for `model.learn(batch, lateness)`."""
+
+    batch: Batch
+    lateness: Lateness
+    served: Scores
+    notes: list[Any]
+
+
+def keeping_evidence(
+    views: int, rows: int, waiting: Indices, ids: Iterable[str], classes: int
+) -> Lateness:
+    """Room for the evidence of the `waiting` rows, or of a sample of them picked by their ids."""
+    if (stride := 1 + views * classes // EVIDENCE_BYTES) > 1:
+        # Bits that the choice of a partition does not use.
+        waiting = waiting[[(zlib.crc32(id.encode()) >> 12) % stride == 0 for id in ids]]
+    slots = np.full(rows, -1)
+    if views:
+        slots[waiting] = np.arange(len(waiting))
+    return Lateness(
+        np.zeros(rows, np.bool_), slots, Served.blank(len(waiting) if views else 0, views)
+    )
+
+
+def describe_context(schema: Schema, classes: list[str]) -> tuple[int, bytes]:
+    """Its key and its bytes."""
+    context = _encode(_Context(schema.specs, classes))
+    return int.from_bytes(hashlib.sha256(context).digest()[:7]), context
+
+
+def pack_events(
+    batch: Batch, scores: Scores, kept: Lateness, notes: Iterable[Any] | None = None
+) -> list[bytes]:
+    """Every row. Their context is that of `batch.schema` and `scores.classes`."""
+    terms: list[Any] = [
+        np.array([*names, None], object)[codes].tolist()
+        for names, codes in zip(batch.terms, batch.categories.T, strict=False)
+    ]
+    for bag, names in zip(batch.bags, batch.terms[len(terms) :], strict=True):
+        pairs = list(
+            zip(map(names.__getitem__, bag.codes.tolist()), bag.counts.tolist(), strict=True)
+        )
+        terms.append([dict(pairs[start:end]) for start, end in pairwise(bag.starts.tolist())])
+    evidence = [*_row_bytes(kept.served.levels[:, : len(scores.classes)]), b""]
+    events = map(
+        _Event,
+        _row_bytes(batch.numbers.astype("<f8")),
+        zip(*terms, strict=True) if terms else repeat(()),
+        batch.weights.tolist(),
+        scores.predicted.tolist(),
+        scores.known.tolist(),
+        _row_bytes(scores.probabilities.astype("<f4")),
+        map(evidence.__getitem__, kept.slots.tolist()),
+        notes or repeat(None),
+    )
+    return list(map(_encode, events))
+
+
+def unpack_events(
+    releases: Sequence[Release],
+    contexts: Mapping[int, bytes],
+    schema: Schema,
+    views: int,
+    classes: list[str],
+) -> Joined:
+    """In the model's terms: its schema, its `views`, and its `classes` followed by any others."""
+    groups = defaultdict(list)
+    for row, release in enumerate(releases):
+        groups[release.context].append(row)
+    decoded = {key: msgspec.msgpack.decode(contexts[key], type=_Context) for key in groups}
+    classes = list(dict.fromkeys([*classes, *(c for d in decoded.values() for c in d.classes)]))
+    events, count = [_decode(release.event) for release in releases], len(releases)
+
+    predicted, slots = np.full(count, MISSING, np.int32), np.full(count, -1)
+    probabilities, batches = np.zeros((count, len(classes))), []
+    levels: list[Levels] = []
+    for key, rows in groups.items():
+        own, context = [events[row] for row in rows], decoded[key]
+        columns, then = list(map(classes.index, context.classes)), Schema.parse(context.features)
+        batches.append(_rows(own, then, [releases[row].label for row in rows]).with_schema(schema))
+        predicted[rows] = recode(np.array([event.predicted for event in own]), columns)
+        probabilities[np.ix_(rows, columns)] = _table(
+            (e.probabilities for e in own), "<f4", len(own), len(columns)
+        )
+        size = len(columns) * views if then == schema else 0
+        if sample := [row for row in rows if size and len(events[row].evidence) == size]:
+            slots[sample] = sum(map(len, levels)) + np.arange(len(sample))
+            levels.append(np.full((len(sample), len(classes), views), UNKNOWN_CLASS, np.uint8))
+            levels[-1][:, columns] = _table(
+                (events[row].evidence for row in sample), "u1", len(sample), len(columns), views
+            )
+
+    order = np.argsort([row for rows in groups.values() for row in rows])
+    batch = concatenate(batches).take(order) if len(batches) > 1 else batches[0]
+    known = np.array([event.known and len(classes) for event in events], np.int32)
+    kept = Served(np.concatenate(levels), classes) if levels else Served.blank(0, views)
+    return Joined(
+        batch,
+        Lateness(np.ones(count, np.bool_), slots, kept),
+        Scores(classes, known, probabilities, predicted, np.zeros(count, np.int64)),
+        [event.note for event in events],
+    )
+
+
+def _rows(events: list[_Event], schema: Schema, labels: list[str]) -> Batch:
+    numbers = _table((event.numbers for event in events), "<f8", len(events), len(schema.numeric))
+    terms = zip(*(event.terms for event in events), strict=True)
+    names = (feature.name for feature in schema.numeric + schema.discrete)
+    columns = dict(zip(names, [*numbers.T, *terms], strict=True))
+    batch, _ = build_batch(schema, len(events), columns, labels)
+    batch.weights[:] = [event.weight for event in events]
+    return batch
+
+
+def _row_bytes(table: Any) -> list[bytes]:
+    data, width = table.tobytes(), table[:1].nbytes
+    return [data[row * width : (row + 1) * width] for row in range(len(table))]
+
+
+def _table(rows: Iterable[bytes], dtype: str, *shape: int) -> Any:
+    return np.frombuffer(b"".join(rows), dtype).reshape(shape)

@@ -1,0 +1,171 @@
+"""The rules by which events and labels meet. They go by record time, not by order of arrival."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import msgspec
+
+from stream_nb.errors import quote
+from stream_nb.join.store import EARLY, JOINED, LABELLED, WAITING, Slot, SlotStore
+from stream_nb.records.columns import Rejection
+
+FOREVER = 2**62
+
+
+class Event(msgspec.Struct, array_like=True, tag=0, gc=False):
+    id: str
+    time: int
+    context: int
+    event: Any
+
+
+class Label(msgspec.Struct, array_like=True, tag=1, gc=False):
+    id: str
+    time: int
+    since: int  # when its own wait for its event begins
+    label: str
+    origin: Any  # what a dead letter needs
+
+
+class Release(NamedTuple):
+    """An event that is ready to be scored and learned."""
+
+    after: int  # the index of the item that released it
+    context: int
+    event: Any
+    label: str
+
+
+@dataclass
+class Findings:
+    releases: list[Release] = field(default_factory=list)
+    conflicts: list[tuple[Label, Rejection]] = field(default_factory=list)
+    labels: Counter[str] = field(default_factory=Counter)  # joined, orphan, duplicate, ...
+    unlearned: Counter[str] = field(default_factory=Counter)  # events, by reason
+    delays: list[int] = field(default_factory=list)  # from event to label, in milliseconds
+
+
+class Joiner:
+    """Changes gather in `changed` until `flush`. None there stands for a deleted slot."""
+
+    def __init__(self, store: SlotStore, wait: int, otherwise: str | None, capacity: int) -> None:
+        self._store = store
+        self._wait, self._otherwise, self._capacity = wait, otherwise, capacity
+        self.counts = store.count()
+        self.changed: dict[str, Slot | None] = {}
+        self._slots: dict[str, Slot] = {}
+
+    @property
+    def over_capacity(self) -> bool:
+        return sum(self.counts) > self._capacity
+
+    def meet(self, items: Sequence[Event | Label], step: int, found: Findings) -> None:
+        self._slots |= self._store.get({item.id for item in items} - self.changed.keys())
+        for index, item in enumerate(items):
+            slot = self._slots.get(item.id)
+            if isinstance(item, Event):
+                self._on_event(item, slot, index, step, found)
+            else:
+                self._on_label(item, slot, index, step, found)
+
+    def expire(self, until: int, born_by: int, limit: int, found: Findings) -> bool:
+        """Settle what has waited long enough, and what is over capacity. False if more is due.
+
+        Changes must have been flushed.
+        """
+        due = self._store.due(until, born_by, limit)
+        for slot in due:
+            self._slots[slot.id] = slot
+            self._settle(slot, -1, found)
+        if not due and (excess := min(sum(self.counts) - self._capacity, limit)) > 0:
+            due = self._store.due(FOREVER, FOREVER, excess)
+            for slot in due:
+                self._slots[slot.id] = slot
+                self._evict(slot, found)
+        return len(due) < limit and not self.over_capacity
+
+    def flush(self, origin: int = 0) -> None:
+        deletes = (id for id, slot in self.changed.items() if slot is None)
+        self._store.write(filter(None, self.changed.values()), deletes, origin)
+        self.changed, self._slots = {}, {}
+
+    def _on_event(self, item: Event, old: Slot | None, at: int, step: int, found: Findings) -> None:
+        deadline = item.time + self._wait
+        new = Slot(item.id, WAITING, deadline, item.time, None, item.context, item.event, step)
+        if old is None:
+            self._put(new)
+        elif item.time > old.deadline or (old.state == EARLY and old.time > deadline):
+            self._settle(old, at, found)
+            self._put(new)
+        elif old.state == EARLY:
+            assert old.label is not None
+            self._join(new, old.label, old.time, at, found)
+        else:
+            found.unlearned["repeated"] += 1
+
+    def _on_label(self, item: Label, old: Slot | None, at: int, step: int, found: Findings) -> None:
+        too_late = old is not None and item.time > old.deadline
+        if old is None or (too_late and old.state in (EARLY, JOINED)):
+            if old:
+                self._settle(old, at, found)
+            self._put(
+                Slot(item.id, EARLY, item.since + self._wait, item.time, item.label, 0, None, step)
+            )
+        elif old.state == WAITING and too_late:
+            found.labels["orphan"] += 1
+        elif old.state == WAITING:
+            self._join(old, item.label, item.time, at, found)
+        elif item.label == old.label:
+            found.labels["duplicate"] += 1
+        else:
+            found.labels["conflict"] += 1
+            error = (
+                f"id {quote(item.id)} is labelled {quote(old.label)}, and now {quote(item.label)}"
+            )
+            found.conflicts.append((item, Rejection("conflicting_label", error)))
+
+    def _join(self, event: Slot, label: str, time: int, at: int, found: Findings) -> None:
+        found.labels["joined"] += 1
+        found.delays.append(max(time - event.time, 0))
+        time = max(time, event.time)
+        if self._otherwise is None:
+            found.releases.append(Release(at, event.context, event.event, label))
+            self._put(Slot(event.id, JOINED, time + self._wait, time, label, 0, None, event.born))
+        else:
+            # Learning it now, and the unlabelled ones only later, would skew the prior.
+            self._put(event._replace(state=LABELLED, time=time, label=label))
+
+    def _settle(self, slot: Slot, at: int, found: Findings) -> None:
+        self._drop(slot)
+        if slot.state == EARLY:
+            found.labels["orphan"] += 1
+        elif slot.state == LABELLED:
+            assert slot.label is not None
+            found.releases.append(Release(at, slot.context, slot.event, slot.label))
+            remembered = slot.time + self._wait
+            self._put(slot._replace(state=JOINED, deadline=remembered, context=0, event=None))
+        elif slot.state == WAITING and self._otherwise is None:
+            found.unlearned["expired"] += 1
+        elif slot.state == WAITING and self._otherwise is not None:
+            found.labels["assumed"] += 1
+            found.releases.append(Release(at, slot.context, slot.event, self._otherwise))
+
+    def _evict(self, slot: Slot, found: Findings) -> None:
+        """An event's label may still come, so it is not assumed."""
+        if slot.state == WAITING:
+            self._drop(slot)
+            found.unlearned["evicted"] += 1
+        else:
+            self._settle(slot, -1, found)
+
+    def _put(self, slot: Slot) -> None:
+        if old := self._slots.get(slot.id):
+            self.counts[old.state] -= 1
+        self.counts[slot.state] += 1
+        self._slots[slot.id] = self.changed[slot.id] = slot
+
+    def _drop(self, slot: Slot) -> None:
+        self.counts[self._slots.pop(slot.id).state] -= 1
+        self.changed[slot.id] = None

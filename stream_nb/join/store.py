@@ -1,0 +1,101 @@
+"""What waits for its other half, on disk. Scratch space: a restart never reads it back."""
+
+import os
+import sqlite3
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from stream_nb.errors import StreamNBError
+
+WAITING, LABELLED, EARLY, JOINED = range(4)  # an event; with its label; a label alone; a memory
+
+
+class Slot(NamedTuple):
+    """All that is known of one id."""
+
+    id: str
+    state: int
+    deadline: int
+    time: int  # the label's if there is one, else the event's
+    label: str | None
+    context: int
+    event: Any  # bytes, once the event's prediction is known
+    born: int  # the step in which the id arrived
+
+
+_COLUMNS = ", ".join(Slot._fields)
+_SELECT = f"SELECT {_COLUMNS} FROM slots"
+_SCHEMA = """
+PRAGMA journal_mode = OFF;
+PRAGMA synchronous = OFF;
+PRAGMA locking_mode = EXCLUSIVE;
+CREATE TABLE slots ({columns}, origin);
+CREATE UNIQUE INDEX by_id ON slots (id);
+CREATE INDEX by_deadline ON slots (deadline);
+"""
+
+
+class SlotStore:
+    def __init__(self, folder: Path | None, cache_kb: int = 32_000) -> None:
+        self._folder = folder or Path(tempfile.gettempdir())
+        with self._blaming():
+            self._folder.mkdir(parents=True, exist_ok=True)
+            handle, path = tempfile.mkstemp(prefix="stream-nb-waiting-", dir=self._folder)
+            os.close(handle)
+            try:
+                self._db = sqlite3.connect(path)
+                self._db.executescript(_SCHEMA.format(columns=_COLUMNS))
+                self._db.execute(f"PRAGMA cache_size = {-cache_kb}")
+            finally:
+                os.unlink(path)  # so that not even kill -9 leaves users' records behind
+
+    def get(self, ids: Iterable[str]) -> dict[str, Slot]:
+        query = f"{_SELECT} WHERE id IN ({', '.join('?' * 500)})"
+        wanted, found = sorted(ids), {}
+        for start in range(0, len(wanted), 500):
+            for row in self._all(query, (wanted[start : start + 500] + [""] * 500)[:500]):
+                found[row[0]] = Slot._make(row)
+        return found
+
+    def due(self, until: int, born_by: int, limit: int) -> list[Slot]:
+        """Soonest deadline first."""
+        query = f"{_SELECT} WHERE deadline < ? AND born <= ? ORDER BY deadline LIMIT ?"
+        return list(map(Slot._make, self._all(query, (until, born_by, limit))))
+
+    def write(
+        self, puts: Iterable[tuple[Any, ...]], deletes: Iterable[str], origin: int = 0
+    ) -> None:
+        """`origin` says how much of a change log is needed to have these slots again."""
+        insert = f"REPLACE INTO slots VALUES ({'?, ' * len(Slot._fields)}{origin:d})"
+        with self._blaming(), self._db:
+            self._db.executemany("DELETE FROM slots WHERE id = ?", zip(deletes))
+            self._db.executemany(insert, puts)
+
+    def count(self) -> list[int]:
+        """How many slots are in each state."""
+        counts = dict(self._all("SELECT state, count(*) FROM slots GROUP BY state", ()))
+        return [counts.get(state, 0) for state in range(JOINED + 1)]
+
+    def oldest_origin(self) -> int | None:
+        rows = self._all("SELECT origin FROM slots ORDER BY rowid LIMIT 1", ())
+        return rows[0][0] if rows else None
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _all(self, query: str, values: Any) -> list[Any]:
+        with self._blaming():
+            return self._db.execute(query, values).fetchall()
+
+    @contextmanager
+    def _blaming(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.Error) as error:
+            raise StreamNBError(
+                f"cannot keep waiting events in {self._folder}: {error}. Free some space there, or"
+                " set labels.directory."
+            ) from None

@@ -1,0 +1,122 @@
+from collections import Counter
+from contextlib import closing
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stream_nb.consumers.service.horizon import Horizon, Limit
+from stream_nb.errors import StreamNBError
+from stream_nb.join.clock import NEVER, RecordClock
+from stream_nb.join.joiner import FOREVER, Event, Findings, Joiner, Label
+from stream_nb.join.store import SlotStore
+
+WAIT = 10
+
+
+def event(time, id="e"):
+    return Event(id, time, 1, f"{id}@{time}".encode())
+
+
+def label(time, name="a", id="e"):
+    return Label(id, time, time, name, None)
+
+
+def joined(*steps, otherwise=None, capacity=100, until=FOREVER):
+    found = Findings()
+    with closing(SlotStore(None)) as store:
+        joiner = Joiner(store, WAIT, otherwise, capacity)
+        for step in steps:
+            joiner.meet(step, 0, found)
+            joiner.flush()
+        for _ in range(3):
+            joiner.expire(until, FOREVER, 1000, found)
+            joiner.flush()
+        assert joiner.counts == store.count()
+    return found
+
+
+@pytest.mark.parametrize(
+    ("items", "learned", "counts"),
+    [
+        ([event(0), label(10)], ["e@0 a"], {"joined": 1}),
+        ([label(5), event(0)], ["e@0 a"], {"joined": 1}),
+        ([label(0), event(9)], ["e@9 a"], {"joined": 1}),
+        ([event(0), label(11)], [], {"orphan": 1, "expired": 1}),
+        ([label(11), event(0)], [], {"orphan": 1, "expired": 1}),
+        ([label(0), event(11)], [], {"orphan": 1, "expired": 1}),
+        ([label(0)], [], {"orphan": 1}),
+        ([event(0), label(1), label(11)], ["e@0 a"], {"joined": 1, "duplicate": 1}),
+        ([event(0), label(1), label(12)], ["e@0 a"], {"joined": 1, "orphan": 1}),
+        ([event(0), label(1), label(2, "b")], ["e@0 a"], {"joined": 1, "conflict": 1}),
+        ([label(1), label(2, "b"), event(3)], ["e@3 a"], {"joined": 1, "conflict": 1}),
+        ([event(0), event(1), label(2)], ["e@0 a"], {"joined": 1, "repeated": 1}),
+        ([event(0), label(1), event(20), label(21, "b")], ["e@0 a", "e@20 b"], {"joined": 2}),
+        ([event(0, "a\0b"), label(1, id="a\0c")], [], {"orphan": 1, "expired": 1}),
+    ],
+)
+@pytest.mark.parametrize("one_step", [True, False])
+def test_what_becomes_of_an_id(items, learned, counts, one_step):
+    found = joined(items) if one_step else joined(*([item] for item in items))
+    assert [f"{r.event.decode()} {r.label}" for r in found.releases] == learned
+    assert found.labels + found.unlearned == counts
+    assert len(found.conflicts) == counts.get("conflict", 0)
+
+
+def test_with_otherwise_both_classes_are_learned_at_the_same_age():
+    items = [event(0, "x"), event(1, "y"), event(2, "z"), label(3, "fraud", "y")]
+    assert joined(items, otherwise="ok", until=10).releases == []
+    found = joined(items, otherwise="ok", until=12)
+    assert [release.label for release in found.releases] == ["ok", "fraud"]
+
+
+def test_past_the_cap_the_oldest_events_are_counted_and_not_assumed():
+    found = joined([event(t, str(t)) for t in range(5)], otherwise="ok", capacity=3, until=0)
+    assert (found.unlearned, found.releases) == ({"evicted": 2}, [])
+
+
+ITEM = st.builds(event, st.integers(0, 40), st.sampled_from("xy")) | st.builds(
+    label, st.integers(0, 40), st.sampled_from("ab"), st.sampled_from("xy")
+)
+
+
+@given(st.lists(st.lists(ITEM, max_size=5), max_size=5), st.sampled_from([None, "ok"]))
+def test_every_event_and_label_is_accounted_for_once(steps, otherwise):
+    found, items = joined(*steps, otherwise=otherwise), [item for step in steps for item in step]
+    sent = Counter(map(type, items))
+    assert len(found.releases) + found.unlearned.total() == sent[Event]
+    assert found.labels.total() - found.labels["assumed"] == sent[Label]
+    assert len(found.releases) == found.labels["joined"] + found.labels["assumed"]
+    assert joined(items, otherwise=otherwise).labels == found.labels
+
+
+@pytest.mark.parametrize("absurd", [-1, 0, 10**15])
+@pytest.mark.parametrize("cut", range(1, 6))
+def test_one_absurd_timestamp_moves_no_clock(absurd, cut):
+    clock, stamps = RecordClock(), np.array([100, 101, absurd, 103, 104, 105])
+    since, marks = np.hstack([clock.read(part, 10**12)[1:] for part in np.split(stamps, [cut])])
+    assert marks.max() <= 105
+    assert since.min() >= 100
+
+
+def test_time_waits_for_a_backlog_but_not_for_an_idle_partition():
+    horizon, clocks = Horizon(), {"events": 900, "labels": 200}
+
+    def limit(ends, read, step, now=0):
+        return horizon.advance(ends, read, clocks, step, now)
+
+    ends = {"events": 50, "labels": 50}
+    assert limit(ends, {"events": 50, "labels": 10}, 1).time == 200
+    assert limit(ends, ends, 2) == Limit(900, 2)
+    assert limit(ends, ends, 3, now=6000) == Limit(6000, 3)
+    # What an idle partition vouched for does not cover records that come after it.
+    assert limit(ends | {"labels": 60, "new": 1}, ends, 4, now=7000).time == NEVER
+
+
+def test_a_folder_that_cannot_hold_the_store_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(StreamNBError, match=r"labels\.directory"):
+        SlotStore(tmp_path / "file")
+    with closing(SlotStore(tmp_path / "new")):
+        assert list((tmp_path / "new").iterdir()) == []
