@@ -14,7 +14,9 @@ HEARTBEAT_MS = 1_000
 TRANSACTION_TIMEOUT_MS = 10_000
 CONNECT_TIMEOUT_S = 8
 CALL_TIMEOUT_S = 15
+JOIN_PATIENCE_S = 60
 MAX_MESSAGE_BYTES = 8 * 2**20
+MAX_POLL_BYTES = 8 * 2**20  # a poll stops taking more once it is past this
 
 
 class KafkaTroubleError(StreamNBError):
@@ -153,6 +155,20 @@ class Cluster(Protocol):
         """With an id, this fences the id's last holder and aborts its open transaction."""
 
     def close(self) -> None: ...
+
+
+def refusal(doing: str, cause: object) -> KafkaRefusalError:
+    return KafkaRefusalError(
+        f"Kafka refused while {doing}: {cause}. Check this user's ACLs and the topic's settings"
+        " against docs/security.md."
+    )
+
+
+def bad_tls_files(cause: object) -> InputError:
+    return InputError(
+        f"cannot load the TLS files ({cause}). They must be PEM, and an encrypted key needs its"
+        " ssl_key_password."
+    )
 
 
 def check_topic_name(name: str) -> str:

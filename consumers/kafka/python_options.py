@@ -30,7 +30,7 @@ _TUNING = {
     "session_timeout_ms": port.SESSION_TIMEOUT_MS,
     "heartbeat_interval_ms": port.HEARTBEAT_MS,
     "fetch_max_wait_ms": 250,
-    "fetch_max_bytes": 8 * 2**20,
+    "fetch_max_bytes": port.MAX_POLL_BYTES,
     "max_partition_fetch_bytes": 2 * 2**20,
     "transaction_timeout_ms": port.TRANSACTION_TIMEOUT_MS,
     "delivery_timeout_ms": port.CALL_TIMEOUT_S * 1000,
@@ -139,10 +139,7 @@ def _tls_context(settings: KafkaSettings, options: dict[str, Any]) -> ssl.SSLCon
             password = settings.key_password or ""
             context.load_cert_chain(settings.ssl_cert_file, settings.ssl_key_file, password)
     except OSError as error:
-        raise InputError(
-            f"cannot load the TLS files ({error}). They must be PEM, and an encrypted key needs"
-            " its ssl_key_password."
-        ) from None
+        raise port.bad_tls_files(error) from None
     if ciphers := options.get("ssl_ciphers"):
         try:
             context.set_ciphers(ciphers)
@@ -187,8 +184,5 @@ def translated(doing: str) -> Iterator[None]:
     except (errors.KafkaError, OSError) as error:
         cause = error.__cause__ if isinstance(error.__cause__, _REFUSALS) else error
         if isinstance(cause, _REFUSALS):
-            raise port.KafkaRefusalError(
-                f"Kafka refused while {doing}: {cause}. Check this user's ACLs and the topic's"
-                " settings against docs/security.md."
-            ) from None
+            raise port.refusal(doing, cause) from None
         raise port.KafkaTroubleError(f"Kafka failed while {doing}: {error}") from None

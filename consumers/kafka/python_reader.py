@@ -6,12 +6,19 @@ from typing import Any
 
 from kafka import ConsumerRebalanceListener, TopicPartition
 
-from .port import CALL_TIMEOUT_S, Assignment, KafkaTroubleError, Offsets, Partition, Run
+from .port import (
+    CALL_TIMEOUT_S,
+    JOIN_PATIENCE_S,
+    Assignment,
+    KafkaTroubleError,
+    Offsets,
+    Partition,
+    Run,
+)
 from .python_clients import close_consumer
 from .python_options import translated
 
 _JOIN_POLL_S = 0.5
-_JOIN_PATIENCE_S = 60
 
 
 class PythonReader:
@@ -76,8 +83,8 @@ class PythonMember(PythonReader):
         # The client throws away a join that finishes between two polls, and starts another.
         super().poll(_JOIN_POLL_S, max_records)
         # Polls come back empty however long a join fails, so the loop would look healthy.
-        if self.rebalancing and time.monotonic() - self._listener.since > _JOIN_PATIENCE_S:
-            raise KafkaTroubleError(f"could not join the group within {_JOIN_PATIENCE_S} s")
+        if self.rebalancing and time.monotonic() - self._listener.since > JOIN_PATIENCE_S:
+            raise KafkaTroubleError(f"could not join the group within {JOIN_PATIENCE_S} s")
         return []
 
     def take_assignment(self) -> Assignment | None:

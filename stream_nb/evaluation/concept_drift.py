@@ -30,7 +30,7 @@ class _Errors:
 
     def __init__(self, worth: float, history: Iterable[int] = ()) -> None:
         self._worth = worth
-        self._adwin = AdaptiveWindowing(0.002, 2, 5, 2, 4)
+        self._adwin = AdaptiveWindowing(0.2, 2, 5, 2, 4)  # keen, since it only proposes
         self.history: deque[int] = deque(maxlen=_HISTORY)  # errors in each group
         self._partial = np.empty(0, np.bool_)
         self._suspect = 0

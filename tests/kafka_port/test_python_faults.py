@@ -160,7 +160,7 @@ def test_in_an_outage_every_call_ends_and_nothing_is_left_open(
 
 
 def test_a_join_that_never_ends_is_an_error(frail, frail_broker, monkeypatch):
-    monkeypatch.setattr(python_reader, "_JOIN_PATIENCE_S", 0.5)
+    monkeypatch.setattr(python_reader, "JOIN_PATIENCE_S", 0.5)
     member = frail.member(frail.topic())
     with frail_broker.paused(), pytest.raises(KafkaTroubleError, match="join"):
         frail.assignment(member)

@@ -1,0 +1,138 @@
+"""Readers and group members, through confluent-kafka."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from operator import itemgetter
+from typing import Any
+
+from confluent_kafka import KafkaError, Message, TopicPartition
+
+from .confluent_options import failure, translated
+from .port import (
+    JOIN_PATIENCE_S,
+    MAX_POLL_BYTES,
+    Assignment,
+    KafkaRefusalError,
+    KafkaTroubleError,
+    Offsets,
+    Partition,
+    Run,
+)
+from .time_limit import within
+
+_SIP = 2000  # messages taken from the client at a time, between looks at their size
+# The client reports these while it carries on by itself.
+_PASSING = {KafkaError._TRANSPORT, KafkaError._MAX_POLL_EXCEEDED, KafkaError.UNKNOWN_TOPIC_OR_PART}
+
+
+class ConfluentReader:
+    def __init__(self, consumer: Any) -> None:
+        self._consumer = consumer
+        self._sought: Offsets = {}
+        self._paused: set[Partition] = set()
+
+    def seek(self, offsets: Offsets) -> None:
+        self.focus(list(self._sought))
+        with translated("seeking"):
+            self._consumer.assign([TopicPartition(*p, offset) for p, offset in offsets.items()])
+        self._sought = dict(offsets)
+
+    def focus(self, partitions: Sequence[Partition]) -> None:
+        paused = self._sought.keys() - set(partitions)
+        with translated("pausing"):
+            if pausing := paused - self._paused:
+                self._consumer.pause([TopicPartition(*partition) for partition in pausing])
+            if resuming := self._paused - paused:
+                self._consumer.resume([TopicPartition(*partition) for partition in resuming])
+        self._paused = paused
+
+    def poll(self, timeout: float, max_records: int) -> list[Run]:
+        with translated("reading"):
+            # consume() would wait for all that it was asked for.
+            messages = self._consumer.consume(min(max_records, _SIP), 0)
+            if not messages and timeout and (first := self._consumer.poll(timeout)) is not None:
+                messages = [first]
+            values = list(map(Message.value, messages))
+            size = sum(map(len, filter(None, values)))
+            while messages and len(messages) < max_records and size < MAX_POLL_BYTES:
+                if not (more := self._consumer.consume(min(max_records - len(messages), _SIP), 0)):
+                    break
+                messages += more
+                values += map(Message.value, more)
+                size += sum(map(len, filter(None, values[-len(more) :])))
+        if any(map(Message.error, messages)):
+            messages = list(filter(self._is_record, messages))
+            values = list(map(Message.value, messages))
+        return self._runs(messages, values) if messages else []
+
+    def position(self, partition: Partition) -> int:
+        with translated("reading"):
+            (found,) = self._consumer.position([TopicPartition(*partition)])
+        return int(found.offset) if found.offset >= 0 else self._sought[partition]
+
+    def close(self) -> None:
+        with suppress(Exception):
+            within(2, "leaving the group", self._consumer.close)
+
+    def _is_record(self, message: Any) -> bool:
+        error = message.error()
+        if error is not None and error.code() not in _PASSING:
+            raise failure(error, f"reading {message.topic() or 'its topics'}")
+        return error is None
+
+    def _runs(self, messages: list[Any], values: list[bytes | None]) -> list[Run]:
+        if len(self._sought) == 1:
+            return [_run(next(iter(self._sought)), messages, values)]
+        shares = defaultdict(list)
+        places = zip(map(Message.topic, messages), map(Message.partition, messages), strict=True)
+        for place, message in zip(places, messages, strict=True):
+            shares[place].append(message)
+        return [
+            _run(Partition._make(place), share, list(map(Message.value, share)))
+            for place, share in shares.items()
+        ]
+
+
+def _run(partition: Partition, messages: list[Any], values: list[Any]) -> Run:
+    first, last = messages[0].offset(), messages[-1].offset()
+    gapless = last - first + 1 == len(messages)
+    offsets: Any = range(first, last + 1) if gapless else list(map(Message.offset, messages))
+    stamps = list(map(itemgetter(1), map(Message.timestamp, messages)))
+    return Run(partition, offsets, stamps, list(map(Message.key, messages)), values)
+
+
+class ConfluentMember(ConfluentReader):
+    def __init__(self, consumer: Any, group: str, topics: Sequence[str]) -> None:
+        super().__init__(consumer)
+        self._group = group
+        self.rebalancing = True
+        self._since = time.monotonic()
+        self._assignment: Assignment | None = None
+        consumer.subscribe(list(topics), on_assign=self._assigned, on_revoke=self._revoked)
+
+    def poll(self, timeout: float, max_records: int) -> list[Run]:
+        try:
+            runs = super().poll(timeout, max_records)
+        except KafkaRefusalError as refusal:
+            raise KafkaRefusalError(f"in group {self._group!r}: {refusal}") from None
+        if self.rebalancing and time.monotonic() - self._since > JOIN_PATIENCE_S:
+            raise KafkaTroubleError(f"could not join the group within {JOIN_PATIENCE_S} s")
+        return [] if self.rebalancing or self._assignment else runs
+
+    def take_assignment(self) -> Assignment | None:
+        assignment, self._assignment = self._assignment, None
+        return assignment
+
+    def _assigned(self, consumer: Any, partitions: list[Any]) -> None:
+        """Fetches nothing until `seek`. The client calls this from within a poll."""
+        owned = sorted(Partition(p.topic, p.partition) for p in partitions)
+        self._assignment = Assignment(owned, consumer.consumer_group_metadata())
+        consumer.assign([])
+        self.rebalancing = False
+
+    def _revoked(self, consumer: Any, partitions: list[Any]) -> None:
+        if not self.rebalancing:
+            self._since = time.monotonic()
+        self.rebalancing, self._assignment = True, None

@@ -1,0 +1,124 @@
+"""Writers, through confluent-kafka."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from confluent_kafka import KafkaException, Producer, TopicPartition
+
+from .confluent_options import failure, open_client, translated
+from .port import CALL_TIMEOUT_S, Assignment, Headers, KafkaTroubleError, Offsets, Partition
+from .settings import KafkaSettings
+
+_ABORT_TIMEOUT_S = 2
+_ANY_PARTITION = -1
+
+
+class ConfluentWriter:
+    def __init__(self, settings: KafkaSettings, transactional_id: str | None) -> None:
+        self._in_transaction = False
+        self._failed = False
+        reports: list[Any] = []
+        self._reports = reports
+        # Not a method: a cycle through the producer would keep its threads alive.
+        self._report = lambda error, message: reports.append((error, message))
+        self._transactional = bool(transactional_id)
+        own: dict[str, Any] = {"message.timeout.ms": CALL_TIMEOUT_S * 1000}
+        if transactional_id:
+            own = {"transactional.id": transactional_id}
+        self._producer = open_client(Producer, "producer", settings, own)
+        if transactional_id:
+            try:
+                with self._doing(f"taking the transactional id {transactional_id!r}"):
+                    self._producer.init_transactions(CALL_TIMEOUT_S)
+            except BaseException:
+                self.close()
+                raise
+
+    def send(
+        self,
+        topic: str,
+        key: bytes | None,
+        value: bytes | None,
+        *,
+        partition: int | None = None,
+        headers: Headers = (),
+    ) -> None:
+        with self._doing(f"writing to {topic!r}"):
+            number = _ANY_PARTITION if partition is None else partition
+            self._producer.produce(topic, value, key, number, self._report, headers=list(headers))
+
+    def send_many(
+        self,
+        topic: str,
+        keys: Iterable[bytes | None],
+        values: Iterable[bytes],
+        *,
+        keyless_partition: int | None = None,
+    ) -> None:
+        produce = self._producer.produce
+        keyless = _ANY_PARTITION if keyless_partition is None else keyless_partition
+        # The client fails a transaction in which any send failed, so those need no report each.
+        report = None if self._transactional else self._report
+        with self._doing(f"writing to {topic!r}"):
+            for key, value in zip(keys, values, strict=True):
+                produce(topic, value, key, keyless if key is None else _ANY_PARTITION, report)
+
+    def append(self, partition: Partition, key: bytes, value: bytes | None) -> int:
+        reports, sent = self._reports, []
+
+        def report(error: Any, message: Any) -> None:
+            reports.append((error, message))
+            sent.append(message)
+
+        with self._doing(f"writing to {partition.topic!r}"):
+            self._producer.produce(partition.topic, value, key, partition.number, report)
+        self.flush()
+        return int(sent[0].offset())
+
+    def flush(self) -> None:
+        with self._doing("writing"):
+            left = self._producer.flush(CALL_TIMEOUT_S)
+            for error, message in self._reports:
+                if error:
+                    raise failure(error, f"writing to {message.topic()!r}")
+            self._reports.clear()
+            if left:
+                raise KafkaTroubleError(
+                    f"Kafka did not take every message within {CALL_TIMEOUT_S} s"
+                )
+
+    def begin(self) -> None:
+        with self._doing("beginning a transaction"):
+            self._producer.begin_transaction()
+            self._in_transaction = True
+
+    def commit(self, offsets: Offsets | None = None, assignment: Assignment | None = None) -> None:
+        self.flush()
+        with self._doing("committing"):
+            if offsets and assignment:
+                wanted = [TopicPartition(*partition, at) for partition, at in offsets.items()]
+                self._producer.send_offsets_to_transaction(
+                    wanted, assignment.generation, CALL_TIMEOUT_S
+                )
+            self._producer.commit_transaction(CALL_TIMEOUT_S)
+            self._in_transaction = False
+
+    def close(self) -> None:
+        producer, self._producer, self._failed = self._producer, None, True
+        if producer is not None:
+            with suppress(KafkaException):
+                if self._in_transaction:
+                    # Left open, it would hold up every read_committed reader until it timed out.
+                    producer.abort_transaction(_ABORT_TIMEOUT_S)
+            with suppress(KafkaException):
+                producer.purge()
+
+    @contextmanager
+    def _doing(self, what: str) -> Iterator[None]:
+        if self._failed:
+            raise KafkaTroubleError("a writer cannot be used again after a failure")
+        self._failed = True
+        with translated(what):
+            yield
+        self._failed = False
