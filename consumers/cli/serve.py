@@ -44,7 +44,7 @@ def serve(
     from ..service.worker import run_worker
 
     log = structlog.get_logger()
-    monitor = Monitor(config.name, list(config.features))
+    monitor = Monitor(config.name, list(config.features), joining=config.labels is not None)
     with http_server(*config.http.address, monitor) as url:
         log.info("starting", model=config.name, kafka=config.kafka.bootstrap_servers, http=url)
         start_watchdog(monitor.health)

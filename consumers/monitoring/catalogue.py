@@ -27,6 +27,7 @@ CATALOGUE = (
     _metric(
         "evaluated_total", "actual predicted basis", "Scored predictions: the confusion matrix."
     ),
+    _metric("scored_total", "basis", "Predictions scored against a label."),
     _metric("correct_total", "basis", "Scored predictions that were right."),
     _metric("baseline_correct_total", "baseline basis", "Labels that a baseline guessed right."),
     _metric("accuracy_ratio", "basis", "Accuracy over the last 1,000 labels."),
@@ -61,12 +62,15 @@ CATALOGUE = (
     _metric(
         "waiting_records", "kind", "Events, and early labels, in this worker's part of the join."
     ),
+    Metric("label_delay_seconds", "histogram", (), "From an event to its label, in record time."),
     Metric("latency_seconds", "histogram", (), "From an input's timestamp to its step's commit."),
     _metric("consumer_lag_records", "topic partition", "Offsets left in each owned partition."),
     _metric("last_commit_timestamp_seconds", "", "When this worker last committed a step."),
     _metric("last_snapshot_timestamp_seconds", "", "When the newest known snapshot was taken."),
     _metric("model_version", "", "Labelled records that the model has learned."),
-    _metric("cap_reached", "cap", "1 once a class, category, token or series found no room."),
+    _metric(
+        "cap_reached", "cap", "1 once a class, category, token, series or event found no room."
+    ),
     _metric("ready", "", "1 while the worker is connected and has its assignment."),
     _metric("recoveries_total", "", "Start-ups after a failed or doubtful Kafka call."),
     _metric("damaged_snapshots_total", "", "Snapshots passed over at start-up."),
@@ -85,4 +89,8 @@ STARTING_AT_ZERO = (
     *(("drift_events_total", kind) for kind in ("concept", "feature", "prediction")),
     ("recoveries_total",),
     ("damaged_snapshots_total",),
+)
+STARTING_AT_ZERO_IF_JOINING = (
+    *(("late_labels_total", o) for o in ("joined", "assumed", "duplicate", "conflict", "orphan")),
+    *(("unlearned_events_total", r) for r in ("expired", "evicted", "repeated", "no_id")),
 )

@@ -11,10 +11,7 @@ from prometheus_client.core import (
 from prometheus_client.utils import floatToGoString
 
 from .catalogue import CATALOGUE, PREFIX
-from .latency import BOUNDS_S
 from .monitor import Monitor
-
-_BOUNDS = [*map(floatToGoString, BOUNDS_S), "+Inf"]
 
 
 class Collector:
@@ -27,8 +24,10 @@ class Collector:
             name, label_names = PREFIX + metric.name, ["model", *metric.labels]
             if metric.type == "histogram":
                 histogram = HistogramMetricFamily(name, metric.help, labels=label_names)
-                buckets = list(zip(_BOUNDS, reading.latency.counts.cumsum().tolist(), strict=True))
-                histogram.add_metric([reading.model_name], buckets, reading.latency.seconds)
+                if durations := reading.histograms.get(metric.name):
+                    bounds = [*map(floatToGoString, durations.bounds), "+Inf"]
+                    buckets = list(zip(bounds, durations.counts.cumsum().tolist(), strict=True))
+                    histogram.add_metric([reading.model_name], buckets, durations.seconds)
                 yield histogram
                 continue
             make = CounterMetricFamily if metric.type == "counter" else GaugeMetricFamily

@@ -1,7 +1,7 @@
 """The last few predictions, rejections and alarms, for the live page."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from stream_nb.evaluation.alarm import Alarm
 from stream_nb.model.scores import Scores
+from stream_nb.records.columns import Rejection
 from stream_nb.records.decoder import Decoded
 
 _RECORDS, _ALARMS = 8, 50
@@ -56,8 +57,10 @@ class Journal:
                     None if label < 0 else batch.classes[label],
                 )
             )
-        skipped = max(0, len(decoded.rejections) - _RECORDS)
-        for reason, error in islice(decoded.rejections.values(), skipped, None):
+        self.add_rejections(decoded.rejections.values(), now)
+
+    def add_rejections(self, rejections: Collection[Rejection], now: float) -> None:
+        for reason, error in islice(rejections, max(0, len(rejections) - _RECORDS), None):
             printable = error[:_MAX_ERROR_CHARACTERS].encode(errors="backslashreplace").decode()
             self.rejections.append(Rejected(now, reason, printable))
 

@@ -23,6 +23,7 @@ class Point(msgspec.Struct):
     majority: float | None
     no_change: float | None
     expected: float | None
+    waiting: float | None  # events
 
 
 class LiveView:
@@ -50,6 +51,7 @@ class LiveView:
                 "may_flatter": basis == "on_arrival" and _mostly_unlabelled(history, now),
                 "log_loss": series["log_loss"].get((basis,)),
                 "calibration_error": series["calibration_error_ratio"].get((basis,)),
+                "late_labels": _late_labels(reading),
                 "confusion": [[*pair, count] for pair, count in confusion.items()],
                 "features": [
                     {
@@ -60,7 +62,7 @@ class LiveView:
                     }
                     for (name,), alarms in series["feature_drift_events_total"].items()
                 ],
-                "rejected": series["records_total"]["rejected",],
+                "rejected": sum(series["rejections_total"].values()),
                 "alarms": list(reading.journal.alarms),
                 "predictions": list(reading.journal.predictions),
                 "rejections": list(reading.journal.rejections),
@@ -87,7 +89,23 @@ def _point(reading: Reading) -> Point:
         majority=majority,
         no_change=no_change,
         expected=series["expected_accuracy_ratio"].get(()),
+        waiting=series["waiting_records"].get(("event",)),
     )
+
+
+def _late_labels(reading: Reading) -> dict[str, object] | None:
+    series = reading.series
+    if not series["late_labels_total"]:
+        return None
+    counted = series["late_labels_total"] | series["unlearned_events_total"]
+    outcomes = {outcome: count for (outcome,), count in counted.items()}
+    settled = sum(outcomes[outcome] for outcome in ("joined", "assumed", "expired", "evicted"))
+    return {
+        "outcomes": outcomes,
+        "coverage": outcomes["joined"] / settled if settled else None,
+        "mean_delay": reading.histograms["label_delay_seconds"].mean,
+        "early": series["waiting_records"].get(("label",)),
+    }
 
 
 def _mostly_unlabelled(history: Sequence[Point], now: Point) -> bool:

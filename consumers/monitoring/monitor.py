@@ -15,15 +15,15 @@ from stream_nb.join.events import Joined
 from stream_nb.join.joiner import Findings
 from stream_nb.model.model import Model
 from stream_nb.model.scores import Scores
-from stream_nb.records.batch import Indices
+from stream_nb.records.batch import Floats, Indices
 from stream_nb.records.decoder import Decoded
 
 from ..kafka.port import Offsets
-from .catalogue import CATALOGUE, STARTING_AT_ZERO
+from .catalogue import CATALOGUE, STARTING_AT_ZERO, STARTING_AT_ZERO_IF_JOINING
 from .classes import SERIES_SLOTS, ClassCodes, series_slots
+from .durations import DELAY_BOUNDS_S, LATENCY_BOUNDS_S, Durations, latencies
 from .health import Health
 from .journal import Journal
-from .latency import Latency
 from .peaks import Peaks
 from .quality import Quality, Tally
 
@@ -39,7 +39,7 @@ class Reading:
     model_name: str
     time: float
     series: Series
-    latency: Latency
+    histograms: dict[str, Durations]  # by metric
     tallies: dict[str, Tally]  # by basis
     class_names: list[str]  # by series slot
     journal: Journal
@@ -49,7 +49,12 @@ class Monitor:
     """Written by the worker's loop once a step, and read by the HTTP server's threads."""
 
     def __init__(
-        self, model_name: str, features: Sequence[str], clock: Callable[[], float] = time.time
+        self,
+        model_name: str,
+        features: Sequence[str],
+        clock: Callable[[], float] = time.time,
+        *,
+        joining: bool = False,
     ) -> None:
         self.health = Health()
         self._model_name = model_name
@@ -64,10 +69,13 @@ class Monitor:
         self._predictions = np.zeros(SERIES_SLOTS, np.int64)
         self._quality = {"on_arrival": Quality(self._classes)}
         self._unlabelled_chances = np.empty(0)
-        self._latency = Latency()
+        self._histograms = {"latency_seconds": Durations.empty(LATENCY_BOUNDS_S)}
         self._peaks = Peaks()
         self._journal = Journal()
-        for name, *labels in STARTING_AT_ZERO:
+        if joining:
+            self._quality["as_served"] = Quality(self._classes)
+            self._histograms["label_delay_seconds"] = Durations.empty(DELAY_BOUNDS_S)
+        for name, *labels in STARTING_AT_ZERO + (STARTING_AT_ZERO_IF_JOINING if joining else ()):
             self._add(name, 0, *labels)
         for feature in self._feature_series.values():
             self._add("feature_drift_events_total", 0, feature)
@@ -91,7 +99,7 @@ class Monitor:
             )
             if len(unlabelled):
                 self._expect(scores, unlabelled[-SHORT_WINDOW:])
-            self._latency = self._latency.plus(timestamps, now)
+            self._observe("latency_seconds", latencies(timestamps, now))
             self._journal.add_step(decoded, scores, now)
             self._series["last_commit_timestamp_seconds"][()] = now
 
@@ -115,9 +123,10 @@ class Monitor:
             for reason, count in found.unlearned.items():
                 self._add("unlearned_events_total", count, reason)
             self._add("rejections_total", len(found.conflicts), "conflicting_label")
+            self._journal.add_rejections([why for _, why in found.conflicts], self._clock())
+            self._observe("label_delay_seconds", np.array(found.delays) / 1000)
             if joined:
-                served = joined.served
-                quality = self._quality.setdefault("as_served", Quality(self._classes))
+                served, quality = joined.served, self._quality["as_served"]
                 quality.add(joined.batch, served.probabilities, served.predicted, served.classes)
 
     def waiting(self, counts: Mapping[str, int]) -> None:
@@ -155,7 +164,8 @@ class Monitor:
             tallies = {basis: quality.tally() for basis, quality in self._quality.items()}
             names, classes_capped = self._classes.series_names(), self._classes.capped
             predictions, chances = self._predictions, self._unlabelled_chances
-            latency, peaks, journal = self._latency, self._peaks.held(now), self._journal.copy()
+            histograms = dict(self._histograms)
+            peaks, journal = self._peaks.held(now), self._journal.copy()
         # The loop replaces these arrays and never changes them, so it need not wait for the rest.
         for basis, tally in tallies.items():
             for metric, labels, value in tally.samples(basis, names):
@@ -169,8 +179,12 @@ class Monitor:
             series["feature_drift_psi"][feature,] = float(peak.psi)
         features_capped = len(self._feature_series) > MAX_FEATURE_SERIES
         series["cap_reached"]["series",] = classes_capped or features_capped
+        if (evicted := series["unlearned_events_total"].get(("evicted",))) is not None:
+            series["cap_reached"]["waiting",] = evicted > 0
+        if not self.health.ready:  # a peer may be counting the same events by now
+            series["waiting_records"] = {}
         series["ready"][()] = self.health.serving
-        return Reading(self._model_name, now, series, latency, tallies, names, journal)
+        return Reading(self._model_name, now, series, histograms, tallies, names, journal)
 
     def _expect(self, scores: Scores, rows: Indices) -> None:
         """No answer has no chance of being right, just as accuracy counts it."""
@@ -180,6 +194,9 @@ class Monitor:
         chances[answered] = scores.probabilities[rows, scores.predicted[rows]]
         joined = np.concatenate([self._unlabelled_chances, chances])
         self._unlabelled_chances = joined[-SHORT_WINDOW:]
+
+    def _observe(self, name: str, seconds: Floats) -> None:
+        self._histograms[name] = self._histograms[name].plus(seconds)
 
     def _add(self, name: str, amount: float, *labels: str) -> None:
         _increase(self._series[name], labels, amount)

@@ -22,6 +22,8 @@ from .catalogue import Sample
 from .classes import MAX_CLASS_SERIES, SERIES_SLOTS, UNTRACKED, ClassCodes, series_slots
 
 BASELINES = ("majority", "no_change")
+# The label before a late one had not arrived either when the prediction was served.
+_FAIR = {"on_arrival": BASELINES, "as_served": BASELINES[:1]}
 # Counting has a fixed cost that would dwarf a small step, so steps are counted together.
 _MOST_PENDING_STEPS, _MOST_PENDING_LABELS = 64, 2_000
 
@@ -44,8 +46,9 @@ class Tally:
 
     def samples(self, basis: str, names: Sequence[str]) -> Iterator[Sample]:
         """`names` are those of the series slots."""
+        yield "scored_total", (basis,), int(self.confusion.sum())
         yield "correct_total", (basis,), self.correct
-        for baseline, correct in zip(BASELINES, self.baselines_correct.tolist(), strict=True):
+        for baseline, correct in zip(_FAIR[basis], self.baselines_correct.tolist(), strict=False):
             yield "baseline_correct_total", (baseline, basis), correct
         for pair, count in _named(self.confusion, names).items():
             yield "evaluated_total", (*pair, basis), count
@@ -59,7 +62,7 @@ class Tally:
     def _recent_samples(self, basis: str) -> Iterator[Sample]:
         figures = recent_figures(self.verdicts)
         yield "accuracy_ratio", (basis,), figures.accuracy
-        for baseline, right in zip(BASELINES, self.baselines_right, strict=True):
+        for baseline, right in zip(_FAIR[basis], self.baselines_right, strict=False):
             yield "baseline_accuracy_ratio", (baseline, basis), float(right[-SHORT_WINDOW:].mean())
         if figures.log_loss is not None:
             yield "log_loss", (basis,), figures.log_loss

@@ -49,6 +49,7 @@ def test_the_page_follows_the_worker(browser, monitored):
         diagonal = page.locator("#confusion .right").all_inner_texts()
         assert sum(map(int, diagonal)) == worker.value("correct_total")
         assert page.is_hidden("#flatter")
+        assert page.is_hidden("#late")
 
         worker.step(mixed_records(1000, labelled=0))
         expect(page.locator("#flatter")).to_be_visible()

@@ -35,3 +35,9 @@ def test_a_cut_matrix_loses_no_record_of_the_classes_that_it_shows(classes):
 def test_the_same_results_give_the_same_file():
     results = make_results({"yes": 300})
     assert render_report(results) == render_report(results)
+
+
+def test_late_labels_get_a_section_only_where_there_was_a_join():
+    joined = make_results({}, late_labels={"joined": 0, "events_waiting": 1234})
+    assert "events waiting: 1,234" in render_report(joined)
+    assert "Late labels" not in render_report(make_results({}))

@@ -17,10 +17,10 @@ from stream_nb.records.schema import Schema
 
 
 class Monitored:
-    def __init__(self, features, name="shop", **decisions):
+    def __init__(self, features, name="shop", joining=False, **decisions):
         self.now = 1_700_000_000.0
         self.url = None
-        self.monitor = Monitor(name, list(features), clock=lambda: self.now)
+        self.monitor = Monitor(name, list(features), clock=lambda: self.now, joining=joining)
         self._schema = Schema.parse(features)
         self._decisions = DecisionSettings(**decisions)
         self.forget()

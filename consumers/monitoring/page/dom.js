@@ -31,4 +31,10 @@ export const compact = formatter({ notation: "compact", maximumSignificantDigits
 export const decimal = formatter({ minimumFractionDigits: 2, maximumFractionDigits: 2 });
 export const percent = formatter({ style: "percent", minimumFractionDigits: 1 });
 export const roundPercent = formatter({ style: "percent" });
+const UNITS = [["days", 86400], ["h", 3600], ["min", 60], ["s", 1]];
+export function duration(seconds) {
+  if (seconds === null) return "–";
+  const [unit, size] = UNITS.find(([, size]) => seconds >= 2 * size) ?? UNITS.at(-1);
+  return `${(seconds / size).toFixed(1)} ${unit}`;
+}
 export const clock = (seconds) => new Date(seconds * 1000).toLocaleTimeString("en-GB");

@@ -1,5 +1,5 @@
 import { drawChart } from "./charts.js";
-import { byId, clock, compact, decimal, percent, roundPercent, whole } from "./dom.js";
+import { byId, clock, compact, decimal, duration, percent, roundPercent, whole } from "./dom.js";
 import { showAlarms, showConfusion, showFeatures, showPredictions, showRejections } from "./tables.js";
 
 const REFRESH_MS = 1000;
@@ -42,18 +42,31 @@ function showWorker({ model, ready, alive, model_version, caps, now }) {
 }
 
 function showQuality({ now, basis, may_flatter, log_loss, calibration_error }) {
-  const unbeaten = Object.keys(BASELINES).filter((baseline) => now[baseline] >= now.accuracy);
+  const baselines = Object.keys(BASELINES).filter((baseline) => now[baseline] !== null);
+  const unbeaten = baselines.filter((baseline) => now[baseline] >= now.accuracy);
   const outcome = unbeaten.length
     ? `does not beat ${unbeaten.map((baseline) => BASELINES[baseline]).join(" or ")}`
-    : "beats both baselines";
+    : `beats ${baselines.length > 1 ? "both baselines" : BASELINES[baselines[0]]}`;
   const scored = now.accuracy !== null;
   say("verdict", scored ? `The model (${percent(now.accuracy)}) ${outcome}.` : "No label has arrived, so nothing is scored yet.");
   byId("quality").className = !scored ? "" : unbeaten.length || may_flatter ? "caution" : "good";
+  byId("no_change-tile").hidden = basis === "as_served";
   byId("flatter").hidden = !may_flatter;
   for (const key of ["accuracy", "majority", "no_change", "expected"]) say(key, percent(now[key]));
   say("log-loss", decimal(log_loss));
   say("calibration", percent(calibration_error));
   say("basis", BASES[basis]);
+}
+
+function showLateLabels({ late_labels, now }) {
+  byId("late").hidden = !late_labels;
+  if (!late_labels) return;
+  const { outcomes, coverage, mean_delay, early } = late_labels;
+  say("waiting", now.waiting === null ? "" : `${whole(now.waiting)} events · ${whole(early)} early labels`);
+  say("coverage", percent(coverage));
+  say("delay", duration(mean_delay));
+  const seen = Object.entries(outcomes).filter(([, count]) => count);
+  say("outcomes", seen.map(([outcome, count]) => `${whole(count)} ${outcome}`).join(" · "));
 }
 
 function showHistory({ history, now, alarms }) {
@@ -65,6 +78,7 @@ function showHistory({ history, now, alarms }) {
   const lines = ["majority", "no_change", "expected", "accuracy"];
   drawChart(byId("accuracy-chart"), points, lines, { top: 1, rows: 4, format: roundPercent, alarms });
   drawChart(byId("throughput-chart"), points, ["rate"]);
+  if (!byId("late").hidden) drawChart(byId("waiting-chart"), points, ["waiting"]);
   drawChart(byId("lag-chart"), points, ["lag"]);
   const { rate } = points.at(-1);
   say("throughput", rate === null ? "" : `${compact(rate)} records a second`);
@@ -75,6 +89,7 @@ function show(data) {
   byId("figures").hidden = false;
   showWorker(data);
   showQuality(data);
+  showLateLabels(data);
   showHistory(data);
   showFeatures(data.features);
   showAlarms(data.alarms);
