@@ -137,7 +137,7 @@ def failure(error: Any, doing: str) -> StreamNBError:
     if error.code() == KafkaError._AUTO_OFFSET_RESET:
         return port.OffsetGoneError(f"an offset is no longer in its topic: {error.str()}")
     if error.code() in _REFUSALS:
-        return port.refusal(doing, error.str())
+        return port.refusal(doing, error.str().rstrip("."))
     return port.KafkaTroubleError(f"Kafka failed while {doing}: {error.str()}")
 
 

@@ -28,6 +28,9 @@ _PASSING = {KafkaError._TRANSPORT, KafkaError._MAX_POLL_EXCEEDED, KafkaError.UNK
 
 
 class ConfluentReader:
+    # The client looks up its group's coordinator even when it will never join.
+    _harmless = _PASSING | {KafkaError.GROUP_AUTHORIZATION_FAILED}
+
     def __init__(self, consumer: Any) -> None:
         self._consumer = consumer
         self._sought: Offsets = {}
@@ -78,7 +81,7 @@ class ConfluentReader:
 
     def _is_record(self, message: Any) -> bool:
         error = message.error()
-        if error is not None and error.code() not in _PASSING:
+        if error is not None and error.code() not in self._harmless:
             raise failure(error, f"reading {message.topic() or 'its topics'}")
         return error is None
 
@@ -104,6 +107,8 @@ def _run(partition: Partition, messages: list[Any], values: list[Any]) -> Run:
 
 
 class ConfluentMember(ConfluentReader):
+    _harmless = _PASSING
+
     def __init__(self, consumer: Any, group: str, topics: Sequence[str]) -> None:
         super().__init__(consumer)
         self._group = group

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from confluent_kafka import KafkaException, Producer, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
 from .confluent_options import failure, open_client, translated
 from .port import CALL_TIMEOUT_S, Assignment, Headers, KafkaTroubleError, Offsets, Partition
@@ -81,7 +81,7 @@ class ConfluentWriter:
             left = self._producer.flush(CALL_TIMEOUT_S)
             for error, message in self._reports:
                 if error:
-                    raise failure(error, f"writing to {message.topic()!r}")
+                    raise failure(self._root_cause(error), f"writing to {message.topic()!r}")
             self._reports.clear()
             if left:
                 raise KafkaTroubleError(
@@ -113,6 +113,18 @@ class ConfluentWriter:
                     producer.abort_transaction(_ABORT_TIMEOUT_S)
             with suppress(KafkaException):
                 producer.purge()
+
+    def _root_cause(self, error: Any) -> Any:
+        """A failed transaction purges its queued sends, and tells why only to its next call."""
+        if self._in_transaction and error.code() in (
+            KafkaError._PURGE_QUEUE,
+            KafkaError._PURGE_INFLIGHT,
+        ):
+            try:
+                self._producer.begin_transaction()
+            except KafkaException as cause:
+                return cause.args[0]
+        return error
 
     @contextmanager
     def _doing(self, what: str) -> Iterator[None]:

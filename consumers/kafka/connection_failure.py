@@ -7,14 +7,19 @@ from .settings import KafkaSettings
 
 # The first match wins.
 _REMEDIES = {
-    r"mismatch|hostname verif": "The broker's certificate is for another host name. Use a name that it lists",
+    r"mismatch": "The broker's certificate is for another host name. Use a name that it lists",
+    r"could not be verified": (
+        "The broker's certificate is for another host name, or not trusted. Check ssl_ca_file"
+    ),
     r"certificate verify failed": "The broker's certificate is not trusted. Check ssl_ca_file",
     r"alert.*(certificate|unknown.ca)": (
         "The broker wants a client certificate that it trusts. Check ssl_cert_file"
     ),
     r"Unsupported.?SASL.?mechanism": "The broker does not offer this sasl_mechanism",
-    r"IllegalSaslState|current SASL state": "The broker expects no SASL on this port. Check security_protocol",
-    r"SaslAuthenticationFailed|SASL authentication error": "Check sasl_username, its password and sasl_mechanism",
+    r"IllegalSaslState|current SASL state": (
+        "The broker expects no SASL on this port. Check security_protocol"
+    ),
+    r"SASL.?Authentication": "Check sasl_username, its password and sasl_mechanism",
 }
 _UNREACHED = r"no answer|refused|unreachable|no route|resolv|DNS"
 
