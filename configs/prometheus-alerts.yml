@@ -99,7 +99,8 @@ groups:
           runbook: docs/alerts.md#streamnbsnapshotdamaged
 
       - alert: StreamNbCapReached
-        expr: max by (model, cap) (streamnb_cap_reached) > 0
+        # StreamNbEventsEvicted covers the cap on waiting events, and ends when evictions do.
+        expr: max by (model, cap) (streamnb_cap_reached{cap!="waiting"}) > 0
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.model }} has reached its cap on {{ $labels.cap }}"
@@ -108,10 +109,9 @@ groups:
   - name: stream-nb-model
     rules:
       # Not the sum of streamnb_evaluated_total: a cell appears with its first count, which
-      # increase() misses. To alert on another basis, record its labels under this name too.
+      # increase() misses.
       - record: model_basis:streamnb_labels:increase30m
-        expr: sum by (model) (increase(streamnb_records_total{kind="labelled"}[30m]))
-        labels: {basis: on_arrival}
+        expr: sum by (model, basis) (increase(streamnb_scored_total[30m]))
 
       - record: model_basis:streamnb_correct:increase30m
         expr: sum by (model, basis) (increase(streamnb_correct_total[30m]))
@@ -193,3 +193,44 @@ groups:
         annotations:
           summary: "{{ $labels.model }}: the input {{ $labels.feature }} has changed"
           runbook: docs/alerts.md#streamnbfeaturedrift
+
+  - name: stream-nb-late-labels
+    rules:
+      - record: model:streamnb_joined:increase1h
+        expr: sum by (model) (increase(streamnb_late_labels_total{outcome="joined"}[1h]))
+
+      - record: model:streamnb_events:increase1h
+        expr: sum by (model) (increase(streamnb_records_total{kind="unlabelled"}[1h]))
+
+      # Labels for each event served, not coverage: that falls on its own when the first wait ends,
+      # and shows a loss of labels in full only a whole wait later.
+      - alert: StreamNbLabelsFell
+        expr: |
+          model:streamnb_joined:increase1h < 0.2 * (
+            model:streamnb_events:increase1h
+            * sum_over_time(model:streamnb_joined:increase1h[1d:10m] offset 1h)
+            / (sum_over_time(model:streamnb_events:increase1h[1d:10m] offset 1h) > 0)
+            >= 30
+          )
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }}: late labels have stopped, or nearly"
+          runbook: docs/alerts.md#streamnblabelsfell
+
+      - alert: StreamNbManyOrphans
+        expr: |
+          (sum by (model) (increase(streamnb_late_labels_total{outcome="orphan"}[30m])) >= 20)
+          / sum by (model) (increase(streamnb_late_labels_total{outcome=~"joined|orphan"}[30m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }}: {{ $value | humanizePercentage }} of late labels find no event"
+          runbook: docs/alerts.md#streamnbmanyorphans
+
+      - alert: StreamNbEventsEvicted
+        expr: sum by (model) (increase(streamnb_unlearned_events_total{reason="evicted"}[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }}: waiting events are given up, because labels.max_waiting is reached"
+          runbook: docs/alerts.md#streamnbeventsevicted

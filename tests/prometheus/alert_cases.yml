@@ -188,25 +188,25 @@ tests:
   - name: below the baseline needs a real gap and enough labels, over all workers
     interval: 1m
     input_series:
-      - {series: 'streamnb_records_total{model="m", kind="labelled"}', values: 0+100x60}
+      - {series: 'streamnb_scored_total{model="m", basis="on_arrival"}', values: 0+100x60}
       - {series: 'streamnb_correct_total{model="m", basis="on_arrival"}', values: 0+50x60}
       - {series: 'streamnb_baseline_correct_total{model="m", basis="on_arrival", baseline="majority"}', values: 0+70x60}
       # 62.5% against 75%, but of 240 labels.
-      - {series: 'streamnb_records_total{model="chance", kind="labelled"}', values: 0+8x60}
+      - {series: 'streamnb_scored_total{model="chance", basis="on_arrival"}', values: 0+8x60}
       - {series: 'streamnb_correct_total{model="chance", basis="on_arrival"}', values: 0+5x60}
       - {series: 'streamnb_baseline_correct_total{model="chance", basis="on_arrival", baseline="majority"}', values: 0+6x60}
-      - {series: 'streamnb_records_total{model="few", kind="labelled"}', values: 0+2x60}
+      - {series: 'streamnb_scored_total{model="few", basis="on_arrival"}', values: 0+2x60}
       - {series: 'streamnb_correct_total{model="few", basis="on_arrival"}', values: 0x60}
       - {series: 'streamnb_baseline_correct_total{model="few", basis="on_arrival", baseline="majority"}', values: 0+2x60}
-      - {series: 'streamnb_records_total{model="rare-class", kind="labelled"}', values: 0+10000x60}
+      - {series: 'streamnb_scored_total{model="rare-class", basis="on_arrival"}', values: 0+10000x60}
       - {series: 'streamnb_correct_total{model="rare-class", basis="on_arrival"}', values: 0+9900x60}
       - {series: 'streamnb_baseline_correct_total{model="rare-class", basis="on_arrival", baseline="majority"}', values: 0+9980x60}
       # The mean of these workers' accuracies is 45%; the model's is 82%.
-      - {series: 'streamnb_records_total{model="uneven", instance="a", kind="labelled"}', values: 0+100x60}
+      - {series: 'streamnb_scored_total{model="uneven", instance="a", basis="on_arrival"}', values: 0+100x60}
       - {series: 'streamnb_correct_total{model="uneven", instance="a", basis="on_arrival"}', values: 0+90x60}
       - {series: 'streamnb_baseline_correct_total{model="uneven", instance="a", basis="on_arrival", baseline="majority"}', values: 0+70x60}
       - {series: 'streamnb_baseline_correct_total{model="uneven", instance="a", basis="on_arrival", baseline="no_change"}', values: 0+99x60}
-      - {series: 'streamnb_records_total{model="uneven", instance="b", kind="labelled"}', values: 0+10x60}
+      - {series: 'streamnb_scored_total{model="uneven", instance="b", basis="on_arrival"}', values: 0+10x60}
       - {series: 'streamnb_correct_total{model="uneven", instance="b", basis="on_arrival"}', values: 0x60}
       - {series: 'streamnb_baseline_correct_total{model="uneven", instance="b", basis="on_arrival", baseline="majority"}', values: 0+7x60}
     alert_rule_test:
@@ -222,15 +222,15 @@ tests:
   - name: a drop is not a restart, a small dip, a short past or an end to the labels
     interval: 1m
     input_series:
-      - {series: 'streamnb_records_total{model="m", kind="labelled"}', values: 0+100x160}
+      - {series: 'streamnb_scored_total{model="m", basis="on_arrival"}', values: 0+100x160}
       - {series: 'streamnb_correct_total{model="m", basis="on_arrival"}', values: 0+90x120 10870+70x39}
-      - {series: 'streamnb_records_total{model="restarted", kind="labelled"}', values: 0+100x140 0+100x19}
+      - {series: 'streamnb_scored_total{model="restarted", basis="on_arrival"}', values: 0+100x140 0+100x19}
       - {series: 'streamnb_correct_total{model="restarted", basis="on_arrival"}', values: 0+90x140 0+90x19}
-      - {series: 'streamnb_records_total{model="dip", kind="labelled"}', values: 0+1000x160}
+      - {series: 'streamnb_scored_total{model="dip", basis="on_arrival"}', values: 0+1000x160}
       - {series: 'streamnb_correct_total{model="dip", basis="on_arrival"}', values: 0+900x120 108870+870x39}
-      - {series: 'streamnb_records_total{model="young", kind="labelled"}', values: 0x100 300x29 300+1000x29}
+      - {series: 'streamnb_scored_total{model="young", basis="on_arrival"}', values: 0x100 300x29 300+1000x29}
       - {series: 'streamnb_correct_total{model="young", basis="on_arrival"}', values: 0x100 300x29 300+700x29}
-      - {series: 'streamnb_records_total{model="ended", kind="labelled"}', values: 0+100x120 12000x39}
+      - {series: 'streamnb_scored_total{model="ended", basis="on_arrival"}', values: 0+100x120 12000x39}
       - {series: 'streamnb_correct_total{model="ended", basis="on_arrival"}', values: 0+90x120 10800x39}
     alert_rule_test:
       - {alertname: StreamNbAccuracyDropped, eval_time: 125m}
@@ -277,3 +277,83 @@ tests:
             exp_annotations:
               summary: "m: the input size has changed"
               runbook: docs/alerts.md#streamnbfeaturedrift
+
+  - name: accuracy as served alerts too, whatever labelled records score
+    interval: 1m
+    input_series:
+      - {series: 'streamnb_scored_total{model="m", basis="as_served"}', values: 0+100x160}
+      - {series: 'streamnb_correct_total{model="m", basis="as_served"}', values: 0+90x120 10850+50x39}
+      - {series: 'streamnb_baseline_correct_total{model="m", basis="as_served", baseline="majority"}', values: 0+70x160}
+      - {series: 'streamnb_scored_total{model="m", basis="on_arrival"}', values: 0+900x160}
+      - {series: 'streamnb_correct_total{model="m", basis="on_arrival"}', values: 0+850x160}
+    alert_rule_test:
+      - alertname: StreamNbAccuracyDropped
+        eval_time: 155m
+        exp_alerts:
+          - exp_labels: {severity: critical, model: m, basis: as_served}
+            exp_annotations:
+              summary: "m: accuracy has dropped to 50%"
+              runbook: docs/alerts.md#streamnbaccuracydropped
+      - alertname: StreamNbAccuracyBelowBaseline
+        eval_time: 160m
+        exp_alerts:
+          - exp_labels: {severity: critical, model: m, basis: as_served}
+            exp_annotations:
+              summary: "m: accuracy is 50%, worse than always guessing the commonest class"
+              runbook: docs/alerts.md#streamnbaccuracybelowbaseline
+
+  - name: labels fall while events go on, and not with them or by chance
+    interval: 1m
+    input_series:
+      - {series: 'streamnb_records_total{model="stopped", kind="unlabelled"}', values: 0+1000x260}
+      - {series: 'streamnb_late_labels_total{model="stopped", outcome="joined"}', values: 0+20x180 3600x79}
+      - {series: 'streamnb_records_total{model="thinned", kind="unlabelled"}', values: 0+1000x260}
+      - {series: 'streamnb_late_labels_total{model="thinned", outcome="joined"}', values: 0+800x180 144100+100x79}
+      - {series: 'streamnb_records_total{model="night", kind="unlabelled"}', values: 0+1000x180 180050+50x79}
+      - {series: 'streamnb_late_labels_total{model="night", outcome="joined"}', values: 0+800x180 144040+40x79}
+      - {series: 'streamnb_records_total{model="rare", kind="unlabelled"}', values: 0+1000x260}
+      - {series: 'streamnb_late_labels_total{model="rare", outcome="joined"}', values: 0+0.1x180 18x79}
+    alert_rule_test:
+      - {alertname: StreamNbLabelsFell, eval_time: 200m}
+      - alertname: StreamNbLabelsFell
+        eval_time: 255m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: stopped}
+            exp_annotations:
+              summary: "stopped: late labels have stopped, or nearly"
+              runbook: docs/alerts.md#streamnblabelsfell
+          - exp_labels: {severity: warning, model: thinned}
+            exp_annotations:
+              summary: "thinned: late labels have stopped, or nearly"
+              runbook: docs/alerts.md#streamnblabelsfell
+
+  - name: orphans must be many and a large share, and an eviction is not an expiry
+    interval: 1m
+    input_series:
+      - {series: 'streamnb_late_labels_total{model="m", outcome="joined"}', values: 0+30x60}
+      - {series: 'streamnb_late_labels_total{model="m", outcome="orphan"}', values: 0x15 10+10x44}
+      - {series: 'streamnb_late_labels_total{model="some", outcome="joined"}', values: 0+1000x60}
+      - {series: 'streamnb_late_labels_total{model="some", outcome="orphan"}', values: 0+10x60}
+      - {series: 'streamnb_late_labels_total{model="few", outcome="joined"}', values: 0x60}
+      - {series: 'streamnb_late_labels_total{model="few", outcome="orphan"}', values: 0+0.2x60}
+      - {series: 'streamnb_unlearned_events_total{model="m", reason="evicted"}', values: 0x10 500x50}
+      - {series: 'streamnb_unlearned_events_total{model="some", reason="expired"}', values: 0+100x60}
+      - {series: 'streamnb_cap_reached{model="m", cap="waiting"}', values: 0x10 1x50}
+    alert_rule_test:
+      - {alertname: StreamNbManyOrphans, eval_time: 20m}
+      - {alertname: StreamNbEventsEvicted, eval_time: 50m}
+      - {alertname: StreamNbCapReached, eval_time: 20m}
+      - alertname: StreamNbManyOrphans
+        eval_time: 55m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m}
+            exp_annotations:
+              summary: "m: 25% of late labels find no event"
+              runbook: docs/alerts.md#streamnbmanyorphans
+      - alertname: StreamNbEventsEvicted
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m}
+            exp_annotations:
+              summary: "m: waiting events are given up, because labels.max_waiting is reached"
+              runbook: docs/alerts.md#streamnbeventsevicted
