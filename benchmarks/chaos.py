@@ -1,6 +1,7 @@
 """3 workers, 3 brokers, 6 partitions and seeded faults, judged by an independent verifier.
 
 The seed fixes the data and the order of the faults; their timing still depends on the machine.
+With --late-labels, events wait a minute for their labels, so they also expire among the faults.
 """
 
 import argparse
@@ -9,10 +10,12 @@ import sys
 import tempfile
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import harness
 from support.chaos import FAULTS, Chaos, broker_cluster
+from support.late_streams import add_label_topic
 from support.service import Service
 from support.streams import FEATURES
 
@@ -24,8 +27,11 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--records", type=int, default=500_000)
+    parser.add_argument("--late-labels", action="store_true")
+    parser.add_argument("--clients", nargs="+", choices=["kafka-python", "confluent"], default=[])
     arguments = parser.parse_args()
-    faults = (FAULTS * arguments.faults)[: arguments.faults]
+    kinds = (*FAULTS, "wipe") if arguments.late_labels else FAULTS
+    faults = (kinds * arguments.faults)[: arguments.faults]
     faults = random.Random(arguments.seed).sample(faults, len(faults))
     folder = Path(tempfile.mkdtemp(prefix="stream-nb-chaos-"))
     print(f"the workers' logs are in {folder}", file=sys.stderr)
@@ -33,8 +39,11 @@ def main():
     with broker_cluster(3) as brokers:
         bootstrap = ",".join(broker.bootstrap for broker in brokers)
         service = Service(bootstrap, folder, FEATURES, 6, snapshots={"every_records": 20_000})
+        if arguments.late_labels:
+            add_label_topic(service, 4, wait="60s", otherwise="unlabelled")
         with closing(service):
-            chaos = Chaos(service, brokers, arguments.seed, lambda s: print(s, file=sys.stderr))
+            report = partial(print, file=sys.stderr)
+            chaos = Chaos(service, brokers, arguments.seed, report, arguments.clients)
             rate = arguments.records / (len(faults) * SECONDS_PER_FAULT)
             found = chaos.run(faults, arguments.records, rate)
     print(f"{chaos.records:,} records, {dict(chaos.injected)}, {time.monotonic() - started:.0f} s")

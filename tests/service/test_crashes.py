@@ -3,6 +3,7 @@ import random
 import time
 
 from support.chaos import Chaos
+from support.late_streams import add_label_topic
 from support.reference import essence, one_by_one
 from support.streams import FEATURES, mixed_records
 from support.verifier import model_faults, output_faults
@@ -15,8 +16,8 @@ def test_a_short_chaos_run_loses_and_repeats_nothing(make_service):
         service = make_service(
             bootstrap=broker.bootstrap, partitions=6, snapshots={"every_records": 2000}
         )
-        chaos = Chaos(service, [broker], seed=1)
-        assert chaos.run(["kill", "join", "pause", "leave", "broker"], 10_000, rate=200) == []
+        chaos = Chaos(add_label_topic(service, 4), [broker], seed=1)
+        assert chaos.run(["wipe", "join", "pause", "leave", "broker"], 10_000, rate=200) == []
 
 
 def test_one_worker_killed_repeatedly_publishes_what_an_unharmed_one_would(make_service):

@@ -1,6 +1,8 @@
 """Seeded faults against workers and brokers while traffic flows."""
 
+import itertools
 import random
+import shutil
 import signal
 import threading
 import time
@@ -10,8 +12,8 @@ from contextlib import ExitStack, contextmanager
 from stream_nb.consumers.kafka.local_broker import LocalBroker, new_cluster_id
 from stream_nb.consumers.ports import free_port
 from support.topics import wait_for
-from support.traffic import Feeder, Tail
-from support.verifier import model_faults, output_faults, parsed
+from support.traffic import Feeder, LateFeeder, Tail
+from support.verifier import model_faults, output_faults, parsed, with_late_labels
 
 FAULTS = ("kill", "pause", "join", "leave", "broker", "kill", "kill", "pause")
 WORKERS = 3
@@ -46,10 +48,15 @@ def broker_cluster(size):
 
 
 class Chaos:
-    def __init__(self, service, brokers, seed, report=lambda line: None):
+    """Labels come late if the service has `[labels]`. Workers take turns among the `clients`."""
+
+    def __init__(self, service, brokers, seed, report=lambda line: None, clients=()):
         self._service, self._brokers, self._report = service, brokers, report
         self._seed, self._random = seed, random.Random(seed)
         self._running, self._leaving = [], []
+        self._labels = service.settings.get("labels")
+        self._clients = itertools.cycle(clients)
+        self._disks = {}
         self._pauses = {}
         self._broker_restart = None
         self.injected = Counter()
@@ -62,7 +69,7 @@ class Chaos:
             self._start()
         self._running[0].ready()
         with Tail(service) as tail:
-            with Feeder(service, rate, self._seed) as feeder:
+            with (LateFeeder if self._labels else Feeder)(service, rate, self._seed) as feeder:
                 for number, fault in enumerate(faults):
                     # Most faults hit a working group; the rest pile on the one before.
                     if number == 0 or self._random.random() < 0.6:
@@ -75,7 +82,8 @@ class Chaos:
             self._settle()
             feeder.flush()
             self.records = feeder.sent
-            wait_for(self._drained, "the backlog to drain", 600)
+            # Twice, as one worker's last step may have handed work to another.
+            wait_for(lambda: self._drained() and self._drained(), "the backlog to drain", 600)
         for worker in self._running:
             worker.stop()
         faults = [f"exit status {s}" for w in self._leaving if (s := w.process.wait(90)) != 0]
@@ -84,6 +92,9 @@ class Chaos:
     def _verify(self):
         service = self._service
         records = map(parsed, service.topics.read(service.input))
+        if self._labels:
+            labels = map(parsed, service.topics.read(service.labels))
+            records = with_late_labels(records, labels, self._labels.get("otherwise"))
         return [
             *output_faults(service.topics, [service.input], service.name),
             *model_faults(records, service.settings["features"], service.model()),
@@ -96,15 +107,28 @@ class Chaos:
             for worker in self._running
             for sample in worker.samples("consumer_lag_records")
         }
-        partitions = self._service.topics.partitions(self._service.input)
-        return len(lags) >= len(partitions) and not any(lags.values())
+        service = self._service
+        topics = service.settings["topics"]["inputs"]
+        if self._labels:
+            topics = [*topics, f"{service.name}.join"]
+            waiting = (worker.metric("waiting_records", kind="event") for worker in self._running)
+            if "otherwise" in self._labels and any(waiting):
+                return False
+        partitions = sum(len(service.topics.partitions(topic)) for topic in topics)
+        return len(lags) >= partitions and not any(lags.values())
 
     def _await_progress(self, tail):
         since = time.monotonic() + 0.5
         wait_for(lambda: max(tail.last_seen.values(), default=0) > since, "any output", 180)
 
-    def _start(self):
-        self._running.append(self._service.start())
+    def _start(self, disk=None):
+        disk = disk or self._service.path.with_suffix(f".{len(self._disks)}.disk")
+        disk.mkdir(exist_ok=True)
+        env = {"STREAM_NB_LABELS__DIRECTORY": str(disk)} if self._labels else {}
+        if client := next(self._clients, None):
+            env["STREAM_NB_KAFKA__CLIENT"] = client
+        self._running.append(self._service.start(env=env))
+        self._disks[self._running[-1]] = disk
 
     def _victim(self):
         """A worker that is past its start-up and not paused. None may have died by itself."""
@@ -118,11 +142,16 @@ class Chaos:
         candidates = wait_for(awake, "a worker to harm")
         return candidates[int(self._random.random() * len(candidates))]
 
-    def _kill(self):
+    def _kill(self, wipe=False):
         victim = self._victim()
         victim.kill()
         self._running.remove(victim)
-        self._start()
+        if wipe:
+            shutil.rmtree(self._disks[victim])
+        self._start(self._disks[victim])
+
+    def _wipe(self):
+        self._kill(wipe=True)
 
     def _pause(self):
         victim = self._victim()

@@ -2,12 +2,32 @@
 
 import random
 
+from support.topics import as_bytes
+
 HOUR = 3_600_000
 START = 1_600_000_000_000
 
 
+def add_label_topic(service, partitions, **labels):
+    """`service.labels` becomes a second input, and `labels` the config's section."""
+    service.labels = f"{service.input}-labels"
+    service.topics.create(service.labels, partitions)
+    service.configure(
+        topics={"inputs": [service.input, service.labels]}, labels={"wait": "1h"} | labels
+    )
+    return service
+
+
+def send_timed(service, timed):
+    producer = service.topics.producer()
+    for stamp, record in timed:
+        topic = service.labels if "label" in record else service.input
+        producer.produce(topic, as_bytes(record), timestamp=stamp)
+    assert producer.flush(60) == 0
+
+
 def payments(count, wait=HOUR, seed=0):
-    """(time, record) in time order: an event a second, and a label within `wait` for the 2% of fraud."""
+    """(time, record) in order: an event a second, and for the 2% of fraud a label within `wait`."""
     rng, stream = random.Random(seed), []
     for id in range(count):
         time, fraud = START + id * 1000, rng.random() < 0.02

@@ -1,6 +1,8 @@
 """Background threads that feed a topic and watch another."""
 
+import heapq
 import json
+import random
 import threading
 import time
 
@@ -33,17 +35,53 @@ class Feeder(_Background):
     def feed(self, count):
         for record in mixed_records(count, f"{self._seed}-{self.sent}", first_id=self.sent):
             id = record["id"]
-            value = b"{%d" % id if id % 200 == 199 else as_bytes(record)
-            self._producer.produce(self._service.input, value, str(id))
+            if id % 200 == 199:
+                self._producer.produce(self._service.input, b"{%d" % id, str(id))
+            else:
+                self._send(record)
         self._producer.poll(0)
         self.sent += count
 
     def flush(self):
         assert self._producer.flush(120) == 0
 
+    def _send(self, record):
+        self._producer.produce(self._service.input, as_bytes(record), str(record["id"]))
+
     def _run(self):
         while not self._stop.wait(0.05):
             self.feed(max(1, round(self._rate * 0.05)))
+
+
+class LateFeeder(Feeder):
+    """Most labels go to `service.labels`, up to 10 s late. Some come early, and some twice."""
+
+    def __init__(self, service, rate, seed=0):
+        super().__init__(service, rate, seed)
+        self._random = random.Random(seed)
+        self._held = []  # a heap of (the id that it follows, topic, key, value)
+
+    def flush(self):
+        self._release(float("inf"))
+        super().flush()
+
+    def _send(self, record):
+        rng, service, id = self._random, self._service, record["id"]
+        delays = [0]  # the event's, then its labels'
+        if "label" in record and rng.random() < 0.8:
+            late = as_bytes({"id": id, "label": record.pop("label")})
+            delays = [rng.uniform(0, 10 * self._rate) for _ in range(2 + (rng.random() < 0.1))]
+            if rng.random() < 0.85:
+                delays[0] = 0
+            for delay in delays[1:]:
+                heapq.heappush(self._held, (id + delay, service.labels, str(rng.random()), late))
+        heapq.heappush(self._held, (id + delays[0], service.input, str(id), as_bytes(record)))
+        self._release(id)
+
+    def _release(self, id):
+        while self._held and self._held[0][0] <= id:
+            _, topic, key, value = heapq.heappop(self._held)
+            self._producer.produce(topic, value, key)
 
 
 class Tail(_Background):

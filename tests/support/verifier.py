@@ -37,6 +37,14 @@ def output_faults(topics, inputs, name):
     ]
 
 
+def with_late_labels(records, labels, otherwise=None):
+    """An offline join by id."""
+    by_id = {late["id"]: late["label"] for late in labels}
+    for record in filter(None, records):
+        label = record.get("label", by_id.get(record["id"], otherwise))
+        yield record if label is None else record | {"label": label}
+
+
 def model_faults(records, features, shown):
     """`model show --json` must equal a two-pass fit of the labelled records."""
     by_class = defaultdict(list)
