@@ -4,14 +4,21 @@ import struct
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import pytest
+from support.streams import FEATURES
 
-from stream_nb.consumers.service.learning_log import ENTRY, Reset, Start
+from stream_nb.consumers.service.join_formats import CHANGES, FORWARD, forward_messages
+from stream_nb.consumers.service.learning_log import ENTRY, Reset, Start, unpack_evidence
 from stream_nb.consumers.service.snapshots import MANIFEST
 from stream_nb.errors import StreamNBError
+from stream_nb.join.events import unpack_events
+from stream_nb.join.joiner import Label, Release
+from stream_nb.join.store import EARLY, JOINED, LABELLED, WAITING, Slot
 from stream_nb.model.model import Model
 from stream_nb.model.settings import ModelSettings
 from stream_nb.records.packing import unpack_batch
+from stream_nb.records.schema import Schema
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 
@@ -35,6 +42,62 @@ def test_learning_log_version_1_opens_whole():
         "new": {"total": 2, "counts": {"false": 1, "true": 1}},
         "note": {"total": 3, "top_tokens": {"hi": 2, "中": 1}},
     }
+
+
+def assert_the_two_late_rows(rows, lateness):
+    assert (lateness.slots.tolist(), lateness.served.classes) == ([0, -1], ["a", "b"])
+    assert lateness.served.levels[0, :2, -6:].tolist() == [[41, *[0] * 5], [0, 80, 80, 80, 81, 91]]
+    model = Model(rows.schema, ModelSettings())
+    model.learn(rows, lateness)
+    described = model.describe()
+    assert described["class_counts"] == {"a": 1, "b": 0.5}
+    assert {name: feature["classes"]["a"] for name, feature in described["features"].items()} == {
+        "size": {"weight": 1, "mean": 1.5, "variance": 0},
+        "colour": {"total": 1, "counts": {"red": 1}},
+        "new": {"total": 1, "counts": {"true": 1}},
+        "note": {"total": 3, "top_tokens": {"hi": 2, "中": 1}},
+    }
+
+
+def assert_the_two_events(stored, contexts):
+    model = Model(Schema.parse(FEATURES), ModelSettings())
+    releases = [Release(0, s.context, s.event, name) for s, name in zip(stored, "ab", strict=True)]
+    joined = unpack_events(releases, contexts, model.schema, model.views, [])
+    assert joined.served.predicted.tolist() == [0, 1]
+    assert np.round(joined.served.probabilities, 3).tolist() == [[0.999, 0.001], [0.128, 0.872]]
+    assert_the_two_late_rows(joined.batch, joined.lateness)
+
+
+def test_a_version_1_step_with_late_rows_opens_whole():
+    (step,) = map(ENTRY.open, messages("learning-log-late-v1.msgpack"))
+    assert (step.offsets, step.clocks) == ([("fraud.join", 0, 3)], [("events", 0, 1001)])
+    rows = unpack_batch(step.rows)
+    model = Model(rows.schema, ModelSettings())
+    assert_the_two_late_rows(rows, unpack_evidence(step.late, rows, model))
+
+
+def test_join_message_version_1_opens_whole():
+    (forward,) = map(FORWARD.open, messages("join-v1.msgpack"))
+    *events, label = forward.items
+    assert forward.partitions == 3
+    assert [(event.id, event.time) for event in events] == [("7", 1000), ("8", 1001)]
+    assert label == Label("7", 1500, 1600, "a", ["labels", 1, 9, b"k", b"{}"])
+    assert_the_two_events(events, forward.contexts)
+    # Stored events depend on it: another hash would send their labels elsewhere.
+    assert [partition for partition, _ in forward_messages(events, {}, 3)] == [0, 2]
+
+
+def test_waiting_store_change_version_1_opens_whole():
+    (changes,) = map(CHANGES.open, messages("waiting-v1.msgpack"))
+    slots = list(map(Slot._make, changes.puts))
+    assert [(s.id, s.state, s.deadline, s.time, s.label) for s in slots] == [
+        ("7", WAITING, 2000, 1000, None),
+        ("8", LABELLED, 2001, 1400, "b"),
+        ("9", EARLY, 2600, 1500, "a"),
+        ("5", JOINED, 1900, 900, "b"),
+    ]
+    assert (changes.deletes, changes.size) == (["6"], 4)
+    assert_the_two_events(slots[:2], changes.contexts)
 
 
 def test_snapshot_manifest_version_1_opens_whole():
