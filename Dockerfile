@@ -1,7 +1,7 @@
 FROM python:3.13-slim AS build
 RUN python -m venv /opt/stream-nb
 COPY . /source
-RUN /opt/stream-nb/bin/pip install --no-cache-dir -c /source/constraints.txt /source
+RUN /opt/stream-nb/bin/pip install --no-cache-dir -c /source/constraints.txt "/source[fast]"
 
 FROM python:3.13-slim
 COPY --from=build /opt/stream-nb /opt/stream-nb
@@ -10,8 +10,8 @@ RUN useradd --create-home --uid 10001 stream-nb
 USER 10001
 WORKDIR /home/stream-nb
 
-# Compiles the kernel now, so that a container starts without doing so.
-RUN python -c "from stream_nb import NaiveBayes; model = NaiveBayes({'x': 'gaussian'}); model.learn_one({'x': 1}, 'a'); model.predict_one({'x': 1})"
+# Compiles the kernels now, so that a container starts without doing so.
+RUN python -m stream_nb.consumers.service.kernels
 # A real stream for the feeder in docker-compose.yml.
 RUN python -c "import shutil; from river.datasets import Shuttle; shutil.copy(Shuttle().path, 'shuttle.csv.gz')"
 

@@ -15,8 +15,10 @@ from ..config import Config
 from ..kafka.port import Assignment, Cluster, Offsets, Partition, Run, Writer
 from ..monitoring.monitor import Monitor
 from .drift_keeper import DriftKeeper
+from .kernels import load_kernels
 from .late_join import JoinOutcome, LateJoin
 from .learning_log import Step, step_entries, store_offsets
+from .pacing import FIRST_STEP_RECORDS, ClientAdvice, next_step_records
 from .replica import Replica
 from .snapshots import SnapshotStore
 from .snapshotter import Snapshotter
@@ -28,8 +30,6 @@ log = structlog.get_logger()
 
 _IDLE_POLL_S = 0.2
 _HOUSEKEEPING_S = 1.0
-_MAX_STEP_RECORDS = 10_000
-_STEP_TARGET_S = 0.5
 
 
 class Session:
@@ -40,12 +40,14 @@ class Session:
         cluster: Cluster,
         config: Config,
         monitor: Monitor,
+        advice: ClientAdvice,
         stop: Event,
         cleanup: ExitStack,
     ) -> None:
         self._cluster = cluster
         self._config = config
         self._monitor = monitor
+        self._advice = advice
         self._stop = stop
         self._decoder = config.decoder()
         self._outputs = prepare_topics(cluster, config)
@@ -57,7 +59,7 @@ class Session:
             closing(Snapshotter(cluster, config, store, self._replica))
         )
         # The slow parts come before joining, so that they hold up no peer.
-        process([], self._decoder, self._replica.model, config)  # compiles the kernel
+        load_kernels(self._replica.model.mode, monitor.health.beat)
         self._replica.catch_up("stable")
         monitor.restored(self._replica.model, self._replica.damaged_snapshots)
         if self._replica.base:
@@ -74,7 +76,7 @@ class Session:
         self._writer: Writer | None = None
         cleanup.callback(self._drop_writer)
         self._own_last_entry = -1
-        self._step_records = 1_000
+        self._step_records = FIRST_STEP_RECORDS
         self._housekept = 0.0
 
     def run(self) -> None:
@@ -135,9 +137,10 @@ class Session:
         if joining:
             self._monitor.joined(joining.found, joining.joined)
         if inputs:
-            # Keeps a step well inside the transaction time-out, however costly its records are.
-            affordable = int(len(timestamps) * _STEP_TARGET_S / (time.monotonic() - started))
-            self._step_records = min(max(affordable, 500), _MAX_STEP_RECORDS)
+            size, seconds = outcome.size, time.monotonic() - started
+            self._step_records = next_step_records(
+                self._step_records, len(timestamps), size, seconds
+            )
 
     def _commit(
         self,
@@ -187,7 +190,9 @@ class Session:
             self._save_references()
         # Also how an idle worker finds out that the cluster is gone: polls just come back empty.
         ends = self._cluster.offsets([*owned, self._replica.log], "stable")
-        self._monitor.lag({p: max(0, ends[p] - position) for p, position in positions.items()})
+        lag = {p: max(0, ends[p] - position) for p, position in positions.items()}
+        self._monitor.lag(lag)
+        self._advice.note_lag(sum(lag.values()))
         self._monitor.model(self._replica.model)
         if self._join:
             self._join.keep_house()

@@ -35,6 +35,12 @@ class Outcome:
     arrivals: Arrivals | None  # with [labels]
     kept: Lateness | None
 
+    @property
+    def size(self) -> int:
+        """The messages' bytes, estimated from a sample."""
+        samples = ((len(run.values), run.values[:: len(run.values) // 50 + 1]) for run in self.runs)
+        return sum(count * sum(len(v or b"") for v in some) // len(some) for count, some in samples)
+
 
 Origin = tuple[str, int, int, bytes | None, bytes | None]  # topic, partition, offset, key, value
 

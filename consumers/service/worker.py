@@ -10,6 +10,7 @@ from ..config import Config
 from ..kafka.connect import connect
 from ..kafka.port import KafkaTroubleError
 from ..monitoring.monitor import Monitor
+from .pacing import ClientAdvice
 from .replica import StateReplacedError
 from .session import Session
 
@@ -22,7 +23,7 @@ _SETTLED_S = 60
 
 def run_worker(config: Config, monitor: Monitor, stop: Event) -> None:
     """Serve until `stop` is set. Once Kafka has answered, any outage is waited out."""
-    connected = False
+    connected, advice = False, ClientAdvice(config.kafka.client)
     backoff = _FIRST_BACKOFF_S
     while not stop.is_set():
         monitor.health.beat()
@@ -31,7 +32,7 @@ def run_worker(config: Config, monitor: Monitor, stop: Event) -> None:
             try:
                 cluster = cleanup.enter_context(closing(connect(config.kafka)))
                 connected = True
-                Session(cluster, config, monitor, stop, cleanup).run()
+                Session(cluster, config, monitor, advice, stop, cleanup).run()
                 return
             except StateReplacedError as news:
                 log.info("reloading the model", cause=str(news))

@@ -13,8 +13,8 @@ from stream_nb.consumers.kafka import port
 port.CALL_TIMEOUT_S, port.CONNECT_TIMEOUT_S, port.SESSION_TIMEOUT_MS = 4, 2, 3000
 """
 SMALL_STEPS = """
-from stream_nb.consumers.service import session
-session._MAX_STEP_RECORDS = 20
+from stream_nb.consumers.service import pacing
+pacing.MAX_STEP_RECORDS = 20
 """
 SHORT_OPTIONS = {"kafka-python": {"request_timeout_ms": 3500}}
 # Once the file `trigger` exists, the client's method does FAULT instead.
