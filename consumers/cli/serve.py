@@ -9,6 +9,7 @@ import typer
 
 from stream_nb.errors import InputError
 
+from .memory import tune_garbage_collection
 from .options import ConfigFile
 
 
@@ -43,6 +44,7 @@ def serve(
     from ..monitoring.server import http_server
     from ..service.worker import run_worker
 
+    tune_garbage_collection()
     log = structlog.get_logger()
     monitor = Monitor(config.name, list(config.features), joining=config.labels is not None)
     with http_server(*config.http.address, monitor) as url:

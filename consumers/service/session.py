@@ -1,7 +1,6 @@
 """A worker's life from one start-up to the next failure."""
 
 import time
-from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from itertools import chain
 from threading import Event
@@ -9,22 +8,20 @@ from threading import Event
 import numpy as np
 import structlog
 
-from stream_nb.evaluation.alarm import Alarm
-
 from ..config import Config
-from ..kafka.port import Assignment, Cluster, Offsets, Partition, Run, Writer
+from ..kafka.port import Assignment, Cluster, Partition, Run
 from ..monitoring.monitor import Monitor
 from .drift_keeper import DriftKeeper
 from .kernels import load_kernels
-from .late_join import JoinOutcome, LateJoin
-from .learning_log import Step, step_entries, store_offsets
+from .late_join import LateJoin
 from .pacing import FIRST_STEP_RECORDS, ClientAdvice, next_step_records
 from .replica import Replica
 from .snapshots import SnapshotStore
 from .snapshotter import Snapshotter
-from .step import Outcome, dead_letter, process, publish
+from .step import process
 from .takeover import fence, resume_offsets
 from .topics import prepare_topics
+from .transactions import Transactions
 
 log = structlog.get_logger()
 
@@ -50,7 +47,7 @@ class Session:
         self._advice = advice
         self._stop = stop
         self._decoder = config.decoder()
-        self._outputs = prepare_topics(cluster, config)
+        outputs = prepare_topics(cluster, config)
         store = cleanup.enter_context(closing(SnapshotStore(cluster, config)))
         self._replica = cleanup.enter_context(
             closing(Replica(cluster, config, store, monitor.health.beat))
@@ -67,15 +64,15 @@ class Session:
         self._drift = DriftKeeper(cluster, config)
         self._join: LateJoin | None = None
         if config.labels:
-            join = LateJoin(cluster, config, self._replica, self._outputs.join_partitions)
+            join = LateJoin(cluster, config, self._replica, outputs.join_partitions)
             self._join = cleanup.enter_context(closing(join))
         self._member = cleanup.enter_context(
             closing(cluster.member(config.name, config.subscriptions))
         )
-        self._assignment = Assignment([], None)
-        self._writer: Writer | None = None
-        cleanup.callback(self._drop_writer)
-        self._own_last_entry = -1
+        self._transactions = cleanup.enter_context(
+            closing(Transactions(config, outputs, self._replica, self._drift, self._join))
+        )
+        self._log_end = 0
         self._step_records = FIRST_STEP_RECORDS
         self._housekept = 0.0
 
@@ -94,18 +91,17 @@ class Session:
                     self._step(runs)
                 self._keep_house()
         if self._drift.unsaved:
-            self._save_references()
+            self._transactions.save_drift_references()
         if self._takes_snapshots and self._snapshotter.unsaved:
             self._snapshot()
 
     def _take_over(self, assignment: Assignment) -> None:
-        self._drop_writer()
-        self._assignment, offsets = assignment, {}
+        transactions, offsets = self._transactions, {}
+        transactions.close()
+        transactions.assignment = assignment
         if partitions := assignment.partitions:
-            self._writer = fence(self._cluster, self._config.name, partitions)
-            offsets = resume_offsets(
-                self._cluster, self._config, self._replica, self._writer, partitions
-            )
+            transactions.writer = writer = fence(self._cluster, self._config.name, partitions)
+            offsets = resume_offsets(self._cluster, self._config, self._replica, writer, partitions)
             self._drift.resume(partitions)
         if self._join:
             self._join.resume(partitions, self._monitor.health.beat)
@@ -126,7 +122,8 @@ class Session:
         if joining and joining.joined:
             alarms += watch.judge(joining.joined.batch, joining.joined.served, "as_served")
         self._drift.unsaved = True
-        self._commit({run.partition: run.offsets[-1] + 1 for run in runs}, outcome, joining, alarms)
+        offsets = {run.partition: run.offsets[-1] + 1 for run in runs}
+        self._transactions.commit(offsets, outcome, joining, alarms)
 
         for alarm in alarms:
             log.warning(f"{alarm.kind} drift", change=alarm.message)
@@ -142,38 +139,6 @@ class Session:
                 self._step_records, len(timestamps), size, seconds
             )
 
-    def _commit(
-        self,
-        offsets: Offsets,
-        outcome: Outcome | None = None,
-        joining: JoinOutcome | None = None,
-        alarms: Sequence[Alarm] = (),
-    ) -> None:
-        """The one transaction: outputs, the join's messages, the log, and the group's offsets."""
-        writer, replica, config = self._writer, self._replica, self._config
-        assert writer
-        # Naming a join partition tells its former owners that their stores are stale.
-        offsets, clocks = (joining.touched | offsets, joining.clocks) if joining else (offsets, {})
-        header = Step(store_offsets(offsets), replica.model.mode, None, None, store_offsets(clocks))
-        batch = outcome.decoded.batch if outcome else None
-        entries = step_entries(header, batch.where(batch.labelled) if batch else None)
-        writer.begin()
-        if outcome:
-            publish(outcome, writer, config, self._outputs)
-        if self._join and joining:
-            self._join.write(writer, joining)
-            for label, rejection in joining.found.conflicts:
-                dead_letter(writer, config, self._outputs, label.origin, rejection)
-            if joining.joined:
-                entries += step_entries(header, joining.joined.batch, joining.joined.lateness)
-        self._drift.write(writer, alarms)
-        for entry in entries[:-1]:
-            writer.send(replica.log.topic, replica.own_key, entry, partition=replica.log.number)
-        self._own_last_entry = writer.append(replica.log, replica.own_key, entries[-1])
-        writer.commit(offsets, self._assignment)
-        replica.offsets |= offsets
-        replica.clocks |= clocks
-
     def _keep_house(self) -> None:
         if self._takes_snapshots and self._snapshotter.due:
             self._snapshot()
@@ -181,15 +146,18 @@ class Session:
             self._join.note_positions(self._member)
         if time.monotonic() - self._housekept < _HOUSEKEEPING_S:
             return
-        owned = self._assignment.partitions
+        owned = self._transactions.assignment.partitions
         positions = {partition: self._member.position(partition) for partition in owned}
         # Past transaction markers, so that their expiry is not taken for lost input.
         if moved := {p: at for p, at in positions.items() if at != self._replica.offsets[p]}:
-            self._commit(moved)
+            self._transactions.commit(moved)
         if self._drift.due:
-            self._save_references()
+            self._transactions.save_drift_references()
         # Also how an idle worker finds out that the cluster is gone: polls just come back empty.
         ends = self._cluster.offsets([*owned, self._replica.log], "stable")
+        # Reading the log only as it arrives would not keep up with several busy peers.
+        self._replica.catch_up(self._log_end)
+        self._log_end = ends[self._replica.log]
         lag = {p: max(0, ends[p] - position) for p, position in positions.items()}
         self._monitor.lag(lag)
         self._advice.note_lag(sum(lag.values()))
@@ -201,20 +169,9 @@ class Session:
 
     @property
     def _takes_snapshots(self) -> bool:
-        return Partition(self._config.inputs[0], 0) in self._assignment.partitions
+        return Partition(self._config.inputs[0], 0) in self._transactions.assignment.partitions
 
     def _snapshot(self) -> None:
-        self._replica.catch_up(self._own_last_entry + 1)
+        self._replica.catch_up(self._transactions.last_entry + 1)
         self._snapshotter.take()
         self._monitor.snapshot(time.time())
-
-    def _save_references(self) -> None:
-        if self._writer:
-            self._writer.begin()
-            self._drift.write(self._writer, (), save=True)
-            self._writer.commit()
-
-    def _drop_writer(self) -> None:
-        if self._writer:
-            self._writer.close()
-        self._writer = None
