@@ -17,7 +17,7 @@ from stream_nb.join.events import (
     unpack_events,
 )
 from stream_nb.join.joiner import FOREVER, Event, Findings, Joiner, Label, Release
-from stream_nb.join.store import EARLY, LABELLED, WAITING, SlotStore
+from stream_nb.join.store import EARLY, LABELLED, STEP_BYTES, WAITING, SlotStore
 from stream_nb.model.scores import Scores, join_scores
 from stream_nb.model.served import Lateness, Served
 from stream_nb.records.batch import Batch, Indices, concatenate
@@ -103,7 +103,7 @@ class ReplayJoin:
     def _expire(self, until: int) -> Iterator[Joined]:
         finished = False
         while not finished:
-            finished = self._joiner.expire(until, FOREVER, 10_000, self.found)
+            finished = self._joiner.expire(until, FOREVER, STEP_BYTES, self.found)
             self._joiner.flush()
             releases, self.found.releases = self.found.releases, []
             if releases:

@@ -15,6 +15,9 @@ from .learning_log import ENTRY_BYTES
 
 T = TypeVar("T")
 
+# A step takes whole messages, and each small label in one may bring a huge event off the disk.
+_FORWARD_ITEMS = 250
+
 
 class Forward(msgspec.Struct):
     """On `<name>.join`: events and labels on their way to the owner of their ids."""
@@ -44,11 +47,14 @@ def forward_messages(
     shares = defaultdict(list)
     for item in items:
         shares[zlib.crc32(item.id.encode()) % partitions].append(item)
+
+    def seal(part: list[Event | Label]) -> bytes:
+        return FORWARD.seal(Forward(partitions, contexts, part))
+
     for partition, share in shares.items():
-        for message in _fitted(
-            share, lambda part: FORWARD.seal(Forward(partitions, contexts, part))
-        ):
-            yield partition, message
+        for start in range(0, len(share), _FORWARD_ITEMS):
+            for message in _fitted(share[start : start + _FORWARD_ITEMS], seal):
+                yield partition, message
 
 
 def change_messages(

@@ -1,7 +1,6 @@
 """One partition of the join: its waiting store, and that store's change log."""
 
 from collections.abc import Callable
-from contextlib import closing
 
 from stream_nb.errors import StreamNBError
 from stream_nb.join.clock import NEVER
@@ -9,13 +8,12 @@ from stream_nb.join.joiner import Findings, Joiner
 from stream_nb.join.store import SlotStore
 
 from ..config import Config
-from ..kafka.port import Cluster, Partition, Run, Writer
+from ..kafka.port import Cluster, Partition, Reader, Run, Writer
 from ..kafka.scan import scan, span
 from .horizon import Limit
-from .join_formats import CHANGES, FORWARD, change_messages
+from .join_formats import CHANGES, FORWARD, Forward, change_messages
 
 _CACHE_KB = 64_000  # for all partitions together
-_EXPIRE_AT_ONCE = 10_000
 
 
 class JoinPartition:
@@ -40,10 +38,10 @@ class JoinPartition:
         """Whether a step is needed even if no message has come."""
         return self.joiner.over_capacity or self._limit is not None
 
-    def rebuild(self, cluster: Cluster, on_progress: Callable[[], None]) -> None:
+    def rebuild(self, cluster: Cluster, reader: Reader, on_progress: Callable[[], None]) -> None:
         first, self.changes_end = span(cluster, self.changes)
         size = 0
-        with closing(cluster.reader()) as reader:
+        if first < self.changes_end:
             reader.seek({self.changes: first})
             for offset, _, value in scan(reader, self.changes, self.changes_end):
                 on_progress()
@@ -67,25 +65,21 @@ class JoinPartition:
     def reached(self, position: int) -> None:
         if self._next_limit and position >= self._next_limit[0]:
             limit, self._next_limit = self._next_limit[1], None
-            self._limit = limit if self._store.due(*limit, 1) else None
+            self._limit = limit if self._store.due(*limit, 1)[0] else None
 
-    def absorb(self, runs: list[Run], step: int, found: Findings) -> None:
-        if self.due and self.joiner.expire(*self._limit or (NEVER, 0), _EXPIRE_AT_ONCE, found):
+    def weigh(self, offset: int, value: bytes | None) -> int:
+        """The bytes of a message, and of the stored events that it names."""
+        ids = (item.id for item in self._open(offset, value).items)
+        return len(value or b"") + self._store.event_bytes(ids)
+
+    def absorb(self, runs: list[Run], step: int, room: int, found: Findings) -> None:
+        """Expire what is due, up to `room` bytes of it; then take in the messages."""
+        if self.due and self.joiner.expire(*self._limit or (NEVER, 0), room, found):
             self._limit = None
         items = []
         for run in runs:
             for offset, value in zip(run.offsets, run.values, strict=True):
-                try:
-                    forward = FORWARD.open(value)
-                except ValueError as error:
-                    raise StreamNBError(
-                        f"cannot read offset {offset} of {self.inbox}: {error}"
-                    ) from None
-                if forward.partitions != self._partitions:
-                    raise StreamNBError(
-                        f"{self.inbox.topic!r} had {forward.partitions} partitions, and now has"
-                        f" {self._partitions}, so labels would miss their events. Use a new `name`."
-                    )
+                forward = self._open(offset, value)
                 self._contexts |= forward.contexts
                 items += forward.items
         self.joiner.meet(items, step, found)
@@ -106,6 +100,18 @@ class JoinPartition:
 
     def close(self) -> None:
         self._store.close()
+
+    def _open(self, offset: int, value: bytes | None) -> Forward:
+        try:
+            forward: Forward = FORWARD.open(value)
+        except ValueError as error:
+            raise StreamNBError(f"cannot read offset {offset} of {self.inbox}: {error}") from None
+        if forward.partitions != self._partitions:
+            raise StreamNBError(
+                f"{self.inbox.topic!r} had {forward.partitions} partitions, and now has"
+                f" {self._partitions}, so labels would miss their events. Use a new `name`."
+            )
+        return forward
 
     def _new_joiner(self) -> Joiner:
         settings = self._settings

@@ -2,7 +2,8 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ import structlog
 from stream_nb.join.clock import RecordClock
 from stream_nb.join.events import Joined, describe_context, pack_events, unpack_events
 from stream_nb.join.joiner import Findings
-from stream_nb.join.store import EARLY, LABELLED, WAITING
+from stream_nb.join.store import EARLY, LABELLED, STEP_BYTES, WAITING
 from stream_nb.model.model import Model
 
 from ..config import Config
@@ -66,14 +67,17 @@ class LateJoin:
             if partition not in partitions or partition in self._replica.moved_by_peers:
                 self._owned.pop(partition).close()
         self._replica.moved_by_peers.clear()
-        for partition in partitions:
-            if partition.topic == self._config.join_topic and partition not in self._owned:
+        topic = self._config.join_topic
+        if not (gained := [p for p in partitions if p.topic == topic and p not in self._owned]):
+            return
+        with closing(self._cluster.reader()) as reader:
+            for partition in gained:
                 started = time.monotonic()
                 owned = JoinPartition(
                     self._config, partition.number, self._partitions, self._contexts
                 )
                 self._owned[partition] = owned
-                owned.rebuild(self._cluster, on_progress)
+                owned.rebuild(self._cluster, reader, on_progress)
                 if ids := sum(owned.joiner.counts):
                     seconds = round(time.monotonic() - started, 1)
                     log.info(
@@ -83,12 +87,29 @@ class LateJoin:
                         seconds=seconds,
                     )
 
+    def portions(self, runs: Sequence[Run]) -> Iterator[list[Run]]:
+        """A poll cut into steps that each fit in memory and in a transaction's time."""
+        portion, size = [run for run in runs if run.partition not in self._owned], 0
+        for run in runs:
+            if owned := self._owned.get(run.partition):
+                for at, (offset, value) in enumerate(zip(run.offsets, run.values, strict=True)):
+                    if size >= STEP_BYTES:
+                        yield portion
+                        portion, size = [], 0
+                    size += owned.weigh(offset, value)
+                    portion.append(
+                        Run(run.partition, [offset], [run.timestamps[at]], [None], [value])
+                    )
+        yield portion
+
     def step(self, outcome: Outcome, inbox: Sequence[Run], model: Model) -> JoinOutcome:
         """Join, and learn what that releases."""
         self._steps += 1
         found, joined = Findings(), None
+        room = STEP_BYTES // max(1, sum(owned.due for owned in self._owned.values()))
         for partition, owned in self._owned.items():
-            owned.absorb([run for run in inbox if run.partition == partition], self._steps, found)
+            runs = [run for run in inbox if run.partition == partition]
+            owned.absorb(runs, self._steps, room, found)
         if found.releases:
             joined = unpack_events(
                 found.releases, self._contexts, model.schema, model.views, model.classes
@@ -116,7 +137,8 @@ class LateJoin:
         if not self._owned:
             return
         cluster, replica, now = self._cluster, self._replica, round(time.time() * 1000)
-        ends = cluster.offsets(partitions_of(cluster, self._config.inputs), "stable")
+        # Not the stable end: labels in or behind a producer's open transaction are in Kafka too.
+        ends = cluster.offsets(partitions_of(cluster, self._config.inputs), "latest")
         limit = self._horizon.advance(ends, replica.offsets, replica.clocks, self._steps, now)
         # Looked up after the log was read, so they cover all that those steps forwarded.
         ends = cluster.offsets(

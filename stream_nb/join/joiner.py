@@ -70,21 +70,20 @@ class Joiner:
             else:
                 self._on_label(item, slot, index, step, found)
 
-    def expire(self, until: int, born_by: int, limit: int, found: Findings) -> bool:
+    def expire(self, until: int, born_by: int, room: int, found: Findings) -> bool:
         """Settle what has waited long enough, and what is over capacity. False if more is due.
 
-        Changes must have been flushed.
+        It reads about `room` bytes of slots. Changes must have been flushed.
         """
-        due = self._store.due(until, born_by, limit)
+        due, finished = self._store.due(until, born_by, room)
         for slot in due:
             self._slots[slot.id] = slot
             self._settle(slot, -1, found)
-        if not due and (excess := min(sum(self.counts) - self._capacity, limit)) > 0:
-            due = self._store.due(FOREVER, FOREVER, excess)
-            for slot in due:
+        if not due and (excess := sum(self.counts) - self._capacity) > 0:
+            for slot in self._store.due(FOREVER, FOREVER, room)[0][:excess]:
                 self._slots[slot.id] = slot
                 self._evict(slot, found)
-        return len(due) < limit and not self.over_capacity
+        return finished and not self.over_capacity
 
     def flush(self, origin: int = 0) -> None:
         deletes = (id for id, slot in self.changed.items() if slot is None)

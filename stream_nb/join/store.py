@@ -4,13 +4,16 @@ import os
 import sqlite3
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from stream_nb.errors import StreamNBError
 
 WAITING, LABELLED, EARLY, JOINED = range(4)  # an event; with its label; a label alone; a memory
+STEP_BYTES = 4_000_000  # of slots at once; as Python objects they take ten times that
+_SLOT_BYTES = 200  # besides the event
+_IDS_A_QUERY = 250
 
 
 class Slot(NamedTuple):
@@ -53,17 +56,25 @@ class SlotStore:
                 os.unlink(path)  # so that not even kill -9 leaves users' records behind
 
     def get(self, ids: Iterable[str]) -> dict[str, Slot]:
-        query = f"{_SELECT} WHERE id IN ({', '.join('?' * 500)})"
-        wanted, found = sorted(ids), {}
-        for start in range(0, len(wanted), 500):
-            for row in self._all(query, (wanted[start : start + 500] + [""] * 500)[:500]):
-                found[row[0]] = Slot._make(row)
-        return found
+        return {row[0]: Slot._make(row) for row in self._among(_SELECT, ids)}
 
-    def due(self, until: int, born_by: int, limit: int) -> list[Slot]:
-        """Soonest deadline first."""
-        query = f"{_SELECT} WHERE deadline < ? AND born <= ? ORDER BY deadline LIMIT ?"
-        return list(map(Slot._make, self._all(query, (until, born_by, limit))))
+    def event_bytes(self, ids: Iterable[str]) -> int:
+        """Without reading the events."""
+        return int(
+            sum(row[0] for row in self._among("SELECT total(length(event)) FROM slots", ids))
+        )
+
+    def due(self, until: int, born_by: int, room: int) -> tuple[list[Slot], bool]:
+        """Soonest deadline first, until they fill `room` bytes; and whether those are all."""
+        query = f"{_SELECT} WHERE deadline < ? AND born <= ? ORDER BY deadline"
+        slots: list[Slot] = []
+        with self._blaming(), closing(self._db.execute(query, (until, born_by))) as rows:
+            for slot in map(Slot._make, rows):
+                if room <= 0:
+                    return slots, False
+                slots.append(slot)
+                room -= _SLOT_BYTES + len(slot.event or b"")
+        return slots, True
 
     def write(
         self, puts: Iterable[tuple[Any, ...]], deletes: Iterable[str], origin: int = 0
@@ -85,6 +96,14 @@ class SlotStore:
 
     def close(self) -> None:
         self._db.close()
+
+    def _among(self, select: str, ids: Iterable[str]) -> Iterator[Any]:
+        # Padded to one length, so that the statement is compiled once.
+        query = f"{select} WHERE id IN ({', '.join('?' * _IDS_A_QUERY)})"
+        wanted: list[str | None] = [*sorted(ids)]
+        wanted += [None] * (-len(wanted) % _IDS_A_QUERY)
+        for start in range(0, len(wanted), _IDS_A_QUERY):
+            yield from self._all(query, wanted[start : start + _IDS_A_QUERY])
 
     def _all(self, query: str, values: Any) -> list[Any]:
         with self._blaming():

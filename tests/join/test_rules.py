@@ -10,7 +10,7 @@ from stream_nb.consumers.service.horizon import Horizon, Limit
 from stream_nb.errors import StreamNBError
 from stream_nb.join.clock import NEVER, RecordClock
 from stream_nb.join.joiner import FOREVER, Event, Findings, Joiner, Label
-from stream_nb.join.store import SlotStore
+from stream_nb.join.store import STEP_BYTES, SlotStore
 
 WAIT = 10
 
@@ -31,7 +31,7 @@ def joined(*steps, otherwise=None, capacity=100, until=FOREVER):
             joiner.meet(step, 0, found)
             joiner.flush()
         for _ in range(3):
-            joiner.expire(until, FOREVER, 1000, found)
+            joiner.expire(until, FOREVER, STEP_BYTES, found)
             joiner.flush()
         assert joiner.counts == store.count()
     return found
@@ -74,6 +74,17 @@ def test_with_otherwise_both_classes_are_learned_at_the_same_age():
 def test_past_the_cap_the_oldest_events_are_counted_and_not_assumed():
     found = joined([event(t, str(t)) for t in range(5)], otherwise="ok", capacity=3, until=0)
     assert (found.unlearned, found.releases) == ({"evicted": 2}, [])
+
+
+def test_huge_events_expire_a_few_at_a_time():
+    found, steps = Findings(), []
+    with closing(SlotStore(None)) as store:
+        joiner = Joiner(store, WAIT, "ok", 100)
+        joiner.meet([Event(str(n), n, 1, bytes(10_000)) for n in range(8)], 0, found)
+        for _ in range(3):
+            joiner.flush()
+            steps.append((joiner.expire(FOREVER, FOREVER, 25_000, found), len(found.releases)))
+    assert steps == [(False, 3), (False, 6), (True, 8)]
 
 
 ITEM = st.builds(event, st.integers(0, 40), st.sampled_from("xy")) | st.builds(

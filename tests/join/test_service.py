@@ -1,8 +1,10 @@
 import random
+import sys
+import time
 from collections import Counter
 
 import pytest
-from support.late_streams import HOUR, START, payments, split_labels
+from support.late_streams import HOUR, START, add_label_topic, payments, send_timed, split_labels
 from support.streams import FEATURES, mixed_records
 from support.topics import as_bytes, wait_for
 from support.verifier import model_faults
@@ -12,22 +14,9 @@ from support.verifier import model_faults
 def joining(make_service):
     def make(partitions=1, label_partitions=1, features=FEATURES, mode=None, **labels):
         service = make_service(features, partitions=partitions, model={"mode": mode})
-        service.labels = f"{service.input}-labels"
-        service.topics.create(service.labels, label_partitions)
-        service.configure(
-            topics={"inputs": [service.input, service.labels]}, labels={"wait": "1h"} | labels
-        )
-        return service
+        return add_label_topic(service, label_partitions, **labels)
 
     return make
-
-
-def send_timed(service, timed):
-    producer = service.topics.producer()
-    for time, record in timed:
-        topic = service.labels if "label" in record else service.input
-        producer.produce(topic, as_bytes(record), timestamp=time)
-    assert producer.flush(60) == 0
 
 
 def test_labels_meet_their_events_across_partitioners_workers_and_a_crash(joining):
@@ -123,8 +112,8 @@ def test_an_old_backlog_with_a_lagging_topic_and_absurd_times_joins_as_it_would_
     service = joining(label_partitions=2, features={"size": "gaussian"}, otherwise="ok")
     stream = payments(20_000)
     frauds = sum("label" in record for _, record in stream)
-    for at, time in ((5000, 1), (9000, START + 24 * 365 * 5 * HOUR)):
-        stream[at] = time, stream[at][1]
+    for at, stamp in ((5000, 1), (9000, START + 24 * 365 * 5 * HOUR)):
+        stream[at] = stamp, stream[at][1]
     worker = service.start().ready()
     # The labels are in Kafka first, but far behind in being read.
     producer = service.topics.producer()
@@ -136,6 +125,48 @@ def test_an_old_backlog_with_a_lagging_topic_and_absurd_times_joins_as_it_would_
     worker.reaches("model_version", 20_000)
     assert service.model()["class_counts"] == {"fraud": frauds, "ok": 20_000 - frauds}
     assert worker.metric("late_labels_total", outcome="assumed") == 20_000 - frauds
+
+
+def test_a_label_in_an_open_transaction_holds_its_event_back(joining):
+    service = joining(wait="1s", otherwise="ok")
+    worker = service.start().ready()
+    producer = service.topics.producer(**{"transactional.id": service.labels})
+    producer.init_transactions(30)
+    producer.begin_transaction()
+    producer.produce(service.labels, as_bytes({"id": 1, "label": "fraud"}), timestamp=START)
+    assert producer.flush(30) == 0
+    # The last two move record time past the first one's deadline.
+    send_timed(
+        service, [(START + min(id - 1, 1) * HOUR, {"id": id, "size": 1}) for id in (1, 2, 3)]
+    )
+    worker.reaches("waiting_records", 1, kind="event")
+    time.sleep(3)  # three chances to expire it
+    producer.commit_transaction(30)
+    worker.reaches("model_version", 1).stop()
+    assert worker.log.count("starting again") == 0
+    assert service.model()["class_counts"]["fraud"] == 1
+
+
+def test_both_topics_are_trimmed_to_what_a_rebuild_needs(joining):
+    service = joining()
+    eager = (
+        "from stream_nb.consumers.service import late_join; late_join._TRIM_EVERY_S = 0;"
+        "import stream_nb.consumers.__main__"
+    )
+    worker = service.start(command=[sys.executable, "-c", eager])
+
+    def trimmed(suffix):
+        return service.topics.span(f"{service.name}.{suffix}")[0] > 0
+
+    send_timed(service, [(START, {"id": id, "size": 1}) for id in range(3)])
+    worker.reaches("waiting_records", 1, kind="event")
+    service.send([{"id": id, "size": 1} for id in range(3, 8)])
+    worker.reaches("unlearned_events_total", 3, reason="expired")
+    worker.wait_until(lambda: trimmed("join") and trimmed("waiting"), "both to be trimmed")
+    worker.kill()
+    service.topics.send(service.labels, [{"id": id, "label": "a"} for id in range(8)])
+    service.start().reaches("waiting_records", 3, kind="label").stop()
+    assert service.model()["class_counts"] == {"a": 5}
 
 
 def test_a_lost_change_log_stops_the_worker_until_it_is_deleted(joining):
