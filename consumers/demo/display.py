@@ -19,16 +19,11 @@ class Prediction(msgspec.Struct):
     id: str
     prediction: str | None
     probabilities: dict[str, float]
-    label: str | None = None
 
     def __str__(self) -> str:
         if self.prediction is None:
             return f"{self.id}: nothing learned yet"
-        verdict = {None: "unlabelled", self.prediction: "right"}.get(self.label)
-        return (
-            f"{self.id}: {self.prediction} ({self.probabilities[self.prediction]:.0%}), "
-            f"{verdict or f'wrong, it is {self.label}'}"
-        )
+        return f"{self.id}: {self.prediction} ({self.probabilities[self.prediction]:.0%})"
 
 
 def describe_accuracy(reading: Reading) -> str:
@@ -64,8 +59,8 @@ class Display:
             self._live.start(refresh=True)
         elif latest:
             self.say(
-                f"{predicted:,}/{self._total:,} predicted | recent accuracy "
-                f"{describe_accuracy(reading)} | {self._samples[-1]}"
+                f"{predicted:,}/{self._total:,} predicted | {reading.waiting:,} waiting | "
+                f"accuracy as served {describe_accuracy(reading)} | {self._samples[-1]}"
             )
 
     def _panel(self, predicted: int, reading: Reading) -> Group:
@@ -76,11 +71,12 @@ class Display:
             f"{predicted:,} of {self._total:,}",
         )
         figures.add_row(
-            "Recent accuracy",
+            "Accuracy as served",
             ProgressBar(1, reading.accuracy or 0, width=_BAR_WIDTH, complete_style="green"),
             describe_accuracy(reading),
         )
-        figures.add_row("Learned from", f"{reading.labelled:,} labelled rows")
+        figures.add_row("Learned from", f"{reading.joined:,} late labels")
+        figures.add_row("Waiting for a label", f"{reading.waiting:,} events")
         figures.add_row("Drift alarms", str(reading.drift_alarms))
         samples = (f"  {sample}" for sample in self._samples)
         return Group("", figures, "", "Samples from the predictions topic:", *samples)

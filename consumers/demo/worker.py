@@ -19,14 +19,17 @@ from ..child_process import ChildProcess
 from ..ports import LOOPBACK, free_port
 
 INPUT_TOPIC = "segments"
+LABELS_TOPIC = "segment-labels"
 PREDICTIONS_TOPIC = "demo.predictions"
 
 _START_SECONDS = 180
 
 
 class Reading(NamedTuple):
-    labelled: int
-    unlabelled: int
+    events: int
+    joined: int
+    orphans: int
+    waiting: int
     accuracy: float | None
     drift_alarms: int
 
@@ -40,6 +43,8 @@ class DemoWorker:
             'name = "demo"',
             f'kafka.bootstrap_servers = "{bootstrap}"',
             f'topics.inputs = ["{INPUT_TOPIC}"]',
+            'labels.wait = "20s"',
+            f'labels.sources = [{{ topic = "{LABELS_TOPIC}" }}]',
             f'topics.predictions = "{PREDICTIONS_TOPIC}"',
             f'http.listen = "{self.address}"',
             *(f'features.{name} = "gaussian"' for name in features),
@@ -71,9 +76,11 @@ class DemoWorker:
             return next((s.value for s in series if not math.isnan(s.value)), None)
 
         return Reading(
-            labelled=int(find("streamnb_records_total", "kind", "labelled") or 0),
-            unlabelled=int(find("streamnb_records_total", "kind", "unlabelled") or 0),
-            accuracy=find("streamnb_accuracy_ratio", "basis", "on_arrival"),
+            events=int(find("streamnb_records_total", "kind", "unlabelled") or 0),
+            joined=int(find("streamnb_late_labels_total", "outcome", "joined") or 0),
+            orphans=int(find("streamnb_late_labels_total", "outcome", "orphan") or 0),
+            waiting=int(find("streamnb_waiting_records", "kind", "event") or 0),
+            accuracy=find("streamnb_accuracy_ratio", "basis", "as_served"),
             drift_alarms=int(
                 sum(s.value for s in samples if s.name == "streamnb_drift_events_total")
             ),
