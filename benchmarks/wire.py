@@ -8,7 +8,7 @@ from pathlib import Path
 import harness  # noqa: F401
 from real_streams import folder
 from wire_parts import latency, load, throughput, upkeep
-from wire_parts.rig import Rig, stream_nb
+from wire_parts.rig import Rig
 
 from stream_nb.consumers.kafka.local_broker import LocalBroker
 
@@ -55,8 +55,7 @@ def main():
         LocalBroker(data_dir=Path(scratch), properties=BROKER) as broker,
     ):
         rig = Rig(broker.bootstrap, Path(scratch), arguments)
-        # Warms the compile cache, and the broker's own compiler.
-        rig.drain(stream_nb("confluent"), rig.backlog("elec2", 400_000), seconds=2)
+        rig.warm_up(rig.backlog("elec2", 400_000))
         for name in arguments.only:
             print(f"\n## {name}\n", flush=True)
             met += PARTS[name](rig)

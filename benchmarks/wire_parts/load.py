@@ -44,7 +44,7 @@ def backlog(rig):
 def shapes(rig):
     rows, ratios = [], {}
     for shape, arguments in SHAPES.items():
-        topic = rig.backlog(*arguments)
+        topic = rig.warm_up(rig.backlog(*arguments))
         ours, theirs = rig.interleaved(
             [SERVICE, river("confluent")],
             lambda contender, topic=topic: rig.drain(contender, topic, seconds=2).rate,

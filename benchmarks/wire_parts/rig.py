@@ -164,6 +164,12 @@ class Rig:
         with self.service(contender, backlog.features, backlog.topic) as service:
             return self.time(service, service.start(command=contender.command), backlog, seconds)
 
+    def warm_up(self, backlog):
+        """So that no timed run compiles a kernel that this traffic needs."""
+        with self.service(stream_nb("confluent"), backlog.features, backlog.topic) as service:
+            self.published(service, service.start(), min(30_000, backlog.records))
+        return backlog
+
     def time(self, service, worker, backlog, seconds):
         """From the output's first movement, to the first one `seconds` later or the last of all."""
         process = psutil.Process(worker.process.pid)

@@ -69,7 +69,8 @@ def monitoring(rig):
 
 
 def costs(rig):
-    scoring = rig.drain(SERVICE, rig.backlog("elec2", 800_000, labelled=False), seconds=3)
+    unlabelled = rig.warm_up(rig.backlog("elec2", 800_000, labelled=False))
+    scoring = rig.drain(SERVICE, unlabelled, seconds=3)
     learning = rig.drain(SERVICE, rig.backlog("elec2", LONG_BACKLOG // 10), seconds=3)
     # Too few records for a snapshot, after which the log would be trimmed.
     source, records = rig.source("elec2"), min(400_000, rig.scaled(400_000))
