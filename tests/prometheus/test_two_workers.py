@@ -5,6 +5,7 @@ from collections import Counter
 from string import Template
 
 import pytest
+from support.late_streams import split_labels
 from support.prometheus import DASHBOARD, PANELS, Prometheus, promtool
 from support.streams import mixed_records
 from support.topics import wait_for
@@ -21,12 +22,12 @@ def kind(record):
     return "rejected" if record == b"{" else "labelled" if "label" in record else "unlabelled"
 
 
-def draw(prometheus, model, window):
+def draw(prometheus, model, window, basis="on_arrival"):
     """Every query's series, by panel, with the variables that Grafana would fill in."""
     variables = {"model": model, "window": window, "__rate_interval": window, "__range": "1h"}
     return {
         (panel["title"], target["refId"]): prometheus.query(
-            Template(target["expr"]).safe_substitute(variables)
+            Template(target["expr"]).safe_substitute(variables, basis=basis)
         )
         for panel in PANELS
         for target in panel["targets"]
@@ -34,10 +35,10 @@ def draw(prometheus, model, window):
 
 
 def test_the_dashboard_shows_what_two_workers_did(make_service, tmp_path):
-    service = make_service(partitions=2, snapshots={"every_records": 1000})
+    service = make_service(partitions=2, snapshots={"every_records": 1000}, labels={"wait": "1h"})
     workers = [service.start(), service.start()]
     with Prometheus(tmp_path, workers) as prometheus:
-        owned = "count by (instance) (streamnb_consumer_lag_records)"
+        owned = f'count by (instance) (streamnb_consumer_lag_records{{topic="{service.input}"}})'
         wait_for(lambda: prometheus.values(owned) == [1, 1], "a partition for each worker")
         sent = Counter()
 
@@ -62,6 +63,16 @@ def test_the_dashboard_shows_what_two_workers_did(make_service, tmp_path):
             "rejections": sent["rejected"],
         }.items():
             assert prometheus.values(f"sum(streamnb_{counter}_total)") == [expected]
+
+        late = [r | {"id": f"late-{r['id']}"} for r in mixed_records(400, labelled=1)]
+        events, labels = split_labels([r | {"size": r["size"] and r["size"] + 1.5} for r in late])
+        waiting = 'sum(streamnb_waiting_records{kind="event"})'
+        service.send(events)
+        for part in (100, 200, 300):  # a series' first sample is no increase
+            service.send(labels[part - 100 : part])
+            scored = 'sum(streamnb_scored_total{basis="as_served"})'
+            wait_for(lambda s=scored, n=part: prometheus.values(s) == [n], "the labels to join")
+        assert prometheus.values(waiting)[0] >= 100
         for worker in workers:
             promtool("check", "metrics", input=worker.get("/metrics")[1])
         groups = prometheus.api("rules")["groups"]
@@ -72,6 +83,7 @@ def test_the_dashboard_shows_what_two_workers_did(make_service, tmp_path):
                 metric, label = re.fullmatch(
                     r"label_values\((.+), (\w+)\)", variable["query"]
                 ).groups()
+                metric = Template(metric).substitute(model=service.name)
                 assert prometheus.api(f"label/{label}/values", **{"match[]": metric})
 
         busy = draw(prometheus, service.name, "5m")
@@ -80,13 +92,20 @@ def test_the_dashboard_shows_what_two_workers_did(make_service, tmp_path):
         alerts = [labels for labels, _ in busy["Alerts firing", "A"]]
         assert [labels["feature"] for labels in alerts if "feature" in labels] == ["size"]
         assert "critical" not in {labels["severity"] for labels in alerts}
-        (right,) = prometheus.values("sum(streamnb_correct_total)")
+        (right,) = prometheus.values('sum(streamnb_correct_total{basis="on_arrival"})')
         assert busy["Accuracy", "A"] == [({}, pytest.approx(right / sent["labelled"], abs=0.01))]
         for title in ("Recall by class", "Precision by class"):
             assert [0.5 < value < 1 for _, value in busy[title, "A"]] == [True] * 3
 
+        served = draw(prometheus, service.name, "5m", "as_served")
+        last_label = ("Accuracy against the baselines", "C")
+        assert [panel for panel, series in served.items() if not series] == [last_label]
+        (right,) = prometheus.values('sum(streamnb_correct_total{basis="as_served"})')
+        assert served["Accuracy", "A"] == [({}, pytest.approx(right / 300, abs=0.01))]
+        assert served["Label coverage", "A"] == [({}, pytest.approx(1))]
+
         time.sleep(4)
         idle = draw(prometheus, service.name, "4s")
         assert idle["Accuracy", "A"] == idle["Log loss, by worker", "A"] == []
-        for panel, series in [*busy.items(), *idle.items()]:
+        for panel, series in [*busy.items(), *served.items(), *idle.items()]:
             assert all(math.isfinite(value) for _, value in series), panel
