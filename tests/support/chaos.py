@@ -174,6 +174,10 @@ class Chaos:
 
     def _broker(self):
         self._await_brokers()
+        if len(self._brokers) == 1:
+            # A worker that finds no broker at start-up exits, as it should.
+            for worker in self._running:
+                worker.wait_until(lambda w=worker: "serving" in w.log, "its first assignment")
         victim = self._random.choice(self._brokers)
         victim.kill()
         self._broker_restart = threading.Timer(self._random.uniform(0, 5), victim.start)
