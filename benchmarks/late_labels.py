@@ -1,0 +1,223 @@
+"""Whether late labels are joined exactly and learned without skew, and what the join costs."""
+
+import argparse
+import json
+import random
+import re
+import sys
+import tempfile
+import time
+import uuid
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+from harness import verdict
+from real_streams import folder, read_stream
+from support.late_streams import (
+    add_label_topic,
+    payments,
+    send_timed,
+    split_labels,
+    trailing,
+)
+from support.service import Service, run_command
+from support.topics import as_bytes
+
+from stream_nb.consumers.kafka.local_broker import LocalBroker
+
+JAVA = {"partitioner": "murmur2_random"}
+THROUGHPUT_EVENTS = {"kafka-python": 50_000, "confluent": 300_000}
+WAITING_EVENTS = 5_000_000
+
+
+class Bench:
+    def __init__(self, bootstrap, scratch, data, client):
+        self._bootstrap, self.scratch, self.client = bootstrap, scratch, client
+        stream = read_stream(data, "elec2")
+        self.features = stream.features
+        self.rows = [
+            row | {"label": str(label)}
+            for row, label in zip(stream.dicts(), stream.labels, strict=True)
+        ]
+
+    def service(self, features=None):
+        sections = {"model": {"mode": None}, "kafka": {"client": self.client}}
+        features = features or self.features
+        return closing(Service(self._bootstrap, self.scratch, features, 3, **sections))
+
+    def records(self, count):
+        """elec2, repeated as needed. Its ids are random, which is the store's worst case."""
+        rng = random.Random(0)
+        for index in range(count):
+            yield self.rows[index % len(self.rows)] | {
+                "id": str(uuid.UUID(int=rng.getrandbits(128)))
+            }
+
+
+def send_keyed(service, topic, records, options=None):
+    service.topics.send(topic, records, [record["id"] for record in records], options)
+
+
+def seconds_until(worker, name, value, **labels):
+    """Asks seldom, since a scrape costs the worker time."""
+    started = time.monotonic()
+
+    def reached():
+        time.sleep(0.3)
+        return worker.metric(name, **labels) >= value
+
+    worker.wait_until(reached, f"{name} to reach {value}", 3600)
+    return time.monotonic() - started
+
+
+def exactness(bench):
+    records = list(bench.records(len(bench.rows)))
+    events, labels = split_labels(records)
+    random.Random(0).shuffle(labels)
+    with bench.service() as service:
+        worker = add_label_topic(service, 2).start().ready()
+        # In turns, so that the model learns while it serves, and half of the labels come first.
+        for start in range(0, len(events), 5000):
+            send_keyed(service, service.input, events[start : start + 5000], JAVA)
+            send_keyed(service, service.labels, labels[start : start + 5000])
+            worker.reaches("records_total", 2 * min(start + 5000, len(events)))
+        seconds_until(worker, "model_version", len(events))
+        confusion = Counter()
+        for sample in worker.samples("evaluated_total"):
+            confusion[sample.labels["actual"], sample.labels["predicted"]] += sample.value
+        joined = worker.metric("late_labels_total", outcome="joined")
+        worker.stop()
+        learned, served = service.model()["class_counts"], service.predictions()
+    truth = {record["id"]: record["label"] for record in records}
+    offline = Counter((truth[p["id"]], p["prediction"] or "__none__") for p in served)
+    once = joined == len(served) == len(records) and learned == Counter(truth.values())
+    measured = f"{joined:,.0f} joined, {sum(learned.values()):,.0f} learned"
+    wrong = ((confusion - offline) + (offline - confusion)).total()
+    return verdict("elec2 on two topics", measured, f"{len(records):,} each", once) & verdict(
+        f"differences from an offline join in {len(offline)} confusion counters",
+        wrong,
+        0,
+        not wrong,
+    )
+
+
+def replay(bench):
+    def accuracy(records, *arguments):
+        path = bench.scratch / "records.jsonl"
+        path.write_bytes(b"\n".join(map(as_bytes, records)))
+        result = run_command("replay", path, "-c", service.path, "--json", *arguments)
+        result.check_returncode()
+        return 100 * json.loads(result.stdout)["accuracy"]
+
+    records = list(bench.records(len(bench.rows)))
+    with bench.service() as service:
+        delayed = accuracy(records, "--label-delay", 100)
+        service.configure(labels={"wait": "1h"})
+        joined = accuracy(trailing(records, 100))
+    measured = f"{joined:.2f}% against {delayed:.2f}% with --label-delay 100"
+    return verdict("labels 100 rows behind", measured, "within 1", abs(joined - delayed) <= 1)
+
+
+def fraud_share(bench, count=60_000):
+    stream, shares = payments(count), {}
+    with bench.service({"size": "gaussian"}) as service:
+        worker = add_label_topic(service, 2, otherwise="ok").start().ready()
+
+        def learned():
+            counts = Counter()
+            for sample in worker.samples("evaluated_total"):
+                counts[sample.labels["actual"]] += sample.value
+            if counts.total() >= 10_000:
+                shares[counts.total()] = 100 * counts["fraud"] / counts.total()
+            return counts
+
+        for start in range(0, len(stream), 200):
+            send_timed(service, stream[start : start + 200])
+            worker.reaches("records_total", min(start + 200, len(stream)))
+            learned()
+        worker.wait_until(lambda: learned().total() == count, "the last events to be learned")
+        scored = learned()
+        worker.stop()
+        whole = service.model()["class_counts"] == scored
+    whole &= scored["fraud"] == len(stream) - count
+    low, high = min(shares.values()), max(shares.values())
+    measured = f"{low:.2f}% to {high:.2f}% in {len(shares)} samples from {min(shares):,.0f} on"
+    met = whole and low >= 1.5 and high <= 2.5
+    return verdict("the learned share of 2% fraud", measured, "1.5% to 2.5%", met)
+
+
+def throughput(bench):
+    """One worker drains a backlog, from readiness until it has learned every event."""
+    count = THROUGHPUT_EVENTS[bench.client]
+    records = list(bench.records(count))
+
+    def rate(service, inputs):
+        worker = service.start().ready()
+        cpu_times = psutil.Process(worker.process.pid).cpu_times
+        before = sum(cpu_times()[:2])
+        seconds = seconds_until(worker, "model_version", count)
+        cpu = sum(cpu_times()[:2]) - before
+        print(f"{inputs:,} input records: {seconds:.1f} s, {cpu:.1f} s of the worker's CPU")
+        return inputs / seconds
+
+    with bench.service() as service:
+        send_keyed(service, service.input, records)
+        plain = rate(service, count)
+    with bench.service() as service:
+        add_label_topic(service, 2)
+        for topic, part in zip((service.input, service.labels), split_labels(records), strict=True):
+            send_keyed(service, topic, part)
+        joining = rate(service, 2 * count)
+    measured = f"{joining:,.0f} against {plain:,.0f} input records a second, {joining / plain:.2f}"
+    return verdict("throughput with the join", measured, "a third", joining >= plain / 3)
+
+
+def peak_megabytes(worker):
+    """Linux keeps the peak; elsewhere this is the present size."""
+    status = Path(f"/proc/{worker.process.pid}/status")
+    if status.exists():
+        return int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) * 1024 / 1e6
+    return psutil.Process(worker.process.pid).memory_info().rss / 1e6
+
+
+def memory(bench, count=WAITING_EVENTS):
+    rng, events = (
+        random.Random(0),
+        [{name: row[name] for name in bench.features} for row in bench.rows],
+    )
+    tails = [as_bytes(event)[1:] for event in events]
+    backlog = (
+        b'{"id": "%032x", %b' % (rng.getrandbits(128), tails[index % len(tails)])
+        for index in range(count)
+    )
+    with bench.service() as service:
+        worker = add_label_topic(service, 2, wait="7d").start().ready()
+        service.topics.send(service.input, backlog, options={"compression.type": "lz4"})
+        seconds_until(worker, "waiting_records", count, kind="event")
+        filling = peak_megabytes(worker)
+        worker.stop()
+        worker = service.start()
+        seconds = seconds_until(worker, "waiting_records", count, kind="event")
+        rebuilding = peak_megabytes(worker)
+    print(f"from launch to {count:,} rebuilt waiting events: {seconds:.0f} s")
+    measured = f"at most {filling:.0f} MB while they arrive, {rebuilding:.0f} MB in a rebuild"
+    return verdict(f"{count:,} waiting events", measured, "500 MB", max(filling, rebuilding) < 500)
+
+
+def main():
+    checks = {c.__name__: c for c in (exactness, replay, fraud_share, throughput, memory)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=folder, help="a folder with elec2.csv.gz and elec2.toml")
+    parser.add_argument("--client", choices=THROUGHPUT_EVENTS, default="kafka-python")
+    parser.add_argument("--only", nargs="+", choices=checks, default=checks)
+    arguments = parser.parse_args()
+    with LocalBroker() as broker, tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(broker.bootstrap, Path(scratch), arguments.data, arguments.client)
+        met = [checks[name](bench) for name in arguments.only]
+    sys.exit(not all(met))
+
+
+if __name__ == "__main__":
+    main()
