@@ -9,18 +9,21 @@ from ..kafka.port import MAX_POLL_BYTES
 log = structlog.get_logger()
 
 FIRST_STEP_RECORDS = 1_000
-MAX_STEP_RECORDS = 20_000
+MAX_STEP_RECORDS = 40_000
 _MIN_STEP_RECORDS = 20
 _STEP_SECONDS = 0.5  # well inside the transaction time-out
 _WORRYING_LAG = 10_000
 
 
 def next_step_records(limit: int, records: int, size: int, seconds: float) -> int:
-    """The limit for the next step, from what the last one cost.
+    """The limit for the next step, from the bytes and CPU time that the last one cost.
 
-    A step takes only what has arrived, so it is small when traffic is light.
+    A step takes only what has arrived, so it is small when traffic is light. Time spent
+    waiting does not count: smaller steps would only make a slow broker slower.
     """
-    affordable = int(records * min(_STEP_SECONDS / seconds, MAX_POLL_BYTES / max(size, 1)))
+    affordable = int(
+        records * min(_STEP_SECONDS / max(seconds, 1e-6), MAX_POLL_BYTES / max(size, 1))
+    )
     # A small step is mostly overhead, and says little about what a large one would cost.
     if affordable >= records:
         affordable = max(affordable, limit)

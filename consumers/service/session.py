@@ -114,7 +114,7 @@ class Session:
         )
 
     def _step(self, runs: list[Run]) -> None:
-        started, model, watch = time.monotonic(), self._replica.model, self._drift.watch
+        started, model, watch = time.thread_time(), self._replica.model, self._drift.watch
         inputs = [run for run in runs if run.partition.topic != self._config.join_topic]
         outcome = process(inputs, self._decoder, model, self._config)
         alarms = watch.update(outcome.decoded.batch, outcome.scores)
@@ -134,7 +134,7 @@ class Session:
         if joining:
             self._monitor.joined(joining.found, joining.joined)
         if inputs:
-            size, seconds = outcome.size, time.monotonic() - started
+            size, seconds = outcome.size, time.thread_time() - started
             self._step_records = next_step_records(
                 self._step_records, len(timestamps), size, seconds
             )

@@ -17,6 +17,7 @@ from stream_nb.records.batch import Batch, Indices, Mask
 from stream_nb.records.columns import Column, Rejection, build_batch
 from stream_nb.records.fields import ABSENT, field_values, find_field
 from stream_nb.records.file_chunks import TableChunk, json_number, match_columns
+from stream_nb.records.plain_json import PlainJson
 from stream_nb.records.schema import Schema
 
 MAX_RECORD_BYTES = 2 * 2**20
@@ -68,6 +69,8 @@ class Decoder:
         self._joining = joining
         self._schema = schema
         self._fields = fields
+        numeric = {feature.name for feature in schema.numeric} - set(dict(fields).values())
+        self._plain = PlainJson(self.field_names, numeric)
 
     def decode(
         self,
@@ -76,12 +79,17 @@ class Decoder:
         shapes: Sequence[LabelShape | None] | None = None,
     ) -> Decoded:
         """A message with a shape is a late label. Never raises on a message's account."""
-        rows, unparsed = _parse_all(messages)
-        if shapes and any(shapes):
-            rows = [
-                self._as_label(r, s) if s and r else r for r, s in zip(rows, shapes, strict=True)
-            ]
-        batch, ids, rejections = self._read(len(rows), partial(field_values, rows), keys)
+        shapes = shapes if shapes and any(shapes) else None
+        column, unparsed = None if shapes else self._plain.columns(messages), dict[int, Rejection]()
+        if column is None:
+            rows, unparsed = _parse_all(messages)
+            if shapes:
+                rows = [
+                    self._as_label(r, s) if s and r else r
+                    for r, s in zip(rows, shapes, strict=True)
+                ]
+            column = partial(field_values, rows)
+        batch, ids, rejections = self._read(len(messages), column, keys)
         rejections |= unparsed
         blank, tombstones = _without_evidence(batch), []
         late = self._late(blank, batch, ids, rejections)
@@ -96,9 +104,9 @@ class Decoder:
                 rejections[index] = Rejection(
                     "bad_label", f"the late label has no field {lacking!r}"
                 )
-            elif not self._names_a_feature(rows[index]):
+            elif not self._names_a_feature(row := parse_each(messages[index : index + 1])[0]):
                 is_label = ids[index] is not None and batch.labels[index] >= 0
-                rejections[index] = self._featureless(rows[index], is_label)
+                rejections[index] = self._featureless(row, is_label)
         return _sorted_out(batch, ids, rejections, tombstones, late)
 
     def decode_table(self, table: TableChunk) -> Decoded:

@@ -83,11 +83,12 @@ def _ranked_probabilities(scores: Scores) -> Iterable[dict[str, float]]:
     unknown = by_name >= scores.known[:, None]
     probabilities = np.where(unknown, -1.0, scores.probabilities[:, by_name])
     order = np.argsort(-probabilities, axis=1, kind="stable")
-    pairs: Iterable[Iterable[tuple[str, float]]] = map(
-        zip,
-        _names(by_name[order], scores.classes, None),
-        np.take_along_axis(probabilities, order, axis=1).tolist(),
+    names = _names(by_name[order].ravel(), scores.classes, None)
+    flat = zip(
+        names, np.take_along_axis(probabilities, order, axis=1).ravel().tolist(), strict=True
     )
+    # One iterator, taken once for each class, cuts the flat pairs into rows.
+    pairs: Iterable[Any] = zip(*[flat] * len(by_name), strict=True) if len(by_name) else repeat(())
     if unknown.any():
         pairs = map(islice, pairs, scores.known.tolist())
     return map(dict, pairs)

@@ -144,6 +144,27 @@ def test_every_message_gets_one_verdict_whatever_its_neighbours(records):
     assert list(together.rejections.values()) == [r for a in alone for r in a.rejections.values()]
 
 
+FLAT = Schema.parse(
+    {"x": "gaussian", "c": "categorical", "note": "multinomial", "tries": "bernoulli"}
+)
+flat_objects = st.dictionaries(st.sampled_from([*FLAT.specs, "id", "label", "other"]), anything)
+awkward = [
+    b'{"x": 1, "other": "\xff"}',
+    b'{"x": 1, "other": 1e999}',
+    b'{"x": 1, "x": -0, "other": "\\ud800"}',
+]
+
+
+@given(st.lists(flat_objects | st.sampled_from(awkward), min_size=1, max_size=3))
+def test_the_shortcut_for_plain_batches_changes_nothing(records):
+    decode_flat = Decoder(FLAT, RecordFields()).decode
+    # A tombstone sends its batch the long way.
+    short, long = decode_flat(encoded(*records)), decode_flat(encoded(*records, None))
+    assert (spelled(short.batch), short.ids) == (spelled(long.batch), long.ids)
+    reasons = [{row: why.reason for row, why in way.rejections.items()} for way in (short, long)]
+    assert reasons[0] == reasons[1]
+
+
 @given(messages)
 def test_packing_and_taking_keep_every_row(records):
     batch = decode(encoded(*records)).batch
