@@ -10,7 +10,7 @@ _OURS, _PEER, _CEILING, _INK, _NOTE = "#2563a8", "#8d99a6", "#d9dee3", "#1f2933"
 
 def draw(path, rates, accuracies, method):
     """`rates` holds each contender's rounds, in the order of the bars."""
-    figure = Figure(figsize=(9, 5.6), dpi=110)
+    figure = Figure(figsize=(9, 5.6), dpi=100)
     axes = figure.add_axes((0.41, 0.11, 0.56, 0.79))
     beside = {"transform": axes.get_yaxis_transform(), "ha": "right"}
     for row, (contender, values) in enumerate(rates.items()):
