@@ -172,6 +172,6 @@ class Session:
         return Partition(self._config.inputs[0], 0) in self._transactions.assignment.partitions
 
     def _snapshot(self) -> None:
-        self._replica.catch_up(self._transactions.last_entry + 1)
+        self._replica.catch_up("latest")
         self._snapshotter.take()
         self._monitor.snapshot(time.time())

@@ -30,7 +30,6 @@ class Transactions:
         self._join = join
         self.assignment = Assignment([], None)
         self.writer: Writer | None = None  # while the assignment has a partition
-        self.last_entry = -1  # this worker's, in the learning log
 
     def commit(
         self,
@@ -51,6 +50,9 @@ class Transactions:
             entries += step_entries(header, joining.joined.batch, joining.joined.lateness)
 
         writer.begin()
+        # First, so that these large messages travel while the predictions are handed over.
+        for entry in entries:
+            writer.send(replica.log.topic, replica.own_key, entry, partition=replica.log.number)
         if outcome:
             publish(outcome, writer, config, self._outputs)
         if self._join and joining:
@@ -58,9 +60,6 @@ class Transactions:
             for label, rejection in joining.found.conflicts:
                 dead_letter(writer, config, self._outputs, label.origin, rejection)
         self._drift.write(writer, alarms)
-        for entry in entries[:-1]:
-            writer.send(replica.log.topic, replica.own_key, entry, partition=replica.log.number)
-        self.last_entry = writer.append(replica.log, replica.own_key, entries[-1])
         writer.commit(offsets, self.assignment)
         replica.offsets |= offsets
         replica.clocks |= clocks

@@ -62,22 +62,18 @@ class _Errors:
 
     def _rise(self) -> tuple[float, float] | None:
         sums = list(accumulate(reversed(self.history)))
-        rises = []
+        pooled, rises = sums[-1] / len(sums) / _GROUP, []
         for span in _SPANS:
-            if (older := len(sums) - span) >= _SHORTEST_BASELINE:
-                before, after = (
-                    (sums[-1] - sums[span - 1]) / older / _GROUP,
-                    sums[span - 1] / span / _GROUP,
-                )
-                pooled = sums[-1] / len(sums) / _GROUP
-                g = (
-                    2
-                    * _GROUP
-                    * (older * _divergence(before, pooled) + span * _divergence(after, pooled))
-                )
-                # A low error rate matters once it triples.
-                worth = min(self._worth, max(2 * before, self._worth / 5))
-                if g >= _CRITICAL_G and after - before >= worth:
+            if (older := len(sums) - span) < _SHORTEST_BASELINE:
+                break
+            before, after = (
+                (sums[-1] - sums[span - 1]) / older / _GROUP,
+                sums[span - 1] / span / _GROUP,
+            )
+            # A low error rate matters once it triples.
+            if after - before >= min(self._worth, max(2 * before, self._worth / 5)):
+                surprise = older * _divergence(before, pooled) + span * _divergence(after, pooled)
+                if (g := 2 * _GROUP * surprise) >= _CRITICAL_G:
                     rises.append((g, before, after))
         return max(rises)[1:] if rises else None
 
