@@ -34,22 +34,22 @@ class ConfluentReader:
     def __init__(self, consumer: Any) -> None:
         self._consumer = consumer
         self._sought: Offsets = {}
-        self._paused: set[Partition] = set()
+        self._reading: list[Partition] = []
 
     def seek(self, offsets: Offsets) -> None:
-        self.focus(list(self._sought))
-        with translated("seeking"):
-            self._consumer.assign([TopicPartition(*p, offset) for p, offset in offsets.items()])
         self._sought = dict(offsets)
+        self._assign(list(offsets))
 
     def focus(self, partitions: Sequence[Partition]) -> None:
-        paused = self._sought.keys() - set(partitions)
-        with translated("pausing"):
-            if pausing := paused - self._paused:
-                self._consumer.pause([TopicPartition(*partition) for partition in pausing])
-            if resuming := self._paused - paused:
-                self._consumer.resume([TopicPartition(*partition) for partition in resuming])
-        self._paused = paused
+        # Not pause(): explicit offsets leave no doubt about where a partition resumes.
+        if set(partitions) != set(self._reading):
+            self._sought |= {partition: self.position(partition) for partition in self._reading}
+            self._assign(list(partitions))
+
+    def _assign(self, partitions: list[Partition]) -> None:
+        self._reading = partitions
+        with translated("seeking"):
+            self._consumer.assign([TopicPartition(*p, self._sought[p]) for p in partitions])
 
     def poll(self, timeout: float, max_records: int) -> list[Run]:
         with translated("reading"):
@@ -86,8 +86,8 @@ class ConfluentReader:
         return error is None
 
     def _runs(self, messages: list[Any], values: list[bytes | None]) -> list[Run]:
-        if len(self._sought) == 1:
-            return [_run(next(iter(self._sought)), messages, values)]
+        if len(self._reading) == 1:
+            return [_run(self._reading[0], messages, values)]
         shares = defaultdict(list)
         places = zip(map(Message.topic, messages), map(Message.partition, messages), strict=True)
         for place, message in zip(places, messages, strict=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 from kafka import KafkaProducer, OffsetAndMetadata, TopicPartition
@@ -23,6 +24,9 @@ class PythonWriter:
         self._producer = open_client(KafkaProducer, options)
         # The producer's own commit, abort and send-offsets wait for this without a time limit.
         self._transactions = self._producer._transaction_manager
+        # The producer enlists a partition under a lock on every send; once a transaction will do.
+        self._enlist = cache(self._transactions.maybe_add_partition_to_transaction)
+        self._transactions.maybe_add_partition_to_transaction = self._enlist
         if transactional_id:
             try:
                 with self._doing(f"taking the transactional id {transactional_id!r}"):
@@ -75,6 +79,7 @@ class PythonWriter:
 
     def begin(self) -> None:
         with self._doing("beginning a transaction"):
+            self._enlist.cache_clear()
             self._producer.begin_transaction()
             self._in_transaction = True
 

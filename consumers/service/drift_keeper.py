@@ -1,6 +1,7 @@
 """A worker's drift watch: its alarms go to a topic, and its references outlive the worker."""
 
 import hashlib
+import math
 import time
 from collections.abc import Sequence
 from contextlib import closing
@@ -56,8 +57,9 @@ class DriftKeeper:
             log.error("the drift references are damaged; starting new ones", cause=str(error))
             self.watch = DriftWatch(schema)
 
-    def write(self, writer: Writer, alarms: Sequence[Alarm], *, save: bool = False) -> None:
-        """In the step's transaction, so that a restart neither loses nor repeats an alarm."""
+    def announce(self, writer: Writer, alarms: Sequence[Alarm]) -> None:
+        """The references go in the same transaction, so that a restart repeats no alarm."""
+        self.unsaved = True
         for alarm in alarms:
             record = {
                 "model": self._config.name,
@@ -69,7 +71,14 @@ class DriftKeeper:
             }
             key = (alarm.feature or alarm.kind).encode()
             writer.send(self._config.drift_topic, key, msgspec.json.encode(record))
-        if alarms or save or self.due:
+        if alarms:
+            self.make_due()
+
+    def make_due(self) -> None:
+        self._saved = -math.inf
+
+    def save_if_due(self, writer: Writer) -> None:
+        if self.due:
             sealed = REFERENCES.seal(self.watch.references())
             writer.send(self._store.topic, self._key, sealed, partition=self._store.number)
             self._saved, self.unsaved = time.monotonic(), False

@@ -48,6 +48,8 @@ class LateJoin:
         self._clocks: dict[Partition, RecordClock] = defaultdict(RecordClock)
         self._horizon = Horizon()
         self._steps = 0
+        self._inbox_ends: Offsets = {}
+        self._overdue: Offsets = {}  # those ends, if the ones before them were not reached
         self._trimmed = time.monotonic()
 
     @property
@@ -128,10 +130,17 @@ class LateJoin:
         for owned in self._owned.values():
             owned.write(writer)
 
-    def note_positions(self, member: Member) -> None:
-        """To be called between steps, when all that was polled is committed."""
+    def note_positions(self, member: Member) -> list[Partition]:
+        """The join partitions to read alone, because they have fallen behind; or none.
+
+        To be called between steps, when all that was polled is committed.
+        """
+        behind = False
         for partition, owned in self._owned.items():
-            owned.reached(member.position(partition))
+            position = member.position(partition)
+            owned.reached(position)
+            behind |= position < self._overdue.get(partition, 0)
+        return list(self._owned) if behind else []
 
     def keep_house(self) -> None:
         if not self._owned:
@@ -144,6 +153,10 @@ class LateJoin:
         ends = cluster.offsets(
             [p for o in self._owned.values() for p in (o.inbox, o.changes)], "latest"
         )
+        read = replica.offsets
+        late = any(read[p] < self._inbox_ends.get(p, 0) for p in self._owned)
+        self._inbox_ends = {partition: ends[partition] for partition in self._owned}
+        self._overdue = self._inbox_ends if late else {}
         trimming = time.monotonic() - self._trimmed >= _TRIM_EVERY_S
         for owned in self._owned.values():
             owned.expect(limit, ends[owned.inbox])

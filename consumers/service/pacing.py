@@ -11,7 +11,7 @@ log = structlog.get_logger()
 FIRST_STEP_RECORDS = 1_000
 MAX_STEP_RECORDS = 40_000
 _MIN_STEP_RECORDS = 20
-_STEP_SECONDS = 0.5  # well inside the transaction time-out
+_STEP_SECONDS = 1.0  # well inside the transaction time-out
 _WORRYING_LAG = 10_000
 
 

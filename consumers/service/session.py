@@ -8,17 +8,19 @@ from threading import Event
 import numpy as np
 import structlog
 
+from stream_nb.evaluation.alarm import Alarm
+
 from ..config import Config
-from ..kafka.port import Assignment, Cluster, Partition, Run
+from ..kafka.port import Assignment, Cluster, Offsets, Partition, Run
 from ..monitoring.monitor import Monitor
 from .drift_keeper import DriftKeeper
 from .kernels import load_kernels
-from .late_join import LateJoin
+from .late_join import JoinOutcome, LateJoin
 from .pacing import FIRST_STEP_RECORDS, ClientAdvice, next_step_records
 from .replica import Replica
 from .snapshots import SnapshotStore
 from .snapshotter import Snapshotter
-from .step import process
+from .step import Outcome, process
 from .takeover import fence, resume_offsets
 from .topics import prepare_topics
 from .transactions import Transactions
@@ -88,10 +90,11 @@ class Session:
             else:
                 self._replica.follow()
                 if runs or expiring:
-                    self._step(runs)
+                    for portion in self._join.portions(runs) if self._join else [runs]:
+                        self._step(portion)
                 self._keep_house()
-        if self._drift.unsaved:
-            self._transactions.save_drift_references()
+        self._drift.make_due()
+        self._commit_without_records({})
         if self._takes_snapshots and self._snapshotter.unsaved:
             self._snapshot()
 
@@ -114,45 +117,63 @@ class Session:
         )
 
     def _step(self, runs: list[Run]) -> None:
-        started, model, watch = time.thread_time(), self._replica.model, self._drift.watch
-        inputs = [run for run in runs if run.partition.topic != self._config.join_topic]
-        outcome = process(inputs, self._decoder, model, self._config)
-        alarms = watch.update(outcome.decoded.batch, outcome.scores)
-        joining = self._join.step(outcome, runs, model) if self._join else None
-        if joining and joining.joined:
-            alarms += watch.judge(joining.joined.batch, joining.joined.served, "as_served")
-        self._drift.unsaved = True
+        started, model, watch = time.process_time(), self._replica.model, self._drift.watch
         offsets = {run.partition: run.offsets[-1] + 1 for run in runs}
-        self._transactions.commit(offsets, outcome, joining, alarms)
+        inputs = [run for run in runs if run.partition.topic != self._config.join_topic]
+        parts: list[tuple[Outcome, JoinOutcome | None, list[Alarm]]] = []
 
+        def emit(outcome: Outcome) -> None:
+            alarms = watch.update(outcome.decoded.batch, outcome.scores)
+            joining = self._join.step(outcome, runs, model) if self._join else None
+            if joining and joining.joined:
+                alarms += watch.judge(joining.joined.batch, joining.joined.served, "as_served")
+            self._transactions.add(offsets, outcome, joining, alarms)
+            parts.append((outcome, joining, alarms))
+
+        self._transactions.begin()
+        process(inputs, self._decoder, model, self._config, emit)
+        self._transactions.commit(offsets)
+        for part in parts:
+            self._report(*part)
+        self._monitor.model(model)
+        if records := sum(len(run.offsets) for run in inputs):
+            size, seconds = (
+                sum(outcome.size for outcome, _, _ in parts),
+                time.process_time() - started,
+            )
+            self._step_records = next_step_records(self._step_records, records, size, seconds)
+
+    def _report(self, outcome: Outcome, joining: JoinOutcome | None, alarms: list[Alarm]) -> None:
+        """Only committed work is counted."""
         for alarm in alarms:
             log.warning(f"{alarm.kind} drift", change=alarm.message)
-        timestamps = np.fromiter(chain.from_iterable(run.timestamps for run in inputs), np.int64)
+        timestamps = np.fromiter(
+            chain.from_iterable(run.timestamps for run in outcome.runs), np.int64
+        )
         self._monitor.committed(outcome.decoded, outcome.scores, timestamps)
-        self._monitor.drift(alarms, watch.features.take_scores())
-        self._monitor.model(model)
+        self._monitor.drift(alarms, self._drift.watch.features.take_scores())
         if joining:
             self._monitor.joined(joining.found, joining.joined)
-        if inputs:
-            size, seconds = outcome.size, time.thread_time() - started
-            self._step_records = next_step_records(
-                self._step_records, len(timestamps), size, seconds
-            )
+
+    def _commit_without_records(self, offsets: Offsets) -> None:
+        if self._transactions.writer and (offsets or self._drift.due):
+            self._transactions.begin()
+            self._transactions.commit(offsets)
 
     def _keep_house(self) -> None:
         if self._takes_snapshots and self._snapshotter.due:
             self._snapshot()
         if self._join:
-            self._join.note_positions(self._member)
+            # Or a backlog of input would starve the join, and be predicted by a stale model.
+            lagging = self._join.note_positions(self._member)
+            self._member.focus(lagging or self._transactions.assignment.partitions)
         if time.monotonic() - self._housekept < _HOUSEKEEPING_S:
             return
         owned = self._transactions.assignment.partitions
         positions = {partition: self._member.position(partition) for partition in owned}
         # Past transaction markers, so that their expiry is not taken for lost input.
-        if moved := {p: at for p, at in positions.items() if at != self._replica.offsets[p]}:
-            self._transactions.commit(moved)
-        if self._drift.due:
-            self._transactions.save_drift_references()
+        stored = self._replica.offsets
+        self._commit_without_records({p: at for p, at in positions.items() if at != stored[p]})
         # Also how an idle worker finds out that the cluster is gone: polls just come back empty.
         ends = self._cluster.offsets([*owned, self._replica.log], "stable")
         # Reading the log only as it arrives would not keep up with several busy peers.

@@ -1,7 +1,8 @@
 """One step's work on polled messages, and how it is written out."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain, pairwise, repeat
 
@@ -24,6 +25,7 @@ from .topics import Outputs
 # Room for a dead letter's headers and Kafka's framing.
 _DEAD_LETTER_OVERHEAD = 4096
 _MAX_ERROR_BYTES = 2048
+_PART_RECORDS = 4000
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,6 @@ class Outcome:
     runs: Sequence[Run]
     decoded: Decoded
     scores: Scores
-    predictions: list[bytes]  # one for each row of the batch
     arrivals: Arrivals | None  # with [labels]
     kept: Lateness | None
 
@@ -45,39 +46,91 @@ class Outcome:
 Origin = tuple[str, int, int, bytes | None, bytes | None]  # topic, partition, offset, key, value
 
 
-def process(runs: Sequence[Run], decoder: Decoder, model: Model, config: Config) -> Outcome:
-    """Predict and learn. Unless the outcome is then committed, the model must be dropped."""
+def process(
+    runs: Sequence[Run],
+    decoder: Decoder,
+    model: Model,
+    config: Config,
+    emit: Callable[[Outcome], None],
+) -> None:
+    """Predict and learn. Unless what is emitted is then committed, the model must be dropped.
+
+    A large step goes in parts: the kernel runs on one while its neighbours are decoded and emitted.
+    """
+    # The join reads the model when it is handed an outcome, so it takes its steps whole.
+    parts = [runs] if config.labels else _in_parts(runs)
+    waiting, done = deque(parts), deque[Outcome]()
+    ready: deque[tuple[Sequence[Run], Decoded]] = deque()
+
+    def work_on_neighbours() -> None:
+        if done:
+            emit(done.pop())
+        if waiting:
+            ready.append((waiting[0], _decode(waiting.popleft(), decoder, config)))
+
+    work_on_neighbours()
+    while ready:
+        part, decoded = ready.pop()
+        arrivals = kept = None
+        if config.labels:
+            arrivals, rows = Arrivals(decoded), len(decoded.batch)
+            kept = keeping_evidence(
+                model.views, rows, arrivals.rows, arrivals.ids, len(model.classes)
+            )
+        meanwhile = work_on_neighbours if len(parts) > 1 else None
+        scores = run_and_decide(model, config.decisions, decoded.batch, kept, meanwhile)
+        done.append(Outcome(part, decoded, scores, arrivals, kept))
+    work_on_neighbours()
+
+
+def _in_parts(runs: Sequence[Run]) -> list[Sequence[Run]]:
+    parts: list[list[Run]] = [[]]
+    size = 0
+    for run in runs:
+        for start in range(0, len(run.offsets), _PART_RECORDS):
+            if size >= _PART_RECORDS:
+                parts.append([])
+                size = 0
+            rows = slice(start, start + _PART_RECORDS)
+            parts[-1].append(
+                Run(
+                    run.partition,
+                    run.offsets[rows],
+                    run.timestamps[rows],
+                    run.keys[rows],
+                    run.values[rows],
+                )
+            )
+            size += len(parts[-1][-1].offsets)
+    return list(parts)
+
+
+def _decode(runs: Sequence[Run], decoder: Decoder, config: Config) -> Decoded:
     shapes = config.label_shapes
-    decoded = decoder.decode(
+    return decoder.decode(
         list(chain.from_iterable(run.values for run in runs)),
         list(chain.from_iterable(run.keys for run in runs)),
         [shapes.get(run.partition.topic) for run in runs for _ in run.offsets] if shapes else None,
     )
-    arrivals = kept = None
-    if config.labels:
-        arrivals = Arrivals(decoded)
-        kept = keeping_evidence(
-            model.views, len(decoded.batch), arrivals.rows, arrivals.ids, len(model.classes)
-        )
-    scores = run_and_decide(model, config.decisions, decoded.batch, kept)
-    sources = chain.from_iterable(
-        map(Source, repeat(run.partition.topic), repeat(run.partition.number), offsets)
-        for run, _, offsets, _ in _accepted(runs, decoded)
-    )
-    predictions = encode_predictions(decoded.batch, scores, decoded.ids, sources)
-    return Outcome(runs, decoded, scores, predictions, arrivals, kept)
 
 
 def publish(outcome: Outcome, writer: Writer, config: Config, outputs: Outputs) -> None:
-    for run, rows, _, keys in _accepted(outcome.runs, outcome.decoded):
+    decoded = outcome.decoded
+    accepted = list(_accepted(outcome.runs, decoded))
+    sources = chain.from_iterable(
+        map(Source, repeat(run.partition.topic), repeat(run.partition.number), offsets)
+        for run, _, offsets, _ in accepted
+    )
+    predictions = encode_predictions(decoded.batch, outcome.scores, decoded.ids, sources)
+    for run, rows, _, keys in accepted:
         writer.send_many(
             config.predictions_topic,
             keys,
-            outcome.predictions[rows],
+            predictions[rows],
             # Keeps keyless records in the order of their input partition.
             keyless_partition=run.partition.number % outputs.prediction_partitions,
         )
-    rejections = outcome.decoded.rejections
+    rejections = decoded.rejections
     for origin, rejection in zip(
         origins(outcome.runs, rejections), rejections.values(), strict=True
     ):

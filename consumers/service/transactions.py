@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 from stream_nb.evaluation.alarm import Alarm
+from stream_nb.model.served import Lateness
+from stream_nb.records.batch import Batch
 
 from ..config import Config
 from ..kafka.port import Assignment, Offsets, Writer
@@ -30,47 +32,62 @@ class Transactions:
         self._join = join
         self.assignment = Assignment([], None)
         self.writer: Writer | None = None  # while the assignment has a partition
+        self._logged = False
 
-    def commit(
+    def begin(self) -> None:
+        assert self.writer
+        self.writer.begin()
+        self._logged = False
+
+    def add(
         self,
         offsets: Offsets,
-        outcome: Outcome | None = None,
-        joining: JoinOutcome | None = None,
-        alarms: Sequence[Alarm] = (),
+        outcome: Outcome,
+        joining: JoinOutcome | None,
+        alarms: Sequence[Alarm],
     ) -> None:
-        """One step: its outputs, the join's messages, the log's entries and the group's offsets."""
-        writer, replica, config = self.writer, self._replica, self._config
+        """A part of the step that will reach `offsets`: its outputs and its log entries."""
+        writer, config, batch = self.writer, self._config, outcome.decoded.batch
         assert writer
         # Naming a join partition tells its former owners that their stores are stale.
         offsets, clocks = (joining.touched | offsets, joining.clocks) if joining else (offsets, {})
-        header = Step(store_offsets(offsets), replica.model.mode, None, None, store_offsets(clocks))
-        batch = outcome.decoded.batch if outcome else None
-        entries = step_entries(header, batch.where(batch.labelled) if batch else None)
-        if joining and joining.joined:
-            entries += step_entries(header, joining.joined.batch, joining.joined.lateness)
-
-        writer.begin()
+        self._replica.clocks |= clocks
         # First, so that these large messages travel while the predictions are handed over.
-        for entry in entries:
-            writer.send(replica.log.topic, replica.own_key, entry, partition=replica.log.number)
-        if outcome:
-            publish(outcome, writer, config, self._outputs)
+        self._log(offsets, clocks, batch.where(batch.labelled))
+        publish(outcome, writer, config, self._outputs)
         if self._join and joining:
             self._join.write(writer, joining)
             for label, rejection in joining.found.conflicts:
                 dead_letter(writer, config, self._outputs, label.origin, rejection)
-        self._drift.write(writer, alarms)
-        writer.commit(offsets, self.assignment)
-        replica.offsets |= offsets
-        replica.clocks |= clocks
+            if joining.joined:
+                self._log(offsets, clocks, joining.joined.batch, joining.joined.lateness)
+        self._drift.announce(writer, alarms)
 
-    def save_drift_references(self) -> None:
-        if self.writer:
-            self.writer.begin()
-            self._drift.write(self.writer, (), save=True)
-            self.writer.commit()
+    def commit(self, offsets: Offsets) -> None:
+        """With the group's offsets, and the drift references if they are due."""
+        assert self.writer
+        if offsets and not self._logged:
+            self._log(offsets, {}, None)
+        self._drift.save_if_due(self.writer)
+        self.writer.commit(offsets, self.assignment)
+        self._replica.offsets |= offsets
 
     def close(self) -> None:
         if self.writer:
             self.writer.close()
         self.writer = None
+
+    def _log(
+        self,
+        offsets: Offsets,
+        clocks: Offsets,
+        rows: Batch | None,
+        lateness: Lateness | None = None,
+    ) -> None:
+        assert self.writer
+        replica, self._logged = self._replica, True
+        header = Step(store_offsets(offsets), replica.model.mode, None, None, store_offsets(clocks))
+        for entry in step_entries(header, rows, lateness):
+            self.writer.send(
+                replica.log.topic, replica.own_key, entry, partition=replica.log.number
+            )

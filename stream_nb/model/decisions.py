@@ -1,6 +1,6 @@
 """From probabilities to an action, and the features behind it: a config's [decisions] section."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Self
 
@@ -37,12 +37,18 @@ class DecisionSettings(BaseModel):
 
 
 def run_and_decide(
-    model: "Model", settings: DecisionSettings, batch: Batch, lateness: "Lateness | None" = None
+    model: "Model",
+    settings: DecisionSettings,
+    batch: Batch,
+    lateness: "Lateness | None" = None,
+    meanwhile: Callable[[], None] | None = None,
 ) -> Scores:
     """`model.run`, with `predicted` as the settings decide, and the reasons if they are wanted."""
     if not settings.top_features:
-        scores = model.run(batch, lateness)
+        scores = model.run(batch, lateness, meanwhile=meanwhile)
         return replace(scores, predicted=_decide(scores, settings))
+    if meanwhile:
+        meanwhile()
     classes = min(len({*model.classes, *batch.classes}), model.settings.max_classes)
     cells = len(batch) * (len(model.schema.features) + 1) * classes
     parts = []

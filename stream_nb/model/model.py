@@ -1,6 +1,9 @@
 """A Naive Bayes model over batches. Classes are canonical strings."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -64,10 +67,20 @@ class Model:
         return self._tables.capped
 
     def run(
-        self, batch: Batch, lateness: Lateness | None = None, *, explain: bool = False
+        self,
+        batch: Batch,
+        lateness: Lateness | None = None,
+        *,
+        explain: bool = False,
+        meanwhile: Callable[[], None] | None = None,
     ) -> Scores:
-        """Predict each row, then learn it if it has a label. A late row's scores mean nothing."""
-        return self._scores(self._walk(batch, lateness, learning=True, explaining=explain))
+        """Predict each row, then learn it if it has a label. A late row's scores mean nothing.
+
+        `meanwhile` is called while the kernel runs on another core. It must not use the model.
+        """
+        return self._scores(
+            self._walk(batch, lateness, learning=True, explaining=explain, meanwhile=meanwhile)
+        )
 
     def predict(
         self, batch: Batch, lateness: Lateness | None = None, *, explain: bool = False
@@ -125,6 +138,7 @@ class Model:
         learning: bool,
         scoring: bool = True,
         explaining: bool = False,
+        meanwhile: Callable[[], None] | None = None,
     ) -> Output:
         batch, tables = batch.with_schema(self.schema), self._tables
         rows = tables.encode(batch)
@@ -143,11 +157,10 @@ class Model:
         )
         if adaptive := self._adaptive:
             delay = self._delay(lateness, len(batch), classes)
-            walk_adaptive(
-                tables.state, adaptive.state, rows, delay, adaptive.scratch(), output, learning
-            )
+            arguments = tables.state, adaptive.state, rows, delay, adaptive.scratch(), output
+            _beside(partial(walk_adaptive, *arguments, learning), meanwhile)
         else:
-            walk(tables.state, rows, output, learning)
+            _beside(partial(walk, tables.state, rows, output, learning), meanwhile)
         if learning:
             tables.register(batch, rows)
         if adaptive and lateness:
@@ -173,6 +186,17 @@ class Model:
         terms = output.evidence[:, :, : len(classes)] if output.explaining else None
         scores = Scores(classes, output.known, probabilities, output.known, output.versions, terms)
         return replace(scores, predicted=scores.best(probabilities))
+
+
+def _beside(kernel: Callable[[], None], meanwhile: Callable[[], None] | None) -> None:
+    if meanwhile is None:
+        kernel()
+        return
+    # A new thread is running by the time it is started, so it reaches the kernel and drops the GIL.
+    with ThreadPoolExecutor(1) as thread:
+        walking = thread.submit(kernel)
+        meanwhile()
+        walking.result()
 
 
 def _require_room(setting: str, cap: int, mine: dict[str, int], theirs: dict[str, int]) -> None:

@@ -61,6 +61,20 @@ def test_a_reader_reads_exactly_where_it_is_sent(kafka):
     assert reader.poll(0.1, 100) == []
 
 
+def test_partitions_out_of_focus_keep_their_positions(kafka):
+    first, second = kafka.topic(VALUES), kafka.topic(VALUES)
+    reader = kafka.reader({first: 0, second: 0})
+    (run,) = wait_for(lambda: reader.poll(0.1, 1), "a record")
+    other = second if run.partition == first else first
+    for partition, start in ((other, 0), (run.partition, 1)):
+        reader.focus([partition])
+        assert reader.position(partition) == start
+        assert [offset for offset, _ in kafka.take(reader, 10 - start)] == list(range(start, 10))
+    assert (reader.position(first), reader.position(second)) == (10, 10)
+    reader.seek({first: 4})
+    assert reader.position(first) == 4
+
+
 def test_offsets_by_time(kafka):
     partition, now = kafka.topic(), int(time.time() * 1000)
     for moment in (now - 2000, now):

@@ -13,7 +13,7 @@ from stream_nb.consumers.ports import free_port
 
 
 def test_predictions_and_metrics_equal_a_record_by_record_loop(service):
-    records = mixed_records(3000)
+    records = mixed_records(7000)  # enough for a step that goes in parts
     service.send(records, keys=[f"k{i}" for i in range(len(records))])
     worker = service.start().reaches("records_total", len(records))
 
