@@ -10,6 +10,7 @@ log = structlog.get_logger()
 
 FIRST_STEP_RECORDS = 1_000
 MAX_STEP_RECORDS = 40_000
+JOIN_STEP_RECORDS = 10_000  # a joining step holds each event in several forms
 _MIN_STEP_RECORDS = 20
 _STEP_SECONDS = 1.0  # well inside the transaction time-out
 _WORRYING_LAG = 10_000

@@ -16,7 +16,7 @@ from ..monitoring.monitor import Monitor
 from .drift_keeper import DriftKeeper
 from .kernels import load_kernels
 from .late_join import JoinOutcome, LateJoin
-from .pacing import FIRST_STEP_RECORDS, ClientAdvice, next_step_records
+from .pacing import FIRST_STEP_RECORDS, JOIN_STEP_RECORDS, ClientAdvice, next_step_records
 from .replica import Replica
 from .snapshots import SnapshotStore
 from .snapshotter import Snapshotter
@@ -82,7 +82,8 @@ class Session:
         while not self._stop.is_set():
             self._monitor.health.beat()
             expiring = self._join is not None and self._join.due
-            runs = self._member.poll(0 if expiring else _IDLE_POLL_S, self._step_records)
+            limit = min(self._step_records, JOIN_STEP_RECORDS) if self._join else self._step_records
+            runs = self._member.poll(0 if expiring else _IDLE_POLL_S, limit)
             if self._member.rebalancing:
                 self._monitor.health.ready = False
             elif assignment := self._member.take_assignment():

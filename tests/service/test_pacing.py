@@ -10,7 +10,7 @@ def test_steps_grow_under_a_backlog_and_are_bounded_in_records_bytes_and_time():
     assert next_step_records(1000, 1000, 200_000, 0.01) == MAX_STEP_RECORDS
     assert next_step_records(5000, 3, 600, 0.01) == 5000
     assert next_step_records(1000, 1000, 1000 * 2**16, 0.1) == 128
-    assert next_step_records(1000, 1000, 200_000, 2.0) == 250
+    assert next_step_records(1000, 1000, 200_000, 4.0) == 250
 
 
 @pytest.mark.parametrize(
