@@ -1,23 +1,22 @@
 """Writers, through confluent-kafka."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
 from .confluent_options import failure, open_client, translated
+from .guarded_writer import ABORT_TIMEOUT_S, GuardedWriter
 from .port import CALL_TIMEOUT_S, Assignment, Headers, KafkaTroubleError, Offsets, Partition
 from .settings import KafkaSettings
 
-_ABORT_TIMEOUT_S = 2
 _ANY_PARTITION = -1
 
 
-class ConfluentWriter:
+class ConfluentWriter(GuardedWriter):
     def __init__(self, settings: KafkaSettings, transactional_id: str | None) -> None:
-        self._in_transaction = False
-        self._failed = False
+        super().__init__(translated)
         reports: list[Any] = []
         self._reports = reports
         # Not a method: a cycle through the producer would keep its threads alive.
@@ -28,12 +27,9 @@ class ConfluentWriter:
             own = {"transactional.id": transactional_id}
         self._producer = open_client(Producer, "producer", settings, own)
         if transactional_id:
-            try:
-                with self._doing(f"taking the transactional id {transactional_id!r}"):
-                    self._producer.init_transactions(CALL_TIMEOUT_S)
-            except BaseException:
-                self.close()
-                raise
+            self._take_id(
+                transactional_id, lambda: self._producer.init_transactions(CALL_TIMEOUT_S)
+            )
 
     def send(
         self,
@@ -110,7 +106,7 @@ class ConfluentWriter:
             with suppress(KafkaException):
                 if self._in_transaction:
                     # Left open, it would hold up every read_committed reader until it timed out.
-                    producer.abort_transaction(_ABORT_TIMEOUT_S)
+                    producer.abort_transaction(ABORT_TIMEOUT_S)
             with suppress(KafkaException):
                 producer.purge()
 
@@ -125,12 +121,3 @@ class ConfluentWriter:
             except KafkaException as cause:
                 return cause.args[0]
         return error
-
-    @contextmanager
-    def _doing(self, what: str) -> Iterator[None]:
-        if self._failed:
-            raise KafkaTroubleError("a writer cannot be used again after a failure")
-        self._failed = True
-        with translated(what):
-            yield
-        self._failed = False

@@ -1,25 +1,23 @@
 """Writers, through kafka-python."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from kafka import KafkaProducer, OffsetAndMetadata, TopicPartition
 
+from .guarded_writer import ABORT_TIMEOUT_S, GuardedWriter
 from .port import CALL_TIMEOUT_S, Assignment, Headers, KafkaTroubleError, Offsets, Partition
 from .python_clients import close_producer, open_client
 from .python_options import client_options, translated
 from .settings import KafkaSettings
 
-_ABORT_TIMEOUT_S = 2
 
-
-class PythonWriter:
+class PythonWriter(GuardedWriter):
     def __init__(self, settings: KafkaSettings, transactional_id: str | None) -> None:
         self._sends: list[Any] = []
-        self._in_transaction = False
-        self._failed = False
+        super().__init__(translated)
         options = client_options(KafkaProducer, settings, transactional_id=transactional_id)
         self._producer = open_client(KafkaProducer, options)
         # The producer's own commit, abort and send-offsets wait for this without a time limit.
@@ -28,12 +26,7 @@ class PythonWriter:
         self._enlist = cache(self._transactions.maybe_add_partition_to_transaction)
         self._transactions.maybe_add_partition_to_transaction = self._enlist
         if transactional_id:
-            try:
-                with self._doing(f"taking the transactional id {transactional_id!r}"):
-                    self._producer.init_transactions()
-            except BaseException:
-                self.close()
-                raise
+            self._take_id(transactional_id, self._producer.init_transactions)
 
     def send(
         self,
@@ -97,7 +90,7 @@ class PythonWriter:
             self._in_transaction = False
             # Left open, it would hold up every read_committed reader until it timed out.
             with suppress(Exception):
-                self._await(self._transactions.begin_abort(), _ABORT_TIMEOUT_S)
+                self._await(self._transactions.begin_abort(), ABORT_TIMEOUT_S)
         close_producer(self._producer)
 
     def _await(self, request: Any, seconds: float) -> None:
@@ -111,13 +104,3 @@ class PythonWriter:
         wanted = {TopicPartition(*p): OffsetAndMetadata(o, "", -1) for p, o in offsets.items()}
         request = self._transactions.send_offsets_to_transaction(wanted, generation)
         self._await(request, CALL_TIMEOUT_S)
-
-    @contextmanager
-    def _doing(self, what: str) -> Iterator[None]:
-        # The client would commit a failed transaction's offsets with the next one.
-        if self._failed:
-            raise KafkaTroubleError("a writer cannot be used again after a failure")
-        self._failed = True
-        with translated(what):
-            yield
-        self._failed = False
