@@ -97,14 +97,23 @@ class ConfluentCluster:
             found = self._admin.list_offsets(
                 wanted, isolation_level=level, request_timeout=CALL_TIMEOUT_S
             )
-            return {Partition(p.topic, p.partition): f.result().offset for p, f in found.items()}
+            offsets = {Partition(p.topic, p.partition): f.result().offset for p, f in found.items()}
+            # The client gives -1, and no error, for a request that failed or timed out.
+            late = time.monotonic() - started >= CALL_TIMEOUT_S / 2
+            if min(offsets.values()) < 0 and (late or not isinstance(at, int)):
+                code = KafkaError._TIMED_OUT if late else KafkaError.LEADER_NOT_AVAILABLE
+                raise KafkaException(KafkaError(code))
+            return offsets
 
         self._admin.poll(0)  # or its log lines and complaints would pile up
         self._complaints.clear()
         with translated("listing offsets"):
+            started = time.monotonic()
             offsets = _retried(ask)
-        if after_the_end := [partition for partition in partitions if offsets[partition] < 0]:
-            offsets |= self.offsets(after_the_end, "stable")
+            # For a time, -1 also means that no record is that late. Believe it the second time.
+            if after_the_end := [partition for partition in partitions if offsets[partition] < 0]:
+                ends = offsets | self.offsets(after_the_end, "stable")
+                offsets = {p: found if found >= 0 else ends[p] for p, found in ask().items()}
         return offsets
 
     def committed_offsets(self, group: str, partitions: Sequence[Partition]) -> Offsets:

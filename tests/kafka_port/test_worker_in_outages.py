@@ -1,12 +1,17 @@
 """A real worker rides out an outage or exits non-zero. It never hangs while looking healthy."""
 
 import sys
+from contextlib import closing
 
 import pytest
 from support.reference import essence, one_by_one
 from support.service import Service
 from support.streams import FEATURES, mixed_records
 from support.topics import wait_for
+
+from stream_nb.consumers.kafka.connect import connect
+from stream_nb.consumers.kafka.port import KafkaTroubleError, Partition
+from stream_nb.consumers.kafka.settings import KafkaSettings
 
 SHORT_LIMITS = """
 from stream_nb.consumers.kafka import port
@@ -69,6 +74,17 @@ def test_it_rides_out_a_broker_kill_when_idle_and_in_traffic(service, frail_brok
     worker.stop()
     assert essence(service.predictions()) == one_by_one(records, FEATURES)
     assert "Traceback" not in worker.log
+
+
+def test_an_unanswered_question_about_offsets_is_an_error(frail_broker, client, impatient):
+    settings = KafkaSettings(bootstrap_servers=frail_broker.bootstrap, client=client)
+    partition = Partition(f"unanswered-{client}", 0)
+    with closing(connect(settings)) as cluster:
+        cluster.create_topic(partition.topic, 1, {})
+        with frail_broker.paused(), impatient():
+            for at in ("earliest", 0):
+                with pytest.raises(KafkaTroubleError):
+                    cluster.offsets([partition], at)
 
 
 def test_sigterm_ends_it_while_the_broker_hangs(service, frail_broker):

@@ -121,6 +121,8 @@ def test_a_lost_log_stops_the_worker_until_the_model_is_replaced(service):
 def test_rollback_export_and_import_while_workers_run(make_service, tmp_path):
     service = make_service(partitions=2, snapshots={"every_records": 100})
     workers = [service.start(), service.start()]
+    for worker in workers:
+        worker.wait_until(lambda w=worker: len(w.samples("consumer_lag_records")) == 1, "its share")
 
     def all_at(version):
         for worker in workers:
