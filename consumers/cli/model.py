@@ -11,6 +11,7 @@ import typer
 
 from stream_nb.errors import StreamNBError
 
+from .logs import configure_logs
 from .options import ConfigFile
 
 if TYPE_CHECKING:
@@ -102,6 +103,7 @@ def _open(config_file: Path, *, create: bool = False) -> AbstractContextManager[
     from ..config import load_config
     from ..service.stored_model import open_stored_model
 
+    configure_logs("warning")
     return open_stored_model(load_config(config_file), create=create)
 
 

@@ -17,6 +17,7 @@ from .settings import KafkaSettings
 
 T = TypeVar("T")
 
+_SIGN_IN = {KafkaError._AUTHENTICATION, KafkaError._SSL}
 _ELECTING = {
     KafkaError.LEADER_NOT_AVAILABLE,
     KafkaError.NOT_LEADER_FOR_PARTITION,
@@ -32,20 +33,23 @@ class ConfluentCluster:
         self._admin = open_client(AdminClient, "admin", settings, {"error_cb": complaints.append})
         self._complaints = complaints
         deadline = time.monotonic() + CONNECT_TIMEOUT_S
-        answer = self._admin.describe_cluster(request_timeout=CONNECT_TIMEOUT_S)
-        while not answer.done() and time.monotonic() < deadline + 1:
-            self._admin.poll(0.01)
+        while not self._has_metadata():
+            self._admin.poll(0)
             # With one address, a refused sign-in will not get any better.
-            if "," not in settings.bootstrap_servers and any(
-                error.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL)
-                for error in complaints
-            ):
-                break
-        if not answer.done() or answer.exception():
-            causes = (e.str() for e in complaints if e.code() != KafkaError._ALL_BROKERS_DOWN)
-            cause = next(causes, "")
-            self.close()
-            raise cannot_connect(settings, cause)
+            refused = "," not in settings.bootstrap_servers and any(
+                e.code() in _SIGN_IN for e in complaints
+            )
+            if refused or time.monotonic() > deadline:
+                causes = (e.str() for e in complaints if e.code() != KafkaError._ALL_BROKERS_DOWN)
+                self.close()
+                raise cannot_connect(settings, next(causes, ""))
+
+    def _has_metadata(self) -> bool:
+        """From any broker. The admin calls would wait for one in particular, which may be down."""
+        try:
+            return bool(self._admin.cluster_id(timeout=0.1))
+        except KafkaException:
+            return False
 
     def partition_count(self, topic: str) -> int | None:
         doing = f"looking up topic {topic!r}"
