@@ -147,5 +147,8 @@ def translated(doing: str) -> Iterator[None]:
         yield
     except KafkaException as error:
         raise failure(error.args[0], doing) from None
+    except SystemError:
+        # The client's flush can report a fatal error, such as being fenced, only in this way.
+        raise port.KafkaTroubleError(f"the client failed while {doing}") from None
     except BufferError:
         raise port.KafkaTroubleError(f"the send queue filled up while {doing}") from None
