@@ -31,7 +31,7 @@ _TRIM_EVERY_S = 30
 @dataclass(frozen=True)
 class JoinOutcome:
     forwards: list[tuple[int, bytes]]
-    clocks: Offsets  # the watermarks of the step's input partitions
+    clocks: Offsets  # how far the step's input partitions are in record time
     touched: Offsets  # where each join partition whose store changed stood before the step
     found: Findings
     joined: Joined | None
@@ -72,6 +72,7 @@ class LateJoin:
         topic = self._config.join_topic
         if not (gained := [p for p in partitions if p.topic == topic and p not in self._owned]):
             return
+        self._horizon = Horizon()  # the ends that it holds may predate what is rebuilt
         with closing(self._cluster.reader()) as reader:
             for partition in gained:
                 started = time.monotonic()
@@ -120,7 +121,7 @@ class LateJoin:
         if evicted := found.unlearned["evicted"]:
             log.error("labels.max_waiting is reached; gave up the oldest events", events=evicted)
         forwards = self._forward(outcome, found) if outcome.runs else []
-        clocks = {run.partition: self._clocks[run.partition].watermark for run in outcome.runs}
+        clocks = {run.partition: self._clocks[run.partition].reached for run in outcome.runs}
         touched = {p: self._replica.offsets[p] for p, o in self._owned.items() if o.joiner.changed}
         return JoinOutcome(forwards, clocks, touched, found, joined)
 

@@ -39,7 +39,7 @@ class Step(msgspec.Struct, tag="step", omit_defaults=True):
     mode: str
     rows: PackedBatch | None
     late: Evidence | None = None  # present when the rows are joined late labels
-    clocks: StoredOffsets = []  # input partitions' watermarks, in milliseconds
+    clocks: StoredOffsets = []  # input partitions' record times, in milliseconds
 
 
 class Reset(msgspec.Struct, tag="reset"):

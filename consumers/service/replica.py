@@ -54,7 +54,7 @@ class Replica:
         self.own_key = secrets.token_bytes(8)
         self.model = Model(config.feature_schema, config.model)
         self.offsets: Offsets = {}
-        self.clocks: Offsets = {}  # input partitions' watermarks, as far as the log was read
+        self.clocks: Offsets = {}  # input partitions' record times, as far as the log was read
         self.moved_by_peers: set[Partition] = set()
         self.base: Manifest | None = None
         self.damaged_snapshots = 0

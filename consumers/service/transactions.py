@@ -33,11 +33,12 @@ class Transactions:
         self.assignment = Assignment([], None)
         self.writer: Writer | None = None  # while the assignment has a partition
         self._logged = False
+        self._touched: Offsets = {}
 
     def begin(self) -> None:
         assert self.writer
         self.writer.begin()
-        self._logged = False
+        self._logged, self._touched = False, {}
 
     def add(
         self,
@@ -49,8 +50,9 @@ class Transactions:
         """A part of the step that will reach `offsets`: its outputs and its log entries."""
         writer, config, batch = self.writer, self._config, outcome.decoded.batch
         assert writer
+        self._touched |= joining.touched if joining else {}
         # Naming a join partition tells its former owners that their stores are stale.
-        offsets, clocks = (joining.touched | offsets, joining.clocks) if joining else (offsets, {})
+        offsets, clocks = self._touched | offsets, joining.clocks if joining else {}
         self._replica.clocks |= clocks
         # First, so that these large messages travel while the predictions are handed over.
         self._log(offsets, clocks, batch.where(batch.labelled))
@@ -66,6 +68,8 @@ class Transactions:
     def commit(self, offsets: Offsets) -> None:
         """With the group's offsets, and the drift references if they are due."""
         assert self.writer
+        # Kafka checks the group's generation only with offsets, and an expiry alone has read none.
+        offsets = self._touched | offsets
         if offsets and not self._logged:
             self._log(offsets, {}, None)
         self._drift.save_if_due(self.writer)

@@ -25,6 +25,7 @@ class RecordClock:
 
     def __init__(self) -> None:
         self.watermark = NEVER
+        self.reached = NEVER  # unlike the watermark, it goes back when old records follow new ones
         self._last: int | None = None
 
     def read(self, stamps: Indices, now: int) -> tuple[Indices, Indices, Indices]:
@@ -36,4 +37,5 @@ class RecordClock:
         previous = np.concatenate([[NEVER if self._last is None else self._last], stamps[:-1]])
         marks = np.maximum(np.maximum.accumulate(np.minimum(stamps, previous)), self.watermark)
         self.watermark, self._last = int(marks[-1]), int(stamps[-1])
+        self.reached = min(self._last, int(previous[-1]))
         return times, np.maximum(times, marks), marks

@@ -118,6 +118,8 @@ class Joiner:
             self._join(old, item.label, item.time, at, found)
         elif item.label == old.label:
             found.labels["duplicate"] += 1
+            if old.state == EARLY and item.time < old.time:  # the other may be too late to count
+                self._put(old._replace(time=item.time))
         else:
             found.labels["conflict"] += 1
             error = (

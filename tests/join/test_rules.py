@@ -47,6 +47,7 @@ def joined(*steps, otherwise=None, capacity=100, until=FOREVER):
         ([label(11), event(0)], [], {"orphan": 1, "expired": 1}),
         ([label(0), event(11)], [], {"orphan": 1, "expired": 1}),
         ([label(0)], [], {"orphan": 1}),
+        ([label(50), label(5), event(0)], ["e@0 a"], {"joined": 1, "duplicate": 1}),
         ([event(0), label(1), label(11)], ["e@0 a"], {"joined": 1, "duplicate": 1}),
         ([event(0), label(1), label(12)], ["e@0 a"], {"joined": 1, "orphan": 1}),
         ([event(0), label(1), label(2, "b")], ["e@0 a"], {"joined": 1, "conflict": 1}),
@@ -109,6 +110,14 @@ def test_one_absurd_timestamp_moves_no_clock(absurd, cut):
     since, marks = np.hstack([clock.read(part, 10**12)[1:] for part in np.split(stamps, [cut])])
     assert marks.max() <= 105
     assert since.min() >= 100
+
+
+def test_a_backfill_behind_recent_records_takes_its_partition_back_in_time():
+    clock = RecordClock()
+    clock.read(np.array([900, 901]), 1000)
+    assert clock.reached == 900
+    clock.read(np.array([10, 11]), 1000)
+    assert (clock.reached, clock.watermark) == (10, 900)
 
 
 def test_time_waits_for_a_backlog_but_not_for_an_idle_partition():

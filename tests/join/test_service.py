@@ -33,6 +33,7 @@ def test_labels_meet_their_events_across_partitioners_workers_and_a_crash(joinin
         return sum(worker.metric(name, **selector) for worker in workers)
 
     workers = [service.start(), service.start()]
+    workers[0].ready()
     send_labels(labels[:1000])  # most before their events
     for part in (events[:2000], events[2000:]):
         murmur = {"partitioner": "murmur2_random"}
@@ -145,6 +146,27 @@ def test_a_label_in_an_open_transaction_holds_its_event_back(joining):
     worker.reaches("model_version", 1).stop()
     assert worker.log.count("starting again") == 0
     assert service.model()["class_counts"]["fraud"] == 1
+
+
+def test_a_worker_that_lost_its_place_in_the_group_cannot_commit_an_expiry(joining):
+    service = joining(wait="1s", otherwise="ok")
+    outdated_once = """
+from stream_nb.consumers.service.session import Session
+step = Session._step
+def step_as_outdated(session, runs):
+    if not runs:
+        Session._step, held = step, session._transactions.assignment
+        stale = held.generation._replace(generation_id=held.generation.generation_id + 1)
+        session._transactions.assignment = held._replace(generation=stale)
+    step(session, runs)
+Session._step = step_as_outdated
+import stream_nb.consumers.__main__
+"""
+    service.send([{"id": 1, "size": 1}])
+    worker = service.start(command=[sys.executable, "-c", outdated_once])
+    worker.reaches("late_labels_total", 1, outcome="assumed").stop()
+    assert "IllegalGeneration" in worker.log
+    assert service.model()["class_counts"] == {"ok": 1}
 
 
 def test_both_topics_are_trimmed_to_what_a_rebuild_needs(joining):
