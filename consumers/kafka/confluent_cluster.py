@@ -1,9 +1,9 @@
 """The cluster, through confluent-kafka."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
@@ -14,8 +14,7 @@ from .confluent_writer import ConfluentWriter
 from .connection_failure import cannot_connect
 from .port import CALL_TIMEOUT_S, CONNECT_TIMEOUT_S, KafkaTroubleError, Offsets, Partition
 from .settings import KafkaSettings
-
-T = TypeVar("T")
+from .time_limit import retried
 
 _SIGN_IN = {KafkaError._AUTHENTICATION, KafkaError._SSL}
 _ELECTING = {
@@ -113,7 +112,7 @@ class ConfluentCluster:
         self._complaints.clear()
         with translated("listing offsets"):
             started = time.monotonic()
-            offsets = _retried(ask)
+            offsets = retried(ask, _is_electing)
             # For a time, -1 also means that no record is that late. Believe it the second time.
             if after_the_end := [partition for partition in partitions if offsets[partition] < 0]:
                 ends = offsets | self.offsets(after_the_end, "stable")
@@ -154,13 +153,5 @@ class ConfluentCluster:
         return open_client(Consumer, "consumer", self._settings, {"group.id": group})
 
 
-def _retried(call: Callable[[], T]) -> T:
-    """A new or re-elected leader needs a moment before it answers."""
-    for _ in range(40):
-        try:
-            return call()
-        except KafkaException as error:
-            if error.args[0].code() not in _ELECTING:
-                raise
-        time.sleep(0.05)
-    return call()
+def _is_electing(error: Exception) -> bool:
+    return isinstance(error, KafkaException) and error.args[0].code() in _ELECTING

@@ -30,6 +30,7 @@ _TUNING: dict[str, dict[str, Any]] = {
     "consumer": {
         "session.timeout.ms": port.SESSION_TIMEOUT_MS,
         "heartbeat.interval.ms": port.HEARTBEAT_MS,
+        "max.poll.interval.ms": port.MAX_POLL_INTERVAL_MS,
         "fetch.wait.max.ms": 250,
         "fetch.queue.backoff.ms": 5,
         "fetch.error.backoff.ms": 50,
@@ -135,7 +136,7 @@ def _given(settings: KafkaSettings) -> dict[str, Any]:
 
 def failure(error: Any, doing: str) -> StreamNBError:
     if error.code() == KafkaError._AUTO_OFFSET_RESET:
-        return port.OffsetGoneError(f"an offset is no longer in its topic: {error.str()}")
+        return port.KafkaTroubleError(f"an offset is no longer in its topic: {error.str()}")
     if error.code() in _REFUSALS:
         return port.refusal(doing, error.str().rstrip("."))
     return port.KafkaTroubleError(f"Kafka failed while {doing}: {error.str()}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
@@ -10,6 +11,7 @@ from .confluent_options import failure, open_client, translated
 from .guarded_writer import ABORT_TIMEOUT_S, GuardedWriter
 from .port import CALL_TIMEOUT_S, Assignment, Headers, KafkaTroubleError, Offsets, Partition
 from .settings import KafkaSettings
+from .time_limit import within
 
 _ANY_PARTITION = -1
 
@@ -94,9 +96,10 @@ class ConfluentWriter(GuardedWriter):
         with self._doing("committing"):
             if offsets and assignment:
                 wanted = [TopicPartition(*partition, at) for partition, at in offsets.items()]
-                self._producer.send_offsets_to_transaction(
-                    wanted, assignment.generation, CALL_TIMEOUT_S
-                )
+                send = self._producer.send_offsets_to_transaction
+                # It ignores its own time limit while the group's coordinator is down.
+                call = partial(send, wanted, assignment.generation, CALL_TIMEOUT_S)
+                within(CALL_TIMEOUT_S, "committing", call)
             self._producer.commit_transaction(CALL_TIMEOUT_S)
             self._in_transaction = False
 

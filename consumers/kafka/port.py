@@ -11,6 +11,7 @@ from stream_nb.errors import InputError, StreamNBError, quote
 
 SESSION_TIMEOUT_MS = 6_000
 HEARTBEAT_MS = 1_000
+MAX_POLL_INTERVAL_MS = 3_600_000  # a takeover may rebuild for minutes; a watchdog ends a hang
 TRANSACTION_TIMEOUT_MS = 10_000
 CONNECT_TIMEOUT_S = 8
 CALL_TIMEOUT_S = 15
@@ -25,10 +26,6 @@ class KafkaTroubleError(StreamNBError):
 
 class KafkaRefusalError(StreamNBError):
     """The cluster said no, and will again until someone changes a permission or a limit."""
-
-
-class OffsetGoneError(KafkaTroubleError):
-    """A reader's position is outside its partition."""
 
 
 class Partition(NamedTuple):

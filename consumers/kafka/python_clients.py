@@ -13,8 +13,10 @@ def open_client(client_class: Any, options: dict[str, Any]) -> Any:
     def network(**config: Any) -> Any:
         opened = client_class.DEFAULT_CONFIG["kafka_client"](**config)
         networks.append(opened)
-        # The clients accept this option, but never pass it on to where it takes effect.
-        opened._manager.cluster.config["allow_auto_create_topics"] = False
+        # The clients accept these options, but never pass them on to their metadata requests.
+        opened._manager.cluster.config.update(
+            allow_auto_create_topics=False, retry_backoff_ms=options["retry_backoff_ms"]
+        )
         return opened
 
     try:

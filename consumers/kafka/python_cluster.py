@@ -1,8 +1,8 @@
 """The cluster, through kafka-python."""
 
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition, errors
@@ -16,7 +16,7 @@ from .python_options import capture_client_log, client_log, client_options, tran
 from .python_reader import PythonMember, PythonReader
 from .python_writer import PythonWriter
 from .settings import KafkaSettings
-from .time_limit import within
+from .time_limit import retried, within
 
 T = TypeVar("T")
 
@@ -72,9 +72,9 @@ class PythonCluster:
         spec = at if isinstance(at, int) else named.get(at, OffsetSpec.LATEST)
         wanted = {TopicPartition(*partition): spec for partition in partitions}
         isolation = "read_uncommitted" if at == "latest" else "read_committed"
+        ask = partial(self._admin.list_partition_offsets, wanted, isolation)
         found = _call(
-            "listing offsets",
-            lambda: _retried(lambda: self._admin.list_partition_offsets(wanted, isolation)),
+            "listing offsets", lambda: retried(ask, lambda e: isinstance(e, errors.RetriableError))
         )
         offsets = {partition: found[TopicPartition(*partition)].offset for partition in partitions}
         if after_the_end := [partition for partition in partitions if offsets[partition] < 0]:
@@ -120,12 +120,3 @@ class PythonCluster:
 def _call(doing: str, call: Callable[[], T]) -> T:
     with translated(doing):
         return within(CALL_TIMEOUT_S, doing, call)
-
-
-def _retried(call: Callable[[], T]) -> T:
-    """A new or re-elected leader needs a moment before it answers."""
-    for _ in range(20):
-        with suppress(errors.RetriableError):
-            return call()
-        time.sleep(0.1)
-    return call()

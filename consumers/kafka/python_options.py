@@ -24,11 +24,11 @@ _TUNING = {
     "bootstrap_timeout_ms": port.CONNECT_TIMEOUT_S * 1000,
     "request_timeout_ms": 10_000,
     "reconnect_backoff_max_ms": 1_000,
-    "retry_backoff_ms": 20,
     "metrics_enabled": False,
     "metadata_max_age_ms": 30_000,
     "session_timeout_ms": port.SESSION_TIMEOUT_MS,
     "heartbeat_interval_ms": port.HEARTBEAT_MS,
+    "max_poll_interval_ms": port.MAX_POLL_INTERVAL_MS,
     "fetch_max_wait_ms": 250,
     "fetch_max_bytes": port.MAX_POLL_BYTES,
     "max_partition_fetch_bytes": 2 * 2**20,
@@ -99,6 +99,8 @@ def client_options(client: Any, settings: KafkaSettings, **own: Any) -> dict[str
     uses_tls = "SSL" in settings.security_protocol
     options = {
         **_TUNING,
+        # A transaction waits out the one before it; a consumer with no partition sleeps this long.
+        "retry_backoff_ms": 5 if client is KafkaProducer else 20,
         "bootstrap_servers": [server.strip() for server in settings.bootstrap_servers.split(",")],
         "security_protocol": settings.security_protocol,
         "ssl_context": _tls_context(settings, given) if uses_tls else None,
@@ -180,7 +182,7 @@ def translated(doing: str) -> Iterator[None]:
     except errors.KafkaConfigurationError as error:
         raise InputError(f"kafka.options: {error}") from None
     except errors.OffsetOutOfRangeError as error:
-        raise port.OffsetGoneError(f"an offset is no longer in its topic: {error}") from None
+        raise port.KafkaTroubleError(f"an offset is no longer in its topic: {error}") from None
     except (errors.KafkaError, OSError) as error:
         cause = error.__cause__ if isinstance(error.__cause__, _REFUSALS) else error
         if isinstance(cause, _REFUSALS):

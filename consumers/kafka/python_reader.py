@@ -109,6 +109,8 @@ class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
             self.since = time.monotonic()
         self.rebalancing = True
         self.assignment = None
+        # A rejoin that new metadata set off is otherwise dropped if one poll does not finish it.
+        self._consumer._coordinator.request_rejoin()
 
     def on_partitions_assigned(self, assigned: Any) -> None:
         # The client would go on from its old position, or fail for want of one.

@@ -1,6 +1,7 @@
-"""A time limit for client calls that have none."""
+"""Limits on how long a client call may take, and on how often it is tried."""
 
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TypeVar
@@ -24,3 +25,15 @@ def within(seconds: float, doing: str, call: Callable[[], T]) -> T:
     if not wait([outcome], seconds).done:
         raise KafkaTroubleError(f"Kafka did not answer within {seconds:g} s while {doing}")
     return outcome.result()
+
+
+def retried(call: Callable[[], T], is_passing: Callable[[Exception], bool]) -> T:
+    """A new or re-elected leader needs a moment before it answers."""
+    for _ in range(40):
+        try:
+            return call()
+        except Exception as error:
+            if not is_passing(error):
+                raise
+        time.sleep(0.05)
+    return call()

@@ -10,7 +10,6 @@ from stream_nb.consumers.kafka import scan as scanning
 from stream_nb.consumers.kafka.port import (
     KafkaRefusalError,
     KafkaTroubleError,
-    OffsetGoneError,
     Partition,
 )
 from stream_nb.consumers.kafka.scan import scan, span
@@ -92,7 +91,7 @@ def test_an_offset_outside_the_partition_is_an_error_and_never_a_jump(kafka, off
     partition = kafka.topic(VALUES)
     kafka.cluster.delete_before(partition, 4)
     assert span(kafka.cluster, partition) == (4, 10)
-    with pytest.raises(OffsetGoneError):
+    with pytest.raises(KafkaTroubleError, match="no longer in its topic"):
         kafka.take(kafka.reader({partition: offset}), 1)
 
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 from confluent_kafka import TopicPartition
+from confluent_kafka.admin import NewPartitions
 from support.topics import wait_for
 
 from stream_nb.consumers.kafka import python_reader
@@ -68,12 +69,11 @@ def test_an_evicted_member_cannot_commit(frail):
 
     def evicted():
         (group,) = frail.topics.admin.describe_consumer_groups([frail.name]).values()
-        return not group.result().members
+        return not group.result().members and member._consumer.group_metadata().generation_id < 0
 
     wait_for(evicted, "the eviction")
     # What the client says now would pass the broker's check of the generation.
     unfenced = assignment._replace(generation=member._consumer.group_metadata())
-    assert unfenced.generation.generation_id == -1
     for claim in (assignment, unfenced):
         writer = frail.transaction()
         writer.send(output.topic, None, b"twice")
@@ -97,6 +97,26 @@ def test_short_polls_with_work_between_still_join(frail):
         return member.take_assignment()
 
     assert wait_for(assigned, "an assignment", 15).generation.generation_id <= 3
+
+
+def test_a_rejoin_for_new_partitions_survives_a_poll_that_ends_too_soon(frail, monkeypatch):
+    source = frail.topic()
+    member = frail.member(source, frail.connect(metadata_max_age_ms=200))
+    frail.assignment(member)
+    coordinator = member._consumer._coordinator
+    join = coordinator._do_join_and_sync_async
+
+    async def slow_join():
+        assignment = await join()
+        await coordinator._manager._net.sleep(0.7)
+        return assignment
+
+    monkeypatch.setattr(coordinator, "_do_join_and_sync_async", slow_join)
+    frail.topics.admin.create_partitions([NewPartitions(source.topic, 2)])[source.topic].result(30)
+    wait_for(lambda: member.poll(0.001, 100) or member.rebalancing, "the rejoin")
+    # Later joins are quick, since the client drops one that ends between polls.
+    monkeypatch.undo()
+    assert len(frail.assignment(member).partitions) == 2
 
 
 def test_offsets_are_read_afresh_after_a_time_out_and_never_from_under_a_transaction(

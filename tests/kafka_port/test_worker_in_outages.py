@@ -1,6 +1,7 @@
 """A real worker rides out an outage or exits non-zero. It never hangs while looking healthy."""
 
 import sys
+import threading
 from contextlib import closing
 
 import pytest
@@ -85,6 +86,33 @@ def test_an_unanswered_question_about_offsets_is_an_error(frail_broker, client, 
             for at in ("earliest", 0):
                 with pytest.raises(KafkaTroubleError):
                     cluster.offsets([partition], at)
+
+
+def test_no_commit_outlasts_its_time_limit_when_the_broker_dies(frail_broker, client, impatient):
+    settings = KafkaSettings(bootstrap_servers=frail_broker.bootstrap, client=client)
+    source, commits, failures = Partition(f"dying-{client}", 0), set(), []
+
+    def commit_until_it_fails(writer):
+        with closing(writer):
+            try:
+                while True:
+                    writer.begin()
+                    writer.commit({source: 0}, assignment)
+                    commits.add(writer)
+            except KafkaTroubleError as trouble:
+                failures.append(trouble)
+
+    with closing(connect(settings)) as cluster:
+        cluster.create_topic(source.topic, 1, {})
+        with closing(cluster.member(source.topic, [source.topic])) as member:
+            assignment = wait_for(lambda: member.poll(0.1, 1) or member.take_assignment(), "a join")
+            # Enough of them that one is caught in each of a commit's requests.
+            writers = [cluster.writer(f"{source.topic}-{number}") for number in range(10)]
+            for writer in writers:
+                threading.Thread(target=commit_until_it_fails, args=[writer], daemon=True).start()
+            wait_for(lambda: len(commits) == len(writers), "a commit from each")
+            with impatient(), frail_broker.killed():
+                wait_for(lambda: len(failures) == len(writers), "every commit to give up", 40)
 
 
 def test_sigterm_ends_it_while_the_broker_hangs(service, frail_broker):
