@@ -1,6 +1,6 @@
 """The models that a replay runs side by side."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
@@ -21,6 +21,7 @@ from stream_nb.records.decoder import Decoded
 
 from ..config import Config, load_config
 from .late_labels import Learner, ReplayJoin
+from .pieces import Piece
 
 Run = Callable[..., Scores]  # takes a batch and, with [labels], its lateness
 
@@ -54,33 +55,31 @@ class Entrant:
             self.join = ReplayJoin(
                 config.labels, Learner(config.feature_schema, views, classes, self._run_noting)
             )
-        run(config.decoder().decode([]).batch)  # loads the kernel, outside the timing
+        self._decoder = config.decoder()
+        self.on_late: Callable[[Scored], None] = lambda scored: None  # events that met their labels
+        run(self._decoder.decode([]).batch)  # loads the kernel, outside the timing
 
-    def feed(self, decoded: Decoded, stamps: Callable[[], Indices], first: int) -> list[Scored]:
-        """The batch's own rows, then any events that met their labels."""
+    def decode(self, piece: Piece) -> Decoded:
+        return piece.decode(self._decoder, self.config.label_shapes)
+
+    def feed(self, decoded: Decoded, stamps: Callable[[], Indices], first: int) -> Scored:
         batch, records = decoded.batch, first + decoded.messages
         if self.join:
-            scores, notes, joined = self.join.feed(decoded, stamps(), first)
-            scored = [Scored(records, batch, scores, _as_guesses(notes))]
-            scored += (_as_scored(first + messages, late) for messages, late in joined)
+            scores, notes = self.join.feed(decoded, stamps(), first, self._score_late)
+            guesses = _as_guesses(notes)
         else:
-            scored = [Scored(records, batch, self._run(batch), self._guess(batch))]
-        return list(self._counted(scored))
+            scores, guesses = self._run(batch), self._guess(batch)
+        self.scorecard.add(records, batch, scores)
+        return Scored(records, batch, scores, guesses)
 
-    def finish(self, records: int) -> list[Scored]:
+    def finish(self, records: int) -> None:
         self.on_finish()
-        if not self.join:
-            return []
-        last = [
-            _as_scored(np.full(len(late.batch), records - 1), late) for late in self.join.finish()
-        ]
-        self.join.close()
-        return list(self._counted(last))
+        if self.join:
+            self.join.finish(records, self._score_late)
 
-    def _counted(self, scored: list[Scored]) -> Iterator[Scored]:
-        for part in scored:
-            self.scorecard.add(part.records, part.batch, part.scores)
-            yield part
+    def _score_late(self, records: Indices, joined: Joined) -> None:
+        self.scorecard.add(records, joined.batch, joined.served)
+        self.on_late(Scored(records, joined.batch, joined.served, _as_guesses(joined.notes)))
 
     def _guess(self, batch: Batch) -> Codes:
         return np.column_stack(self.baselines.guess(batch.labels, batch.classes))
@@ -91,10 +90,6 @@ class Entrant:
 
 def _as_guesses(notes: list[Any]) -> Codes:
     return np.array(notes, np.int32).reshape(-1, 2)
-
-
-def _as_scored(records: Indices, joined: Joined) -> Scored:
-    return Scored(records, joined.batch, joined.served, _as_guesses(joined.notes))
 
 
 def model_entrant(

@@ -1,6 +1,6 @@
 """The late-label join in a replay: each label is learned right where it stands in the history."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -40,7 +40,10 @@ class Learner(NamedTuple):
 class Stretch(NamedTuple):
     scores: Scores  # of the decoded batch's rows
     notes: list[Any]
-    joined: list[tuple[Indices, Joined]]  # with the messages at which they were learned
+
+
+# Told at once, since a long gap may settle every waiting event. With when each was learned.
+OnJoined = Callable[[Indices, Joined], None]
 
 
 class ReplayJoin:
@@ -66,7 +69,7 @@ class ReplayJoin:
         }
         return {"joined": 0, **found.labels, **unlearned, **waiting}
 
-    def feed(self, decoded: Decoded, stamps: Indices, first: int) -> Stretch:
+    def feed(self, decoded: Decoded, stamps: Indices, first: int, on_joined: OnJoined) -> Stretch:
         """`stamps` has a time for each message, and `first` is the first one's number."""
         cuts = [
             0,
@@ -74,7 +77,6 @@ class ReplayJoin:
             len(stamps),
         ]
         arrivals, parts, notes = Arrivals(decoded), [], []
-        joined: list[tuple[Indices, Joined]] = []
         self.found.unlearned["no_id"] += arrivals.without_id
         watermark = self._clock.watermark
         times, since, marks = self._clock.read(stamps, FOREVER)
@@ -84,23 +86,22 @@ class ReplayJoin:
         for start, end in pairwise(cuts):
             if (first + start) % _EXPIRE_EVERY == 0:
                 until = int(marks[start - 1]) if start else watermark
-                joined += ((np.full(len(j.batch), start), j) for j in self._expire(until))
+                self._expire(until, first + start, on_joined)
             rows = np.arange(*decoded.messages.searchsorted([start, end]))
             own = slice(*places.searchsorted([start, end]))
-            part = self._run(decoded, rows, items[own], places[own])
+            part, releases = self._run(decoded, rows, items[own], places[own])
             parts.append(part.scores)
             notes += part.notes
-            joined += part.joined
+            if releases:
+                on_joined(first + places[own][[r.after for r in releases]], self._unpack(releases))
         self.found.delays.clear()
-        return Stretch(join_scores(parts), notes, joined)
+        return Stretch(join_scores(parts), notes)
 
-    def finish(self) -> list[Joined]:
-        return list(self._expire(self._clock.watermark))
-
-    def close(self) -> None:
+    def finish(self, records: int, on_joined: OnJoined) -> None:
+        self._expire(self._clock.watermark, records - 1, on_joined)
         self._store.close()
 
-    def _expire(self, until: int) -> Iterator[Joined]:
+    def _expire(self, until: int, record: int, on_joined: OnJoined) -> None:
         finished = False
         while not finished:
             finished = self._joiner.expire(until, FOREVER, STEP_BYTES, self.found)
@@ -109,11 +110,11 @@ class ReplayJoin:
             if releases:
                 joined = self._unpack(releases)
                 self._learner.run(joined.batch, joined.lateness)
-                yield joined
+                on_joined(np.full(len(joined.batch), record), joined)
 
     def _run(
         self, decoded: Decoded, rows: Indices, items: list[Event | Label], places: Indices
-    ) -> Stretch:
+    ) -> tuple[Stretch, list[Release]]:
         """Until it is predicted, an event is only its row's number, in the context 0."""
         learner, joiner = self._learner, self._joiner
         joiner.meet(items, 0, self.found)
@@ -168,15 +169,10 @@ class ReplayJoin:
                     context=key, event=packed[slot.event - first_row]
                 )
         joiner.flush()
-        if not releases:
-            return Stretch(scores, notes, [])
-        releases = [
+        return Stretch(scores, notes), [
             r if r.context else r._replace(context=key, event=packed[r.event - first_row])
             for r in releases
         ]
-        return Stretch(
-            scores, notes, [(places[[r.after for r in releases]], self._unpack(releases))]
-        )
 
     def _unpack(self, releases: list[Release]) -> Joined:
         learner = self._learner

@@ -1,6 +1,6 @@
 """Consecutive records of a source, not yet decoded, each with its place."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
@@ -10,12 +10,11 @@ import numpy as np
 from stream_nb.errors import InputError
 from stream_nb.records.batch import Indices
 from stream_nb.records.columns import Rejection
-from stream_nb.records.decoder import Decoded, parse_each
+from stream_nb.records.decoder import Decoded, Decoder, LabelShape, parse_each
 from stream_nb.records.encoder import FileSource, Source
 from stream_nb.records.fields import field_values
 from stream_nb.records.file_chunks import Chunk, JsonChunk, TableChunk, match_names
 
-from ..config import Config
 from ..kafka.port import Partition
 from ..times import parse_record_time
 
@@ -38,12 +37,11 @@ class TopicPiece:
     def objects(self) -> list[dict[str, Any]]:
         return list(filter(None, parse_each(self.values)))
 
-    def decode(self, config: Config) -> Decoded:
-        by_topic = config.label_shapes
+    def decode(self, decoder: Decoder, by_topic: Mapping[str, LabelShape]) -> Decoded:
         shapes = (
             [by_topic.get(partition.topic) for partition in self.partitions] if by_topic else None
         )
-        return config.decoder().decode(self.values, self.keys, shapes)
+        return decoder.decode(self.values, self.keys, shapes)
 
     def times(self, field: str | None) -> Indices:
         return self.timestamps
@@ -101,8 +99,7 @@ class FilePiece:
     def first_line(self) -> int:
         return min([*self.chunk.lines[:1].tolist(), *self._refused], default=0)
 
-    def decode(self, config: Config) -> Decoded:
-        decoder = config.decoder()
+    def decode(self, decoder: Decoder, by_topic: Mapping[str, LabelShape]) -> Decoded:
         if isinstance(self.chunk, JsonChunk):
             return decoder.decode(self.chunk.messages)
         return decoder.decode_table(self.chunk)

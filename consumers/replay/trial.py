@@ -46,13 +46,13 @@ class Trial:
         self._first_rejections: list[str] = []
         self._started = time.perf_counter()
         self.records = 0
+        main.on_late = self._record_late
 
     def feed(self, piece: Piece) -> None:
         main, stamps = self._main, cache(partial(piece.times, self._time_field))
-        decoded = piece.decode(main.config)
-        own, *late = main.feed(decoded, stamps, self.records)
+        decoded = main.decode(piece)
+        own = main.feed(decoded, stamps, self.records)
         self._record(own, self._watch.update(own.batch, own.scores))
-        self._record_late(late)
         if self._predictions and len(own.batch):
             lines = encode_predictions(
                 own.batch, own.scores, decoded.ids, piece.sources(decoded.messages)
@@ -67,7 +67,7 @@ class Trial:
 
         for rival in self._challengers:
             rival.feed(
-                decoded if rival.config is main.config else piece.decode(rival.config),
+                decoded if rival.config is main.config else rival.decode(piece),
                 stamps,
                 self.records,
             )
@@ -78,9 +78,8 @@ class Trial:
         if len(self._first_rejections) < _SHOWN_REJECTIONS:
             self._first_rejections.append(f"{place}: {rejection.error}")
 
-    def _record_late(self, late: list[Scored]) -> None:
-        for part in late:
-            self._record(part, self._watch.judge(part.batch, part.scores, "as_served"))
+    def _record_late(self, late: Scored) -> None:
+        self._record(late, self._watch.judge(late.batch, late.scores, "as_served"))
 
     def _record(self, scored: Scored, alarms: list[Alarm]) -> None:
         records, batch, scores, guesses = scored
@@ -93,9 +92,8 @@ class Trial:
             self._insights.add(batch, scores)
 
     def finish(self, source: str, warnings: Iterable[str]) -> Results:
-        self._record_late(self._main.finish(self.records))
-        for rival in self._challengers:
-            rival.finish(self.records)
+        for entrant in (self._main, *self._challengers):
+            entrant.finish(self.records)
         join = self._main.join
         records, model = self.records, self._model
         main = self._main.scorecard.contender(records)
