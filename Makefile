@@ -24,7 +24,10 @@ demo: java
 
 test: $(VENV)/.has-test java
 	@$(foreach m,$(LEFT_OUT),echo "Leaving out the $(m) tests: found none of" $($(m)_PROGRAMS) >&2;)
-	"$(BIN)/python" -m pytest -n 2 $(SELECTION) $(ARGS)
+	@# Once, or every process that the tests start would compile for itself.
+	@"$(BIN)/python" -m compileall -q stream_nb consumers
+	@"$(BIN)/python" -m stream_nb.consumers.service.kernels
+	"$(BIN)/python" -m pytest -n 3 $(SELECTION) $(ARGS)
 
 lint: $(VENV)/.has-lint $(VENV)/.has-test
 	"$(BIN)/ruff" check

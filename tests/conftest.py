@@ -1,5 +1,6 @@
 import pytest
 from hypothesis import settings
+from support.browser import chromium
 from support.service import Service
 from support.streams import FEATURES
 
@@ -17,6 +18,12 @@ def broker():
         yield running
 
 
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
+        yield running
+
+
 @pytest.fixture
 def make_service(request, tmp_path):
     made = []
@@ -29,6 +36,8 @@ def make_service(request, tmp_path):
     yield make
     for service in made:
         service.close()
+        for worker in service.workers:
+            print(worker.log)  # shown if the test failed
 
 
 @pytest.fixture

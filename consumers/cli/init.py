@@ -21,7 +21,7 @@ def init(
 
     from ..config import MAX_CONFIG_BYTES, kafka_settings
     from ..replay.source import open_source
-    from .logs import configure_logs
+    from .logs import configure_logs, tell
 
     configure_logs("warning")
     kafka = kafka_settings(None, bootstrap)
@@ -35,5 +35,5 @@ def init(
             " use fewer fields, or shorter names"
         )
     for note in (*records.notes, *found.notes):
-        print(f"note: {note}", file=sys.stderr)
+        tell(note)
     sys.stdout.buffer.write(config)

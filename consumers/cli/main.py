@@ -1,5 +1,7 @@
 """The `stream-nb` command."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -28,6 +30,10 @@ app.add_typer(model.app, name="model")
 
 
 def main() -> None:
+    # Start-up and each large step make about 100,000 containers, and hardly a cycle. By default
+    # the collector would walk them over and over, and once more at exit.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except StreamNBError as error:

@@ -10,7 +10,6 @@ from typer import Option
 from stream_nb.errors import InputError
 
 from .logs import configure_logs, tell
-from .memory import tune_garbage_collection
 from .options import Bootstrap, Decimal, Delimiter, Header, Label, Source, csv_options
 
 
@@ -62,7 +61,6 @@ def replay(
     from .replay_view import as_document, print_summary, print_warnings, progress_bar
 
     configure_logs("warning")
-    tune_garbage_collection()
     request = Request(
         source=source,
         config=config,

@@ -12,7 +12,6 @@ from .logs import configure_logs, tell
 from .options import Bootstrap, Decimal, Delimiter, Header, csv_options
 
 if TYPE_CHECKING:
-    from ..config import Config
     from ..kafka.port import Cluster
 
 
@@ -52,7 +51,7 @@ def send(
     options = csv_options(delimiter, decimal, header)
 
     with open_records(file, options) as records:
-        outbox = Outbox(records, _field_names(config), key, tell)
+        outbox = Outbox(records, config.decoder().field_names if config else [], key, tell)
         with closing(connect(settings)) as cluster:
             _prepare_topic(cluster, topic, partitions)
             with closing(cluster.writer()) as writer:
@@ -70,12 +69,6 @@ def send(
         tell(f"{outbox.keyless:,} of them had no usable {key!r} and went without a key")
     if outbox.left_out:
         raise InputError(f"rows not sent: {outbox.left_out:,}. Correct them and send them alone")
-
-
-def _field_names(config: "Config | None") -> list[str]:
-    if config is None:
-        return []
-    return [*config.features, *filter(None, dict(config.record).values())]
 
 
 def _prepare_topic(cluster: "Cluster", topic: str, partitions: int | None) -> None:

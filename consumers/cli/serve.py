@@ -9,8 +9,9 @@ import typer
 
 from stream_nb.errors import InputError
 
-from .memory import tune_garbage_collection
 from .options import ConfigFile
+
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 class LogLevel(StrEnum):
@@ -44,7 +45,6 @@ def serve(
     from ..monitoring.server import http_server
     from ..service.worker import run_worker
 
-    tune_garbage_collection()
     log = structlog.get_logger()
     monitor = Monitor(config.name, list(config.features), joining=config.labels is not None)
     with http_server(*config.http.address, monitor) as url:
@@ -59,10 +59,11 @@ def _stop_on_signal() -> threading.Event:
     stop = threading.Event()
 
     def handle(number: int, frame: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
+        for each in _STOP_SIGNALS:
+            signal.signal(each, signal.SIG_DFL)
         # Setting it here could deadlock with a wait that this handler interrupted.
         threading.Thread(target=stop.set).start()
 
-    signal.signal(signal.SIGTERM, handle)
-    signal.signal(signal.SIGINT, handle)
+    for number in _STOP_SIGNALS:
+        signal.signal(number, handle)
     return stop

@@ -3,7 +3,6 @@
 import os
 import threading
 import time
-from collections.abc import Callable
 
 import structlog
 
@@ -15,17 +14,16 @@ GIVE_UP_S = 120
 
 
 class Health:
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock = clock
-        self._last_beat = clock()
+    def __init__(self) -> None:
+        self._last_beat = time.monotonic()
         self.ready = False
 
     def beat(self) -> None:
-        self._last_beat = self._clock()
+        self._last_beat = time.monotonic()
 
     @property
     def silence(self) -> float:
-        return self._clock() - self._last_beat
+        return time.monotonic() - self._last_beat
 
     @property
     def alive(self) -> bool:

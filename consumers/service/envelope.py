@@ -1,4 +1,4 @@
-"""The frame around each log entry and snapshot manifest: magic, version, checksum, MessagePack."""
+"""The versioned, checksummed frame around each message that the service keeps in Kafka."""
 
 import struct
 import zlib

@@ -11,9 +11,8 @@ from stream_nb.records.batch import MISSING, Codes, Indices, recode
 class Baselines:
     """A label counts once `delay` further rows have been guessed, as it does for the model."""
 
-    def __init__(self, delay: int = 0, max_classes: int | None = None) -> None:
+    def __init__(self, delay: int = 0) -> None:
         self.classes: list[str] = []
-        self._max_classes = max_classes
         self._slots: dict[str, int] = {}
         self._counts = np.zeros(0, np.int64)
         self._highest = 0
@@ -38,10 +37,10 @@ class Baselines:
         return majority, last
 
     def _slot(self, name: str) -> int:
-        if name not in self._slots and len(self.classes) != self._max_classes:
+        if name not in self._slots:
             self._slots[name] = len(self.classes)
             self.classes.append(name)
-        return self._slots.get(name, MISSING)
+        return self._slots[name]
 
     def _arrivals(self, labels: Codes) -> Codes:
         """The label that arrives right after each row."""

@@ -69,6 +69,10 @@ def infer(rows: list[Row], label: str | None, *, require_labels: bool = True) ->
     if fields and (late := join_late_labels(fields, classes)):
         late_id, classes = late[0].name, late[1]
         fields[late_id] = late[0]
+        notes.append(
+            "some labels come alone with an id. They are rejected unless a config has a [labels]"
+            ' section, such as wait = "1d"'
+        )
 
     verdicts = {name: _judge(field, labelled) for name, field in fields.items()}
     id_field = late_id or _choose_id(fields, verdicts, len(rows))

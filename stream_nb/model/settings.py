@@ -21,19 +21,12 @@ class ModelSettings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    mode: Mode | None = Field(
-        default=None, description="Unset: the stored model's mode, or else the default."
-    )
-    alpha: float = Field(
-        default=1.0, ge=0, allow_inf_nan=False, description="Added to every category's count."
-    )
-    priors: Literal["empirical", "uniform"] | dict[str, float] = Field(
-        default="empirical",
-        description="Given priors add up to 1. A class without one gets its share of the data.",
-    )
+    mode: Mode | None = None  # unset: the stored model's mode, or else the default
+    alpha: float = Field(default=1.0, ge=0, allow_inf_nan=False)
+    priors: Literal["empirical", "uniform"] | dict[str, float] = "empirical"
     max_classes: int = Field(default=256, ge=1, le=_LARGEST_CAP)
-    max_categories: int = Field(default=10_000, ge=1, le=_LARGEST_CAP, description="Per feature.")
-    max_tokens: int = Field(default=200_000, ge=1, le=_LARGEST_CAP, description="Per feature.")
+    max_categories: int = Field(default=10_000, ge=1, le=_LARGEST_CAP)  # for each feature
+    max_tokens: int = Field(default=200_000, ge=1, le=_LARGEST_CAP)  # for each feature
 
     @field_validator("priors", mode="before")
     @classmethod

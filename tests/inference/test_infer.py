@@ -243,6 +243,7 @@ def test_late_labels_are_joined_to_their_records():
         rows += [{"event": f"e{n}", **row}, {"event": f"e{n}", "label": label}]
     found = infer(rows, None)
     assert (found.id, found.features) == ("event", {"noise": "gaussian"})
+    assert any("[labels]" in note for note in found.notes)
     assert "gives the label away" in found.left_out["copy"]
 
 

@@ -65,3 +65,12 @@ def taught(features, examples, mode="classic", **settings):
     for example in examples:
         model.learn_one(*example)
     return model
+
+
+X = {"x": "gaussian"}
+XZ = {"x": "gaussian", "z": "gaussian"}
+BASE = [(1, "a"), (2, "a"), (8, "b"), (9, "b")]
+
+
+def two_classes(features=X, row=lambda x, y: {"x": x}, **options):
+    return taught(features, [(row(x, y), y) for x, y in BASE], **options)

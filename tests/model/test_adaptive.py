@@ -8,12 +8,22 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from model.streams import MIXED, adaptive, batch_of, classic, mixed_rows, taught
+from model.streams import (
+    BASE,
+    MIXED,
+    XZ,
+    X,
+    adaptive,
+    batch_of,
+    classic,
+    mixed_rows,
+    taught,
+    two_classes,
+)
 from river import datasets
 from sklearn.metrics import average_precision_score
 from support.hard_streams import HARD_STREAMS, heavy_tails, rare_positives
 
-from stream_nb import NaiveBayes
 from stream_nb.errors import InputError
 from stream_nb.model.delayed import DelayedLabels
 from stream_nb.model.file import dump_model, load_model, read_model
@@ -26,14 +36,8 @@ from stream_nb.records.schema import Schema
 
 ROWS = mixed_rows(700)
 GOLDEN = Path(__file__).parents[1] / "golden"
-X = {"x": "gaussian"}
-XZ = {"x": "gaussian", "z": "gaussian"}
-BASE = [(1, "a"), (2, "a"), (8, "b"), (9, "b")]
 teach = partial(taught, mode="adaptive")
-
-
-def base(features=X, row=lambda x, y: {"x": x}):
-    return teach(features, [(row(x, y), y) for x, y in BASE])
+base = partial(two_classes, mode="adaptive")
 
 
 def stream(features, columns, labels):
@@ -212,15 +216,6 @@ def test_the_textbook_traps():
     assert wide.predict_proba_one(dict.fromkeys(names, 4)) == pytest.approx({"a": 1, "b": 0})
 
 
-@pytest.mark.parametrize(("scale", "shift"), [(1e12, 0), (1e-12, 0), (1, 1e9), (1e99, 0)])
-def test_scale_and_shift_make_no_difference(scale, shift):
-    model = base(row=lambda x, y: {"x": x * scale + shift})
-    expected = base().predict_proba_one({"x": 5.0625})
-    assert model.predict_proba_one({"x": 5.0625 * scale + shift}) == pytest.approx(
-        expected, abs=1e-6
-    )
-
-
 @pytest.mark.parametrize("asked", [0.1, 3, 1e100])
 @pytest.mark.parametrize("z", [lambda x, y: 0.1, lambda x, y: x if y == "a" else None])
 @pytest.mark.parametrize("repeats", [1, 100])
@@ -228,16 +223,6 @@ def test_a_feature_that_is_constant_or_unseen_by_a_class_decides_nothing(z, aske
     model = teach(XZ, [({"x": x, "z": z(x, y)}, y) for x, y in BASE * repeats])
     terms = model.explain_one({"z": asked})
     assert terms["a"]["z"] == pytest.approx(terms["b"]["z"], abs=1e-3)
-
-
-def test_one_class_then_a_late_class():
-    model = NaiveBayes(X)
-    for x in range(500):
-        model.learn_one({"x": x % 3}, "early")
-    assert model.predict_proba_one({"x": 50}) == {"early": 1}
-    for x in (49, 51):
-        model.learn_one({"x": x}, "late")
-    assert [model.predict_one({"x": x}) for x in (1, 50)] == ["early", "late"]
 
 
 def test_ten_million_records_leave_every_memory_sound():

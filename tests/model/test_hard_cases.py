@@ -6,18 +6,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from model.streams import adaptive, batch_of, classic, taught
+from model.streams import BASE, XZ, X, adaptive, batch_of, classic, taught, two_classes
 
 from stream_nb.errors import InputError
 from stream_nb.model.file import dump_model, load_model
-
-X = {"x": "gaussian"}
-XZ = {"x": "gaussian", "z": "gaussian"}
-BASE = [(1, "a"), (2, "a"), (8, "b"), (9, "b")]
-
-
-def base(features=X, row=lambda x, y: {"x": x}, **options):
-    return taught(features, [(row(x, y), y) for x, y in BASE], **options)
 
 
 def test_a_class_without_variance():
@@ -26,33 +18,36 @@ def test_a_class_without_variance():
 
 
 def test_a_far_value_goes_to_the_nearer_class():
-    assert base().predict_proba_one({"x": 100}) == {"a": 0, "b": 1}
+    assert two_classes().predict_proba_one({"x": 100}) == {"a": 0, "b": 1}
 
 
 def test_a_noisy_feature_does_not_raise_another_features_floor():
-    model = base(XZ, lambda x, y: {"x": x, "z": 1e9 * (-1) ** x})
+    model = two_classes(XZ, lambda x, y: {"x": x, "z": 1e9 * (-1) ** x})
     assert model.predict_proba_one({"x": 8.5, "z": 0})["b"] > 0.999
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1e12, 0), (1e-12, 0), (1, 1e9), (1e99, 0)])
-def test_scale_and_shift_make_no_difference(scale, shift):
-    model = base(row=lambda x, y: {"x": x * scale + shift})
-    expected = base().predict_proba_one({"x": 5.0625})
+@pytest.mark.parametrize("mode", ["classic", "adaptive"])
+def test_scale_and_shift_make_no_difference(scale, shift, mode):
+    model = two_classes(row=lambda x, y: {"x": x * scale + shift}, mode=mode)
+    expected = two_classes(mode=mode).predict_proba_one({"x": 5.0625})
     assert 0.1 < expected["a"] < 0.5
-    assert model.predict_proba_one({"x": 5.0625 * scale + shift}) == pytest.approx(expected)
+    assert model.predict_proba_one({"x": 5.0625 * scale + shift}) == pytest.approx(
+        expected, abs=1e-6 if mode == "adaptive" else None
+    )
 
 
 @pytest.mark.parametrize("weight", [5e-324, 1e-200, 1e12])
 def test_the_scale_of_weights_makes_no_difference(weight):
     model = taught(X, [({"x": x}, y, weight) for x, y in BASE])
     assert model.predict_proba_one({"x": 5.1}) == pytest.approx(
-        base().predict_proba_one({"x": 5.1})
+        two_classes().predict_proba_one({"x": 5.1})
     )
 
 
 def test_two_thousand_features():
     names = [f"x{i}" for i in range(2000)]
-    model = base(dict.fromkeys(names, "gaussian"), lambda x, y: dict.fromkeys(names, x))
+    model = two_classes(dict.fromkeys(names, "gaussian"), lambda x, y: dict.fromkeys(names, x))
     assert model.predict_proba_one(dict.fromkeys(names, 4)) == {"a": 1, "b": 0}
     assert model.predict_proba_one(dict.fromkeys(names, 5)) == {"a": 0.5, "b": 0.5}
 
@@ -62,20 +57,21 @@ def test_two_thousand_features():
     "z", [lambda x, y: 0.1, lambda x, y: x if y == "a" else None, lambda x, y: None]
 )
 def test_a_feature_that_is_constant_or_unseen_by_a_class_decides_nothing(z, asked):
-    model = base(XZ, lambda x, y: {"x": x, "z": z(x, y)})
-    expected = base().predict_proba_one({"x": 5.1})
+    model = two_classes(XZ, lambda x, y: {"x": x, "z": z(x, y)})
+    expected = two_classes().predict_proba_one({"x": 5.1})
     assert model.predict_proba_one({"x": 5.1, "z": asked}) == pytest.approx(expected)
 
 
 def test_a_class_that_never_saw_a_feature_keeps_its_prior():
-    model = base()
+    model = two_classes()
     model.learn_one({"x": 1.5}, "a")
     model.learn_one({}, "c", w=5)
     assert model.predict_proba_one({"x": 8.5}) == pytest.approx({"a": 0, "b": 0.5, "c": 0.5})
 
 
-def test_no_class_then_one_class_then_a_late_class():
-    model = taught(X, [])
+@pytest.mark.parametrize("mode", ["classic", "adaptive"])
+def test_no_class_then_one_class_then_a_late_class(mode):
+    model = taught(X, [], mode=mode)
     assert (model.predict_one({"x": 1}), model.predict_proba_one({"x": 1})) == (None, {})
     for x in range(500):
         model.learn_one({"x": x % 3}, "early")
@@ -107,7 +103,9 @@ def test_without_smoothing_all_classes_impossible_gives_the_priors():
 
 
 def test_without_smoothing_a_flag_never_seen_gives_no_evidence():
-    model = base({"x": "gaussian", "f": "bernoulli"}, lambda x, y: {"x": x, "f": False}, alpha=0)
+    model = two_classes(
+        {"x": "gaussian", "f": "bernoulli"}, lambda x, y: {"x": x, "f": False}, alpha=0
+    )
     assert model.predict_proba_one({"x": 8.5, "f": True})["b"] > 0.999
 
 
@@ -121,7 +119,7 @@ def test_without_smoothing_a_flag_never_seen_gives_no_evidence():
     ],
 )
 def test_an_absurd_row_is_rejected_whole(x, w, field, tmp_path):
-    model = base({"x": "gaussian", "t": "multinomial"})
+    model = two_classes({"x": "gaussian", "t": "multinomial"})
     model.save(tmp_path / "before")
     with pytest.raises(InputError, match=f"field '{field}'"):
         model.learn_one(x, "new", w)

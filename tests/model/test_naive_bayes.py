@@ -15,8 +15,9 @@ from stream_nb.model.file import write_model
 X = {"x": "gaussian"}
 
 
-def test_passes_rivers_estimator_checks():
-    checks.check_estimator(NaiveBayes(**next(NaiveBayes._unit_test_params()), mode="classic"))
+@pytest.mark.parametrize("mode", ["classic", "adaptive"])
+def test_passes_rivers_estimator_checks(mode):
+    checks.check_estimator(NaiveBayes(**next(NaiveBayes._unit_test_params()), mode=mode))
 
 
 def test_works_in_a_pipeline_under_progressive_validation():

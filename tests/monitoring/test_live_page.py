@@ -2,7 +2,7 @@ from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
-from support.browser import chromium, open_page
+from support.browser import open_page
 from support.monitored import Monitored
 from support.streams import FEATURES, mixed_records
 
@@ -14,12 +14,6 @@ pytestmark = pytest.mark.browser
 expect.set_options(timeout=30_000)
 
 HOSTILE = ["</script><img src=x>", "\"'&amp;", "__proto__", "two\nlines", "欺诈", "\u202eright"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
 
 
 def test_the_page_follows_the_worker(browser, monitored):

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 from river.datasets import Phishing
-from support.browser import chromium, open_page
+from support.browser import open_page
 from support.results import contender, make_results
 
 from stream_nb.evaluation.results import DriftMark
@@ -15,12 +15,6 @@ pytestmark = pytest.mark.browser
 
 RARE = {"fine": 9900, "fraud": 100}
 AWKWARD = ["</script><img src=x>", "\"'&amp;", "$x$", "_hidden", "two\nlines", "欺诈", "{{ 1 }}"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
 
 
 @pytest.fixture

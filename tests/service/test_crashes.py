@@ -16,7 +16,9 @@ def test_a_short_chaos_run_loses_and_repeats_nothing(make_service):
         service = make_service(
             bootstrap=broker.bootstrap, partitions=6, snapshots={"every_records": 2000}
         )
-        chaos = Chaos(add_label_topic(service, 4), [broker], seed=1)
+        chaos = Chaos(
+            add_label_topic(service, 4), [broker], seed=1, clients=("kafka-python", "confluent")
+        )
         assert chaos.run(["wipe", "join", "pause", "leave", "broker"], 10_000, rate=200) == []
 
 
