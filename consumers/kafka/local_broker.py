@@ -16,6 +16,7 @@ from stream_nb.errors import StreamNBError
 
 from ..child_process import ChildProcess
 from ..ports import LOOPBACK, free_port, why_unavailable
+from .crash_recovery import fence_former_self
 from .jars import kafka_jars
 from .java import find_java
 
@@ -83,7 +84,8 @@ class LocalBroker:
     ) -> None:
         self.port = free_port() if port is None else port
         self.bootstrap = f"{LOOPBACK}:{self.port}"
-        controller = f"{LOOPBACK}:{free_port()}"
+        self._controller = controller = f"{LOOPBACK}:{free_port()}"
+        self._is_alone = "controller.quorum.voters" not in (properties or {})
         self._properties = {
             **_SINGLE_NODE,
             "listeners": f"PLAINTEXT://{self.bootstrap},CONTROLLER://{controller}",
@@ -127,6 +129,10 @@ class LocalBroker:
             folder = self._claim_data_dir()
             if not (folder / _STORAGE / "meta.properties").exists():
                 self._format_storage(java, folder)
+            elif self._is_alone and not (folder / _STORAGE / ".kafka_cleanshutdown").exists():
+                fence_former_self(
+                    [*java, "kafka.Kafka", _PROPERTIES_FILE], self._controller, folder / _LOG_FILE
+                )
             self._jvm = ChildProcess([*java, "kafka.Kafka", _PROPERTIES_FILE], folder / _LOG_FILE)
         except BaseException:
             self._abandon()

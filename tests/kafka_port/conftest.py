@@ -131,8 +131,8 @@ def frail_broker():
     properties = {
         "auto.create.topics.enable": "true",
         "group.min.session.timeout.ms": 1000,
-        # A restarted node may register only once its former self has timed out.
-        "broker.session.timeout.ms": 3000,
+        # Kafka 4.4 may drop the markers of a commit if it fences its only broker, as after a pause.
+        "broker.session.timeout.ms": 120_000,
     }
     with FrailBroker(properties=properties) as running:
         yield running

@@ -88,7 +88,9 @@ def test_an_unanswered_question_about_offsets_is_an_error(frail_broker, client, 
                     cluster.offsets([partition], at)
 
 
-def test_no_commit_outlasts_its_time_limit_when_the_broker_dies(frail_broker, client, impatient):
+def test_commits_end_in_time_and_none_is_left_open_when_the_broker_dies(
+    frail_broker, client, impatient
+):
     settings = KafkaSettings(bootstrap_servers=frail_broker.bootstrap, client=client)
     source, commits, failures = Partition(f"dying-{client}", 0), set(), []
 
@@ -97,6 +99,7 @@ def test_no_commit_outlasts_its_time_limit_when_the_broker_dies(frail_broker, cl
             try:
                 while True:
                     writer.begin()
+                    writer.send(source.topic, None, b"output")
                     writer.commit({source: 0}, assignment)
                     commits.add(writer)
             except KafkaTroubleError as trouble:
@@ -113,6 +116,10 @@ def test_no_commit_outlasts_its_time_limit_when_the_broker_dies(frail_broker, cl
             wait_for(lambda: len(commits) == len(writers), "a commit from each")
             with impatient(), frail_broker.killed():
                 wait_for(lambda: len(failures) == len(writers), "every commit to give up", 40)
+    with closing(connect(settings)) as cluster:
+        for number in range(len(writers)):
+            cluster.writer(f"{source.topic}-{number}").close()
+        assert cluster.committed_offsets(source.topic, [source]) == {source: 0}
 
 
 def test_sigterm_ends_it_while_the_broker_hangs(service, frail_broker):

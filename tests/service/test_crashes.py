@@ -12,7 +12,7 @@ from stream_nb.consumers.kafka.local_broker import LocalBroker
 
 
 def test_a_short_chaos_run_loses_and_repeats_nothing(make_service):
-    with LocalBroker(properties={"broker.session.timeout.ms": 3000}) as broker:
+    with LocalBroker() as broker:
         service = make_service(
             bootstrap=broker.bootstrap, partitions=6, snapshots={"every_records": 2000}
         )

@@ -51,8 +51,7 @@ def test_it_creates_no_topic_unasked(broker):
 
 def test_a_killed_broker_restarts_with_its_data_and_stop_removes_it(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    # The new JVM waits for the dead one's session to expire.
-    with LocalBroker(properties={"broker.session.timeout.ms": 3000}) as kafka:
+    with LocalBroker() as kafka:
         write(kafka.bootstrap, "kept", b"value")
         first = psutil.Process(kafka.pid)
         kafka.kill()
