@@ -171,6 +171,7 @@ def throughput(bench):
             send_keyed(service, topic, part)
         joining = rate(service, 2 * count)
     measured = f"{joining:,.0f} against {plain:,.0f} input records a second, {joining / plain:.2f}"
+    print(f"each event is two input records, so by events the ratio is {joining / plain / 2:.2f}")
     return verdict("throughput with the join", measured, "a third", joining >= plain / 3)
 
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import structs
 
 from stream_nb.join.arrivals import Arrivals
 from stream_nb.join.clock import RecordClock
@@ -165,12 +166,12 @@ class ReplayJoin:
         packed = pack_events(batch, scores, kept._replace(served=served), notes)
         for id, slot in joiner.changed.items():
             if slot and slot.event is not None and not slot.context:
-                joiner.changed[id] = slot._replace(
-                    context=key, event=packed[slot.event - first_row]
+                joiner.changed[id] = structs.replace(
+                    slot, context=key, event=packed[slot.event - first_row]
                 )
         joiner.flush()
         return Stretch(scores, notes), [
-            r if r.context else r._replace(context=key, event=packed[r.event - first_row])
+            r if r.context else structs.replace(r, context=key, event=packed[r.event - first_row])
             for r in releases
         ]
 

@@ -3,7 +3,7 @@
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 # A step takes whole messages, and each small label in one may bring a huge event off the disk.
 _FORWARD_ITEMS = 250
+_CHANGED_IDS = 2000
 
 
 class Forward(msgspec.Struct):
@@ -31,7 +32,7 @@ class Changes(msgspec.Struct):
     """On `<name>.waiting`: what an owner did to its store, which these alone rebuild."""
 
     contexts: dict[int, bytes]
-    puts: list[tuple[str, int, int, int, str | None, int, Any, int]]  # slots
+    puts: list[Slot]  # `born` means nothing to another owner
     deletes: list[str]
     size: int  # slots in the store after the step, to notice a lost message
 
@@ -52,27 +53,29 @@ def forward_messages(
         return FORWARD.seal(Forward(partitions, contexts, part))
 
     for partition, share in shares.items():
-        for start in range(0, len(share), _FORWARD_ITEMS):
-            for message in _fitted(share[start : start + _FORWARD_ITEMS], seal):
-                yield partition, message
+        for message in _in_messages(share, _FORWARD_ITEMS, seal):
+            yield partition, message
 
 
 def change_messages(
     changed: Mapping[str, Slot | None], contexts: Mapping[int, bytes], size: int
 ) -> Iterator[bytes]:
-    def seal(part: list[tuple[str, Slot | None]]) -> bytes:
-        puts: list[Any] = [(*slot[:-1], 0) for _, slot in part if slot]
-        used = {key: contexts[key] for key in {slot.context for _, slot in part if slot} if key}
-        return CHANGES.seal(Changes(used, puts, [id for id, slot in part if not slot], size))
+    def seal(ids: list[str]) -> bytes:
+        slots = list(map(changed.__getitem__, ids))
+        puts = list(filter(None, slots))
+        used = {key: contexts[key] for key in {slot.context for slot in puts} if key}
+        deletes = [id for id, slot in zip(ids, slots, strict=True) if slot is None]
+        return CHANGES.seal(Changes(used, puts, deletes, size))
 
-    return _fitted(list(changed.items()), seal)
+    return _in_messages(list(changed), _CHANGED_IDS, seal)
 
 
-def _fitted(items: list[T], seal: Callable[[list[T]], bytes]) -> Iterator[bytes]:
-    message = seal(items)
-    if len(message) <= ENTRY_BYTES or len(items) < 2:
-        yield message
-        return
-    size = max(1, len(items) // (len(message) // ENTRY_BYTES + 2))
-    for start in range(0, len(items), size):
-        yield from _fitted(items[start : start + size], seal)
+def _in_messages(items: list[T], most: int, seal: Callable[[list[T]], bytes]) -> Iterator[bytes]:
+    """With `most` items in each, or fewer where that is too large."""
+    for start in range(0, len(items), most):
+        message = seal(part := items[start : start + most])
+        if len(message) <= ENTRY_BYTES or len(part) < 2:
+            yield message
+        else:
+            fewer = max(1, len(part) // (len(message) // ENTRY_BYTES + 2))
+            yield from _in_messages(part, fewer, seal)

@@ -50,6 +50,8 @@ class JoinPartition:
                 except ValueError as error:
                     raise self._lost(f"offset {offset} is damaged ({error})") from None
                 self._contexts |= changes.contexts
+                for slot in changes.puts:
+                    slot.born = 0
                 self._store.write(changes.puts, changes.deletes, offset)
                 size, self._last_write = changes.size, offset
         self.joiner = self._new_joiner()
@@ -69,7 +71,7 @@ class JoinPartition:
 
     def weigh(self, offset: int, value: bytes | None) -> int:
         """The bytes of a message, and of the stored events that it names."""
-        ids = (item.id for item in self._open(offset, value).items)
+        ids = [item.id for item in self._open(offset, value).items]
         return len(value or b"") + self._store.event_bytes(ids)
 
     def absorb(self, runs: list[Run], step: int, room: int, found: Findings) -> None:
@@ -90,7 +92,9 @@ class JoinPartition:
             for message in change_messages(joiner.changed, self._contexts, sum(joiner.counts)):
                 writer.send(self.changes.topic, None, message, partition=self.changes.number)
             self._last_write = self.changes_end
-        joiner.flush(self.changes_end)
+
+    def store(self) -> None:
+        self.joiner.flush(self.changes_end)
 
     def trim(self, cluster: Cluster, absorbed: int) -> None:
         """The last change always stays, to tell an empty store from a lost one."""

@@ -131,6 +131,11 @@ class LateJoin:
         for owned in self._owned.values():
             owned.write(writer)
 
+    def store(self) -> None:
+        """Puts the step's changes on disk. Due before the next step, and after `write`."""
+        for owned in self._owned.values():
+            owned.store()
+
     def note_positions(self, member: Member) -> list[Partition]:
         """The join partitions to read alone, because they have fallen behind; or none.
 

@@ -1,6 +1,7 @@
 """What a worker commits, and under which identity."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from stream_nb.evaluation.alarm import Alarm
 from stream_nb.model.served import Lateness
@@ -73,7 +74,14 @@ class Transactions:
         if offsets and not self._logged:
             self._log(offsets, {}, None)
         self._drift.save_if_due(self.writer)
-        self.writer.commit(offsets, self.assignment)
+        if self._join:
+            # The stores are scratch space, so they can be written while Kafka is at work.
+            with ThreadPoolExecutor(1) as thread:
+                committing = thread.submit(self.writer.commit, offsets, self.assignment)
+                self._join.store()
+                committing.result()
+        else:
+            self.writer.commit(offsets, self.assignment)
         self._replica.offsets |= offsets
 
     def close(self) -> None:

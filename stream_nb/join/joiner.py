@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from stream_nb.errors import quote
 from stream_nb.join.store import EARLY, JOINED, LABELLED, WAITING, Slot, SlotStore
@@ -29,7 +30,7 @@ class Label(msgspec.Struct, array_like=True, tag=1, gc=False):
     origin: Any  # what a dead letter needs
 
 
-class Release(NamedTuple):
+class Release(msgspec.Struct, gc=False):
     """An event that is ready to be scored and learned."""
 
     after: int  # the index of the item that released it
@@ -119,7 +120,7 @@ class Joiner:
         elif item.label == old.label:
             found.labels["duplicate"] += 1
             if old.state == EARLY and item.time < old.time:  # the other may be too late to count
-                self._put(old._replace(time=item.time))
+                self._put(replace(old, time=item.time))
         else:
             found.labels["conflict"] += 1
             error = (
@@ -136,7 +137,7 @@ class Joiner:
             self._put(Slot(event.id, JOINED, time + self._wait, time, label, 0, None, event.born))
         else:
             # Learning it now, and the unlabelled ones only later, would skew the prior.
-            self._put(event._replace(state=LABELLED, time=time, label=label))
+            self._put(replace(event, state=LABELLED, time=time, label=label))
 
     def _settle(self, slot: Slot, at: int, found: Findings) -> None:
         self._drop(slot)
@@ -146,7 +147,7 @@ class Joiner:
             assert slot.label is not None
             found.releases.append(Release(at, slot.context, slot.event, slot.label))
             remembered = slot.time + self._wait
-            self._put(slot._replace(state=JOINED, deadline=remembered, context=0, event=None))
+            self._put(replace(slot, state=JOINED, deadline=remembered, context=0, event=None))
         elif slot.state == WAITING and self._otherwise is None:
             found.unlearned["expired"] += 1
         elif slot.state == WAITING and self._otherwise is not None:

@@ -3,10 +3,14 @@
 import os
 import sqlite3
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from itertools import chain, islice, starmap
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
+from msgspec.structs import astuple
 
 from stream_nb.errors import StreamNBError
 
@@ -14,9 +18,11 @@ WAITING, LABELLED, EARLY, JOINED = range(4)  # an event; with its label; a label
 STEP_BYTES = 4_000_000  # of slots at once; as Python objects they take ten times that
 _SLOT_BYTES = 200  # besides the event
 _IDS_A_QUERY = 250
+_SLOTS_A_WRITE = 100  # twice as fast as one at a time
+_SMALL_EVENT_BYTES = 500
 
 
-class Slot(NamedTuple):
+class Slot(msgspec.Struct, array_like=True, gc=False):
     """All that is known of one id."""
 
     id: str
@@ -29,7 +35,7 @@ class Slot(NamedTuple):
     born: int  # the step in which the id arrived
 
 
-_COLUMNS = ", ".join(Slot._fields)
+_COLUMNS = ", ".join(Slot.__struct_fields__)
 _SELECT = f"SELECT {_COLUMNS} FROM slots"
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
@@ -43,6 +49,7 @@ CREATE INDEX by_deadline ON slots (deadline);
 
 class SlotStore:
     def __init__(self, folder: Path | None, cache_kb: int = 32_000) -> None:
+        self._largest_event = 0
         self._folder = folder or Path(tempfile.gettempdir())
         with self._blaming():
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -56,10 +63,12 @@ class SlotStore:
                 os.unlink(path)  # so that not even kill -9 leaves users' records behind
 
     def get(self, ids: Iterable[str]) -> dict[str, Slot]:
-        return {row[0]: Slot._make(row) for row in self._among(_SELECT, ids)}
+        return {row[0]: Slot(*row) for row in self._among(_SELECT, ids)}
 
-    def event_bytes(self, ids: Iterable[str]) -> int:
-        """Without reading the events."""
+    def event_bytes(self, ids: Sequence[str]) -> int:
+        """At most, and without reading the events."""
+        if self._largest_event <= _SMALL_EVENT_BYTES:
+            return self._largest_event * len(ids)
         return int(
             sum(row[0] for row in self._among("SELECT total(length(event)) FROM slots", ids))
         )
@@ -69,21 +78,26 @@ class SlotStore:
         query = f"{_SELECT} WHERE deadline < ? AND born <= ? ORDER BY deadline"
         slots: list[Slot] = []
         with self._blaming(), closing(self._db.execute(query, (until, born_by))) as rows:
-            for slot in map(Slot._make, rows):
+            for slot in starmap(Slot, rows):
                 if room <= 0:
                     return slots, False
                 slots.append(slot)
                 room -= _SLOT_BYTES + len(slot.event or b"")
         return slots, True
 
-    def write(
-        self, puts: Iterable[tuple[Any, ...]], deletes: Iterable[str], origin: int = 0
-    ) -> None:
+    def write(self, puts: Iterable[Slot], deletes: Iterable[str], origin: int = 0) -> None:
         """`origin` says how much of a change log is needed to have these slots again."""
-        insert = f"REPLACE INTO slots VALUES ({'?, ' * len(Slot._fields)}{origin:d})"
+        row, puts = f"({'?, ' * len(Slot.__struct_fields__)}?)", iter(puts)
         with self._blaming(), self._db:
             self._db.executemany("DELETE FROM slots WHERE id = ?", zip(deletes))
-            self._db.executemany(insert, puts)
+            while slots := list(islice(puts, _SLOTS_A_WRITE)):
+                sizes = [len(slot.event) for slot in slots if slot.event]
+                self._largest_event = max([self._largest_event, *sizes])
+                rows = [(*astuple(slot), origin) for slot in slots]
+                self._db.execute(
+                    f"REPLACE INTO slots VALUES {', '.join([row] * len(slots))}",
+                    list(chain.from_iterable(rows)),
+                )
 
     def count(self) -> list[int]:
         """How many slots are in each state."""

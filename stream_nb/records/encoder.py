@@ -41,7 +41,7 @@ class _Explanation(msgspec.Struct, gc=False):
     rest: float
 
 
-_encode = msgspec.json.Encoder().encode
+_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 def encode_predictions(
@@ -57,7 +57,8 @@ def encode_predictions(
         _names(batch.labels, batch.classes, UNSET),
         _explanations(scores, batch.schema),
     )
-    return list(map(_encode, predictions))
+    # Twice as fast as a call for each. JSON escapes any line break of its own.
+    return _encode_lines(predictions).split(b"\n")[:-1]
 
 
 def _names(codes: Codes, names: Sequence[str], missing: object) -> Any:

@@ -29,6 +29,7 @@ def test_small_labels_for_large_events_are_spread_over_steps():
 
         events = as_run([Event(id, 0, 1, bytes(10_000)) for id in ids])
         join.write(Mock(), join.step(Mock(runs=[]), [events], Mock()))
+        join.store()
         first, *rest = join.portions([labels, other])
     assert first.pop(0) == other
     offsets = [[offset for run in portion for offset in run.offsets] for portion in (first, *rest)]

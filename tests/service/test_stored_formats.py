@@ -14,7 +14,7 @@ from stream_nb.consumers.service.snapshots import MANIFEST
 from stream_nb.errors import StreamNBError
 from stream_nb.join.events import unpack_events
 from stream_nb.join.joiner import Label, Release
-from stream_nb.join.store import EARLY, JOINED, LABELLED, WAITING, Slot
+from stream_nb.join.store import EARLY, JOINED, LABELLED, WAITING
 from stream_nb.model.model import Model
 from stream_nb.model.settings import ModelSettings
 from stream_nb.records.packing import unpack_batch
@@ -89,7 +89,7 @@ def test_join_message_version_1_opens_whole():
 
 def test_waiting_store_change_version_1_opens_whole():
     (changes,) = map(CHANGES.open, messages("waiting-v1.msgpack"))
-    slots = list(map(Slot._make, changes.puts))
+    slots = changes.puts
     assert [(s.id, s.state, s.deadline, s.time, s.label) for s in slots] == [
         ("7", WAITING, 2000, 1000, None),
         ("8", LABELLED, 2001, 1400, "b"),
