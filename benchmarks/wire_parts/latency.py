@@ -13,7 +13,7 @@ from .tables import spread, table
 
 RATE = 1_000
 WARM_UP_RECORDS = 1_000
-TIMED_RECORDS = 6_000
+TIMED_RECORDS = 12_000
 
 
 def delays(rig, service, messages):

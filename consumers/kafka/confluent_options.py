@@ -31,7 +31,7 @@ _TUNING: dict[str, dict[str, Any]] = {
         "session.timeout.ms": port.SESSION_TIMEOUT_MS,
         "heartbeat.interval.ms": port.HEARTBEAT_MS,
         "max.poll.interval.ms": port.MAX_POLL_INTERVAL_MS,
-        "fetch.wait.max.ms": 250,
+        "fetch.wait.max.ms": 100,  # a change of partitions waits for the fetch in flight
         "fetch.queue.backoff.ms": 5,
         "fetch.error.backoff.ms": 50,
         "fetch.max.bytes": port.MAX_MESSAGE_BYTES,

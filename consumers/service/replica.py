@@ -1,6 +1,7 @@
 """The model and input offsets, rebuilt from a snapshot and kept up with the learning log."""
 
 import secrets
+import time
 from collections.abc import Callable
 from typing import Literal
 
@@ -18,6 +19,7 @@ from .snapshots import Manifest, SnapshotStore
 
 log = structlog.get_logger()
 
+_FOLLOW_EVERY_S = 0.1  # a look at the log costs a tenth of a small step
 _REMEDY = (
     "Replace the model with `stream-nb model import FILE` or `stream-nb model rollback --to ID`,"
     " or start a new one under another `name`."
@@ -58,6 +60,7 @@ class Replica:
         self.moved_by_peers: set[Partition] = set()
         self.base: Manifest | None = None
         self.damaged_snapshots = 0
+        self._followed = 0.0
         self._candidates = snapshots.kept()
         position = self._restore()
         self._reader = cluster.reader()
@@ -73,13 +76,15 @@ class Replica:
         for message in scan(self._reader, self.log, end):
             self._apply(*message)
 
-    def follow(self, timeout: float = 0) -> None:
+    def follow(self) -> None:
         """Learn what peers have committed, as far as it has arrived."""
-        while runs := self._reader.poll(timeout, 1000):
+        if time.monotonic() - self._followed < _FOLLOW_EVERY_S:
+            return
+        self._followed = time.monotonic()
+        while runs := self._reader.poll(0, 1000):
             for run in runs:
                 for message in zip(run.offsets, run.keys, run.values, strict=True):
                     self._apply(*message)
-            timeout = 0
 
     def close(self) -> None:
         self._reader.close()

@@ -48,4 +48,7 @@ class Arrivals:
 
 def _canonical(ids: Sequence[Id]) -> list[str]:
     """17, 17.0 and "17" are one id."""
+    texts: Any = ids
+    if set(map(type, ids)) == {str} and "".join(texts).isascii():
+        return list(map(str.strip, texts))
     return [str(id) if type(id) is int else as_name(id) or "" for id in ids]

@@ -40,6 +40,7 @@ _SELECT = f"SELECT {_COLUMNS} FROM slots"
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
+PRAGMA secure_delete = OFF;
 PRAGMA locking_mode = EXCLUSIVE;
 CREATE TABLE slots ({columns}, origin);
 CREATE UNIQUE INDEX by_id ON slots (id);
@@ -88,7 +89,8 @@ class SlotStore:
     def write(self, puts: Iterable[Slot], deletes: Iterable[str], origin: int = 0) -> None:
         """`origin` says how much of a change log is needed to have these slots again."""
         row, puts = f"({'?, ' * len(Slot.__struct_fields__)}?)", iter(puts)
-        with self._blaming(), self._db:
+        # Never committed: pages then go to disk only when the cache is full.
+        with self._blaming():
             self._db.executemany("DELETE FROM slots WHERE id = ?", zip(deletes))
             while slots := list(islice(puts, _SLOTS_A_WRITE)):
                 sizes = [len(slot.event) for slot in slots if slot.event]

@@ -1,5 +1,6 @@
 """A shortcut for the usual batch: short, flat JSON objects whose numbers are numbers."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from operator import attrgetter
@@ -21,7 +22,7 @@ class PlainJson:
         self._decode = None
         if not any(re.search(r'[."\\\x00-\x1f]', name) for name in names):
             fields: list[Any] = [
-                (attribute, float | None if name in numeric else Any, None)
+                (attribute, float | None, math.nan) if name in numeric else (attribute, Any, None)
                 for name, attribute in self._attributes.items()
             ]
             spellings = {attribute: name for name, attribute in self._attributes.items()}
