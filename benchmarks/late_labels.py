@@ -11,9 +11,10 @@ import uuid
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
+from statistics import median
 
 import psutil
-from harness import verdict
+from harness import undisturbed, verdict
 from real_streams import folder, read_stream
 from support.late_streams import (
     add_label_topic,
@@ -162,14 +163,20 @@ def throughput(bench):
         print(f"{inputs:,} input records: {seconds:.1f} s, {cpu:.1f} s of the worker's CPU")
         return inputs / seconds
 
-    with bench.service() as service:
-        send_keyed(service, service.input, records)
-        plain = rate(service, count)
-    with bench.service() as service:
-        add_label_topic(service, 2)
-        for topic, part in zip((service.input, service.labels), split_labels(records), strict=True):
-            send_keyed(service, topic, part)
-        joining = rate(service, 2 * count)
+    def without_join():
+        with bench.service() as service:
+            send_keyed(service, service.input, records)
+            return rate(service, count)
+
+    def with_join():
+        with bench.service() as service:
+            topics = service.input, add_label_topic(service, 2).labels
+            for topic, part in zip(topics, split_labels(records), strict=True):
+                send_keyed(service, topic, part)
+            return rate(service, 2 * count)
+
+    rounds = [(undisturbed(without_join), undisturbed(with_join)) for _ in range(3)]
+    plain, joining = map(median, zip(*rounds, strict=True))
     measured = f"{joining:,.0f} against {plain:,.0f} input records a second, {joining / plain:.2f}"
     print(f"each event is two input records, so by events the ratio is {joining / plain / 2:.2f}")
     return verdict("throughput with the join", measured, "a third", joining >= plain / 3)

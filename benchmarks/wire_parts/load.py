@@ -1,9 +1,10 @@
 """Other loads on the confluent client: a long backlog, and records of other shapes."""
 
 import math
+from functools import partial
 from statistics import median
 
-from harness import verdict
+from harness import undisturbed, verdict
 
 from .rig import LONG_BACKLOG, river, stream_nb
 from .tables import spread, table
@@ -19,7 +20,9 @@ SHAPES = {
 def backlog(rig):
     short, long = (rig.backlog("elec2", size) for size in (LONG_BACKLOG // 10, LONG_BACKLOG))
     # The long one runs once, between the short ones, since it takes as long as ten of them.
-    before, whole, after = (rig.drain(SERVICE, topic, math.inf) for topic in (short, long, short))
+    before, whole, after = (
+        undisturbed(partial(rig.drain, SERVICE, topic, math.inf)) for topic in (short, long, short)
+    )
     table(
         ["backlog", "records/s", "peak resident MB"],
         [

@@ -3,6 +3,7 @@
 import sys
 import time
 from contextlib import closing, contextmanager
+from functools import partial
 from itertools import chain, cycle, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +12,7 @@ import msgspec
 import psutil
 from confluent_kafka import IsolationLevel, TopicPartition
 from confluent_kafka.admin import OffsetSpec
+from harness import undisturbed
 from real_streams import read_stream
 from support.service import COMMAND, Service
 from support.topics import Topics
@@ -190,7 +192,7 @@ class Rig:
         for number in range(rounds or self.options.rounds):
             for contender in list(results)[:: -1 if number % 2 else 1]:
                 print(f"round {number + 1}: {contender}", file=sys.stderr, flush=True)
-                results[contender].append(measure(contender))
+                results[contender].append(undisturbed(partial(measure, contender)))
         return results
 
     def stored_bytes(self, topic):
