@@ -18,6 +18,8 @@ from .time_limit import retried
 
 _SIGN_IN = {KafkaError._AUTHENTICATION, KafkaError._SSL}
 _ELECTING = {
+    KafkaError.FENCED_LEADER_EPOCH,
+    KafkaError.UNKNOWN_LEADER_EPOCH,
     KafkaError.LEADER_NOT_AVAILABLE,
     KafkaError.NOT_LEADER_FOR_PARTITION,
     KafkaError.OFFSET_NOT_AVAILABLE,

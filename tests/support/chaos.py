@@ -133,7 +133,7 @@ class Chaos:
     def _victim(self):
         """A worker that is past its start-up and not paused. None may have died by itself."""
         for worker in self._running:
-            assert worker.process.poll() is None, worker.log
+            assert worker.process.poll() is None, f"status {worker.process.poll()}: {worker.log}"
 
         def awake():
             paused = {worker for worker, timer in self._pauses.items() if timer.is_alive()}
