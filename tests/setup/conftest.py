@@ -23,6 +23,8 @@ class Command:
                 stderr=stderr,
                 env={**os.environ, **env, "TMPDIR": str(self.temporary)},
                 start_new_session=True,
+                # A shell starts a background job, such as this test run, with Ctrl-C ignored.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
         self.descendants = []
 
