@@ -74,6 +74,7 @@ def test_an_evicted_member_cannot_commit(frail):
     wait_for(evicted, "the eviction")
     # What the client says now would pass the broker's check of the generation.
     unfenced = assignment._replace(generation=member._consumer.group_metadata())
+    assert unfenced.generation.generation_id == -1
     for claim in (assignment, unfenced):
         writer = frail.transaction()
         writer.send(output.topic, None, b"twice")
