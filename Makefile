@@ -40,7 +40,7 @@ lint: $(VENV)/.has-lint $(VENV)/.has-test
 
 # The local broker runs on the machine's Java where that is new enough.
 java: $(VENV)/.has-runtime
-	@"$(BIN)/python" -c 'from stream_nb.consumers.kafka.java import find_java; find_java()' \
+	@"$(BIN)/python" -c 'from stream_nb.consumers.dev.java import find_java; find_java()' \
 		2>/dev/null || { echo "Found no Java 17+: adding one to $(VENV)" >&2; $(INSTALL) -e '.[java]'; }
 
 # Pins the newest versions that the oldest supported Python can install. Needs uv.

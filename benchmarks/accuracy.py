@@ -19,7 +19,7 @@ from river.datasets import synth
 from sklearn.metrics import average_precision_score
 from support.hard_streams import HARD_STREAMS, rare_positives
 
-from stream_nb.model.delayed import DelayedLabels
+from stream_nb.evaluation.label_delay import DelayedLabels
 from stream_nb.model.model import Model
 from stream_nb.model.settings import ModelSettings
 

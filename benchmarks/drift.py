@@ -10,7 +10,7 @@ from harness import verdict
 from river import drift
 from support.drifting import FEATURE_CHANGES, Watched, outcomes, stationary
 
-from stream_nb.evaluation.concept_drift import ConceptDrift
+from stream_nb.drift.concept import ConceptDrift
 
 BEFORE, AFTER = 20_000, 20_000
 PEERS = {"ADWIN": drift.ADWIN, "PageHinkley": drift.PageHinkley}

@@ -26,7 +26,7 @@ from support.late_streams import (
 from support.service import Service, run_command
 from support.topics import as_bytes
 
-from stream_nb.consumers.kafka.local_broker import LocalBroker
+from stream_nb.consumers.dev.local_broker import LocalBroker
 
 JAVA = {"partitioner": "murmur2_random"}
 THROUGHPUT_EVENTS = {"kafka-python": 50_000, "confluent": 300_000}

@@ -20,7 +20,7 @@ from support.topics import as_bytes, wait_for
 from support.traffic import Feeder, Tail
 
 from stream_nb import NaiveBayes
-from stream_nb.consumers.kafka.local_broker import LocalBroker
+from stream_nb.consumers.dev.local_broker import LocalBroker
 
 
 def two_workers(service):

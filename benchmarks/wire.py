@@ -10,7 +10,7 @@ from real_streams import folder
 from wire_parts import latency, load, throughput, upkeep
 from wire_parts.rig import Rig
 
-from stream_nb.consumers.kafka.local_broker import LocalBroker
+from stream_nb.consumers.dev.local_broker import LocalBroker
 
 PARTS = {
     part.__name__: part

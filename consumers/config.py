@@ -26,9 +26,9 @@ from pydantic_settings import (
 )
 
 from stream_nb.errors import InputError, quote
+from stream_nb.formats.decoder import Decoder, LabelShape, RecordFields
 from stream_nb.model.decisions import DecisionSettings
 from stream_nb.model.settings import ModelSettings
-from stream_nb.records.decoder import Decoder, LabelShape, RecordFields
 from stream_nb.records.schema import Schema
 from stream_nb.records.values import as_name
 

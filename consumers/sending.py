@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from stream_nb.errors import InputError, quote
+from stream_nb.files.chunks import JsonChunk, TableChunk, match_names
+from stream_nb.files.reader import RecordFile
 from stream_nb.records.fields import field_values
-from stream_nb.records.file_chunks import JsonChunk, TableChunk, match_names
-from stream_nb.records.files import RecordFile
 from stream_nb.records.values import as_name
 
 from .kafka.port import Writer

@@ -4,7 +4,7 @@ from support.browser import chromium
 from support.service import Service
 from support.streams import FEATURES
 
-from stream_nb.consumers.kafka.local_broker import LocalBroker
+from stream_nb.consumers.dev.local_broker import LocalBroker
 
 # No deadline: the first example of a test may compile the kernel.
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)

@@ -18,8 +18,8 @@ def broker(
     ] = None,
 ) -> None:
     """Run single-node Apache Kafka on loopback, in the foreground. Needs Java 17+."""
-    from ..kafka.jars import KAFKA_VERSION
-    from ..kafka.local_broker import LocalBroker
+    from ..dev.jars import KAFKA_VERSION
+    from ..dev.local_broker import LocalBroker
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), LocalBroker(port, data_dir) as kafka:

@@ -13,7 +13,7 @@ def demo(
     """Start a local Kafka, feed it a real stream, and serve it. Needs Java 17+."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        from ..demo.run import run_demo
+        from ..dev.demo.run import run_demo
 
         print(run_demo(seconds))
     except KeyboardInterrupt:

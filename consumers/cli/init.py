@@ -16,8 +16,8 @@ def init(
     header: Header = None,
 ) -> None:
     """Print a commented config, inferred from a source's first records."""
-    from stream_nb.inference.config_text import config_text
-    from stream_nb.inference.infer import infer
+    from stream_nb.autoconfig.config_text import config_text
+    from stream_nb.autoconfig.infer import infer
 
     from ..config import MAX_CONFIG_BYTES, kafka_settings
     from ..replay.source import open_source

@@ -15,8 +15,8 @@ from .logs import configure_logs
 from .options import ConfigFile
 
 if TYPE_CHECKING:
-    from ..service.snapshots import Manifest
-    from ..service.stored_model import StoredModel
+    from ..model_store.snapshots import Manifest
+    from ..model_store.stored_model import StoredModel
 
 app = typer.Typer(
     help="Look at or replace the served model, while its workers run.",
@@ -32,7 +32,7 @@ def show(
     as_json: Annotated[bool, typer.Option("--json", help="Every statistic, as JSON.")] = False,
 ) -> None:
     """Print the model's state and the snapshots that it can be rolled back to."""
-    from ..service.learning_log import store_offsets
+    from ..model_store.learning_log import store_offsets
     from .model_view import print_model, print_snapshots
 
     with _open(config_file) as stored:
@@ -59,7 +59,7 @@ def show(
 @app.command()
 def export(config_file: ConfigFile, file: ModelFile) -> None:
     """Save the model, with the input offsets that it has learned, to a file."""
-    from ..service.model_files import save_with_offsets
+    from ..model_store.model_files import save_with_offsets
 
     with _open(config_file) as stored:
         model, offsets, _ = stored.current()
@@ -70,7 +70,7 @@ def export(config_file: ConfigFile, file: ModelFile) -> None:
 @app.command("import")
 def import_(config_file: ConfigFile, file: ModelFile) -> None:
     """Serve a saved model from now on."""
-    from ..service.model_files import read_with_offsets
+    from ..model_store.model_files import read_with_offsets
 
     model, learned_to = read_with_offsets(file)
     with _open(config_file, create=True) as stored:
@@ -101,7 +101,7 @@ def rollback(
 
 def _open(config_file: Path, *, create: bool = False) -> AbstractContextManager["StoredModel"]:
     from ..config import load_config
-    from ..service.stored_model import open_stored_model
+    from ..model_store.stored_model import open_stored_model
 
     configure_logs("warning")
     return open_stored_model(load_config(config_file), create=create)

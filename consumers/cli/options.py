@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from stream_nb.records.csv_layout import CsvOptions
+    from stream_nb.files.csv_layout import CsvOptions
 
 ConfigFile = Annotated[Path, typer.Option("--config", "-c", help="The service's TOML config.")]
 Source = Annotated[str, typer.Argument(help="A file, - for stdin, or kafka:TOPIC[,TOPIC].")]
@@ -23,6 +23,6 @@ Header = Annotated[
 
 
 def csv_options(delimiter: str | None, decimal: str | None, header: bool | None) -> "CsvOptions":
-    from stream_nb.records.csv_layout import CsvOptions
+    from stream_nb.files.csv_layout import CsvOptions
 
     return CsvOptions("\t" if delimiter == r"\t" else delimiter, decimal, header)

@@ -35,7 +35,7 @@ def send(
     header: Header = None,
 ) -> None:
     """Send a file's rows to a topic, as JSON."""
-    from stream_nb.records.files import open_records
+    from stream_nb.files.reader import open_records
 
     from ..config import kafka_settings, load_config
     from ..kafka.connect import connect

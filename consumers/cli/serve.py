@@ -40,10 +40,10 @@ def serve(
     if not config.topics.inputs:
         raise InputError(f'{config_file}: topics.inputs is needed to serve: inputs = ["events"]')
 
+    from ..http.server import http_server
     from ..monitoring.health import start_watchdog
     from ..monitoring.monitor import Monitor
-    from ..monitoring.server import http_server
-    from ..service.worker import run_worker
+    from ..worker.recovery import run_worker
 
     log = structlog.get_logger()
     monitor = Monitor(config.name, list(config.features), joining=config.labels is not None)

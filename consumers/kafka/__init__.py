@@ -1,1 +1,1 @@
-"""One narrow Kafka port, its client adapters, and the local broker."""
+"""One narrow Kafka port, and an adapter for each client."""

@@ -16,9 +16,9 @@ def connect(settings: KafkaSettings) -> Cluster:
                 'kafka.client = "confluent" needs the `fast` extra. Install it from the'
                 ' project\'s folder with: pip install ".[fast]"'
             )
-        from .confluent_cluster import ConfluentCluster
+        from .confluent.cluster import ConfluentCluster
 
         return ConfluentCluster(settings)
-    from .python_cluster import PythonCluster
+    from .python.cluster import PythonCluster
 
     return PythonCluster(settings)

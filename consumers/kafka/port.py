@@ -8,6 +8,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from stream_nb.errors import InputError, StreamNBError, quote
+from stream_nb.records.messages import Messages
+from stream_nb.records.messages import Offsets as Offsets
+from stream_nb.records.messages import Partition as Partition
 
 SESSION_TIMEOUT_MS = 6_000
 HEARTBEAT_MS = 1_000
@@ -28,26 +31,7 @@ class KafkaRefusalError(StreamNBError):
     """The cluster said no, and will again until someone changes a permission or a limit."""
 
 
-class Partition(NamedTuple):
-    topic: str
-    number: int
-
-    def __str__(self) -> str:
-        return f"{self.topic}[{self.number}]"
-
-
-Offsets = dict[Partition, int]
 Headers = Sequence[tuple[str, bytes]]
-
-
-class Run(NamedTuple):
-    """Consecutive messages of one partition, as columns."""
-
-    partition: Partition
-    offsets: Sequence[int]
-    timestamps: Sequence[int]
-    keys: Sequence[bytes | None]
-    values: Sequence[bytes | None]
 
 
 class Assignment(NamedTuple):
@@ -63,7 +47,7 @@ class Reader(Protocol):
     def focus(self, partitions: Sequence[Partition]) -> None:
         """Deliver only from these of its partitions; the others keep their positions."""
 
-    def poll(self, timeout: float, max_records: int) -> list[Run]:
+    def poll(self, timeout: float, max_records: int) -> Messages:
         """Wait up to `timeout` seconds for the first record; return what is at hand."""
 
     def position(self, partition: Partition) -> int:

@@ -31,5 +31,5 @@ def scan(
                 f"{partition} is stuck at offset {position} of {end}: a transaction is still open"
                 " or a broker is down"
             )
-        for run in reader.poll(0.01, 1000):
-            yield from zip(run.offsets, run.keys, run.values, strict=True)
+        polled = reader.poll(0.01, 1000)
+        yield from zip(polled.offsets.tolist(), polled.keys, polled.values, strict=True)

@@ -1,1 +1,1 @@
-"""Prometheus metrics, health and the live page, over HTTP."""
+"""Prometheus metrics, health, and what the live page shows."""

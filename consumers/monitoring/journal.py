@@ -7,10 +7,10 @@ from itertools import islice
 
 from msgspec import Struct
 
-from stream_nb.evaluation.alarm import Alarm
+from stream_nb.drift.alarm import Alarm
+from stream_nb.formats.decoder import Decoded
 from stream_nb.model.scores import Scores
 from stream_nb.records.columns import Rejection
-from stream_nb.records.decoder import Decoded
 
 _RECORDS, _ALARMS = 8, 50
 _MAX_ERROR_CHARACTERS = 300

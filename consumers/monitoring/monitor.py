@@ -8,15 +8,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_nb.evaluation.alarm import Alarm, FeatureScore
+from stream_nb.drift.alarm import Alarm, FeatureScore
 from stream_nb.evaluation.recent import SHORT_WINDOW
 from stream_nb.evaluation.results import OTHER_CLASSES
+from stream_nb.formats.decoder import Decoded
 from stream_nb.join.events import Joined
 from stream_nb.join.joiner import Findings
 from stream_nb.model.model import Model
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import Floats, Indices
-from stream_nb.records.decoder import Decoded
 
 from ..kafka.port import Offsets
 from .catalogue import CATALOGUE, STARTING_AT_ZERO, STARTING_AT_ZERO_IF_JOINING

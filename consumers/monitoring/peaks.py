@@ -6,7 +6,7 @@ At speed a test window lasts milliseconds, so a scrape would all but never see t
 from collections import deque
 from collections.abc import Iterable
 
-from stream_nb.evaluation.alarm import FeatureScore
+from stream_nb.drift.alarm import FeatureScore
 
 _HOLD_S, _SLICE_S = 60, 5
 

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 
 from stream_nb.evaluation.baselines import Baselines
+from stream_nb.evaluation.label_delay import DelayedLabels
 from stream_nb.evaluation.scorecard import Scorecard
+from stream_nb.formats.decoder import Decoded
 from stream_nb.join.events import Joined
 from stream_nb.model.decisions import run_and_decide
-from stream_nb.model.delayed import DelayedLabels
 from stream_nb.model.model import Model
+from stream_nb.model.saved_evidence import Lateness
 from stream_nb.model.scores import Scores
-from stream_nb.model.served import Lateness
 from stream_nb.model.settings import Mode
 from stream_nb.records.batch import Batch, Codes, Indices
-from stream_nb.records.decoder import Decoded
 
 from ..config import Config, load_config
 from .late_labels import Learner, ReplayJoin

@@ -9,8 +9,9 @@ import numpy as np
 
 from stream_nb.errors import InputError
 from stream_nb.join.clock import NEVER, steadied
+from stream_nb.records.messages import Messages
 
-from ..kafka.port import Cluster, KafkaTroubleError, Offsets, Partition, Reader, Run, partitions_of
+from ..kafka.port import Cluster, KafkaTroubleError, Offsets, Partition, Reader, partitions_of
 from ..times import parse_moment
 from .pieces import TopicPiece
 
@@ -33,9 +34,13 @@ class _Queue:
     def finished(self) -> bool:
         return self.position >= self.end
 
-    def add(self, run: Run) -> None:
+    def add(self, run: Messages) -> None:
         count = int(np.searchsorted(run.offsets, self.end))
-        for column, values in zip(self.columns, run[1:], strict=True):
+        for column, values in zip(
+            self.columns,
+            (run.offsets.tolist(), run.times.tolist(), run.keys, run.values),
+            strict=True,
+        ):
             column += values[:count]
 
     def moved_to(self, position: int) -> None:
@@ -94,8 +99,8 @@ class History:
         reader.focus(list(wanted))
         deadline = time.monotonic() + _PATIENCE_S
         while time.monotonic() < deadline:
-            for run in reader.poll(0.05, _POLL_RECORDS):
-                wanted[run.partition].add(run)
+            for partition, polled in reader.poll(0.05, _POLL_RECORDS).by_partition():
+                wanted[partition].add(polled)
             moved = {q: at for p, q in wanted.items() if (at := reader.position(p)) > q.position}
             for queue, position in moved.items():
                 queue.moved_to(position)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec import structs
 
+from stream_nb.formats.decoder import Decoded
 from stream_nb.join.arrivals import Arrivals
 from stream_nb.join.clock import RecordClock
 from stream_nb.join.events import (
@@ -19,10 +20,9 @@ from stream_nb.join.events import (
 )
 from stream_nb.join.joiner import FOREVER, Event, Findings, Joiner, Label, Release
 from stream_nb.join.store import EARLY, LABELLED, STEP_BYTES, WAITING, SlotStore
+from stream_nb.model.saved_evidence import Lateness, Served
 from stream_nb.model.scores import Scores, join_scores
-from stream_nb.model.served import Lateness, Served
 from stream_nb.records.batch import Batch, Indices, concatenate
-from stream_nb.records.decoder import Decoded
 from stream_nb.records.schema import Schema
 
 from ..config import LabelSettings

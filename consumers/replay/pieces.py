@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from stream_nb.errors import InputError
+from stream_nb.files.chunks import Chunk, JsonChunk, TableChunk, match_names
+from stream_nb.formats.decoder import Decoded, Decoder, LabelShape, parse_each
+from stream_nb.formats.encoder import FileSource, Source
 from stream_nb.records.batch import Indices
 from stream_nb.records.columns import Rejection
-from stream_nb.records.decoder import Decoded, Decoder, LabelShape, parse_each
-from stream_nb.records.encoder import FileSource, Source
 from stream_nb.records.fields import field_values
-from stream_nb.records.file_chunks import Chunk, JsonChunk, TableChunk, match_names
 
 from ..kafka.port import Partition
 from ..times import parse_record_time

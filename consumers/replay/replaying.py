@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from stream_nb.autoconfig.infer import infer
 from stream_nb.errors import InputError, quote
 from stream_nb.evaluation.results import Results
-from stream_nb.inference.infer import infer
+from stream_nb.files.chunks import match_columns
+from stream_nb.files.csv_layout import CsvOptions
 from stream_nb.model.model import Model
-from stream_nb.records.csv_layout import CsvOptions
-from stream_nb.records.file_chunks import match_columns
 
 from ..config import Config, kafka_settings, load_config, make_config
-from ..service.model_files import read_with_offsets, save_with_offsets
+from ..model_store.model_files import read_with_offsets, save_with_offsets
 from .entrants import challenger, model_entrant
 from .source import Source, open_source
 from .trial import Trial

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from stream_nb.errors import InputError
-from stream_nb.records.csv_layout import CsvOptions
-from stream_nb.records.files import RecordFile, open_records
+from stream_nb.files.csv_layout import CsvOptions
+from stream_nb.files.reader import RecordFile, open_records
 
 from ..kafka.connect import connect
 from ..kafka.port import Offsets, check_topic_name

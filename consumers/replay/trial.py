@@ -6,15 +6,15 @@ from collections.abc import Iterable, Sequence
 from functools import cache, partial
 from typing import BinaryIO
 
+from stream_nb.drift.alarm import Alarm
+from stream_nb.drift.watch import DriftWatch
 from stream_nb.errors import quote
-from stream_nb.evaluation.alarm import Alarm
-from stream_nb.evaluation.drift import DriftWatch
 from stream_nb.evaluation.insights import Insights
 from stream_nb.evaluation.results import DriftMark, Results
 from stream_nb.evaluation.scorecard import Scorecard
+from stream_nb.formats.encoder import encode_predictions
 from stream_nb.model.model import Model
 from stream_nb.records.columns import Rejection
-from stream_nb.records.encoder import encode_predictions
 
 from .entrants import Entrant, Scored
 from .pieces import Piece

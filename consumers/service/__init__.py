@@ -1,1 +1,1 @@
-"""The worker and the state that it keeps in Kafka."""
+"""Holds the documented entry point `python -m stream_nb.consumers.service.kernels`."""

@@ -1,1 +1,1 @@
-"""Test-then-train scores and drift detection."""
+"""Test-then-train scores, baselines and challengers."""

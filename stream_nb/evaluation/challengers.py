@@ -12,8 +12,8 @@ import numpy as np
 from river import base, multiclass, preprocessing
 
 from stream_nb.errors import InputError, quote
+from stream_nb.model.saved_evidence import Lateness
 from stream_nb.model.scores import Scores
-from stream_nb.model.served import Lateness
 from stream_nb.records.batch import MISSING, Batch
 from stream_nb.records.schema import Schema
 

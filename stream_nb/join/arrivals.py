@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from stream_nb.formats.decoder import Decoded, Id
 from stream_nb.join.joiner import Event, Label
 from stream_nb.records.batch import Indices
-from stream_nb.records.decoder import Decoded, Id
 from stream_nb.records.values import as_name
 
 

@@ -16,8 +16,8 @@ import numpy as np
 
 from stream_nb.join.joiner import Release
 from stream_nb.model.adaptive.state import UNKNOWN_CLASS, Levels
+from stream_nb.model.saved_evidence import Lateness, Served
 from stream_nb.model.scores import Scores
-from stream_nb.model.served import Lateness, Served
 from stream_nb.records.batch import MISSING, Batch, Indices, concatenate, recode
 from stream_nb.records.columns import build_batch
 from stream_nb.records.schema import Schema

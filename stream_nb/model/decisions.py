@@ -12,7 +12,7 @@ from stream_nb.records.batch import MISSING, Batch, Codes, Floats
 
 if TYPE_CHECKING:  # a config is read without loading numba
     from stream_nb.model.model import Model
-    from stream_nb.model.served import Lateness
+    from stream_nb.model.saved_evidence import Lateness
 
 _MAX_CONTRIBUTIONS = 2**22  # numbers held at once
 _Share = Annotated[float, Field(gt=0, le=1)]

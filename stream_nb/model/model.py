@@ -13,8 +13,8 @@ from stream_nb.model.adaptive.kernel import walk as walk_adaptive
 from stream_nb.model.adaptive.state import Delay
 from stream_nb.model.adaptive.tables import AdaptiveTables, count_views
 from stream_nb.model.kernel import Output, walk
+from stream_nb.model.saved_evidence import Lateness
 from stream_nb.model.scores import Scores
-from stream_nb.model.served import Lateness
 from stream_nb.model.settings import DEFAULT_MODE, Mode, ModelSettings
 from stream_nb.model.statistics import Statistics
 from stream_nb.model.tables import Tables

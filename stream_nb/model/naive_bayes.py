@@ -14,7 +14,7 @@ from stream_nb.model.file import read_model, write_model
 from stream_nb.model.inputs import frame_batch, row_batch
 from stream_nb.model.labels import dump_labels, load_labels, remember_label
 from stream_nb.model.model import Model
-from stream_nb.model.served import Lateness, Served
+from stream_nb.model.saved_evidence import Lateness, Served
 from stream_nb.model.settings import ModelSettings
 from stream_nb.records.batch import Batch
 from stream_nb.records.schema import Schema

@@ -1,1 +1,1 @@
-"""From bytes and files to columnar batches, and from predictions to bytes."""
+"""The feature schema, and records as columns."""

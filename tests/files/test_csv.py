@@ -10,13 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stream_nb.errors import InputError
+from stream_nb.files.chunks import MAX_LINE_BYTES, TableChunk, match_names
+from stream_nb.files.csv_cells import Cells
+from stream_nb.files.csv_layout import CsvOptions
+from stream_nb.files.csv_rows import SAMPLE_LINES
+from stream_nb.files.reader import open_records
+from stream_nb.formats.decoder import Decoder, RecordFields
 from stream_nb.records.columns import build_batch
-from stream_nb.records.csv_cells import Cells
-from stream_nb.records.csv_layout import CsvOptions
-from stream_nb.records.csv_rows import SAMPLE_LINES
-from stream_nb.records.decoder import Decoder, RecordFields
-from stream_nb.records.file_chunks import MAX_LINE_BYTES, TableChunk, match_names
-from stream_nb.records.files import open_records
 from stream_nb.records.schema import Schema
 
 CLEAN = "size,city,label\n1.5,Oslo,a\n20,Lima,b\n,Pune,a\n"

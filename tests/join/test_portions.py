@@ -2,9 +2,10 @@ from contextlib import closing
 from unittest.mock import Mock
 
 from stream_nb.consumers.config import Config
-from stream_nb.consumers.kafka.port import Partition, Run
-from stream_nb.consumers.service.join_formats import forward_messages
-from stream_nb.consumers.service.late_join import LateJoin
+from stream_nb.consumers.kafka.port import Partition
+from stream_nb.consumers.worker.join_topics import LateJoin
+from stream_nb.consumers.worker.step import Run
+from stream_nb.join.formats import forward_messages
 from stream_nb.join.joiner import Event, Label
 
 INBOX = Partition("m.join", 0)

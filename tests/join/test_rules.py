@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stream_nb.consumers.service.horizon import Horizon, Limit
+from stream_nb.consumers.worker.horizon import Horizon, Limit
 from stream_nb.errors import StreamNBError
 from stream_nb.join.clock import NEVER, RecordClock
 from stream_nb.join.joiner import FOREVER, Event, Findings, Joiner, Label

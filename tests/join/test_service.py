@@ -151,7 +151,7 @@ def test_a_label_in_an_open_transaction_holds_its_event_back(joining):
 def test_a_worker_that_lost_its_place_in_the_group_cannot_commit_an_expiry(joining):
     service = joining(wait="1s", otherwise="ok")
     outdated_once = """
-from stream_nb.consumers.service.session import Session
+from stream_nb.consumers.worker.session import Session
 step = Session._step
 def step_as_outdated(session, runs):
     if not runs:
@@ -172,7 +172,7 @@ import stream_nb.consumers.__main__
 def test_both_topics_are_trimmed_to_what_a_rebuild_needs(joining):
     service = joining()
     eager = (
-        "from stream_nb.consumers.service import late_join; late_join._TRIM_EVERY_S = 0;"
+        "from stream_nb.consumers.worker import join_topics; join_topics._TRIM_EVERY_S = 0;"
         "import stream_nb.consumers.__main__"
     )
     worker = service.start(command=[sys.executable, "-c", eager])

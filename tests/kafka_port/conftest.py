@@ -9,8 +9,8 @@ from contextlib import ExitStack, closing, contextmanager
 import pytest
 from support.topics import Topics, wait_for
 
+from stream_nb.consumers.dev.local_broker import LocalBroker
 from stream_nb.consumers.kafka.connect import connect
-from stream_nb.consumers.kafka.local_broker import LocalBroker
 from stream_nb.consumers.kafka.port import Partition
 from stream_nb.consumers.kafka.settings import KafkaSettings
 
@@ -72,8 +72,7 @@ class Bench:
         taken = []
 
         def enough():
-            for run in reader.poll(0.1, 1000):
-                taken.extend(zip(run.offsets, run.values, strict=True))
+            taken.extend((message.offset, message.value) for message in reader.poll(0.1, 1000))
             return len(taken) >= count
 
         wait_for(enough, f"{count} messages", 30)

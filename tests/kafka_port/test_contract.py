@@ -53,19 +53,23 @@ def test_a_reader_reads_exactly_where_it_is_sent(kafka):
     first = kafka.topic(VALUES)
     second = kafka.topic([b"other"])
     reader = kafka.reader({first: 2})
-    (run,) = wait_for(lambda: reader.poll(0.1, 3), "records")
-    assert (run.partition, list(run.offsets), reader.position(first)) == (first, [2, 3, 4], 5)
+    polled = wait_for(lambda: reader.poll(0.1, 3), "records")
+    assert (polled.partitions, list(polled.offsets), reader.position(first)) == (
+        [first],
+        [2, 3, 4],
+        5,
+    )
     reader.seek({second: 0})
     assert kafka.take(reader, 1) == [(0, b"other")]
-    assert reader.poll(0.1, 100) == []
+    assert not reader.poll(0.1, 100)
 
 
 def test_partitions_out_of_focus_keep_their_positions(kafka):
     first, second = kafka.topic(VALUES), kafka.topic(VALUES)
     reader = kafka.reader({first: 0, second: 0})
-    (run,) = wait_for(lambda: reader.poll(0.1, 1), "a record")
-    other = second if run.partition == first else first
-    for partition, start in ((other, 0), (run.partition, 1)):
+    polled = wait_for(lambda: reader.poll(0.1, 1), "a record")
+    other = second if polled.partitions[0] == first else first
+    for partition, start in ((other, 0), (polled.partitions[0], 1)):
         reader.focus([partition])
         assert reader.position(partition) == start
         assert [offset for offset, _ in kafka.take(reader, 10 - start)] == list(range(start, 10))
@@ -81,8 +85,8 @@ def test_offsets_by_time(kafka):
     found = [kafka.cluster.offsets([partition], at)[partition] for at in (0, now - 1, now + 1)]
     assert found == [0, 1, 2]
     reader = kafka.reader({partition: 1})
-    (run,) = wait_for(lambda: reader.poll(0.1, 1), "a record")
-    assert list(run.timestamps) == [now]
+    polled = wait_for(lambda: reader.poll(0.1, 1), "a record")
+    assert list(polled.times) == [now]
     assert kafka.cluster.offsets([], "latest") == {}
 
 
@@ -159,7 +163,7 @@ def test_a_member_waits_for_seek_and_commits_only_in_transactions(kafka):
     assert member.rebalancing
     assignment = kafka.assignment(member)
     assert assignment.partitions == [source, Partition(source.topic, 1)]
-    assert (member.poll(0.3, 100), member.take_assignment()) == ([], None)
+    assert (len(member.poll(0.3, 100)), member.take_assignment()) == (0, None)
     assert kafka.committed(source) is None
 
     member.seek({source: 7})
@@ -180,7 +184,7 @@ def test_after_a_rebalance_the_old_position_and_generation_are_void(kafka):
     member.seek({source: 0})
     wait_for(lambda: member.poll(0.1, 4), "records")
     kafka.rebalance(member, source)
-    assert member.poll(0.3, 100) == []
+    assert not member.poll(0.3, 100)
     member.seek({source: 2})
     assert kafka.take(member, 8)[0] == (2, b"2")
 

@@ -12,8 +12,8 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
 from support.topics import wait_for
 
-from stream_nb.consumers.kafka import python_reader
 from stream_nb.consumers.kafka.port import KafkaTroubleError, Partition
+from stream_nb.consumers.kafka.python import reader as python_reader
 
 
 def is_connected(candidate):
@@ -85,7 +85,7 @@ def test_an_evicted_member_cannot_commit(frail):
     assert (frail.visible(output), frail.committed(source)) == ([], None)
 
     frail.assignment(member)
-    assert member.poll(0.3, 100) == []
+    assert not member.poll(0.3, 100)
     member.seek({source: 0})
     assert frail.take(member, 1) == [(0, b"input")]
 
@@ -142,8 +142,8 @@ def test_offsets_are_read_afresh_after_a_time_out_and_never_from_under_a_transac
 def test_nothing_creates_a_topic_by_asking_for_it(frail):
     missing = Partition(f"{frail.name}-typo", 0)
     assert frail.cluster.partition_count(missing.topic) is None
-    assert frail.reader({missing: 0}).poll(0.2, 1) == []
-    assert frail.member(missing).poll(0.2, 1) == []
+    assert not frail.reader({missing: 0}).poll(0.2, 1)
+    assert not frail.member(missing).poll(0.2, 1)
     writer = frail.closed_later(frail.connect(max_block_ms=500).writer())
     with pytest.raises(KafkaTroubleError):
         writer.append(missing, b"k", b"v")

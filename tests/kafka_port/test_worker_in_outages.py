@@ -19,7 +19,7 @@ from stream_nb.consumers.kafka import port
 port.CALL_TIMEOUT_S, port.CONNECT_TIMEOUT_S, port.SESSION_TIMEOUT_MS = 4, 2, 3000
 """
 SMALL_STEPS = """
-from stream_nb.consumers.service import pacing
+from stream_nb.consumers.worker import pacing
 pacing.MAX_STEP_RECORDS = 20
 """
 SHORT_OPTIONS = {"kafka-python": {"request_timeout_ms": 3500}}

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from model.streams import adaptive, batch_of, classic, mixed_rows
 
+from stream_nb.formats.encoder import encode_predictions
 from stream_nb.model import decisions
 from stream_nb.model.decisions import DecisionSettings, run_and_decide
 from stream_nb.model.file import dump_model
-from stream_nb.records.encoder import encode_predictions
 
 ROWS = mixed_rows(150)
 

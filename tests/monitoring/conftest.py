@@ -4,7 +4,7 @@ import pytest
 from support.monitored import Monitored
 from support.streams import FEATURES
 
-from stream_nb.consumers.monitoring.server import http_server
+from stream_nb.consumers.http.server import http_server
 
 
 @pytest.fixture

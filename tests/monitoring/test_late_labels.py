@@ -6,10 +6,10 @@ from support.browser import chromium, open_page
 from support.streams import FEATURES, mixed_records
 from support.topics import as_bytes
 
+from stream_nb.formats.decoder import Decoder, RecordFields
 from stream_nb.join.events import Joined
 from stream_nb.join.joiner import Findings
 from stream_nb.records.columns import Rejection
-from stream_nb.records.decoder import Decoder, RecordFields
 from stream_nb.records.schema import Schema
 
 FOUND = Findings(

@@ -6,9 +6,9 @@ from support.browser import open_page
 from support.monitored import Monitored
 from support.streams import FEATURES, mixed_records
 
+from stream_nb.consumers.http.server import http_server
 from stream_nb.consumers.kafka.port import Partition
-from stream_nb.consumers.monitoring.server import http_server
-from stream_nb.evaluation.alarm import Alarm, FeatureScore
+from stream_nb.drift.alarm import Alarm, FeatureScore
 
 pytestmark = pytest.mark.browser
 expect.set_options(timeout=30_000)

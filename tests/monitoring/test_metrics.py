@@ -9,7 +9,7 @@ from sklearn.metrics import precision_recall_fscore_support
 from support.streams import FEATURES, mixed_records
 
 from stream_nb.consumers.monitoring.catalogue import CATALOGUE
-from stream_nb.evaluation.alarm import Alarm, FeatureScore
+from stream_nb.drift.alarm import Alarm, FeatureScore
 from stream_nb.model.scores import join_scores
 
 DOCS = Path(__file__).parents[2] / "docs"

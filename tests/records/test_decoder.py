@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stream_nb.formats.decoder import MAX_RECORD_BYTES, Decoder, RecordFields
+from stream_nb.formats.encoder import encode_predictions
 from stream_nb.model.model import Model
 from stream_nb.model.settings import ModelSettings
-from stream_nb.records.decoder import MAX_RECORD_BYTES, Decoder, RecordFields
-from stream_nb.records.encoder import encode_predictions
 from stream_nb.records.packing import pack_batch, unpack_batch
 from stream_nb.records.schema import Schema
 from stream_nb.records.tokens import tokenize

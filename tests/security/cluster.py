@@ -8,8 +8,8 @@ from confluent_kafka import admin
 from cryptography.hazmat.primitives import serialization
 from support.topics import Topics, wait_for
 
-from stream_nb.consumers.kafka.local_broker import LocalBroker
-from stream_nb.consumers.ports import LOOPBACK, free_port
+from stream_nb.consumers.dev.local_broker import LocalBroker
+from stream_nb.consumers.dev.ports import LOOPBACK, free_port
 
 USER = "classifier"
 PASSWORD = "pä55 word-7c1f"

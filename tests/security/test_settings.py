@@ -3,7 +3,7 @@ from kafka import KafkaConsumer, KafkaProducer
 
 from stream_nb.consumers.config import load_config
 from stream_nb.consumers.kafka.connect import connect
-from stream_nb.consumers.kafka.python_options import client_options
+from stream_nb.consumers.kafka.python.options import client_options
 from stream_nb.consumers.kafka.settings import KafkaSettings
 from stream_nb.errors import InputError
 

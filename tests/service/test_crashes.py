@@ -8,7 +8,7 @@ from support.reference import essence, one_by_one
 from support.streams import FEATURES, mixed_records
 from support.verifier import model_faults, output_faults
 
-from stream_nb.consumers.kafka.local_broker import LocalBroker
+from stream_nb.consumers.dev.local_broker import LocalBroker
 
 
 def test_a_short_chaos_run_loses_and_repeats_nothing(make_service):

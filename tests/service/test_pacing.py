@@ -3,7 +3,7 @@ import structlog
 from support.service import COMMAND, run_command
 from support.streams import mixed_records
 
-from stream_nb.consumers.service.pacing import MAX_STEP_RECORDS, ClientAdvice, next_step_records
+from stream_nb.consumers.worker.pacing import MAX_STEP_RECORDS, ClientAdvice, next_step_records
 
 
 def test_steps_grow_under_a_backlog_and_are_bounded_in_records_bytes_and_time():

@@ -9,7 +9,7 @@ from confluent_kafka.admin import NewPartitions
 from support.reference import essence, one_by_one
 from support.streams import FEATURES, mixed_records
 
-from stream_nb.consumers.ports import free_port
+from stream_nb.consumers.dev.ports import free_port
 
 
 def test_predictions_and_metrics_equal_a_record_by_record_loop(service):

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from support.streams import FEATURES
 
-from stream_nb.consumers.service.join_formats import CHANGES, FORWARD, forward_messages
-from stream_nb.consumers.service.learning_log import ENTRY, Reset, Start, unpack_evidence
-from stream_nb.consumers.service.snapshots import MANIFEST
+from stream_nb.consumers.model_store.learning_log import ENTRY, Reset, Start, unpack_evidence
+from stream_nb.consumers.model_store.snapshots import MANIFEST
 from stream_nb.errors import StreamNBError
 from stream_nb.join.events import unpack_events
+from stream_nb.join.formats import CHANGES, FORWARD, forward_messages
 from stream_nb.join.joiner import Label, Release
 from stream_nb.join.store import EARLY, JOINED, LABELLED, WAITING
 from stream_nb.model.model import Model

@@ -7,7 +7,7 @@ from support.streams import FEATURES, mixed_records
 
 from stream_nb import NaiveBayes
 from stream_nb.consumers.config import SnapshotSettings
-from stream_nb.consumers.service.snapshots import MANIFEST, Chunks, Manifest, worth_keeping
+from stream_nb.consumers.model_store.snapshots import MANIFEST, Chunks, Manifest, worth_keeping
 
 
 def feed(service, worker, records):

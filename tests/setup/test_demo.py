@@ -7,9 +7,9 @@ import sys
 import pytest
 from river.datasets import ImageSegments
 
-from stream_nb.consumers.demo.display import Display, Prediction
-from stream_nb.consumers.demo.stream import DemoStream
-from stream_nb.consumers.demo.worker import Reading
+from stream_nb.consumers.dev.demo.display import Display, Prediction
+from stream_nb.consumers.dev.demo.stream import DemoStream
+from stream_nb.consumers.dev.demo.worker import Reading
 
 
 def test_the_stream_is_the_real_one_until_the_drift_with_its_labels_late():

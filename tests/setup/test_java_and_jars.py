@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from stream_nb.consumers.kafka import jars
-from stream_nb.consumers.kafka.java import find_java
+from stream_nb.consumers.dev import jars
+from stream_nb.consumers.dev.java import find_java
 from stream_nb.errors import StreamNBError
 
 

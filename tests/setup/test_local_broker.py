@@ -9,8 +9,8 @@ import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from stream_nb.consumers.kafka.local_broker import LocalBroker, new_cluster_id
-from stream_nb.consumers.ports import free_port
+from stream_nb.consumers.dev.local_broker import LocalBroker, new_cluster_id
+from stream_nb.consumers.dev.ports import free_port
 from stream_nb.errors import StreamNBError
 
 

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from river.datasets import Shuttle
 
 from stream_nb.consumers.config import load_config
-from stream_nb.consumers.kafka.jars import KAFKA_VERSION
+from stream_nb.consumers.dev.jars import KAFKA_VERSION
 
 ROOT = Path(__file__).parents[2]
 PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())

@@ -9,8 +9,8 @@ import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager
 
-from stream_nb.consumers.kafka.local_broker import LocalBroker, new_cluster_id
-from stream_nb.consumers.ports import free_port
+from stream_nb.consumers.dev.local_broker import LocalBroker, new_cluster_id
+from stream_nb.consumers.dev.ports import free_port
 from support.topics import wait_for
 from support.traffic import Feeder, LateFeeder, Tail
 from support.verifier import model_faults, output_faults, parsed, with_late_labels

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from stream_nb.evaluation.drift import DriftWatch
+from stream_nb.drift.watch import DriftWatch
 from stream_nb.model.model import Model
 from stream_nb.model.settings import ModelSettings
 from stream_nb.records.batch import Bag, Batch, recode

@@ -9,10 +9,10 @@ import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
 from stream_nb.consumers.monitoring.monitor import Monitor
+from stream_nb.formats.decoder import Decoder, RecordFields
 from stream_nb.model.decisions import DecisionSettings, run_and_decide
 from stream_nb.model.model import Model
 from stream_nb.model.settings import ModelSettings
-from stream_nb.records.decoder import Decoder, RecordFields
 from stream_nb.records.schema import Schema
 
 

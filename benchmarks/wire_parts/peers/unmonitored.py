@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 from stream_nb.consumers.cli.main import main
 from stream_nb.consumers.monitoring.monitor import Monitor
-from stream_nb.evaluation.drift import DriftWatch
+from stream_nb.drift.watch import DriftWatch
 
 with (
     patch.object(DriftWatch, "update", lambda *_: []),

@@ -1,0 +1,1 @@
+"""Running on one machine: the local broker and the demo."""

@@ -1,0 +1,229 @@
+"""Real Apache Kafka on loopback, without Docker: for `stream-nb broker`, the demo and the tests."""
+
+import base64
+import fcntl
+import os
+import re
+import shutil
+import tempfile
+import time
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+from stream_nb.errors import StreamNBError
+
+from .child_process import ChildProcess
+from .crash_recovery import fence_former_self
+from .jars import kafka_jars
+from .java import find_java
+from .ports import LOOPBACK, free_port, why_unavailable
+
+# Relative to the data folder, whose own name then needs no escaping in a properties file.
+_PROPERTIES_FILE = "local-broker.properties"
+_LOG_FILE = "local-broker.log"
+_STORAGE = "kafka-data"
+
+_READY_LINE = "Kafka Server started"
+_START_SECONDS = 120
+_STOP_SECONDS = 30
+
+_JVM_OPTIONS = (
+    "-Xms128m",
+    "-Xmx768m",
+    "-XX:+UseSerialGC",
+    "-XX:TieredStopAtLevel=1",
+    "-XX:-UsePerfData",
+    "-XX:+ExitOnOutOfMemoryError",
+    "-Djava.net.preferIPv4Stack=true",
+    "-Dorg.slf4j.simpleLogger.showDateTime=true",
+    "-Dorg.slf4j.simpleLogger.dateTimeFormat=yyyy-MM-dd'T'HH:mm:ss.SSS",
+    "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+    "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",  # writes _READY_LINE
+)
+
+_SINGLE_NODE = {
+    "process.roles": "broker,controller",
+    "node.id": 1,
+    "controller.listener.names": "CONTROLLER",
+    "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
+    "auto.create.topics.enable": "false",
+    "offsets.topic.replication.factor": 1,
+    "offsets.topic.num.partitions": 2,
+    "transaction.state.log.replication.factor": 1,
+    "transaction.state.log.min.isr": 1,
+    "transaction.state.log.num.partitions": 2,
+    "share.coordinator.state.topic.replication.factor": 1,
+    "share.coordinator.state.topic.min.isr": 1,
+    "group.initial.rebalance.delay.ms": 0,
+    "broker.heartbeat.interval.ms": 500,
+    "log.cleaner.dedupe.buffer.size": 16 * 2**20,
+}
+
+
+def new_cluster_id() -> str:
+    # The leading "A" keeps the id from starting with "-", which would read as an option.
+    return "A" + base64.urlsafe_b64encode(uuid.uuid4().bytes).decode()[1:22]
+
+
+class LocalBroker:
+    """One Kafka node, broker and controller in one JVM that never outlives this process.
+
+    Without `port` it takes a free one. Without `data_dir` it uses a temporary folder, which `stop`
+    removes. `properties` override its server.properties. Nodes of one cluster share a `cluster_id`,
+    and wait for each other: `launch` them all, then `wait_ready` on each.
+    """
+
+    def __init__(
+        self,
+        port: int | None = None,
+        data_dir: Path | None = None,
+        properties: Mapping[str, object] | None = None,
+        cluster_id: str | None = None,
+    ) -> None:
+        self.port = free_port() if port is None else port
+        self.bootstrap = f"{LOOPBACK}:{self.port}"
+        self._controller = controller = f"{LOOPBACK}:{free_port()}"
+        self._is_alone = "controller.quorum.voters" not in (properties or {})
+        self._properties = {
+            **_SINGLE_NODE,
+            "listeners": f"PLAINTEXT://{self.bootstrap},CONTROLLER://{controller}",
+            "controller.quorum.voters": f"1@{controller}",
+            **(properties or {}),
+            "log.dirs": _STORAGE,
+        }
+        self._cluster_id = cluster_id or new_cluster_id()
+        self._is_temporary = data_dir is None
+        self._data_dir = None if data_dir is None else Path(data_dir).absolute()
+        self._lock: int | None = None
+        self._jvm: ChildProcess | None = None
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    @property
+    def pid(self) -> int:
+        """The JVM's process id."""
+        return self._launched().pid
+
+    def start(self) -> None:
+        """Blocks until the broker takes requests. A start that fails leaves nothing running."""
+        self.launch()
+        self.wait_ready()
+
+    def launch(self) -> None:
+        """Starts the JVM, formatting new storage first, and does not wait for it."""
+        if self._jvm is not None:
+            raise RuntimeError("the broker is already started")
+        try:
+            if reason := why_unavailable(self.port):
+                raise StreamNBError(
+                    f"Kafka cannot listen on {self.bootstrap}: {reason}. Choose another --port."
+                )
+            java = [str(find_java()), *_JVM_OPTIONS, "-cp", str(kafka_jars() / "*")]
+            folder = self._claim_data_dir()
+            if not (folder / _STORAGE / "meta.properties").exists():
+                self._format_storage(java, folder)
+            elif self._is_alone and not (folder / _STORAGE / ".kafka_cleanshutdown").exists():
+                fence_former_self(
+                    [*java, "kafka.Kafka", _PROPERTIES_FILE], self._controller, folder / _LOG_FILE
+                )
+            self._jvm = ChildProcess([*java, "kafka.Kafka", _PROPERTIES_FILE], folder / _LOG_FILE)
+        except BaseException:
+            self._abandon()
+            raise
+
+    def wait_ready(self) -> None:
+        jvm = self._launched()
+        deadline = time.monotonic() + _START_SECONDS
+        try:
+            while _READY_LINE not in jvm.output():
+                self.check_running()
+                if time.monotonic() > deadline:
+                    raise self._failure(f"was not ready after {_START_SECONDS} s", jvm.output())
+                time.sleep(0.05)
+        except BaseException:
+            self._abandon()
+            raise
+
+    def check_running(self) -> None:
+        """Raises, with the cause from Kafka's log, if the JVM has ended."""
+        jvm = self._launched()
+        if (status := jvm.exit_status()) is not None:
+            if status < 0:
+                raise self._failure(f"was killed by signal {-status}", log="")
+            raise self._failure(f"exited with status {status}", jvm.output())
+
+    def stop(self) -> None:
+        """Ends the broker: in good order if its data is to be kept, else at once."""
+        try:
+            if self._jvm is not None and not self._is_temporary:
+                self._jvm.stop(_STOP_SECONDS)
+        finally:
+            self._abandon()
+
+    def kill(self) -> None:
+        """kill -9. A later `start` has the same data and ports."""
+        if self._jvm is not None:
+            self._jvm.kill()
+            self._jvm = None
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    def _abandon(self) -> None:
+        self.kill()
+        if self._is_temporary and self._data_dir is not None:
+            shutil.rmtree(self._data_dir)
+            self._data_dir = None
+
+    def _launched(self) -> ChildProcess:
+        if self._jvm is None:
+            raise RuntimeError("the broker is not started")
+        return self._jvm
+
+    def _claim_data_dir(self) -> Path:
+        """Locks the folder before writing to it, so that a second broker cannot harm the first."""
+        if self._data_dir is None:
+            self._data_dir = Path(tempfile.mkdtemp(prefix="stream-nb-kafka-"))
+        folder = self._data_dir
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            self._lock = os.open(folder, os.O_RDONLY)
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            (folder / _PROPERTIES_FILE).write_text(
+                "".join(f"{key}={value}\n" for key, value in self._properties.items())
+            )
+        except BlockingIOError:
+            raise StreamNBError(
+                f"another broker is using {folder}. Stop it, or choose another --data-dir."
+            ) from None
+        except OSError as error:
+            raise StreamNBError(
+                f"Kafka cannot keep its data in {folder}: {error.strerror}. "
+                "Choose another --data-dir."
+            ) from error
+        return folder
+
+    def _format_storage(self, java: list[str], folder: Path) -> None:
+        arguments = ["format", f"--cluster-id={self._cluster_id}", f"--config={_PROPERTIES_FILE}"]
+        tool = ChildProcess([*java, "kafka.tools.StorageTool", *arguments], folder / _LOG_FILE)
+        try:
+            if tool.wait() != 0:
+                raise self._failure("could not format its storage", tool.output())
+        finally:
+            tool.kill()
+
+    def _failure(self, what: str, log: str) -> StreamNBError:
+        message = f"Kafka {what}"
+        # The last exception named is the root cause: Java prints "Caused by" chains inward.
+        if causes := re.findall(r"\b\w+(?:Exception|Error): .+", log) or log.splitlines():
+            message += f": {causes[-1].rstrip('.')}"
+        if self._data_dir is not None and not self._is_temporary:
+            message += f". Its log is {self._data_dir / _LOG_FILE}"
+        return StreamNBError(message)

@@ -1,0 +1,1 @@
+"""The port, through confluent-kafka."""

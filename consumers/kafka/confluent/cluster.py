@@ -1,0 +1,159 @@
+"""The cluster, through confluent-kafka."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from typing import Any, Literal
+
+from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
+
+from ..connection_failure import cannot_connect
+from ..port import CALL_TIMEOUT_S, CONNECT_TIMEOUT_S, KafkaTroubleError, Offsets, Partition
+from ..settings import KafkaSettings
+from ..time_limit import retried
+from .options import failure, open_client, translated
+from .reader import ConfluentMember, ConfluentReader
+from .writer import ConfluentWriter
+
+_SIGN_IN = {KafkaError._AUTHENTICATION, KafkaError._SSL}
+_ELECTING = {
+    KafkaError.FENCED_LEADER_EPOCH,
+    KafkaError.UNKNOWN_LEADER_EPOCH,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+}
+
+
+class ConfluentCluster:
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings = settings
+        complaints: list[Any] = []
+        self._admin = open_client(AdminClient, "admin", settings, {"error_cb": complaints.append})
+        self._complaints = complaints
+        deadline = time.monotonic() + CONNECT_TIMEOUT_S
+        while not self._has_metadata():
+            self._admin.poll(0)
+            # With one address, a refused sign-in will not get any better.
+            refused = "," not in settings.bootstrap_servers and any(
+                e.code() in _SIGN_IN for e in complaints
+            )
+            if refused or time.monotonic() > deadline:
+                causes = (e.str() for e in complaints if e.code() != KafkaError._ALL_BROKERS_DOWN)
+                self.close()
+                raise cannot_connect(settings, next(causes, ""))
+
+    def _has_metadata(self) -> bool:
+        """From any broker. The admin calls would wait for one in particular, which may be down."""
+        try:
+            return bool(self._admin.cluster_id(timeout=0.1))
+        except KafkaException:
+            return False
+
+    def partition_count(self, topic: str) -> int | None:
+        doing = f"looking up topic {topic!r}"
+        with translated(doing):
+            described = self._admin.list_topics(topic, CALL_TIMEOUT_S).topics[topic]
+        if described.error and described.error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+            return None
+        if described.error:
+            raise failure(described.error, doing)
+        return len(described.partitions)
+
+    def create_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
+        new = NewTopic(topic, partitions, config=dict(config))
+        created = self._admin.create_topics([new], request_timeout=CALL_TIMEOUT_S)[topic]
+        error = created.exception()
+        if error and error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+            raise failure(error.args[0], f"creating topic {topic!r}")
+        deadline = time.monotonic() + CALL_TIMEOUT_S
+        while not (count := self.partition_count(topic)):
+            if time.monotonic() > deadline:
+                raise KafkaTroubleError(f"topic {topic!r} did not appear after its creation")
+            time.sleep(0.02)
+        self.offsets([Partition(topic, number) for number in range(count)], "latest")  # has leaders
+
+    def topic_config(self, topic: str) -> dict[str, str]:
+        resource = ConfigResource("topic", topic)
+        described = self._admin.describe_configs([resource], request_timeout=CALL_TIMEOUT_S)[
+            resource
+        ]
+        error = described.exception()
+        if error and error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+            return {}
+        with translated(f"reading the settings of {topic!r}"):
+            return {name: entry.value for name, entry in described.result().items()}
+
+    def offsets(
+        self, partitions: Sequence[Partition], at: Literal["earliest", "stable", "latest"] | int
+    ) -> Offsets:
+        if not partitions:
+            return {}
+        if isinstance(at, int):
+            spec = OffsetSpec.for_timestamp(at)
+        else:
+            spec = OffsetSpec.earliest() if at == "earliest" else OffsetSpec.latest()
+        level = IsolationLevel.READ_UNCOMMITTED if at == "latest" else IsolationLevel.READ_COMMITTED
+
+        def ask() -> Offsets:
+            wanted = {TopicPartition(*partition): spec for partition in partitions}
+            found = self._admin.list_offsets(
+                wanted, isolation_level=level, request_timeout=CALL_TIMEOUT_S
+            )
+            offsets = {Partition(p.topic, p.partition): f.result().offset for p, f in found.items()}
+            # The client gives -1, and no error, for a request that failed or timed out.
+            late = time.monotonic() - started >= CALL_TIMEOUT_S / 2
+            if min(offsets.values()) < 0 and (late or not isinstance(at, int)):
+                code = KafkaError._TIMED_OUT if late else KafkaError.LEADER_NOT_AVAILABLE
+                raise KafkaException(KafkaError(code))
+            return offsets
+
+        self._admin.poll(0)  # or its log lines and complaints would pile up
+        self._complaints.clear()
+        with translated("listing offsets"):
+            started = time.monotonic()
+            offsets = retried(ask, _is_electing)
+            # For a time, -1 also means that no record is that late. Believe it the second time.
+            if after_the_end := [partition for partition in partitions if offsets[partition] < 0]:
+                ends = offsets | self.offsets(after_the_end, "stable")
+                offsets = {p: found if found >= 0 else ends[p] for p, found in ask().items()}
+        return offsets
+
+    def committed_offsets(self, group: str, partitions: Sequence[Partition]) -> Offsets:
+        doing = f"reading the offsets of group {group!r}"
+        with closing(self._consumer(group)) as consumer, translated(doing):
+            found = consumer.committed([TopicPartition(*p) for p in partitions], CALL_TIMEOUT_S)
+        for partition in found:
+            if partition.error:
+                raise failure(partition.error, doing)
+        return {Partition(p.topic, p.partition): p.offset for p in found if p.offset >= 0}
+
+    def delete_before(self, partition: Partition, offset: int) -> None:
+        wanted = [TopicPartition(*partition, offset)]
+        with translated(f"trimming {partition}"):
+            for deleted in self._admin.delete_records(
+                wanted, request_timeout=CALL_TIMEOUT_S
+            ).values():
+                deleted.result()
+
+    def reader(self) -> ConfluentReader:
+        # The client insists on a group's name, though it joins none without a subscription.
+        return ConfluentReader(self._consumer("stream-nb-unused"))
+
+    def member(self, group: str, topics: Sequence[str]) -> ConfluentMember:
+        return ConfluentMember(self._consumer(group), group, topics)
+
+    def writer(self, transactional_id: str | None = None) -> ConfluentWriter:
+        return ConfluentWriter(self._settings, transactional_id)
+
+    def close(self) -> None:
+        self._admin = None  # it closes when its last reference goes
+
+    def _consumer(self, group: str) -> Any:
+        return open_client(Consumer, "consumer", self._settings, {"group.id": group})
+
+
+def _is_electing(error: Exception) -> bool:
+    return isinstance(error, KafkaException) and error.args[0].code() in _ELECTING

@@ -1,0 +1,126 @@
+"""Writers, through confluent-kafka."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
+
+from ..guarded_writer import ABORT_TIMEOUT_S, GuardedWriter
+from ..port import CALL_TIMEOUT_S, Assignment, Headers, KafkaTroubleError, Offsets, Partition
+from ..settings import KafkaSettings
+from ..time_limit import within
+from .options import failure, open_client, translated
+
+_ANY_PARTITION = -1
+
+
+class ConfluentWriter(GuardedWriter):
+    def __init__(self, settings: KafkaSettings, transactional_id: str | None) -> None:
+        super().__init__(translated)
+        reports: list[Any] = []
+        self._reports = reports
+        # Not a method: a cycle through the producer would keep its threads alive.
+        self._report = lambda error, message: reports.append((error, message))
+        self._transactional = bool(transactional_id)
+        own: dict[str, Any] = {"message.timeout.ms": CALL_TIMEOUT_S * 1000}
+        if transactional_id:
+            own = {"transactional.id": transactional_id}
+        self._producer = open_client(Producer, "producer", settings, own)
+        if transactional_id:
+            self._take_id(
+                transactional_id, lambda: self._producer.init_transactions(CALL_TIMEOUT_S)
+            )
+
+    def send(
+        self,
+        topic: str,
+        key: bytes | None,
+        value: bytes | None,
+        *,
+        partition: int | None = None,
+        headers: Headers = (),
+    ) -> None:
+        with self._doing(f"writing to {topic!r}"):
+            number = _ANY_PARTITION if partition is None else partition
+            self._producer.produce(topic, value, key, number, self._report, headers=list(headers))
+
+    def send_many(
+        self,
+        topic: str,
+        keys: Iterable[bytes | None],
+        values: Iterable[bytes],
+        *,
+        keyless_partition: int | None = None,
+    ) -> None:
+        produce = self._producer.produce
+        keyless = _ANY_PARTITION if keyless_partition is None else keyless_partition
+        # The client fails a transaction in which any send failed, so those need no report each.
+        report = None if self._transactional else self._report
+        with self._doing(f"writing to {topic!r}"):
+            for key, value in zip(keys, values, strict=True):
+                produce(topic, value, key, keyless if key is None else _ANY_PARTITION, report)
+
+    def append(self, partition: Partition, key: bytes, value: bytes | None) -> int:
+        reports, sent = self._reports, []
+
+        def report(error: Any, message: Any) -> None:
+            reports.append((error, message))
+            sent.append(message)
+
+        with self._doing(f"writing to {partition.topic!r}"):
+            self._producer.produce(partition.topic, value, key, partition.number, report)
+        self.flush()
+        return int(sent[0].offset())
+
+    def flush(self) -> None:
+        with self._doing("writing"):
+            left = self._producer.flush(CALL_TIMEOUT_S)
+            for error, message in self._reports:
+                if error:
+                    raise failure(self._root_cause(error), f"writing to {message.topic()!r}")
+            self._reports.clear()
+            if left:
+                raise KafkaTroubleError(
+                    f"Kafka did not take every message within {CALL_TIMEOUT_S} s"
+                )
+
+    def begin(self) -> None:
+        with self._doing("beginning a transaction"):
+            self._producer.begin_transaction()
+            self._in_transaction = True
+
+    def commit(self, offsets: Offsets | None = None, assignment: Assignment | None = None) -> None:
+        self.flush()
+        with self._doing("committing"):
+            if offsets and assignment:
+                wanted = [TopicPartition(*partition, at) for partition, at in offsets.items()]
+                send = self._producer.send_offsets_to_transaction
+                # It ignores its own time limit while the group's coordinator is down.
+                call = partial(send, wanted, assignment.generation, CALL_TIMEOUT_S)
+                within(CALL_TIMEOUT_S, "committing", call)
+            self._producer.commit_transaction(CALL_TIMEOUT_S)
+            self._in_transaction = False
+
+    def close(self) -> None:
+        producer, self._producer, self._failed = self._producer, None, True
+        if producer is not None:
+            with suppress(KafkaException):
+                if self._in_transaction:
+                    # Left open, it would hold up every read_committed reader until it timed out.
+                    producer.abort_transaction(ABORT_TIMEOUT_S)
+            with suppress(KafkaException):
+                producer.purge()
+
+    def _root_cause(self, error: Any) -> Any:
+        """A failed transaction purges its queued sends, and tells why only to its next call."""
+        if self._in_transaction and error.code() in (
+            KafkaError._PURGE_QUEUE,
+            KafkaError._PURGE_INFLIGHT,
+        ):
+            try:
+                self._producer.begin_transaction()
+            except KafkaException as cause:
+                return cause.args[0]
+        return error

@@ -1,0 +1,122 @@
+"""The cluster, through kafka-python."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, Literal, TypeVar
+
+from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition, errors
+from kafka.admin import ConfigResource, OffsetSpec
+
+from ..connection_failure import cannot_connect
+from ..port import CALL_TIMEOUT_S, KafkaTroubleError, Offsets, Partition
+from ..settings import KafkaSettings
+from ..time_limit import retried, within
+from .clients import close_consumer, open_client
+from .header_keys import tolerate_bad_header_keys
+from .options import capture_client_log, client_log, client_options, translated
+from .reader import PythonMember, PythonReader
+from .writer import PythonWriter
+
+T = TypeVar("T")
+
+
+class PythonCluster:
+    def __init__(self, settings: KafkaSettings) -> None:
+        capture_client_log()
+        tolerate_bad_header_keys()
+        self._settings = settings
+        client_log.connection_failure = ""
+        options = client_options(KafkaAdminClient, settings)
+        try:
+            self._admin = open_client(KafkaAdminClient, options)
+        except KafkaTroubleError:
+            raise cannot_connect(settings, client_log.connection_failure) from None
+
+    def partition_count(self, topic: str) -> int | None:
+        def count() -> int | None:
+            (described,) = self._admin.describe_topics([topic])
+            error = errors.for_code(described["error_code"])
+            if error is errors.UnknownTopicOrPartitionError:
+                return None
+            if error is not errors.NoError:
+                raise error(topic)
+            return len(described["partitions"])
+
+        return _call(f"looking up topic {topic!r}", count)
+
+    def create_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
+        def create() -> None:
+            with suppress(errors.TopicAlreadyExistsError):
+                self._admin.create_topics(
+                    {topic: {"num_partitions": partitions, "configs": config}}
+                )
+            self._admin.wait_for_topics([topic])
+
+        _call(f"creating topic {topic!r}", create)
+
+    def topic_config(self, topic: str) -> dict[str, str]:
+        resources = [ConfigResource("TOPIC", topic)]
+        described = _call(
+            f"reading the settings of {topic!r}",
+            lambda: self._admin.describe_configs(resources, config_filter="all"),
+        )
+        return {name: entry["value"] for name, entry in described["topic"][topic].items()}
+
+    def offsets(
+        self, partitions: Sequence[Partition], at: Literal["earliest", "stable", "latest"] | int
+    ) -> Offsets:
+        if not partitions:
+            return {}
+        named = {"earliest": OffsetSpec.EARLIEST, "stable": OffsetSpec.LATEST}
+        spec = at if isinstance(at, int) else named.get(at, OffsetSpec.LATEST)
+        wanted = {TopicPartition(*partition): spec for partition in partitions}
+        isolation = "read_uncommitted" if at == "latest" else "read_committed"
+        ask = partial(self._admin.list_partition_offsets, wanted, isolation)
+        found = _call(
+            "listing offsets", lambda: retried(ask, lambda e: isinstance(e, errors.RetriableError))
+        )
+        offsets = {partition: found[TopicPartition(*partition)].offset for partition in partitions}
+        if after_the_end := [partition for partition in partitions if offsets[partition] < 0]:
+            offsets |= self.offsets(after_the_end, "stable")
+        return offsets
+
+    def committed_offsets(self, group: str, partitions: Sequence[Partition]) -> Offsets:
+        # A consumer of its own each time: after a timed-out fetch, the client answers the next
+        # question with the stale reply.
+        consumer = self._consumer(group)
+
+        def fetch() -> Offsets:
+            found = {p: consumer.committed(TopicPartition(*p)) for p in partitions}
+            return {partition: offset for partition, offset in found.items() if offset is not None}
+
+        try:
+            return _call(f"reading the offsets of group {group!r}", fetch)
+        finally:
+            close_consumer(consumer)
+
+    def delete_before(self, partition: Partition, offset: int) -> None:
+        wanted = {TopicPartition(*partition): offset}
+        _call(f"trimming {partition}", lambda: self._admin.delete_records(wanted))
+
+    def reader(self) -> PythonReader:
+        return PythonReader(self._consumer(None))
+
+    def member(self, group: str, topics: Sequence[str]) -> PythonMember:
+        return PythonMember(self._consumer(group), topics)
+
+    def writer(self, transactional_id: str | None = None) -> PythonWriter:
+        return PythonWriter(self._settings, transactional_id)
+
+    def close(self) -> None:
+        with suppress(Exception):
+            within(2, "closing", self._admin.close)
+
+    def _consumer(self, group: str | None) -> Any:
+        options = client_options(KafkaConsumer, self._settings, group_id=group)
+        return open_client(KafkaConsumer, options)
+
+
+def _call(doing: str, call: Callable[[], T]) -> T:
+    with translated(doing):
+        return within(CALL_TIMEOUT_S, doing, call)

@@ -1,0 +1,126 @@
+"""Readers and group members, through kafka-python."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from kafka import ConsumerRebalanceListener, TopicPartition
+
+from stream_nb.records.messages import NO_MESSAGES, Messages, concatenate_messages
+
+from ..port import (
+    CALL_TIMEOUT_S,
+    JOIN_PATIENCE_S,
+    Assignment,
+    KafkaTroubleError,
+    Offsets,
+    Partition,
+)
+from .clients import close_consumer
+from .options import translated
+
+_JOIN_POLL_S = 0.5
+
+
+class PythonReader:
+    def __init__(self, consumer: Any) -> None:
+        self._consumer = consumer
+
+    def seek(self, offsets: Offsets) -> None:
+        with translated("seeking"):
+            self._assign([TopicPartition(*partition) for partition in offsets])
+            for partition, offset in offsets.items():
+                self._consumer.seek(TopicPartition(*partition), offset)
+        self.focus(list(offsets))
+
+    def focus(self, partitions: Sequence[Partition]) -> None:
+        wanted = {TopicPartition(*partition) for partition in partitions}
+        self._consumer.pause(*self._consumer.assignment() - wanted)
+        self._consumer.resume(*wanted)
+
+    def poll(self, timeout: float, max_records: int) -> Messages:
+        with translated("reading"):
+            polled = self._consumer.poll(timeout * 1000, max_records)
+        return concatenate_messages(
+            [
+                Messages.of(
+                    Partition(*partition),
+                    [message.offset for message in messages],
+                    [message.timestamp for message in messages],
+                    [message.key for message in messages],
+                    [message.value for message in messages],
+                )
+                for partition, messages in polled.items()
+            ]
+        )
+
+    def position(self, partition: Partition) -> int:
+        with translated("reading"):
+            offset = self._consumer.position(TopicPartition(*partition), CALL_TIMEOUT_S * 1000)
+        if offset is None:
+            raise KafkaTroubleError(f"Kafka did not confirm the position in {partition}")
+        return int(offset)
+
+    def close(self) -> None:
+        close_consumer(self._consumer)
+
+    def _assign(self, partitions: list[Any]) -> None:
+        self._consumer.assign(partitions)
+
+
+class PythonMember(PythonReader):
+    def __init__(self, consumer: Any, topics: Sequence[str]) -> None:
+        super().__init__(consumer)
+        self._listener = _Listener(consumer)
+        consumer.subscribe(list(topics), listener=self._listener)
+
+    @property
+    def rebalancing(self) -> bool:
+        return self._listener.rebalancing
+
+    def poll(self, timeout: float, max_records: int) -> Messages:
+        if not self.rebalancing:
+            messages = super().poll(timeout, max_records)
+            if not self.rebalancing:
+                return NO_MESSAGES if self._listener.assignment else messages
+        # The client throws away a join that finishes between two polls, and starts another.
+        super().poll(_JOIN_POLL_S, max_records)
+        # Polls come back empty however long a join fails, so the loop would look healthy.
+        if self.rebalancing and time.monotonic() - self._listener.since > JOIN_PATIENCE_S:
+            raise KafkaTroubleError(f"could not join the group within {JOIN_PATIENCE_S} s")
+        return NO_MESSAGES
+
+    def take_assignment(self) -> Assignment | None:
+        assignment, self._listener.assignment = self._listener.assignment, None
+        return assignment
+
+    def _assign(self, partitions: list[Any]) -> None:
+        """The group has done that."""
+
+
+class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
+    """Runs on the client's I/O thread, so it only takes notes and never blocks."""
+
+    def __init__(self, consumer: Any) -> None:
+        self._consumer = consumer
+        self.rebalancing = True
+        self.since = time.monotonic()
+        self.assignment: Assignment | None = None
+
+    def on_partitions_revoked(self, revoked: Any) -> None:
+        if not self.rebalancing:
+            self.since = time.monotonic()
+        self.rebalancing = True
+        self.assignment = None
+        # A rejoin that new metadata set off is otherwise dropped if one poll does not finish it.
+        self._consumer._coordinator.request_rejoin()
+
+    def on_partitions_assigned(self, assigned: Any) -> None:
+        # The client would go on from its old position, or fail for want of one.
+        self._consumer.pause(*assigned)
+        for partition in assigned:
+            self._consumer.seek(partition, 0)
+        # Taken now: once evicted, the member reports generation -1, which escapes fencing.
+        generation = self._consumer.group_metadata()
+        self.assignment = Assignment(sorted(Partition(*p) for p in assigned), generation)
+        self.rebalancing = False

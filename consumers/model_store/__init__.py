@@ -1,0 +1,1 @@
+"""The model as Kafka holds it: the learning log, snapshots and rollback."""

@@ -1,0 +1,153 @@
+"""Snapshots in a compacted topic.
+
+Partition 0 holds the manifests, so listing them is cheap; partition 1 holds the model files in
+chunks. A manifest is written last, so a snapshot that was cut short is never listed. (Partition
+2 holds the drift references.)
+"""
+
+import secrets
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Literal
+
+import msgspec
+import structlog
+
+from stream_nb.formats.sealed import Envelope
+from stream_nb.model.file import dump_model, load_model
+from stream_nb.model.model import Model
+
+from ..config import Config, SnapshotSettings
+from ..kafka.port import Cluster, Partition, Writer
+from ..kafka.scan import scan, span
+from .learning_log import StoredOffsets
+
+log = structlog.get_logger()
+
+CHUNK_BYTES = 900_000
+Origin = Literal["worker", "replaced", "import", "rollback"]
+
+
+class Chunks(msgspec.Struct, frozen=True):
+    """Where one model file lies."""
+
+    id: str
+    model_version: int
+    size: int
+    count: int
+    first_offset: int
+    last_offset: int
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    chunks: Chunks
+    origin: Origin
+    created: float
+    log_position: int  # it holds every entry before this offset, once
+    offsets: StoredOffsets
+
+
+MANIFEST = Envelope("snapshot manifest", b"SNBS", 1, Manifest)
+
+
+class SnapshotStore:
+    def __init__(self, cluster: Cluster, config: Config) -> None:
+        self._cluster = cluster
+        self._config = config
+        self._catalogue = Partition(config.snapshots_topic, 0)
+        self._files = Partition(config.snapshots_topic, 1)
+        self._reader = cluster.reader()
+        self._position = -1
+        self._listed: dict[int, Manifest] = {}  # by the manifest's offset
+
+    def kept(self) -> list[Manifest]:
+        """Newest first."""
+        first, end = span(self._cluster, self._catalogue)
+        if self._position < first:
+            self._listed.clear()
+            self._reader.seek({self._catalogue: first})
+        for offset, key, value in scan(self._reader, self._catalogue, end):
+            # As compaction will, keep only a key's last message.
+            listed = self._listed.items()
+            self._listed = {at: m for at, m in listed if m.chunks.id.encode() != key}
+            try:
+                if value is not None:
+                    self._listed[offset] = MANIFEST.open(value)
+            except ValueError as error:
+                log.error("skipping a damaged snapshot manifest", offset=offset, cause=str(error))
+        self._position = self._reader.position(self._catalogue)
+        return sorted(
+            self._listed.values(), key=lambda m: (m.log_position, m.created), reverse=True
+        )
+
+    def load(self, chunks: Chunks) -> Model:
+        """Raises ValueError when the snapshot is torn or corrupt."""
+        found: dict[bytes | None, bytes | None] = dict.fromkeys(_keys(chunks.id, chunks.count))
+        first, end = span(self._cluster, self._files)
+        if first <= chunks.first_offset <= chunks.last_offset < end:
+            with closing(self._cluster.reader()) as reader:
+                reader.seek({self._files: chunks.first_offset})
+                for _, key, value in scan(reader, self._files, chunks.last_offset + 1):
+                    if key in found:
+                        found[key] = value
+        if missing := sum(value is None for value in found.values()):
+            raise ValueError(f"{missing} of its {chunks.count} chunks are missing")
+        return load_model(b"".join(filter(None, found.values())))[0]
+
+    def upload(self, writer: Writer, model: Model) -> Chunks:
+        """Needs a writer outside any transaction, which a large model could outlast."""
+        data, id = dump_model(model), secrets.token_hex(4)
+        starts = range(0, len(data), CHUNK_BYTES)
+        offsets = [
+            writer.append(self._files, key, data[start : start + CHUNK_BYTES])
+            for key, start in zip(_keys(id, len(starts)), starts, strict=True)
+        ]
+        return Chunks(id, model.version, len(data), len(offsets), offsets[0], offsets[-1])
+
+    def publish(
+        self,
+        writer: Writer,
+        chunks: Chunks,
+        origin: Origin,
+        log_position: int,
+        offsets: StoredOffsets,
+    ) -> None:
+        manifest = Manifest(chunks, origin, time.time(), log_position, offsets)
+        writer.append(self._catalogue, chunks.id.encode(), MANIFEST.seal(manifest))
+
+    def delete(self, writer: Writer, chunks: Chunks) -> None:
+        writer.append(self._catalogue, chunks.id.encode(), None)
+        for key in _keys(chunks.id, chunks.count):
+            writer.send(self._files.topic, key, None, partition=self._files.number)
+
+    def prune(self, writer: Writer) -> None:
+        """Delete old snapshots, and the part of the log that no start-up can need."""
+        manifests, settings = self.kept(), self._config.snapshots
+        keep = worth_keeping(manifests, settings)
+        for manifest in manifests:
+            if manifest not in keep:
+                self.delete(writer, manifest.chunks)
+        writer.flush()
+        if len(manifests) >= settings.keep:
+            # Also sweeps away the chunks of uploads that were cut short.
+            trim = self._cluster.delete_before
+            trim(self._files, min(manifest.chunks.first_offset for manifest in keep))
+            trim(self._catalogue, min(at for at, m in self._listed.items() if m in keep))
+            trim(Partition(self._config.log_topic, 0), manifests[settings.keep - 1].log_position)
+
+    def close(self) -> None:
+        self._reader.close()
+
+
+def worth_keeping(newest_first: Sequence[Manifest], settings: SnapshotSettings) -> list[Manifest]:
+    """The newest few, to start from, and the first of each recent hour, to roll back to.
+
+    Hours without a snapshot do not count, so an idle service forgets nothing.
+    """
+    first_of_hour = {manifest.created // 3600: manifest for manifest in newest_first}
+    return [*newest_first[: settings.keep], *list(first_of_hour.values())[: settings.keep_hourly]]
+
+
+def _keys(id: str, count: int) -> list[bytes]:
+    return [f"{id}/{index}".encode() for index in range(count)]

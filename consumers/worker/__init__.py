@@ -1,0 +1,1 @@
+"""The worker: its loop, its transactions, and taking over partitions."""

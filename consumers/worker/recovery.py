@@ -1,0 +1,52 @@
+"""The worker's one recovery path: close everything, drop the model, start up again."""
+
+import time
+from contextlib import ExitStack, closing
+from threading import Event
+
+import structlog
+
+from ..config import Config
+from ..kafka.connect import connect
+from ..kafka.port import KafkaTroubleError
+from ..model_store.replica import StateReplacedError
+from ..monitoring.monitor import Monitor
+from .pacing import ClientAdvice
+from .session import Session
+
+log = structlog.get_logger()
+
+_FIRST_BACKOFF_S = 0.1
+_MAX_BACKOFF_S = 5.0
+_SETTLED_S = 60
+
+
+def run_worker(config: Config, monitor: Monitor, stop: Event) -> None:
+    """Serve until `stop` is set. Once Kafka has answered, any outage is waited out."""
+    connected, advice = False, ClientAdvice(config.kafka.client)
+    backoff = _FIRST_BACKOFF_S
+    while not stop.is_set():
+        monitor.health.beat()
+        started = time.monotonic()
+        with ExitStack() as cleanup:
+            try:
+                cluster = cleanup.enter_context(closing(connect(config.kafka)))
+                connected = True
+                Session(cluster, config, monitor, advice, stop, cleanup).run()
+                return
+            except StateReplacedError as news:
+                log.info("reloading the model", cause=str(news))
+                backoff = _FIRST_BACKOFF_S
+            except KafkaTroubleError as trouble:
+                if not connected:
+                    raise
+                log.warning("starting again from the last commit", cause=str(trouble))
+                monitor.recovering()
+            finally:
+                monitor.health.ready = False
+                monitor.health.beat()
+                monitor.lag({})
+        if time.monotonic() - started > _SETTLED_S:
+            backoff = _FIRST_BACKOFF_S
+        stop.wait(backoff)
+        backoff = min(2 * backoff, _MAX_BACKOFF_S)

@@ -1,0 +1,52 @@
+"""An inference as a commented TOML config."""
+
+import re
+import textwrap
+
+from stream_nb.autoconfig.infer import Inference
+
+
+def config_text(
+    found: Inference, name: str, topics: list[str], bootstrap: str | None, notes: list[str]
+) -> str:
+    """`topics` is empty for a file. `notes` are what its reader decided."""
+    lines = [f"# Inferred from {found.records:,} records. Check the label and each kind."]
+    for note in (*notes, *found.notes):
+        lines += [f"# {line}" for line in textwrap.wrap(_printable(f"Note: {note}"), 98)]
+    lines.append(_line("name", name, "the consumer group, and the prefix of its own topics"))
+    if bootstrap:
+        lines += ["", "[kafka]", _line("bootstrap_servers", bootstrap)]
+    inputs = f"inputs = [{', '.join(map(_string, topics or [name]))}]"
+    hint = "" if topics else f"  # for `serve`; fill it with `stream-nb send FILE --topic {name}`"
+    lines += ["", "[topics]", inputs + hint, "", "[record]"]
+    if found.id is not None:
+        lines.append(_line("id", found.id))
+    lines += [_line("label", found.label, found.classes), "", "[features]"]
+    lines += [_line(key, kind, found.verdicts[key].seen) for key, kind in found.features.items()]
+    if left_out := {key: v for key, v in found.verdicts.items() if v.objection}:
+        lines += ["", "# Left out. To use one, remove the # before it."]
+        lines += [f"# {_line(key, v.kind, v.objection)}" for key, v in left_out.items()]
+    if found.unreachable:
+        lines += ["", "# Not looked into:"]
+        lines += [f"#   {_string(key)}: {why}" for key, why in found.unreachable.items()]
+    return "\n".join(lines) + "\n"
+
+
+def _line(key: str, value: str, comment: str | None = None) -> str:
+    spelled = key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _string(key)
+    setting = f"{spelled} = {_string(value)}"
+    return f"{setting:<34}  # {_printable(comment)}" if comment else setting
+
+
+def _string(text: str) -> str:
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"')
+    return f'"{_printable(escaped)}"'
+
+
+def _printable(text: str) -> str:
+    """With TOML's escape for whatever could end a line or steer a terminal."""
+    return "".join(char if char.isprintable() else _escape(ord(char)) for char in text)
+
+
+def _escape(code: int) -> str:
+    return f"\\u{code:04X}" if code <= 0xFFFF else f"\\U{code:08X}"

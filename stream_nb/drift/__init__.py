@@ -1,0 +1,1 @@
+"""Detectors of concept, feature and prediction drift."""

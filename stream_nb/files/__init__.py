@@ -1,0 +1,1 @@
+"""Reading users' files: CSV, JSON Lines and Parquet."""

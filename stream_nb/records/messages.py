@@ -1,0 +1,135 @@
+"""Undecoded records as columns, each with its key, its time and its place in a topic or a file."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from stream_nb.records.batch import Codes, Indices, recode
+from stream_nb.records.columns import Column
+
+
+class Partition(NamedTuple):
+    topic: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.topic}[{self.number}]"
+
+
+Offsets = dict[Partition, int]
+WHOLE_FILE = -1  # as a partition's number: its `topic` is a file's name, and its offsets are lines
+
+
+class Message(NamedTuple):
+    """One message, as a dead letter quotes it."""
+
+    topic: str
+    partition: int
+    offset: int
+    key: bytes | None
+    value: bytes | None
+
+
+@dataclass(frozen=True)
+class Messages:
+    partitions: Sequence[Partition]
+    partition_codes: Codes  # for each message, an index into `partitions`
+    offsets: Indices
+    times: Indices  # milliseconds since 1970
+    keys: Sequence[bytes | None]
+    values: Sequence[bytes | None]
+    # The rows of a CSV or Parquet file, by column. They stand in for the values, which are None.
+    table: Mapping[str, Column] | None = None
+
+    @classmethod
+    def of(
+        cls,
+        partition: Partition,
+        offsets: ArrayLike,
+        times: ArrayLike,
+        keys: Sequence[bytes | None],
+        values: Sequence[bytes | None],
+        table: Mapping[str, Column] | None = None,
+    ) -> "Messages":
+        """Messages of one partition."""
+        codes = np.zeros(len(values), np.int32)
+        offsets, times = np.asarray(offsets, np.int64), np.asarray(times, np.int64)
+        return cls([partition], codes, offsets, times, keys, values, table)
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    def __getitem__(self, index: int) -> Message:
+        topic, number = self.partitions[self.partition_codes.item(index)]
+        return Message(
+            topic, number, self.offsets.item(index), self.keys[index], self.values[index]
+        )
+
+    def __iter__(self) -> Iterator[Message]:
+        return map(self.__getitem__, range(len(self)))
+
+    @property
+    def ends(self) -> Offsets:
+        """For each partition, the offset after its last message."""
+        ends = np.zeros(len(self.partitions), np.int64)
+        np.maximum.at(ends, self.partition_codes, self.offsets + 1)
+        return {p: end for p, end in zip(self.partitions, ends.tolist(), strict=True) if end}
+
+    @property
+    def size(self) -> int:
+        """The values' bytes."""
+        return sum(map(len, filter(None, self.values)))
+
+    def take(self, rows: slice | Indices) -> "Messages":
+        """An array of rows must hold no row twice."""
+        if isinstance(rows, np.ndarray) and len(rows) and (np.diff(rows) == 1).all():
+            rows = slice(int(rows[0]), int(rows[-1]) + 1)
+        listed = rows if isinstance(rows, slice) else rows.tolist()
+
+        def pick(column: Any) -> Any:
+            if isinstance(listed, slice) or isinstance(column, np.ndarray):
+                return column[rows]
+            return list(map(column.__getitem__, listed))
+
+        columns = self.partition_codes, self.offsets, self.times, self.keys, self.values
+        table = self.table and {name: pick(column) for name, column in self.table.items()}
+        return Messages(self.partitions, *map(pick, columns), table=table)  # type: ignore[misc]
+
+    def rows_by_partition(self) -> Iterator[tuple[Partition, Indices]]:
+        """Each partition that has messages, with their indices."""
+        order = np.argsort(self.partition_codes, kind="stable")
+        bounds = self.partition_codes[order].searchsorted(np.arange(len(self.partitions) + 1))
+        for partition, (start, end) in zip(self.partitions, pairwise(bounds), strict=True):
+            if start < end:
+                yield partition, order[start:end]
+
+    def by_partition(self) -> Iterator[tuple[Partition, "Messages"]]:
+        if len(self.partitions) == 1 and len(self):
+            return iter([(self.partitions[0], self)])
+        return ((partition, self.take(rows)) for partition, rows in self.rows_by_partition())
+
+
+NO_MESSAGES = Messages([], np.empty(0, np.int32), *np.empty((2, 0), np.int64), [], [])  # type: ignore[call-arg]
+
+
+def concatenate_messages(parts: Sequence[Messages]) -> Messages:
+    """End to end. None may hold a table."""
+    if len(parts) < 2:
+        return parts[0] if parts else NO_MESSAGES
+    codes: dict[Partition, int] = {}
+    recoded = [
+        recode(part.partition_codes, [codes.setdefault(p, len(codes)) for p in part.partitions])
+        for part in parts
+    ]
+    return Messages(
+        list(codes),
+        np.concatenate(recoded),
+        np.concatenate([part.offsets for part in parts]),
+        np.concatenate([part.times for part in parts]),
+        list(chain.from_iterable(part.keys for part in parts)),
+        list(chain.from_iterable(part.values for part in parts)),
+    )

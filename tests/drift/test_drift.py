@@ -1,0 +1,145 @@
+import json
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+from support.drifting import FEATURE_CHANGES, SCHEMA, Watched, outcomes, stationary
+from support.streams import mixed_records
+
+from stream_nb.consumers.worker.drift_keeper import REFERENCES
+from stream_nb.drift.concept import ConceptDrift
+from stream_nb.drift.features import FeatureDrift
+from stream_nb.drift.watch import DriftWatch
+from stream_nb.drift.windows import MIN_REFERENCE, Windows, advance
+from stream_nb.records.batch import concatenate
+from stream_nb.records.schema import Schema
+
+GOLDEN = Path(__file__).parents[1] / "golden"
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("positives", [0.3, 0.02])
+def test_a_stationary_stream_raises_no_alarm(rng, positives):
+    assert Watched().feed(stationary(rng, 100_000, positives)) == []
+
+
+@pytest.mark.parametrize("what", FEATURE_CHANGES)
+def test_one_change_is_one_alarm_that_names_its_feature(rng, what):
+    (feature, change), drift = FEATURE_CHANGES[what], FeatureDrift(SCHEMA)
+    drift.update(stationary(rng, 5321))
+    assert max(score.score for score in drift.take_scores().values()) < 1
+    (alarm,) = drift.update(change(rng, stationary(rng, 20_000)))
+    assert (alarm.feature, alarm.row < 2000) == (feature, True)
+    assert f"'{feature}'" in alarm.message
+    assert ("'new'" in alarm.message) == ("new category" in what)
+    assert ("missing" in alarm.message) == ("missing" in what)
+    assert [name for name, (score, _) in drift.take_scores().items() if score >= 1] == [feature]
+
+
+def test_bursty_but_unchanging_traffic_soon_stops_alarming(rng):
+    batch = stationary(rng, 200_000)
+    batch.numbers[:, 0] += np.repeat(rng.normal(0, 0.6, 1000), 200)
+    assert [a for a in FeatureDrift(SCHEMA).update(batch) if a.row > 10_000] == []
+
+
+def test_more_errors_alarm_once_and_fewer_never(rng):
+    concept = ConceptDrift()
+    assert (
+        concept.update(*outcomes(rng, 5000, 0.4)) == concept.update(*outcomes(rng, 1500, 0.1)) == []
+    )
+    (alarm,) = concept.update(*outcomes(rng, 20_000, 0.3))
+    assert alarm.row < 500
+    assert (alarm.before, alarm.after) == pytest.approx((0.1, 0.3), abs=0.06)
+
+
+def test_a_short_burst_of_errors_soon_after_the_start_alarms(rng):
+    concept = ConceptDrift()
+    assert (
+        concept.update(*outcomes(rng, 100, 0.5)) == concept.update(*outcomes(rng, 600, 0.05)) == []
+    )
+    assert len(concept.update(*outcomes(rng, 150, 0.45))) == 1
+
+
+def test_errors_on_a_small_class_alarm_though_the_overall_rate_barely_moves(rng):
+    concept, rows = ConceptDrift(), np.arange(40_000)
+    labels = (rng.random(len(rows)) < 0.02).astype(np.int32)
+    wrong = rng.random(len(rows)) < np.where(labels & (rows > 30_000), 0.8, 0.1)
+    (alarm,) = concept.update(rows, labels, ["ok", "fraud"], wrong)
+    assert alarm.row > 30_000
+    assert "the error rate on 'fraud' rose" in alarm.message
+
+
+def test_a_rare_class_that_grows_is_found_without_labels(rng):
+    watched = Watched()
+    assert watched.feed(stationary(rng, 20_000, 0.002, gap=3)) == []
+    (alarm,) = watched.feed(stationary(rng, 20_000, 0.01, gap=3).unlabelled())
+    assert (alarm.kind, alarm.row < 10_000) == ("prediction", True)
+    assert "'yes' rose" in alarm.message
+
+
+def changing_stream():
+    rng = np.random.default_rng(1)
+    after = FEATURE_CHANGES["text in another language"][1](rng, stationary(rng, 2000, 0.8, gap=-1))
+    return concatenate([stationary(rng, 4000, gap=1), after])
+
+
+@settings(max_examples=10)
+@given(st.lists(st.integers(0, 6000), max_size=8))
+def test_alarms_do_not_depend_on_the_batches(cuts):
+    stream, split, found = changing_stream(), Watched(), []
+    whole = [(a.row, a.kind, a.feature, a.before, a.after) for a in Watched().feed(stream)]
+    for start, end in pairwise([0, *sorted(cuts), len(stream)]):
+        alarms = split.feed(stream.take(np.arange(start, end)))
+        found += [(start + a.row, a.kind, a.feature, a.before, a.after) for a in alarms]
+    assert found == whole
+    assert {kind for _, kind, *_ in whole} == {"concept", "feature", "prediction"}
+
+
+@given(st.lists(st.tuples(st.integers(1, 300), st.integers(1, 300)), min_size=2, max_size=9))
+def test_significance_is_the_g_statistic_over_its_quantile(cells):
+    old, new = np.array(cells, float).T.copy()
+    windows, out = Windows.empty(1, len(cells), 1), np.empty((2, 1))
+    for block in [old] * MIN_REFERENCE + [new]:
+        advance(windows, block[None], len(cells), 3.0, out)
+    table = [MIN_REFERENCE * old, new]
+    g = stats.chi2_contingency(table, correction=False, lambda_="log-likelihood").statistic
+    quantile = stats.chi2.isf(stats.norm.sf(3), len(cells) - 1)
+    assert out[0, 0] == pytest.approx(g / quantile, rel=0.03, abs=1e-9)
+
+
+def test_the_golden_references_still_catch_a_change_at_once():
+    stream, watched = changing_stream(), Watched()
+    watched.feed(stream.take(np.arange(4000)))
+    stored = REFERENCES.open((GOLDEN / "drift-references-v1.bin").read_bytes())
+    watched.watch = DriftWatch(SCHEMA, stored)
+    alarms = watched.feed(stream.take(np.arange(4000, 5000)))
+    assert {alarm.kind for alarm in alarms} == {"concept", "feature", "prediction"}
+    other = DriftWatch(Schema.parse({"n0": "gaussian", "n1": "categorical"}), stored)
+    assert other.features.windows.ages.tolist() == [8, 0]
+
+
+def test_a_worker_publishes_one_alarm_against_references_from_before_a_restart(service):
+    service.send(mixed_records(4000, labelled=0))
+    service.start().reaches("records_total", 4000).stop()
+    shifted = [
+        r | {"size": r["size"] and r["size"] + 5} for r in mixed_records(5000, 1, labelled=0)
+    ]
+    service.send(shifted[:1000])
+    worker = service.start().reaches("records_total", 1000)
+    assert worker.metric("drift_events_total", kind="feature") == 1
+    assert worker.metric("feature_drift_score", feature="size") >= 1
+    assert "the median of 'size' rose" in worker.log
+    worker.stop()
+    service.send(shifted[1000:])
+    service.start().reaches("records_total", 4000)
+    (alarm,) = (json.loads(m.value()) for m in service.topics.read(f"{service.name}.drift"))
+    assert (alarm["kind"], alarm["feature"]) == ("feature", "size")
+    assert alarm["after"] - alarm["before"] == pytest.approx(5, abs=0.5)
