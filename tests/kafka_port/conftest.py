@@ -7,12 +7,15 @@ import uuid
 from contextlib import ExitStack, closing, contextmanager
 
 import pytest
+from support.memory_cluster import MemoryCluster, StoredMessage
 from support.topics import Topics, wait_for
 
 from stream_nb.consumers.dev.local_broker import LocalBroker
 from stream_nb.consumers.kafka.connect import connect
 from stream_nb.consumers.kafka.port import Partition
 from stream_nb.consumers.kafka.settings import KafkaSettings
+
+CLIENTS = typing.get_args(KafkaSettings.model_fields["client"].annotation)
 
 
 class Bench:
@@ -38,8 +41,20 @@ class Bench:
         topic = f"{self.name}-{uuid.uuid4().hex[:6]}"
         self.cluster.create_topic(topic, partitions, config or {})
         if values:
-            self.topics.send(topic, values, partition=0)
+            self.send(Partition(topic, 0), values)
         return Partition(topic, 0)
+
+    def send(self, partition, values, **message):
+        self.topics.send(partition.topic, values, partition=partition.number, **message)
+
+    def read(self, partition):
+        """The committed messages of its whole topic."""
+        return [
+            StoredMessage(
+                m.key(), m.value(), m.headers() or [], m.partition(), m.offset(), m.timestamp()[1]
+            )
+            for m in self.topics.read(partition.topic)
+        ]
 
     def reader(self, offsets):
         reader = self.closed_later(self.cluster.reader())
@@ -79,7 +94,7 @@ class Bench:
         return taken
 
     def visible(self, partition):
-        return [message.value() for message in self.topics.read(partition.topic)]
+        return [message.value for message in self.read(partition)]
 
     def committed(self, partition):
         return self.cluster.committed_offsets(self.name, [partition]).get(partition)
@@ -92,6 +107,23 @@ class Bench:
             return stable == self.cluster.offsets([partition], "latest")
 
         wait_for(settled, "the transaction's end", seconds)
+
+
+class MemoryBench(Bench):
+    def __init__(self, cleanup):
+        self._cleanup = cleanup
+        self.name = "memory"
+        self.cluster = MemoryCluster()
+
+    def send(self, partition, values, **message):
+        self.cluster.produce(partition.topic, values, partition=partition.number, **message)
+
+    def read(self, partition):
+        return self.cluster.read(partition.topic)
+
+    def rebalance(self, member, partition):
+        self.member(partition).poll(0, 1)
+        return self.assignment(member)
 
 
 class FrailBroker(LocalBroker):
@@ -113,15 +145,18 @@ class FrailBroker(LocalBroker):
             self.start()
 
 
-@pytest.fixture(params=typing.get_args(KafkaSettings.model_fields["client"].annotation))
+@pytest.fixture(params=CLIENTS)
 def client(request):
     return request.param
 
 
-@pytest.fixture
-def kafka(broker, client):
+@pytest.fixture(params=[*CLIENTS, "memory"])
+def kafka(request):
     with ExitStack() as cleanup:
-        yield Bench(broker, client, cleanup)
+        if request.param == "memory":
+            yield MemoryBench(cleanup)
+        else:
+            yield Bench(request.getfixturevalue("broker"), request.param, cleanup)
 
 
 @pytest.fixture(scope="session")

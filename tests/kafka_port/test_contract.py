@@ -1,10 +1,11 @@
-"""What the port promises, whichever client is behind it."""
+"""What the port promises, whether a client or the tests' own MemoryCluster is behind it."""
 
 import time
+import uuid
 
 import pytest
 from kafka import KafkaProducer
-from support.topics import wait_for
+from support.topics import Topics, wait_for
 
 from stream_nb.consumers.kafka import scan as scanning
 from stream_nb.consumers.kafka.port import (
@@ -33,20 +34,22 @@ def test_bytes_arrive_untouched(kafka):
     for key, value in messages:
         writer.send(partition.topic, key, value, headers=[("why", b"\xfe")])
     assert writer.append(partition, b"last", b"x") == 3
-    assert kafka.topics.read(partition.topic)[0].headers() == [("why", b"\xfe")]
+    assert kafka.read(partition)[0].headers == [("why", b"\xfe")]
     read = list(scan(kafka.reader({partition: 0}), partition, 4))
     assert read == [(at, *message) for at, message in enumerate([*messages, (b"last", b"x")])]
 
 
-def test_keys_pick_partitions_as_in_the_java_client(kafka):
-    ours, theirs = kafka.topic(partitions=5).topic, kafka.topic(partitions=5).topic
+def test_keys_pick_partitions_as_in_the_java_client(kafka, broker):
+    ours, theirs = kafka.topic(partitions=5), f"java-{uuid.uuid4().hex}"
     keys = [b"key%d" % number for number in range(40)]
-    kafka.topics.send(theirs, keys, keys, options={"partitioner": "murmur2_random"})
+    topics = Topics(broker.bootstrap)
+    topics.create(theirs, 5)
+    topics.send(theirs, keys, keys, options={"partitioner": "murmur2_random"})
     writer = kafka.closed_later(kafka.cluster.writer())
-    writer.send_many(ours, [*keys, None], [*keys, b"keyless"], keyless_partition=3)
+    writer.send_many(ours.topic, [*keys, None], [*keys, b"keyless"], keyless_partition=3)
     writer.flush()
-    placed = [{m.key(): m.partition() for m in kafka.topics.read(t)} for t in (ours, theirs)]
-    assert placed[0] == placed[1] | {None: 3}
+    expected = {m.key(): m.partition() for m in topics.read(theirs)} | {None: 3}
+    assert {m.key: m.partition for m in kafka.read(ours)} == expected
 
 
 def test_a_reader_reads_exactly_where_it_is_sent(kafka):
@@ -81,7 +84,7 @@ def test_partitions_out_of_focus_keep_their_positions(kafka):
 def test_offsets_by_time(kafka):
     partition, now = kafka.topic(), int(time.time() * 1000)
     for moment in (now - 2000, now):
-        kafka.topics.send(partition.topic, [b"x"], timestamp=moment)
+        kafka.send(partition, [b"x"], timestamp=moment)
     found = [kafka.cluster.offsets([partition], at)[partition] for at in (0, now - 1, now + 1)]
     assert found == [0, 1, 2]
     reader = kafka.reader({partition: 1})
@@ -200,6 +203,22 @@ def test_after_a_rebalance_the_old_position_and_generation_are_void(kafka):
     assert (kafka.visible(output), kafka.committed(source)) == ([], None)
 
 
+def test_members_share_ranges_and_take_over_from_one_that_leaves(kafka):
+    source = kafka.topic(partitions=3)
+    members, shares = [kafka.member(source), kafka.member(source)], {}
+
+    def shared():
+        for member in members:
+            member.poll(0.05, 1)
+            if not member.rebalancing and (assignment := member.take_assignment()):
+                shares[member] = [partition.number for partition in assignment.partitions]
+        return sorted(shares.values()) == [[0, 1], [2]]
+
+    wait_for(shared, "a range for each", 30)
+    members[0].close()
+    assert len(kafka.assignment(members[1]).partitions) == 3
+
+
 class NotUtf8(str):
     """No client sends such a header key unless it is tricked."""
 
@@ -208,6 +227,7 @@ class NotUtf8(str):
 
 
 @pytest.mark.timeout(60, func_only=True)
+@pytest.mark.parametrize("kafka", ["kafka-python", "confluent"], indirect=True)
 @pytest.mark.parametrize("codec", [None, "gzip"])
 def test_a_header_key_that_is_not_utf8_loses_nothing(kafka, broker, codec):
     partition = kafka.topic()
