@@ -1,149 +1,117 @@
-"""/metrics, /healthz, /readyz and the live page."""
+"""The worker's HTTP server: uvicorn in a thread, with a cap on its connections."""
 
+import asyncio
 import ipaddress
+import resource
 import socket
-import socketserver
-import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler
-from importlib.resources import files
-from pathlib import PurePath
-from typing import Any
+from contextlib import ExitStack, contextmanager
 from urllib.parse import urlsplit
 
-from prometheus_client import CollectorRegistry, ProcessCollector
-from prometheus_client.exposition import choose_encoder
+import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from stream_nb.errors import StreamNBError
 
-from ..monitoring.collector import Collector
 from ..monitoring.live import SAMPLE_EVERY_S, LiveView
 from ..monitoring.monitor import Monitor
+from .routes import routes
 
-_TEXT = "text/plain; charset=utf-8"
-_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self';"
+    " img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none';"
+    " require-trusted-types-for 'script'"
+)
 _HEADERS = {
     "Cache-Control": "no-store",
-    "Content-Security-Policy": (
-        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self';"
-        " img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none';"
-        " require-trusted-types-for 'script'"
-    ),
+    "Content-Security-Policy": _POLICY,
     "X-Content-Type-Options": "nosniff",
 }
-_FOREIGN_HOST = b"the live page listens on loopback: open it as localhost or 127.0.0.1\n"
 
 
-class _Server(socketserver.ThreadingTCPServer):
-    allow_reuse_address = True
-    daemon_threads = True
+class _CappedConnection(H11Protocol):
+    """Leaves 3/4 of the open files to Kafka. A new client replaces an old one, so probes get in."""
 
-    def __init__(self, host: str, port: int, monitor: Monitor) -> None:
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        self.monitor = monitor
-        self.registry = CollectorRegistry()
-        self.registry.register(Collector(monitor))
-        ProcessCollector(registry=self.registry)
-        self.assets = _page_assets()
-        self.live = LiveView(monitor)
-        self._next_sample = 0.0
-        self._own_names = ("localhost", host.lower())
-        super().__init__((host, port), _Handler)
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        self.opened = time.monotonic()
+        super().connection_made(transport)
+        cap = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4, 1024)
+        if len(self.connections) > cap:
+            peers = [peer for peer in self.connections if isinstance(peer, _CappedConnection)]
+            # The newer half is spared: their requests may not have been read yet.
+            older = sorted(peers, key=lambda peer: peer.opened)[: cap // 2]
+            dropped = min(older, key=_CappedConnection.awaits_answer)
+            self.connections.discard(dropped)
+            dropped.transport.abort()
 
-    def service_actions(self) -> None:
-        """Runs between requests and on a timer, so history grows whether or not anyone looks."""
-        if time.monotonic() >= self._next_sample:
-            self._next_sample = time.monotonic() + SAMPLE_EVERY_S
-            self.live.sample()
+    def awaits_answer(self) -> bool:
+        return bool(self.cycle) and not (self.cycle.more_body or self.cycle.response_started)
 
-    def may_show_page(self, host_header: str) -> bool:
+
+class _Server(uvicorn.Server):
+    def __init__(self, host: str, listener: socket.socket, monitor: Monitor) -> None:
+        self._host, self._listener, self._live = host, listener, LiveView(monitor)
+        self._on_loopback = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+        config = uvicorn.Config(
+            routes(monitor, self._live, self._may_show_page),
+            http=_CappedConnection,
+            ws="none",
+            loop="asyncio",
+            workers=1,
+            backlog=4,  # asyncio accepts this many at once, before the cap sees them
+            h11_max_incomplete_event_size=2**16,
+            headers=list(_HEADERS.items()),
+            server_header=False,
+            proxy_headers=False,
+            log_config=None,
+            log_level="error",  # scrapes, probes and bad requests would drown the worker's log
+            timeout_graceful_shutdown=1,
+        )
+        super().__init__(config)
+
+    async def on_tick(self, counter: int) -> bool:
+        """Runs ten times a second, so history grows whether or not anyone looks."""
+        if counter == 0:
+            self._listener.listen(socket.SOMAXCONN)  # `backlog` also cut the kernel's queue
+        if counter % round(10 * SAMPLE_EVERY_S) == 0:
+            self._live.sample()
+        return await super().on_tick(counter)
+
+    def _may_show_page(self, host_header: str) -> bool:
         """A web site could point its own name at loopback, and so read users' ids from here."""
-        if not ipaddress.ip_address(self.socket.getsockname()[0]).is_loopback:
+        if not self._on_loopback:
             return True
         try:
             name = urlsplit(f"//{host_header}").hostname or ""
-            return name in self._own_names or ipaddress.ip_address(name).is_loopback
+            own_names = ("localhost", self._host.lower())
+            return name in own_names or ipaddress.ip_address(name).is_loopback
         except ValueError:
             return False
-
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        if not isinstance(sys.exception(), OSError):  # a client that hung up is no news
-            super().handle_error(request, client_address)
-
-
-class _Handler(BaseHTTPRequestHandler):
-    server: _Server
-    timeout = 10
-
-    def do_GET(self) -> None:
-        status, content_type, body = self._route(self.path.partition("?")[0])
-        self.send_response(status)
-        self.send_header("Content-Type", content_type)
-        self.send_header("Content-Length", str(len(body)))
-        for name, value in _HEADERS.items():
-            self.send_header(name, value)
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
-
-    do_HEAD = do_GET
-
-    def log_message(self, format: str, *args: Any) -> None:
-        """Scrapes and probes would drown the worker's log."""
-
-    def _route(self, path: str) -> tuple[HTTPStatus, str, bytes]:
-        health = self.server.monitor.health
-        if path == "/metrics":
-            encode, content_type = choose_encoder(self.headers.get("Accept", ""))
-            return HTTPStatus.OK, content_type, encode(self.server.registry)
-        if path == "/healthz":
-            return _probe(health.alive, b"the worker's loop has stalled\n")
-        if path == "/readyz":
-            return _probe(health.serving, b"starting, rebalancing or reconnecting\n")
-        if path != "/live.json" and path not in self.server.assets:
-            return HTTPStatus.NOT_FOUND, _TEXT, b"not found; try /, /metrics, /healthz or /readyz\n"
-        if not self.server.may_show_page(self.headers.get("Host", "")):
-            return HTTPStatus.FORBIDDEN, _TEXT, _FOREIGN_HOST
-        if path == "/live.json":
-            return HTTPStatus.OK, "application/json", self.server.live.json()
-        return HTTPStatus.OK, *self.server.assets[path]
-
-
-def _page_assets() -> dict[str, tuple[str, bytes]]:
-    """Each file's content type and content, by its route."""
-    shared_style = files("stream_nb.report") / "templates" / "report.css"
-    assets = {
-        f"/{file.name}": (f"{kind}; charset=utf-8", file.read_bytes())
-        for file in (shared_style, *(files("stream_nb.consumers.monitoring") / "page").iterdir())
-        if (kind := _TYPES.get(PurePath(file.name).suffix))
-    }
-    assets["/"] = assets.pop("/index.html")
-    return assets
-
-
-def _probe(passed: bool, failure: bytes) -> tuple[HTTPStatus, str, bytes]:
-    if passed:
-        return HTTPStatus.OK, _TEXT, b"ok\n"
-    return HTTPStatus.SERVICE_UNAVAILABLE, _TEXT, failure
 
 
 @contextmanager
 def http_server(host: str, port: int, monitor: Monitor) -> Iterator[str]:
     """Serves in the background, and gives its URL. Port 0 picks a free one."""
-    try:
-        server = _Server(host, port, monitor)
-    except OSError as error:
-        raise StreamNBError(
-            f"cannot listen on {host}:{port}: {error.strerror}. Give each worker a port of its own"
-            " with `http.listen` or STREAM_NB_HTTP__LISTEN."
-        ) from None
-    threading.Thread(target=server.serve_forever, args=[0.1], name="http", daemon=True).start()
-    with server:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    with ExitStack() as stack:
         try:
-            yield f"http://{f'[{host}]' if ':' in host else host}:{server.server_address[1]}"
+            # asyncio turns off Nagle's delay only where the protocol is named.
+            listener = stack.enter_context(socket.socket(family, proto=socket.IPPROTO_TCP))
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            listener.bind((host, port))
+            listener.listen()
+        except OSError as error:
+            raise StreamNBError(
+                f"cannot listen on {host}:{port}: {error.strerror}. Give each worker a port of its"
+                " own with `http.listen` or STREAM_NB_HTTP__LISTEN."
+            ) from None
+        server = _Server(host, listener, monitor)
+        thread = threading.Thread(target=server.run, args=[[listener]], name="http", daemon=True)
+        thread.start()
+        try:
+            yield f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         finally:
-            server.shutdown()
+            server.should_exit = True
+            thread.join()

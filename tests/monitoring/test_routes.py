@@ -1,10 +1,20 @@
+import http.client
 import json
+import resource
+import socket
+from contextlib import ExitStack, closing
+from urllib.parse import urlsplit
 
+import psutil
 import pytest
+from support.service import COMMAND
 from support.streams import mixed_records
 from support.topics import wait_for
 
+from stream_nb.consumers.http.server import http_server
 from stream_nb.consumers.monitoring.live import HISTORY_POINTS, LiveView
+from stream_nb.consumers.monitoring.monitor import Monitor
+from stream_nb.errors import StreamNBError
 
 
 @pytest.mark.parametrize(
@@ -49,3 +59,79 @@ def test_history_is_bounded_and_the_warning_follows_recent_traffic(monitored):
     shown = json.loads(view.json())
     assert len(shown["history"]) == HISTORY_POINTS
     assert shown["may_flatter"]
+
+
+def connect(url):
+    return closing(http.client.HTTPConnection(urlsplit(url).netloc, timeout=10))
+
+
+def ask(client, method, path):
+    client.request(method, path)
+    response = client.getresponse()
+    return response.status, response.read(), response.headers
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "content_type"),
+    [
+        ("/", 200, "text/html; charset=utf-8"),
+        ("/report.css", 200, "text/css; charset=utf-8"),
+        ("/live.js", 200, "text/javascript; charset=utf-8"),
+        ("/live.json", 200, "application/json"),
+        ("/metrics", 200, "text/plain; version=0.0.4; charset=utf-8"),
+        ("/healthz?verbose", 200, "text/plain; charset=utf-8"),
+        ("//healthz", 200, "text/plain; charset=utf-8"),
+        ("/readyz", 503, "text/plain; charset=utf-8"),
+        ("/healthz/", 404, "text/plain; charset=utf-8"),
+    ],
+)
+def test_head_and_get_share_a_status_and_headers(monitored, path, status, content_type):
+    with connect(monitored().url) as client:
+        for method in ("HEAD", "GET"):
+            answered, body, headers = ask(client, method, path)
+            assert (answered, headers["Content-Type"]) == (status, content_type)
+            assert bool(body) == (method == "GET")
+            assert int(headers["Content-Length"]) > 0
+            assert headers["Cache-Control"] == "no-store"
+            assert headers["X-Content-Type-Options"] == "nosniff"
+        assert ask(client, "POST", path)[0] == 501
+
+
+@pytest.mark.skipif(not socket.has_dualstack_ipv6(), reason="needs IPv6")
+def test_it_listens_on_ipv6():
+    with http_server("::1", 0, Monitor("shop", ["size"])) as url, connect(url) as client:
+        assert url.startswith("http://[::1]:")
+        assert ask(client, "GET", "/")[0] == 200
+
+
+def test_a_taken_port_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        with (
+            pytest.raises(StreamNBError, match=rf":{port}: Address already in use\. Give each"),
+            http_server("127.0.0.1", port, Monitor("shop", ["size"])),
+        ):
+            pass
+
+
+def test_clients_that_hold_connections_starve_neither_probes_nor_kafka(service):
+    worker = service.start(command=["sh", "-c", 'ulimit -n 256 && exec "$@"', "sh", *COMMAND])
+    address = ("127.0.0.1", urlsplit(worker.ready().url).port)
+    process = psutil.Process(worker.process.pid)
+    most_files = process.num_fds() + 100
+    unfinished = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n"
+    openings = [unfinished, b"", unfinished + b"\r\n", unfinished + b"Content-Length: 9\r\n\r\n"]
+    with ExitStack() as clients:
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(limits[0], 2048), limits[1]))
+        clients.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        for done, opening in enumerate(openings, 1):
+            for _ in range(300):
+                clients.enter_context(socket.create_connection(address, 30)).sendall(opening)
+                assert process.num_fds() < most_files
+            assert worker.get("/healthz")[0] == 200
+            service.send(mixed_records(10))
+            worker.reaches("records_total", 10 * done)
+        worker.stop()
+    assert "Too many open files" not in worker.log
+    assert "Traceback" not in worker.log
