@@ -1,7 +1,8 @@
 """An inference as a commented TOML config."""
 
-import re
 import textwrap
+
+import tomlkit
 
 from stream_nb.autoconfig.infer import Inference
 
@@ -16,9 +17,8 @@ def config_text(
     lines.append(_line("name", name, "the consumer group, and the prefix of its own topics"))
     if bootstrap:
         lines += ["", "[kafka]", _line("bootstrap_servers", bootstrap)]
-    inputs = f"inputs = [{', '.join(map(_string, topics or [name]))}]"
-    hint = "" if topics else f"  # for `serve`; fill it with `stream-nb send FILE --topic {name}`"
-    lines += ["", "[topics]", inputs + hint, "", "[record]"]
+    hint = None if topics else f"for `serve`; fill it with `stream-nb send FILE --topic {name}`"
+    lines += ["", "[topics]", _line("inputs", topics or [name], hint), "", "[record]"]
     if found.id is not None:
         lines.append(_line("id", found.id))
     lines += [_line("label", found.label, found.classes), "", "[features]"]
@@ -28,19 +28,15 @@ def config_text(
         lines += [f"# {_line(key, v.kind, v.objection)}" for key, v in left_out.items()]
     if found.unreachable:
         lines += ["", "# Not looked into:"]
-        lines += [f"#   {_string(key)}: {why}" for key, why in found.unreachable.items()]
-    return "\n".join(lines) + "\n"
+        for key, why in found.unreachable.items():
+            lines.append(f"#   {tomlkit.string(key).as_string()}: {why}")
+    return "".join(f"{_printable(line)}\n" for line in lines)
 
 
-def _line(key: str, value: str, comment: str | None = None) -> str:
-    spelled = key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _string(key)
-    setting = f"{spelled} = {_string(value)}"
-    return f"{setting:<34}  # {_printable(comment)}" if comment else setting
-
-
-def _string(text: str) -> str:
-    escaped = text.replace("\\", "\\\\").replace('"', '\\"')
-    return f'"{_printable(escaped)}"'
+def _line(key: str, value: str | list[str], comment: str | None = None) -> str:
+    """Line by line, because filling one tomlkit table takes quadratic time."""
+    setting = tomlkit.dumps({key: value}).removesuffix("\n")
+    return f"{setting:<34}  # {comment}" if comment else setting
 
 
 def _printable(text: str) -> str:

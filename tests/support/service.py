@@ -10,6 +10,7 @@ import urllib.error
 import urllib.request
 import uuid
 
+import tomlkit
 from prometheus_client.parser import text_string_to_metric_families
 
 from support.topics import Topics, wait_for
@@ -29,11 +30,10 @@ def run_command(*arguments, env=None, **options):
 
 
 def as_toml(value):
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{json.dumps(k)} = {as_toml(v)}" for k, v in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(as_toml, value)) + "]"
-    return json.dumps(str(value) if isinstance(value, os.PathLike) else value)
+    """One inline TOML value. Paths become text."""
+    holder = tomlkit.array()  # its tables are inline, at every depth
+    holder.append(json.loads(json.dumps(value, default=os.fspath)))
+    return holder.as_string()[1:-1]
 
 
 class Worker:

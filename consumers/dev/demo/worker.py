@@ -11,6 +11,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import tomlkit
 from prometheus_client.parser import text_string_to_metric_families
 
 from stream_nb.errors import StreamNBError
@@ -39,17 +40,15 @@ class DemoWorker:
         self._port = free_port()
         self.address = f"{LOOPBACK}:{self._port}"
         config = folder / "demo.toml"
-        lines = [
-            'name = "demo"',
-            f'kafka.bootstrap_servers = "{bootstrap}"',
-            f'topics.inputs = ["{INPUT_TOPIC}"]',
-            'labels.wait = "20s"',
-            f'labels.sources = [{{ topic = "{LABELS_TOPIC}" }}]',
-            f'topics.predictions = "{PREDICTIONS_TOPIC}"',
-            f'http.listen = "{self.address}"',
-            *(f'features.{name} = "gaussian"' for name in features),
-        ]
-        config.write_text("\n".join(lines))
+        settings = {
+            "name": "demo",
+            "kafka": {"bootstrap_servers": bootstrap},
+            "topics": {"inputs": [INPUT_TOPIC], "predictions": PREDICTIONS_TOPIC},
+            "labels": {"wait": "20s", "sources": [{"topic": LABELS_TOPIC}]},
+            "http": {"listen": self.address},
+            "features": dict.fromkeys(features, "gaussian"),
+        }
+        config.write_text(tomlkit.dumps(settings))
         # The user's overrides could point this worker at a real cluster.
         env = {k: v for k, v in os.environ.items() if not k.upper().startswith("STREAM_NB_")}
         self._process = ChildProcess(
