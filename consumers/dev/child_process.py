@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -52,6 +53,15 @@ class ChildProcess:
 
     def output(self) -> str:
         return self._log.read_text(errors="replace")
+
+    def wait_for_output(self, text: str, seconds: float) -> bool:
+        """False if the child ends, or the time runs out, before it has written `text`."""
+        deadline = time.monotonic() + seconds
+        while text not in self.output():
+            if self.exit_status() is not None or time.monotonic() > deadline:
+                return False
+            time.sleep(0.05)
+        return True
 
     def wait(self) -> int:
         return self._process.wait()

@@ -25,17 +25,9 @@ def fence_former_self(start: list[str], controller_address: str, log: Path) -> N
     java, *arguments = start
     arguments += (f"--override={key}={value}" for key, value in overrides.items())
     controller = ChildProcess([java, f"-D{_LOG_FENCING}=info", *arguments], log)
-
-    def await_line(line: str, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        while controller.exit_status() is None and time.monotonic() < deadline:
-            if line in controller.output():
-                return
-            time.sleep(0.05)
-
     try:
-        await_line(_ACTIVE_LINE, 120)
-        await_line(_FENCED_LINE, 3)  # it never comes if the node was fenced already
+        controller.wait_for_output(_ACTIVE_LINE, 120)
+        controller.wait_for_output(_FENCED_LINE, 3)  # it never comes if the node was fenced already
         time.sleep(0.3)  # for the decision to reach the disk
     finally:
         controller.stop(10)

@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 import tempfile
-import time
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
@@ -140,13 +139,10 @@ class LocalBroker:
 
     def wait_ready(self) -> None:
         jvm = self._launched()
-        deadline = time.monotonic() + _START_SECONDS
         try:
-            while _READY_LINE not in jvm.output():
+            if not jvm.wait_for_output(_READY_LINE, _START_SECONDS):
                 self.check_running()
-                if time.monotonic() > deadline:
-                    raise self._failure(f"was not ready after {_START_SECONDS} s", jvm.output())
-                time.sleep(0.05)
+                raise self._failure(f"was not ready after {_START_SECONDS} s", jvm.output())
         except BaseException:
             self._abandon()
             raise
