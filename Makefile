@@ -17,19 +17,22 @@ installed = $(shell for program in $($(1)_PROGRAMS); do command -v "$$program" |
 LEFT_OUT = $(if $(CI),,$(strip $(foreach m,$(TOOL_MARKERS),$(if $(call installed,$(m)),,$(m)))))
 SELECTION = $(if $(LEFT_OUT),-m "not ($(subst $() , or ,$(LEFT_OUT)))")
 
-.PHONY: demo test lint java constraints
+.PHONY: demo test lint compiled java constraints
 
 demo: java
 	@"$(BIN)/stream-nb" demo $(ARGS)
 
-test: $(VENV)/.has-test java
+# With worksteal, one process begins at the slow tests near the end, and the others join it.
+test: $(VENV)/.has-test java compiled
 	@$(foreach m,$(LEFT_OUT),echo "Leaving out the $(m) tests: found none of" $($(m)_PROGRAMS) >&2;)
-	@# Once, or every process that the tests start would compile for itself.
+	"$(BIN)/python" -m pytest -n 3 --dist worksteal $(SELECTION) $(ARGS)
+
+# Once, or every process that the tests start would compile for itself.
+compiled: $(VENV)/.has-runtime
 	@"$(BIN)/python" -m compileall -q stream_nb consumers
 	@"$(BIN)/python" -m stream_nb.consumers.service.kernels
-	"$(BIN)/python" -m pytest -n 3 $(SELECTION) $(ARGS)
 
-lint: $(VENV)/.has-lint $(VENV)/.has-test
+lint: $(VENV)/.has-lint
 	"$(BIN)/ruff" check
 	"$(BIN)/ruff" format --check
 	"$(BIN)/mypy"
@@ -57,10 +60,16 @@ $(VENV)/.has-runtime: $(PINS) | $(BIN)/pip
 	@$(INSTALL) -e .
 	@touch "$@"
 
-$(VENV)/.has-test $(VENV)/.has-lint: $(VENV)/.has-%: $(VENV)/.has-runtime
-	@echo "Installing the $* tools into $(VENV)" >&2
-	@$(INSTALL) -e '.[$*]'
+$(VENV)/.has-test: $(VENV)/.has-runtime
+	@echo "Installing the test tools into $(VENV)" >&2
+	@$(INSTALL) -e '.[test]'
 	@touch "$@"
+
+# mypy reads the types of packages in the test extra.
+$(VENV)/.has-lint: $(VENV)/.has-runtime
+	@echo "Installing the lint and test tools into $(VENV)" >&2
+	@$(INSTALL) -e '.[lint,test]'
+	@touch "$@" "$(VENV)/.has-test"
 
 # Two pips at once would corrupt the environment.
 .NOTPARALLEL:
