@@ -1,13 +1,13 @@
 import json
-import subprocess
-import sys
 from contextlib import contextmanager
 
 import pytest
 from river.datasets import Phishing
 from support.browser import open_page
 from support.results import contender, make_results
+from typer.testing import CliRunner
 
+from stream_nb.consumers.cli.main import app
 from stream_nb.evaluation.results import DriftMark
 from stream_nb.report.page import render_report
 
@@ -56,9 +56,10 @@ def test_the_numbers_are_in_their_places(show):
 
 def test_a_real_replay_reports_what_it_prints(browser, tmp_path):
     path = tmp_path / "report.html"
-    replay = [sys.executable, "-m", "stream_nb.consumers", "replay", Phishing().path]
-    options = ["--label", "is_phishing", "--json", "--report", path]
-    printed = json.loads(subprocess.check_output([*replay, *options]))
+    options = ["--label", "is_phishing", "--json", "--report", str(path)]
+    replay = CliRunner().invoke(app, ["replay", str(Phishing().path), *options])
+    assert replay.exit_code == 0, replay.exception
+    printed = json.loads(replay.stdout)
     with open_page(browser, path.as_uri()) as page:
         assert page.inner_text(".model td") == f"{printed['accuracy']:.1%}"
         assert sum(int(row[1]) for row in rows(page, "#classes")) == 1250
