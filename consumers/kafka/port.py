@@ -32,6 +32,7 @@ class KafkaRefusalError(StreamNBError):
 
 
 Headers = Sequence[tuple[str, bytes]]
+Landmark = Literal["earliest", "stable", "latest"]
 
 
 class Assignment(NamedTuple):
@@ -115,9 +116,7 @@ class Cluster(Protocol):
     def topic_config(self, topic: str) -> dict[str, str]:
         """Empty when this user may not read it."""
 
-    def offsets(
-        self, partitions: Sequence[Partition], at: Literal["earliest", "stable", "latest"] | int
-    ) -> Offsets:
+    def offsets(self, partitions: Sequence[Partition], at: Landmark | int) -> Offsets:
         """`stable` stops at the first open transaction; `latest` is the high watermark.
 
         A time in milliseconds gives the first record at or after it, else the stable end.

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from typing import TypeVar
 
 from .port import KafkaTroubleError
@@ -25,6 +26,11 @@ def within(seconds: float, doing: str, call: Callable[[], T]) -> T:
     if not wait([outcome], seconds).done:
         raise KafkaTroubleError(f"Kafka did not answer within {seconds:g} s while {doing}")
     return outcome.result()
+
+
+def close_quietly(close: Callable[[], object]) -> None:
+    with suppress(Exception):
+        within(2, "closing", close)
 
 
 def retried(call: Callable[[], T], is_passing: Callable[[Exception], bool]) -> T:

@@ -3,13 +3,20 @@
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from typing import Any, Literal
+from typing import Any
 
 from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
 
-from ..connection_failure import cannot_connect
-from ..port import CALL_TIMEOUT_S, CONNECT_TIMEOUT_S, KafkaTroubleError, Offsets, Partition
+from ..failures import cannot_connect
+from ..port import (
+    CALL_TIMEOUT_S,
+    CONNECT_TIMEOUT_S,
+    KafkaTroubleError,
+    Landmark,
+    Offsets,
+    Partition,
+)
 from ..settings import KafkaSettings
 from ..time_limit import retried
 from .options import failure, open_client, translated
@@ -30,9 +37,8 @@ _ELECTING = {
 class ConfluentCluster:
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
-        complaints: list[Any] = []
+        self._complaints = complaints = list[Any]()
         self._admin = open_client(AdminClient, "admin", settings, {"error_cb": complaints.append})
-        self._complaints = complaints
         deadline = time.monotonic() + CONNECT_TIMEOUT_S
         while not self._has_metadata():
             self._admin.poll(0)
@@ -77,18 +83,15 @@ class ConfluentCluster:
 
     def topic_config(self, topic: str) -> dict[str, str]:
         resource = ConfigResource("topic", topic)
-        described = self._admin.describe_configs([resource], request_timeout=CALL_TIMEOUT_S)[
-            resource
-        ]
+        asked = self._admin.describe_configs([resource], request_timeout=CALL_TIMEOUT_S)
+        described = asked[resource]
         error = described.exception()
         if error and error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
             return {}
         with translated(f"reading the settings of {topic!r}"):
             return {name: entry.value for name, entry in described.result().items()}
 
-    def offsets(
-        self, partitions: Sequence[Partition], at: Literal["earliest", "stable", "latest"] | int
-    ) -> Offsets:
+    def offsets(self, partitions: Sequence[Partition], at: Landmark | int) -> Offsets:
         if not partitions:
             return {}
         if isinstance(at, int):
@@ -133,9 +136,8 @@ class ConfluentCluster:
     def delete_before(self, partition: Partition, offset: int) -> None:
         wanted = [TopicPartition(*partition, offset)]
         with translated(f"trimming {partition}"):
-            for deleted in self._admin.delete_records(
-                wanted, request_timeout=CALL_TIMEOUT_S
-            ).values():
+            asked = self._admin.delete_records(wanted, request_timeout=CALL_TIMEOUT_S)
+            for deleted in asked.values():
                 deleted.result()
 
     def reader(self) -> ConfluentReader:

@@ -1,9 +1,7 @@
 """Readers and group members, through confluent-kafka."""
 
-import time
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from operator import itemgetter
 from typing import Any
 
@@ -12,16 +10,9 @@ from confluent_kafka import KafkaError, Message, TopicPartition
 
 from stream_nb.records.messages import NO_MESSAGES, Messages, concatenate_messages
 
-from ..port import (
-    JOIN_PATIENCE_S,
-    MAX_POLL_BYTES,
-    Assignment,
-    KafkaRefusalError,
-    KafkaTroubleError,
-    Offsets,
-    Partition,
-)
-from ..time_limit import within
+from ..membership import Membership
+from ..port import MAX_POLL_BYTES, Assignment, KafkaRefusalError, Offsets, Partition
+from ..time_limit import close_quietly
 from .options import failure, translated
 
 _SIP = 2000  # messages taken from the client at a time, between looks at their size
@@ -78,8 +69,7 @@ class ConfluentReader:
         return int(found.offset) if found.offset >= 0 else self._sought[partition]
 
     def close(self) -> None:
-        with suppress(Exception):
-            within(2, "leaving the group", self._consumer.close)
+        close_quietly(self._consumer.close)
 
     def _is_record(self, message: Any) -> bool:
         error = message.error()
@@ -110,38 +100,23 @@ def _columns(partition: Partition, messages: list[Any], values: list[Any]) -> Me
     return Messages.of(partition, offsets, stamps, list(map(Message.key, messages)), values)
 
 
-class ConfluentMember(ConfluentReader):
+class ConfluentMember(ConfluentReader, Membership):
     _harmless = _PASSING
 
     def __init__(self, consumer: Any, group: str, topics: Sequence[str]) -> None:
-        super().__init__(consumer)
+        ConfluentReader.__init__(self, consumer)
+        Membership.__init__(self)
         self._group = group
-        self.rebalancing = True
-        self._since = time.monotonic()
-        self._assignment: Assignment | None = None
-        consumer.subscribe(list(topics), on_assign=self._assigned, on_revoke=self._revoked)
+        consumer.subscribe(list(topics), on_assign=self._on_assign, on_revoke=self._revoked)
 
     def poll(self, timeout: float, max_records: int) -> Messages:
         try:
-            messages = super().poll(timeout, max_records)
+            return self._deliverable(super().poll(timeout, max_records))
         except KafkaRefusalError as refusal:
             raise KafkaRefusalError(f"in group {self._group!r}: {refusal}") from None
-        if self.rebalancing and time.monotonic() - self._since > JOIN_PATIENCE_S:
-            raise KafkaTroubleError(f"could not join the group within {JOIN_PATIENCE_S} s")
-        return NO_MESSAGES if self.rebalancing or self._assignment else messages
 
-    def take_assignment(self) -> Assignment | None:
-        assignment, self._assignment = self._assignment, None
-        return assignment
-
-    def _assigned(self, consumer: Any, partitions: list[Any]) -> None:
+    def _on_assign(self, consumer: Any, partitions: list[Any]) -> None:
         """Fetches nothing until `seek`. The client calls this from within a poll."""
         owned = sorted(Partition(p.topic, p.partition) for p in partitions)
-        self._assignment = Assignment(owned, consumer.consumer_group_metadata())
+        self._assigned(Assignment(owned, consumer.consumer_group_metadata()))
         consumer.assign([])
-        self.rebalancing = False
-
-    def _revoked(self, consumer: Any, partitions: list[Any]) -> None:
-        if not self.rebalancing:
-            self._since = time.monotonic()
-        self.rebalancing, self._assignment = True, None

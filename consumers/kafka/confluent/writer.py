@@ -14,13 +14,13 @@ from ..time_limit import within
 from .options import failure, open_client, translated
 
 _ANY_PARTITION = -1
+_PURGED = {KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT}
 
 
 class ConfluentWriter(GuardedWriter):
     def __init__(self, settings: KafkaSettings, transactional_id: str | None) -> None:
         super().__init__(translated)
-        reports: list[Any] = []
-        self._reports = reports
+        self._reports = reports = list[Any]()
         # Not a method: a cycle through the producer would keep its threads alive.
         self._report = lambda error, message: reports.append((error, message))
         self._transactional = bool(transactional_id)
@@ -115,10 +115,7 @@ class ConfluentWriter(GuardedWriter):
 
     def _root_cause(self, error: Any) -> Any:
         """A failed transaction purges its queued sends, and tells why only to its next call."""
-        if self._in_transaction and error.code() in (
-            KafkaError._PURGE_QUEUE,
-            KafkaError._PURGE_INFLIGHT,
-        ):
+        if self._in_transaction and error.code() in _PURGED:
             try:
                 self._producer.begin_transaction()
             except KafkaException as cause:

@@ -3,18 +3,17 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import TypeVar
 
-from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition, errors
+from kafka import TopicPartition, errors
 from kafka.admin import ConfigResource, OffsetSpec
 
-from ..connection_failure import cannot_connect
-from ..port import CALL_TIMEOUT_S, KafkaTroubleError, Offsets, Partition
+from ..failures import cannot_connect
+from ..port import CALL_TIMEOUT_S, KafkaTroubleError, Landmark, Offsets, Partition
 from ..settings import KafkaSettings
-from ..time_limit import retried, within
-from .clients import close_consumer, open_client
-from .header_keys import tolerate_bad_header_keys
-from .options import capture_client_log, client_log, client_options, translated
+from ..time_limit import close_quietly, retried, within
+from .internals import close_consumer, patch_client
+from .options import capture_client_log, client_log, connected_client, translated
 from .reader import PythonMember, PythonReader
 from .writer import PythonWriter
 
@@ -24,12 +23,11 @@ T = TypeVar("T")
 class PythonCluster:
     def __init__(self, settings: KafkaSettings) -> None:
         capture_client_log()
-        tolerate_bad_header_keys()
+        patch_client()
         self._settings = settings
         client_log.connection_failure = ""
-        options = client_options(KafkaAdminClient, settings)
         try:
-            self._admin = open_client(KafkaAdminClient, options)
+            self._admin = connected_client("admin", settings)
         except KafkaTroubleError:
             raise cannot_connect(settings, client_log.connection_failure) from None
 
@@ -63,9 +61,7 @@ class PythonCluster:
         )
         return {name: entry["value"] for name, entry in described["topic"][topic].items()}
 
-    def offsets(
-        self, partitions: Sequence[Partition], at: Literal["earliest", "stable", "latest"] | int
-    ) -> Offsets:
+    def offsets(self, partitions: Sequence[Partition], at: Landmark | int) -> Offsets:
         if not partitions:
             return {}
         named = {"earliest": OffsetSpec.EARLIEST, "stable": OffsetSpec.LATEST}
@@ -84,7 +80,7 @@ class PythonCluster:
     def committed_offsets(self, group: str, partitions: Sequence[Partition]) -> Offsets:
         # A consumer of its own each time: after a timed-out fetch, the client answers the next
         # question with the stale reply.
-        consumer = self._consumer(group)
+        consumer = connected_client("consumer", self._settings, group_id=group)
 
         def fetch() -> Offsets:
             found = {p: consumer.committed(TopicPartition(*p)) for p in partitions}
@@ -100,21 +96,16 @@ class PythonCluster:
         _call(f"trimming {partition}", lambda: self._admin.delete_records(wanted))
 
     def reader(self) -> PythonReader:
-        return PythonReader(self._consumer(None))
+        return PythonReader(connected_client("consumer", self._settings))
 
     def member(self, group: str, topics: Sequence[str]) -> PythonMember:
-        return PythonMember(self._consumer(group), topics)
+        return PythonMember(connected_client("consumer", self._settings, group_id=group), topics)
 
     def writer(self, transactional_id: str | None = None) -> PythonWriter:
         return PythonWriter(self._settings, transactional_id)
 
     def close(self) -> None:
-        with suppress(Exception):
-            within(2, "closing", self._admin.close)
-
-    def _consumer(self, group: str | None) -> Any:
-        options = client_options(KafkaConsumer, self._settings, group_id=group)
-        return open_client(KafkaConsumer, options)
+        close_quietly(self._admin.close)
 
 
 def _call(doing: str, call: Callable[[], T]) -> T:

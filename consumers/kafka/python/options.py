@@ -14,59 +14,15 @@ from pydantic import Field, NonNegativeInt, TypeAdapter, ValidationError
 from stream_nb.errors import InputError
 
 from .. import port
+from ..failures import REFUSAL_CODES
+from ..options import Role, client_options, given_options
 from ..settings import KafkaSettings
-from .last_reply import keep_last_replies
+from .internals import open_client
 
 log = structlog.get_logger()
 
-_TUNING = {
-    "client_id": "stream-nb",
-    "bootstrap_timeout_ms": port.CONNECT_TIMEOUT_S * 1000,
-    "request_timeout_ms": 10_000,
-    "reconnect_backoff_max_ms": 1_000,
-    "metrics_enabled": False,
-    "metadata_max_age_ms": 30_000,
-    "session_timeout_ms": port.SESSION_TIMEOUT_MS,
-    "heartbeat_interval_ms": port.HEARTBEAT_MS,
-    "max_poll_interval_ms": port.MAX_POLL_INTERVAL_MS,
-    "fetch_max_wait_ms": 250,
-    "fetch_max_bytes": port.MAX_POLL_BYTES,
-    "max_partition_fetch_bytes": 2 * 2**20,
-    "transaction_timeout_ms": port.TRANSACTION_TIMEOUT_MS,
-    "delivery_timeout_ms": port.CALL_TIMEOUT_S * 1000,
-    "max_block_ms": port.CALL_TIMEOUT_S * 1000,
-    "max_request_size": port.MAX_MESSAGE_BYTES,
-    "batch_size": 500_000,
-    "linger_ms": 100,
-}
-# What the guarantee rests on, and so cannot be overridden.
-_FIXED = {
-    "isolation_level": "read_committed",
-    "enable_auto_commit": False,
-    "auto_offset_reset": "none",
-    "allow_auto_create_topics": False,
-    "group_id": None,
-    "group_instance_id": None,
-    "transactional_id": None,
-    "enable_idempotence": True,
-    "acks": -1,
-}
-# These have keys under [kafka]; as options they would be ignored or get round its checks.
-_HAVE_KEYS = {
-    "bootstrap_servers": "bootstrap_servers",
-    "security_protocol": "security_protocol",
-    "sasl_plain_username": "sasl_username",
-    "sasl_plain_password": "sasl_password",
-    "ssl_cafile": "ssl_ca_file",
-    "ssl_certfile": "ssl_cert_file",
-    "ssl_keyfile": "ssl_key_file",
-    "ssl_password": "ssl_key_password",
-}
-_DEFAULTS = {
-    **KafkaAdminClient.DEFAULT_CONFIG,
-    **KafkaProducer.DEFAULT_CONFIG,
-    **KafkaConsumer.DEFAULT_CONFIG,
-}
+_CLASSES = {"admin": KafkaAdminClient, "producer": KafkaProducer, "consumer": KafkaConsumer}
+_DEFAULTS = {name: v for kind in _CLASSES.values() for name, v in kind.DEFAULT_CONFIG.items()}
 _TYPE_BY_DEFAULT = {bool: bool, int: NonNegativeInt, float: NonNegativeInt, str: str}
 # Where the default does not tell.
 _TYPE_BY_NAME = {
@@ -81,46 +37,33 @@ _TYPE_BY_NAME = {
     "sasl_mechanism": Literal["GSSAPI", "AWS_MSK_IAM"],
     "ssl_ciphers": str,
 }
-_REFUSALS = (
-    errors.AuthorizationError,
-    errors.MessageSizeTooLargeError,
-    errors.RecordListTooLargeError,
-    errors.InvalidRecordError,
-    errors.InvalidReplicationFactorError,
-    errors.InvalidTransactionTimeoutError,
-    errors.InvalidSessionTimeoutError,
-    errors.PolicyViolationError,
-)
+_REFUSALS = tuple(map(errors.for_code, REFUSAL_CODES))
 
 
-def client_options(client: Any, settings: KafkaSettings, **own: Any) -> dict[str, Any]:
-    """The arguments for one of the three client classes."""
-    given = {name: _checked(name, value) for name, value in settings.options.items()}
+def connected_client(role: Role, settings: KafkaSettings, **own: Any) -> Any:
+    options = python_options(role, settings) | own
+    with translated("connecting"):
+        return open_client(_CLASSES[role], options)
+
+
+def python_options(role: Role, settings: KafkaSettings) -> dict[str, Any]:
+    given = {name: _checked(name, value) for name, value in given_options(settings).items()}
     uses_tls = "SSL" in settings.security_protocol
-    options = {
-        **_TUNING,
-        # A transaction waits out the one before it; a consumer with no partition sleeps this long.
-        "retry_backoff_ms": 5 if client is KafkaProducer else 20,
+    connection = {
         "bootstrap_servers": [server.strip() for server in settings.bootstrap_servers.split(",")],
         "security_protocol": settings.security_protocol,
         "ssl_context": _tls_context(settings, given) if uses_tls else None,
         "sasl_mechanism": settings.sasl_mechanism,
         "sasl_plain_username": settings.sasl_username,
         "sasl_plain_password": settings.password,
-        **given,
-        **_FIXED,
-        **own,
     }
-    return {name: value for name, value in options.items() if name in client.DEFAULT_CONFIG}
+    options = client_options(settings.client, role, connection | given)
+    return {name: value for name, value in options.items() if name in _CLASSES[role].DEFAULT_CONFIG}
 
 
 def _checked(name: str, value: object) -> Any:
     """The value in the type that the client expects: the environment gives only text."""
     key = f"kafka.options.{name}"
-    if name in _FIXED:
-        raise InputError(f"{key} cannot be changed: the guarantee rests on it")
-    if name in _HAVE_KEYS:
-        raise InputError(f"{key}: set kafka.{_HAVE_KEYS[name]} instead")
     if name not in _DEFAULTS:
         raise InputError(f"{key} is not a setting of kafka-python")
     expected: Any = _TYPE_BY_NAME.get(name) or _TYPE_BY_DEFAULT.get(type(_DEFAULTS[name]))
@@ -168,7 +111,6 @@ client_log = _ClientLog()
 
 
 def capture_client_log() -> None:
-    keep_last_replies()
     logger = logging.getLogger("kafka")
     logger.setLevel(logging.WARNING)  # at DEBUG the admin client logs the password
     logger.propagate = False

@@ -1,6 +1,5 @@
 """Readers and group members, through kafka-python."""
 
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,15 +7,9 @@ from kafka import ConsumerRebalanceListener, TopicPartition
 
 from stream_nb.records.messages import NO_MESSAGES, Messages, concatenate_messages
 
-from ..port import (
-    CALL_TIMEOUT_S,
-    JOIN_PATIENCE_S,
-    Assignment,
-    KafkaTroubleError,
-    Offsets,
-    Partition,
-)
-from .clients import close_consumer
+from ..membership import Membership
+from ..port import CALL_TIMEOUT_S, Assignment, KafkaTroubleError, Offsets, Partition
+from .internals import close_consumer, insist_on_rejoining
 from .options import translated
 
 _JOIN_POLL_S = 0.5
@@ -68,52 +61,26 @@ class PythonReader:
         self._consumer.assign(partitions)
 
 
-class PythonMember(PythonReader):
-    def __init__(self, consumer: Any, topics: Sequence[str]) -> None:
-        super().__init__(consumer)
-        self._listener = _Listener(consumer)
-        consumer.subscribe(list(topics), listener=self._listener)
+class PythonMember(PythonReader, Membership, ConsumerRebalanceListener):  # type: ignore[misc]
+    """The `on_` methods run on the client's I/O thread, so they only take notes and never block."""
 
-    @property
-    def rebalancing(self) -> bool:
-        return self._listener.rebalancing
+    def __init__(self, consumer: Any, topics: Sequence[str]) -> None:
+        PythonReader.__init__(self, consumer)
+        Membership.__init__(self)
+        consumer.subscribe(list(topics), listener=self)
 
     def poll(self, timeout: float, max_records: int) -> Messages:
         if not self.rebalancing:
             messages = super().poll(timeout, max_records)
             if not self.rebalancing:
-                return NO_MESSAGES if self._listener.assignment else messages
+                return self._deliverable(messages)
         # The client throws away a join that finishes between two polls, and starts another.
         super().poll(_JOIN_POLL_S, max_records)
-        # Polls come back empty however long a join fails, so the loop would look healthy.
-        if self.rebalancing and time.monotonic() - self._listener.since > JOIN_PATIENCE_S:
-            raise KafkaTroubleError(f"could not join the group within {JOIN_PATIENCE_S} s")
-        return NO_MESSAGES
-
-    def take_assignment(self) -> Assignment | None:
-        assignment, self._listener.assignment = self._listener.assignment, None
-        return assignment
-
-    def _assign(self, partitions: list[Any]) -> None:
-        """The group has done that."""
-
-
-class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
-    """Runs on the client's I/O thread, so it only takes notes and never blocks."""
-
-    def __init__(self, consumer: Any) -> None:
-        self._consumer = consumer
-        self.rebalancing = True
-        self.since = time.monotonic()
-        self.assignment: Assignment | None = None
+        return self._deliverable(NO_MESSAGES)
 
     def on_partitions_revoked(self, revoked: Any) -> None:
-        if not self.rebalancing:
-            self.since = time.monotonic()
-        self.rebalancing = True
-        self.assignment = None
-        # A rejoin that new metadata set off is otherwise dropped if one poll does not finish it.
-        self._consumer._coordinator.request_rejoin()
+        self._revoked()
+        insist_on_rejoining(self._consumer)
 
     def on_partitions_assigned(self, assigned: Any) -> None:
         # The client would go on from its old position, or fail for want of one.
@@ -122,5 +89,7 @@ class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
             self._consumer.seek(partition, 0)
         # Taken now: once evicted, the member reports generation -1, which escapes fencing.
         generation = self._consumer.group_metadata()
-        self.assignment = Assignment(sorted(Partition(*p) for p in assigned), generation)
-        self.rebalancing = False
+        self._assigned(Assignment(sorted(Partition(*p) for p in assigned), generation))
+
+    def _assign(self, partitions: list[Any]) -> None:
+        """The group has done that."""

@@ -1,10 +1,17 @@
-"""Turns what a client says about a failed connection into a cause and a remedy."""
+"""Which failures are refusals, and the cause and remedy of a failed connection."""
 
 import re
 
 from .port import KafkaTroubleError
 from .settings import KafkaSettings
 
+# The Kafka protocol's codes for errors that no retry will mend.
+REFUSAL_CODES = {
+    *(29, 30, 31, 53),  # not authorized: for a topic, a group, the cluster, a transactional id
+    *(10, 18),  # too large: a message, a batch
+    *(26, 38, 50, 87),  # invalid: session time-out, replication, transaction time-out, record
+    44,  # a policy violation
+}
 # The first match wins.
 _REMEDIES = {
     r"mismatch": "The broker's certificate is for another host name. Use a name that it lists",

@@ -1,0 +1,108 @@
+"""The options that both Kafka clients run with, and those that a config may not change."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from stream_nb.errors import InputError
+
+from . import port
+from .settings import KafkaSettings
+
+Role = Literal["admin", "consumer", "producer"]
+
+# A row: whom it is for, its name in kafka-python and in confluent-kafka, and its value. A client
+# with no name in a row keeps its default. Where the clients' values differ, they are a pair.
+_Row = tuple[Role | Literal["all"], str | None, str | None, Any]
+
+_TUNING: list[_Row] = [
+    ("all", "client_id", "client.id", "stream-nb"),
+    ("all", "bootstrap_timeout_ms", None, port.CONNECT_TIMEOUT_S * 1000),
+    ("all", "request_timeout_ms", None, 10_000),
+    ("all", "reconnect_backoff_max_ms", "reconnect.backoff.max.ms", 1_000),
+    # A consumer with no partition sleeps this long.
+    ("all", "retry_backoff_ms", "retry.backoff.ms", (20, 5)),
+    ("all", "metadata_max_age_ms", "topic.metadata.refresh.interval.ms", 30_000),
+    ("all", "metrics_enabled", "enable.metrics.push", False),
+    ("all", "max_request_size", "message.max.bytes", port.MAX_MESSAGE_BYTES),
+    ("all", None, "socket.nagle.disable", True),
+    ("consumer", "session_timeout_ms", "session.timeout.ms", port.SESSION_TIMEOUT_MS),
+    ("consumer", "heartbeat_interval_ms", "heartbeat.interval.ms", port.HEARTBEAT_MS),
+    ("consumer", "max_poll_interval_ms", "max.poll.interval.ms", port.MAX_POLL_INTERVAL_MS),
+    # In confluent-kafka a change of partitions waits for the fetch in flight.
+    ("consumer", "fetch_max_wait_ms", "fetch.wait.max.ms", (250, 100)),
+    ("consumer", "fetch_max_bytes", "fetch.max.bytes", port.MAX_POLL_BYTES),
+    ("consumer", "max_partition_fetch_bytes", "max.partition.fetch.bytes", 2 * 2**20),
+    ("consumer", None, "fetch.queue.backoff.ms", 5),
+    ("consumer", None, "fetch.error.backoff.ms", 50),
+    ("consumer", None, "queued.min.messages", 40_000),
+    ("consumer", None, "queued.max.messages.kbytes", 16_000),
+    ("producer", "retry_backoff_ms", None, 5),  # a transaction waits out the one before it
+    ("producer", "transaction_timeout_ms", "transaction.timeout.ms", port.TRANSACTION_TIMEOUT_MS),
+    ("producer", "delivery_timeout_ms", None, port.CALL_TIMEOUT_S * 1000),
+    ("producer", "max_block_ms", None, port.CALL_TIMEOUT_S * 1000),
+    ("producer", "batch_size", "batch.size", 500_000),
+    ("producer", "linger_ms", "linger.ms", 100),  # every step ends with a flush
+    ("producer", None, "queue.buffering.max.messages", 0),  # a step is bounded already
+]
+# What the guarantee rests on, and so cannot be overridden. None reserves a name without setting it.
+_FIXED: list[_Row] = [
+    ("all", "allow_auto_create_topics", "allow.auto.create.topics", False),
+    ("consumer", "isolation_level", "isolation.level", "read_committed"),
+    ("consumer", "enable_auto_commit", "enable.auto.commit", False),
+    ("consumer", "auto_offset_reset", "auto.offset.reset", ("none", "error")),
+    ("consumer", "group_id", "group.id", None),
+    ("consumer", "group_instance_id", "group.instance.id", None),
+    ("consumer", None, "enable.auto.offset.store", False),
+    ("consumer", None, "enable.partition.eof", False),
+    # These two as in kafka-python, so that workers on either client can share a group.
+    ("consumer", None, "group.protocol", "classic"),
+    ("consumer", None, "partition.assignment.strategy", "range,roundrobin"),
+    ("producer", "transactional_id", "transactional.id", None),
+    ("producer", "enable_idempotence", "enable.idempotence", True),
+    ("producer", "acks", "acks", (-1, "all")),
+    ("producer", None, "request.required.acks", None),
+    ("producer", None, "partitioner", "murmur2_random"),
+    ("producer", None, "delivery.report.only.error", False),
+]
+# These have keys under [kafka]; as options they would be ignored or get round its checks.
+_HAVE_KEYS = {
+    "bootstrap_servers": ("bootstrap_servers", "bootstrap.servers"),
+    "security_protocol": ("security_protocol", "security.protocol"),
+    "sasl_username": ("sasl_plain_username", "sasl.username"),
+    "sasl_password": ("sasl_plain_password", "sasl.password"),
+    "ssl_ca_file": ("ssl_cafile", "ssl.ca.location"),
+    "ssl_cert_file": ("ssl_certfile", "ssl.certificate.location"),
+    "ssl_key_file": ("ssl_keyfile", "ssl.key.location"),
+    "ssl_key_password": ("ssl_password", "ssl.key.password"),
+}
+_COLUMN = {"kafka-python": 0, "confluent": 1}
+
+
+def given_options(settings: KafkaSettings) -> dict[str, Any]:
+    """[kafka.options] in the client's spelling. Refuses those that are reserved."""
+    column, given = _COLUMN[settings.client], settings.options
+    if settings.client == "confluent":  # an environment variable cannot hold a dot
+        given = {name.replace("_", "."): value for name, value in given.items()}
+    fixed = {names[column] for _, *names, _ in _FIXED}
+    keys = {names[column]: key for key, names in _HAVE_KEYS.items()}
+    for name in given:
+        if name in fixed:
+            raise InputError(f"kafka.options.{name} cannot be changed: the guarantee rests on it")
+        if name in keys:
+            raise InputError(f"kafka.options.{name}: set kafka.{keys[name]} instead")
+    return given
+
+
+def client_options(client: str, role: Role, configured: Mapping[str, Any]) -> dict[str, Any]:
+    """The tuning, then what the config says, then what is fixed. None leaves an option out."""
+    column = _COLUMN[client]
+
+    def spelled(rows: list[_Row]) -> dict[str, Any]:
+        return {
+            name: value[column] if isinstance(value, tuple) else value
+            for whom, *names, value in rows
+            if whom in ("all", role) and (name := names[column])
+        }
+
+    options = {**spelled(_TUNING), **configured, **spelled(_FIXED)}
+    return {name: value for name, value in options.items() if value is not None}
