@@ -145,11 +145,6 @@ class FrailBroker(LocalBroker):
             self.start()
 
 
-@pytest.fixture(params=CLIENTS)
-def client(request):
-    return request.param
-
-
 @pytest.fixture(params=[*CLIENTS, "memory"])
 def kafka(request):
     with ExitStack() as cleanup:
@@ -177,6 +172,13 @@ def frail(frail_broker):
     """For faults that are provoked through kafka-python's own options."""
     with ExitStack() as cleanup:
         yield Bench(frail_broker, "kafka-python", cleanup)
+
+
+@pytest.fixture
+def frail_benches(frail_broker):
+    """One for each client, to share an outage: a broker takes long to start again."""
+    with ExitStack() as cleanup:
+        yield [Bench(frail_broker, client, cleanup) for client in CLIENTS]
 
 
 @pytest.fixture

@@ -10,10 +10,12 @@ from contextlib import contextmanager
 import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
+from kafka.net.selector import NetworkSelector
+from kafka.producer.sender import Sender
 from support.topics import wait_for
 
+from stream_nb.consumers.kafka import membership
 from stream_nb.consumers.kafka.port import KafkaTroubleError, Partition
-from stream_nb.consumers.kafka.python import reader as python_reader
 
 
 def is_connected(candidate):
@@ -180,8 +182,40 @@ def test_in_an_outage_every_call_ends_and_nothing_is_left_open(
             list(pool.map(lambda client: client.close(), opened, timeout=20))
 
 
+@pytest.mark.parametrize(
+    ("owner", "method"),
+    [(Sender, "run_once"), (NetworkSelector, "_poll_once")],
+    ids=["the sender", "the I/O threads"],
+)
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_bug_in_a_thread_of_the_client_is_trouble_that_new_clients_get_over(
+    frail, impatient, monkeypatch, owner, method
+):
+    output, writer = frail.topic(), frail.transaction()
+    writer.append(output, b"k", b"lost")
+    sender, healthy = writer._producer._sender, getattr(owner, method)
+
+    def buggy(self, *arguments, **options):
+        if self in (sender, sender._client._net):
+            time.sleep(0.01)  # the sender would spin
+            raise RuntimeError("bug")
+        return healthy(self, *arguments, **options)
+
+    monkeypatch.setattr(owner, method, buggy)
+    with impatient(), pytest.raises(KafkaTroubleError):  # noqa: PT012
+        for _ in range(3):  # the thread may finish the round that it is in
+            writer.append(output, b"k", b"lost")
+    writer.close()
+
+    successor = frail.transaction(frail.connect())
+    successor.append(output, b"k", b"kept")
+    successor.commit()
+    frail.settle(output)
+    assert frail.visible(output) == [b"kept"]
+
+
 def test_a_join_that_never_ends_is_an_error(frail, frail_broker, monkeypatch):
-    monkeypatch.setattr(python_reader, "JOIN_PATIENCE_S", 0.5)
+    monkeypatch.setattr(membership, "JOIN_PATIENCE_S", 0.5)
     member = frail.member(frail.topic())
     with frail_broker.paused(), pytest.raises(KafkaTroubleError, match="join"):
         frail.assignment(member)

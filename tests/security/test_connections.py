@@ -5,6 +5,7 @@ import pytest
 from security.cluster import IMPATIENT, KEY_PASSWORD, PASSWORD, PLAIN_PASSWORD
 from support.topics import wait_for
 
+from stream_nb.consumers.kafka.confluent import cluster as confluent_cluster
 from stream_nb.consumers.kafka.connect import connect
 from stream_nb.consumers.kafka.port import Partition
 from stream_nb.consumers.kafka.settings import KafkaSettings
@@ -59,7 +60,7 @@ def values_in(cluster, partition, count):
         reader.seek({partition: 0})
 
         def all_read():
-            values.extend(value for run in reader.poll(0.2, 1000) for value in run.values)
+            values.extend(reader.poll(0.2, 1000).values)
             return len(values) >= count
 
         wait_for(all_read, "the records")
@@ -75,7 +76,9 @@ def test_a_record_is_written_and_read_back(secured, client, topic, way):
 
 
 @pytest.mark.parametrize("mistake", MISTAKES)
-def test_a_refused_connection_names_its_cause(secured, client, mistake):
+def test_a_refused_connection_names_its_cause(secured, client, mistake, monkeypatch):
+    # What IMPATIENT does for kafka-python: this client has no such option.
+    monkeypatch.setattr(confluent_cluster, "CONNECT_TIMEOUT_S", 2)
     keys, cause = MISTAKES[mistake]
     settings = KafkaSettings(client=client, options=IMPATIENT.get(client, {}), **keys(secured))
     with pytest.raises(StreamNBError, match=cause) as refused:

@@ -1,7 +1,18 @@
+from contextlib import closing
+
 import pytest
 from security.cluster import IMPATIENT, PASSWORD, documented_grants
 from support.reference import essence, one_by_one
 from support.streams import FEATURES, mixed_records
+from support.topics import wait_for
+
+from stream_nb.consumers.kafka.connect import connect
+from stream_nb.consumers.kafka.port import KafkaRefusalError, Partition
+from stream_nb.consumers.kafka.settings import KafkaSettings
+
+# Which permissions a worker needs does not depend on its client. How a refusal comes to light
+# does, and is tested on both through the port.
+on_one_client = pytest.mark.parametrize("client", ["kafka-python"])
 
 
 def test_the_documented_acls_and_topics_are_enough_and_no_secret_is_logged(secured, service):
@@ -34,6 +45,7 @@ def test_the_documented_acls_and_topics_are_enough_and_no_secret_is_logged(secur
     assert "7c1f" not in worker.log + rolled.stdout + rolled.stderr
 
 
+@on_one_client
 @pytest.mark.parametrize(
     ("kind", "suffix", "operation"),
     [
@@ -61,6 +73,49 @@ def test_each_documented_acl_is_needed_and_named(secured, service, kind, suffix,
     assert "ACLs" in message
 
 
+def read(cluster, partition):
+    with closing(cluster.reader()) as reader:
+        reader.seek({partition: 0})
+        wait_for(lambda: reader.poll(0.1, 1), "a refusal", 20)
+
+
+def join(cluster, partition):
+    with closing(cluster.member(partition.topic, [partition.topic])) as member:
+        wait_for(lambda: member.poll(0.1, 1), "a refusal", 20)
+
+
+def write(cluster, partition):
+    with closing(cluster.writer(partition.topic)) as writer:
+        writer.begin()
+        writer.append(partition, b"key", b"value")
+        writer.commit()
+
+
+REFUSED_CALLS = {
+    "read": ("topic", "Read", read),
+    "write": ("topic", "Write", write),
+    "trim": ("topic", "Delete", lambda cluster, partition: cluster.delete_before(partition, 0)),
+    "create": ("topic", "Create", lambda cluster, p: cluster.create_topic(f"{p.topic}-2", 1, {})),
+    "join": ("group", "Read", join),
+    "take an id": ("transactional id", "Write", write),
+}
+
+
+@pytest.mark.parametrize("call", REFUSED_CALLS)
+def test_a_refusal_names_what_was_refused(secured, service, client, call):
+    kind, operation, attempt = REFUSED_CALLS[call]
+    grants = {(k, op) for k, refused, _ in REFUSED_CALLS.values() for op in (refused, "Describe")}
+    secured.allow([(k, service.input, "prefixed", op) for k, op in grants - {(kind, operation)}])
+    settings = KafkaSettings(client=client, **secured.sasl())
+    with closing(connect(settings)) as cluster, pytest.raises(KafkaRefusalError) as refused:
+        attempt(cluster, Partition(service.input, 0))
+    cause, _, remedy = str(refused.value).partition("Check this")
+    assert service.input in cause
+    assert kind.split()[0] in cause.lower()
+    assert "ACLs" in remedy
+
+
+@on_one_client
 def test_a_topic_that_may_not_be_created_is_named_with_its_command(secured, service):
     secured.allow(documented_grants(service))
     status, message = service.start().failure()

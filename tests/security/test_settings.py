@@ -1,9 +1,9 @@
 import pytest
-from kafka import KafkaConsumer, KafkaProducer
 
 from stream_nb.consumers.config import load_config
+from stream_nb.consumers.dev.ports import LOOPBACK, free_port
 from stream_nb.consumers.kafka.connect import connect
-from stream_nb.consumers.kafka.python.options import client_options
+from stream_nb.consumers.kafka.python.options import python_options
 from stream_nb.consumers.kafka.settings import KafkaSettings
 from stream_nb.errors import InputError
 
@@ -81,8 +81,8 @@ def test_options_from_the_file_and_the_environment_reach_the_client_typed(load, 
     for name, value in {"LINGER_MS": "7", "CHECK_CRCS": "false", "CLIENT_ID": "12"}.items():
         monkeypatch.setenv(f"STREAM_NB_KAFKA__OPTIONS__{name}", value)
     settings = load('options = {linger_ms = 1, compression_type = "zstd"}').kafka
-    producer = client_options(KafkaProducer, settings)
-    consumer = client_options(KafkaConsumer, settings)
+    producer = python_options("producer", settings)
+    consumer = python_options("consumer", settings)
     assert (producer["linger_ms"], producer["compression_type"]) == (7, "zstd")
     assert (consumer["check_crcs"], consumer["client_id"]) == (False, "12")
 
@@ -106,7 +106,28 @@ def test_options_from_the_file_and_the_environment_reach_the_client_typed(load, 
         ("ssl_ciphers", "7c1f", "no known cipher"),
     ],
 )
-def test_a_bad_option_is_refused_before_connecting(secured, name, value, cause):
+def test_a_bad_option_is_refused_before_connecting(name, value, cause):
     with pytest.raises(InputError, match=f"kafka.options.{name}.*{cause}") as refused:
-        connect(KafkaSettings(client="kafka-python", **secured.tls(options={name: value})))
+        connect_with("kafka-python", {name: value})
     assert "7c1f" not in str(refused.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("isolation.level", "isolation.level.*guarantee"),
+        ("group_id", "group.id.*guarantee"),
+        ("request.required.acks", "guarantee"),
+        ("sasl.password", "set kafka.sasl_password"),
+        ("no.such.option", "kafka.options.*no.such.option"),
+    ],
+)
+def test_a_bad_option_of_the_other_client_is_refused_before_connecting(name, cause):
+    with pytest.raises(InputError, match=cause) as refused:
+        connect_with("confluent", {name: "7c1f"})
+    assert "7c1f" not in str(refused.value)
+
+
+def connect_with(client, options):
+    keys = {"bootstrap_servers": f"{LOOPBACK}:{free_port()}", "security_protocol": "SSL"}
+    connect(KafkaSettings(client=client, options=options, **keys))
