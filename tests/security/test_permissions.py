@@ -1,3 +1,4 @@
+import time
 from contextlib import closing
 
 import pytest
@@ -26,8 +27,10 @@ def test_the_documented_acls_and_topics_are_enough_and_no_secret_is_logged(secur
     worker = service.start("--log-level", "debug", env=secret)
     records = mixed_records(400, labelled=1)
     for sent in range(100, 500, 100):
-        service.send(records[sent - 100 : sent])
-        worker.reaches("records_total", sent)
+        # One batch and one snapshot at a time, so that the rollback's target is known.
+        started = time.time()
+        service.send(records[sent - 100 : sent], options={"linger.ms": 1000})
+        worker.reaches("records_total", sent).reaches("last_snapshot_timestamp_seconds", started)
     service.send([b"{"])
     worker.reaches("records_total", 401)
     log = f"{service.name}.learning-log"
