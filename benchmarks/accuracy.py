@@ -19,7 +19,8 @@ from river.datasets import synth
 from sklearn.metrics import average_precision_score
 from support.hard_streams import HARD_STREAMS, rare_positives
 
-from stream_nb.evaluation.label_delay import DelayedLabels
+from stream_nb.evaluation.label_delay import LabelDelay
+from stream_nb.model.classifier import DecidingModel
 from stream_nb.model.model import Model
 from stream_nb.model.settings import ModelSettings
 
@@ -48,7 +49,7 @@ class Result(NamedTuple):
 
 def evaluate(batch, mode, delay=0):
     model = Model(batch.schema, ModelSettings(mode=mode))
-    scores = (DelayedLabels(model, delay) if delay else model).run(batch)
+    scores = (LabelDelay(DecidingModel(model), delay) if delay else model).start(batch)()
     slots = {name: slot for slot, name in enumerate(scores.classes)}
     actual = np.array([slots.get(name, len(slots)) for name in batch.classes])[batch.labels]
     right, confidence = scores.predicted == actual, scores.probabilities.max(axis=1)

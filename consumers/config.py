@@ -27,6 +27,7 @@ from pydantic_settings import (
 
 from stream_nb.errors import InputError, quote
 from stream_nb.formats.decoder import Decoder, LabelShape, RecordFields
+from stream_nb.join.partition import JoinSettings
 from stream_nb.model.decisions import DecisionSettings
 from stream_nb.model.settings import ModelSettings
 from stream_nb.records.schema import Schema
@@ -101,10 +102,6 @@ class LabelSettings(_Section):
     sources: list[LabelSource] = []
     max_waiting: int = Field(default=20_000_000, ge=1)
     directory: Path | None = None
-
-    @property
-    def wait_ms(self) -> int:
-        return round(self.wait * 1000)
 
 
 class SnapshotSettings(_Section):
@@ -203,7 +200,13 @@ class Config(BaseSettings):
         }
 
     def decoder(self) -> Decoder:
-        return Decoder(self.feature_schema, self.record, joining=self.labels is not None)
+        return Decoder(self.feature_schema, self.record, self.label_shapes if self.labels else None)
+
+    def join_settings(self, partitions: int, *, durable: bool) -> JoinSettings:
+        labels = self.labels
+        assert labels
+        rules = round(labels.wait * 1000), labels.otherwise, labels.max_waiting, labels.directory
+        return JoinSettings(self.join_topic, partitions, *rules, durable)
 
     @property
     def subscriptions(self) -> list[str]:

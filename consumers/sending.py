@@ -22,7 +22,7 @@ _ROWS_PER_FLUSH = 2000
 _SECONDS_PER_FLUSH = 0.1
 
 
-class Messages(NamedTuple):
+class FileRows(NamedTuple):
     lines: Sequence[int]
     keys: Sequence[bytes | None]
     values: Sequence[bytes]
@@ -53,7 +53,7 @@ class Outbox:
         if key and names:
             self._key = _key_column(key, self._names)
 
-    def __iter__(self) -> Iterator[Messages]:
+    def __iter__(self) -> Iterator[FileRows]:
         for chunk in self._records.chunks:
             if isinstance(chunk, JsonChunk):
                 values = chunk.messages
@@ -65,7 +65,7 @@ class Outbox:
             if self._key:
                 keys = list(map(_as_key, field_values(rows, self._key)))
                 self.keyless += keys.count(None)
-            yield Messages(chunk.lines.tolist(), keys, values)
+            yield FileRows(chunk.lines.tolist(), keys, values)
 
     def _rows(self, chunk: TableChunk) -> list[dict[str, Any]]:
         for line, rejection in chunk.rejected.items():
@@ -89,7 +89,7 @@ class Sender:
         self._last_line = 0
         self._unconfirmed: Sequence[int] = ()
 
-    def send(self, messages: Messages) -> None:
+    def send(self, messages: FileRows) -> None:
         step = _ROWS_PER_FLUSH
         if self._rate:
             step = max(1, int(min(step, self._rate * _SECONDS_PER_FLUSH)))

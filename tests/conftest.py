@@ -1,7 +1,10 @@
+from contextlib import ExitStack, closing
+
 import pytest
 from hypothesis import settings
 from support.browser import chromium
 from support.service import Service
+from support.simulation import Simulation
 from support.streams import FEATURES
 
 from stream_nb.consumers.dev.local_broker import LocalBroker
@@ -43,3 +46,12 @@ def make_service(request, tmp_path):
 @pytest.fixture
 def service(make_service):
     return make_service()
+
+
+@pytest.fixture
+def simulate():
+    """Makes services that run in this thread, on an in-memory cluster and a manual clock."""
+    with ExitStack() as cleanup:
+        yield lambda features=FEATURES, **options: cleanup.enter_context(
+            closing(Simulation(features, **options))
+        )

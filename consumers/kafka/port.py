@@ -85,7 +85,7 @@ class Writer(Protocol):
         self,
         topic: str,
         keys: Iterable[bytes | None],
-        values: Iterable[bytes],
+        values: Iterable[bytes | None],
         *,
         keyless_partition: int | None = None,
     ) -> None:

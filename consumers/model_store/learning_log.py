@@ -1,11 +1,14 @@
 """The entries of the learning log: the one ordered record of what was learned and consumed."""
 
+from collections.abc import Sequence
+
 import msgspec
 import numpy as np
 
-from stream_nb.formats.sealed import ENTRY_BYTES, Envelope
+from stream_nb.formats.sealed import ENTRY_BYTES, SealedFormat
 from stream_nb.model.model import Model
-from stream_nb.model.saved_evidence import Lateness, Served
+from stream_nb.model.saved_evidence import EvidenceTable, SavedEvidence
+from stream_nb.model.settings import Mode
 from stream_nb.records.batch import Batch
 from stream_nb.records.packing import PackedBatch, pack_batch
 
@@ -20,8 +23,8 @@ class Start(msgspec.Struct, tag="start"):
     offsets: StoredOffsets
 
 
-class Evidence(msgspec.Struct):
-    """What late rows' predictions rested on. Rows are paired with slots in order."""
+class PackedEvidence(msgspec.Struct):
+    """The saved evidence of late rows. Rows are paired with slots in order."""
 
     kept: bytes  # 1 for each row that has a slot
     classes: list[str]
@@ -33,9 +36,9 @@ class Step(msgspec.Struct, tag="step", omit_defaults=True):
     """One committed step: the input offsets that it reached, and its labelled rows."""
 
     offsets: StoredOffsets
-    mode: str
+    mode: Mode
     rows: PackedBatch | None
-    late: Evidence | None = None  # present when the rows are joined late labels
+    late: PackedEvidence | None = None  # present when the rows are joined late labels
     clocks: StoredOffsets = []  # input partitions' record times, in milliseconds
 
 
@@ -46,7 +49,7 @@ class Reset(msgspec.Struct, tag="reset"):
 
 
 Entry = Start | Step | Reset
-ENTRY = Envelope("learning log entry", b"SNBL", 1, Entry)
+ENTRY = SealedFormat("learning log entry", b"SNBL", 1, Entry)
 
 
 def store_offsets(offsets: Offsets) -> StoredOffsets:
@@ -65,12 +68,14 @@ def note_offsets(offsets: Offsets, entry: Entry) -> None:
 
 
 def step_entries(
-    header: Step, labelled: Batch | None, lateness: Lateness | None = None
+    header: Step, learned: Sequence[tuple[Batch, SavedEvidence | None]]
 ) -> list[bytes]:
     """The header with these rows, in as many entries as they need."""
-    if not labelled:
-        return [ENTRY.seal(header)]
-    late = _pack_evidence(lateness) if lateness else None
+    return [entry for part in learned for entry in _entries(header, *part)] or [ENTRY.seal(header)]
+
+
+def _entries(header: Step, labelled: Batch, saved: SavedEvidence | None) -> list[bytes]:
+    late = _pack_evidence(saved) if saved else None
     entry = ENTRY.seal(msgspec.structs.replace(header, rows=pack_batch(labelled), late=late))
     if len(labelled) < 2 or len(entry) <= ENTRY_BYTES:
         return [entry]
@@ -78,23 +83,27 @@ def step_entries(
     return [
         entry
         for part in np.array_split(np.arange(len(labelled)), count)
-        for entry in step_entries(header, labelled.take(part), lateness and lateness.take(part))
+        for entry in _entries(header, labelled.take(part), saved and saved.take(part))
     ]
 
 
-def _pack_evidence(lateness: Lateness) -> Evidence:
-    served, kept = lateness.served, lateness.slots >= 0
-    levels = served.levels[lateness.slots[kept], : len(served.classes)]
-    return Evidence(kept.tobytes(), served.classes, levels.shape[2], levels.tobytes())
+def _pack_evidence(saved: SavedEvidence) -> PackedEvidence:
+    table, kept = saved.table, saved.slots >= 0
+    levels = table.levels[saved.slots[kept], : len(table.classes)]
+    return PackedEvidence(kept.tobytes(), table.classes, levels.shape[2], levels.tobytes())
 
 
-def unpack_evidence(evidence: Evidence, rows: Batch, model: Model) -> Lateness:
+def unpack_evidence(evidence: PackedEvidence, rows: Batch, model: Model) -> SavedEvidence:
     """Evidence that rests on other features than the model's is left out."""
     kept = np.frombuffer(evidence.kept, np.uint8).reshape(len(rows)) > 0
     levels = np.frombuffer(evidence.levels, np.uint8).reshape(
         kept.sum(), len(evidence.classes), evidence.views
     )
     late = np.ones(len(rows), np.bool_)
-    if (rows.schema, evidence.views) != (model.schema, model.views):
-        return Lateness(late, np.full(len(rows), -1), Served.blank(0, model.views))
-    return Lateness(late, np.where(kept, kept.cumsum() - 1, -1), Served(levels, evidence.classes))
+    if (rows.schema, evidence.views) != (model.schema, model.evidence_bytes):
+        return SavedEvidence(
+            late, np.full(len(rows), -1), EvidenceTable.blank(0, model.evidence_bytes)
+        )
+    return SavedEvidence(
+        late, np.where(kept, kept.cumsum() - 1, -1), EvidenceTable(levels, evidence.classes)
+    )

@@ -9,8 +9,10 @@ import structlog
 
 from stream_nb.errors import InputError, StreamNBError
 from stream_nb.model.model import Model
+from stream_nb.model.settings import Mode
 from stream_nb.records.packing import unpack_batch
 
+from ..clock import Clock
 from ..config import Config
 from ..kafka.port import Cluster, KafkaTroubleError, Offsets, Partition
 from ..kafka.scan import scan, span
@@ -46,11 +48,13 @@ class Replica:
         config: Config,
         snapshots: SnapshotStore,
         on_progress: Callable[[], None] = lambda: None,
+        clock: Clock = time,
     ) -> None:
         self._cluster = cluster
         self._config = config
         self._snapshots = snapshots
         self._on_progress = on_progress
+        self._clock = clock
         self.log = Partition(config.log_topic, 0)
         # Marks the entries whose rows this process learned as it wrote them.
         self.own_key = secrets.token_bytes(8)
@@ -78,9 +82,9 @@ class Replica:
 
     def follow(self) -> None:
         """Learn what peers have committed, as far as it has arrived."""
-        if time.monotonic() - self._followed < _FOLLOW_EVERY_S:
+        if self._clock.monotonic() - self._followed < _FOLLOW_EVERY_S:
             return
-        self._followed = time.monotonic()
+        self._followed = self._clock.monotonic()
         while polled := self._reader.poll(0, 1000):
             for message in polled:
                 self._apply(message.offset, message.key, message.value)
@@ -133,7 +137,7 @@ class Replica:
                 rows, unpack_evidence(entry.late, rows, self.model) if entry.late else None
             )
 
-    def _require_mode(self, mode: str) -> None:
+    def _require_mode(self, mode: Mode) -> None:
         if mode == self.model.mode:
             return
         if self._config.model.mode or self.model.version:
@@ -141,7 +145,7 @@ class Replica:
                 f"the stored model was learned in {mode} mode, not {self.model.mode}. Remove"
                 " `model.mode` to carry on with it, or start a new model under another `name`."
             )
-        self.model = Model(self.model.schema, self._config.model.model_copy(update={"mode": mode}))
+        self.model.start_afresh(mode)
 
     def _lost(self, cause: str) -> StreamNBError:
         """A gap or a reset is no loss when a snapshot that covers it has appeared meanwhile."""

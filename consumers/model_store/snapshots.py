@@ -14,10 +14,11 @@ from typing import Literal
 import msgspec
 import structlog
 
-from stream_nb.formats.sealed import Envelope
+from stream_nb.formats.sealed import SealedFormat
 from stream_nb.model.file import dump_model, load_model
 from stream_nb.model.model import Model
 
+from ..clock import Clock
 from ..config import Config, SnapshotSettings
 from ..kafka.port import Cluster, Partition, Writer
 from ..kafka.scan import scan, span
@@ -48,11 +49,12 @@ class Manifest(msgspec.Struct, frozen=True):
     offsets: StoredOffsets
 
 
-MANIFEST = Envelope("snapshot manifest", b"SNBS", 1, Manifest)
+MANIFEST = SealedFormat("snapshot manifest", b"SNBS", 1, Manifest)
 
 
 class SnapshotStore:
-    def __init__(self, cluster: Cluster, config: Config) -> None:
+    def __init__(self, cluster: Cluster, config: Config, clock: Clock = time) -> None:
+        self._clock = clock
         self._cluster = cluster
         self._config = config
         self._catalogue = Partition(config.snapshots_topic, 0)
@@ -113,7 +115,7 @@ class SnapshotStore:
         log_position: int,
         offsets: StoredOffsets,
     ) -> None:
-        manifest = Manifest(chunks, origin, time.time(), log_position, offsets)
+        manifest = Manifest(chunks, origin, self._clock.time(), log_position, offsets)
         writer.append(self._catalogue, chunks.id.encode(), MANIFEST.seal(manifest))
 
     def delete(self, writer: Writer, chunks: Chunks) -> None:

@@ -1,9 +1,8 @@
 """When the group's first worker takes a snapshot."""
 
-import time
-
 import structlog
 
+from ..clock import Clock
 from ..config import Config
 from ..kafka.port import Cluster, Writer
 from .learning_log import store_offsets
@@ -18,8 +17,9 @@ _MAX_LOG_OFFSETS = 20_000
 
 class Snapshotter:
     def __init__(
-        self, cluster: Cluster, config: Config, store: SnapshotStore, replica: Replica
+        self, cluster: Cluster, config: Config, store: SnapshotStore, replica: Replica, clock: Clock
     ) -> None:
+        self._clock = clock
         self._cluster = cluster
         self._settings = config.snapshots
         self._store = store
@@ -29,7 +29,7 @@ class Snapshotter:
         self._position = base.log_position if base else 0
         self._version = base.chunks.model_version if base else 0
         # Counted from the stored one, so that a worker that keeps restarting still takes them.
-        self._taken = base.created if base else time.time()
+        self._taken = base.created if base else self._clock.time()
         if replica.damaged_snapshots:
             self._taken = 0
 
@@ -39,7 +39,7 @@ class Snapshotter:
         grown = self._replica.position - self._position
         return grown > 1 and (
             self._replica.model.version - self._version >= self._settings.every_records
-            or time.time() - self._taken >= self._settings.every
+            or self._clock.time() - self._taken >= self._settings.every
             or grown >= _MAX_LOG_OFFSETS
         )
 
@@ -56,7 +56,11 @@ class Snapshotter:
         self._store.publish(
             self._writer, chunks, "worker", position, store_offsets(replica.offsets)
         )
-        self._position, self._version, self._taken = position, chunks.model_version, time.time()
+        self._position, self._version, self._taken = (
+            position,
+            chunks.model_version,
+            self._clock.time(),
+        )
         log.info("snapshot", id=chunks.id, model_version=chunks.model_version, bytes=chunks.size)
         self._store.prune(self._writer)
 

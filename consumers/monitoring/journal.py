@@ -8,9 +8,8 @@ from itertools import islice
 from msgspec import Struct
 
 from stream_nb.drift.alarm import Alarm
-from stream_nb.formats.decoder import Decoded
-from stream_nb.model.scores import Scores
 from stream_nb.records.columns import Rejection
+from stream_nb.step_result import Scored
 
 _RECORDS, _ALARMS = 8, 50
 _MAX_ERROR_CHARACTERS = 300
@@ -44,10 +43,10 @@ class Journal:
     rejections: deque[Rejected] = field(default_factory=lambda: deque(maxlen=_RECORDS))
     alarms: deque[Drift] = field(default_factory=lambda: deque(maxlen=_ALARMS))
 
-    def add_step(self, decoded: Decoded, scores: Scores, now: float) -> None:
-        batch = decoded.batch
+    def add_predictions(self, scored: Scored, now: float) -> None:
+        batch, scores = scored.batch, scored.scores
         for row in range(len(batch))[-_RECORDS:]:
-            id, slot, label = decoded.ids[row], scores.predicted.item(row), batch.labels.item(row)
+            id, slot, label = scored.ids[row], scores.predicted.item(row), batch.labels.item(row)
             self.predictions.append(
                 Prediction(
                     now,
@@ -57,7 +56,6 @@ class Journal:
                     None if label < 0 else batch.classes[label],
                 )
             )
-        self.add_rejections(decoded.rejections.values(), now)
 
     def add_rejections(self, rejections: Collection[Rejection], now: float) -> None:
         for reason, error in islice(rejections, max(0, len(rejections) - _RECORDS), None):

@@ -9,14 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from stream_nb.drift.alarm import Alarm, FeatureScore
-from stream_nb.evaluation.recent import SHORT_WINDOW
 from stream_nb.evaluation.results import OTHER_CLASSES
-from stream_nb.formats.decoder import Decoded
-from stream_nb.join.events import Joined
-from stream_nb.join.joiner import Findings
 from stream_nb.model.model import Model
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import Floats, Indices
+from stream_nb.step_result import Scored, StepResult
 
 from ..kafka.port import Offsets
 from .catalogue import CATALOGUE, STARTING_AT_ZERO, STARTING_AT_ZERO_IF_JOINING
@@ -25,7 +22,7 @@ from .durations import DELAY_BOUNDS_S, LATENCY_BOUNDS_S, Durations, latencies
 from .health import Health
 from .journal import Journal
 from .peaks import Peaks
-from .quality import Quality, Tally
+from .quality import SHORT_WINDOW, Quality, Tally
 
 MAX_FEATURE_SERIES = 200
 
@@ -80,54 +77,28 @@ class Monitor:
         for feature in self._feature_series.values():
             self._add("feature_drift_events_total", 0, feature)
 
-    def committed(self, decoded: Decoded, scores: Scores, timestamps: Indices) -> None:
-        """`timestamps` are Kafka's, in milliseconds, of every message of the step."""
-        batch, now = decoded.batch, self._clock()
-        unlabelled = (~batch.labelled).nonzero()[0]
+    def committed(self, result: StepResult) -> None:
+        now, join = self._clock(), result.join
         with self._lock:
-            self._add("records_total", len(batch) - len(unlabelled), "labelled")
-            self._add("records_total", len(unlabelled), "unlabelled")
-            self._add("records_total", len(decoded.late.messages), "late_label")
-            self._add("records_total", decoded.tombstones, "tombstone")
-            self._add("records_total", len(decoded.rejections), "rejected")
-            for reason, count in Counter(r.reason for r in decoded.rejections.values()).items():
-                self._add("rejections_total", count, reason)
-            slots = series_slots(self._classes.encode(scores.predicted, scores.classes))
-            self._predictions = self._predictions + np.bincount(slots, minlength=SERIES_SLOTS)
-            self._quality["on_arrival"].add(
-                batch, scores.probabilities, scores.predicted, scores.classes
-            )
-            if len(unlabelled):
-                self._expect(scores, unlabelled[-SHORT_WINDOW:])
-            self._observe("latency_seconds", latencies(timestamps, now))
-            self._journal.add_step(decoded, scores, now)
+            rejections = [rejection for _, rejection in result.dead_letters]
+            for name, counts in (
+                ("records_total", result.counts),
+                ("rejections_total", Counter(rejection.reason for rejection in rejections)),
+                ("late_labels_total", join.labels),
+                ("unlearned_events_total", join.unlearned),
+            ):
+                for label, count in counts.items():
+                    self._add(name, count, label)
+            for scored in result.scored:
+                self._quality[scored.basis].add(scored.verdicts)
+                if scored.basis == "on_arrival":
+                    self._count_predictions(scored, now)
+            self._count_drift(result.alarms, result.feature_scores, now)
+            self._journal.add_rejections(rejections, now)
+            self._observe("latency_seconds", latencies(result.times, now))
+            if join.delays:
+                self._observe("label_delay_seconds", np.array(join.delays) / 1000)
             self._series["last_commit_timestamp_seconds"][()] = now
-
-    def drift(self, alarms: Sequence[Alarm], scores: Mapping[str, FeatureScore]) -> None:
-        """`scores` holds the features that the step tested, each at its highest."""
-        if not (alarms or scores):
-            return
-        now, series = self._clock(), self._feature_series
-        with self._lock:
-            for alarm in alarms:
-                self._add("drift_events_total", 1, alarm.kind)
-                if alarm.feature is not None:
-                    self._add("feature_drift_events_total", 1, series[alarm.feature])
-            self._journal.add_alarms(alarms, now)
-            self._peaks.add(((series[name], score) for name, score in scores.items()), now)
-
-    def joined(self, found: Findings, joined: Joined | None) -> None:
-        with self._lock:
-            for outcome, count in found.labels.items():
-                self._add("late_labels_total", count, outcome)
-            for reason, count in found.unlearned.items():
-                self._add("unlearned_events_total", count, reason)
-            self._add("rejections_total", len(found.conflicts), "conflicting_label")
-            self._journal.add_rejections([why for _, why in found.conflicts], self._clock())
-            self._observe("label_delay_seconds", np.array(found.delays) / 1000)
-            if joined:
-                served, quality = joined.served, self._quality["as_served"]
-                quality.add(joined.batch, served.probabilities, served.predicted, served.classes)
 
     def waiting(self, counts: Mapping[str, int]) -> None:
         with self._lock:
@@ -185,6 +156,27 @@ class Monitor:
             series["waiting_records"] = {}
         series["ready"][()] = self.health.serving
         return Reading(self._model_name, now, series, histograms, tallies, names, journal)
+
+    def _count_predictions(self, scored: Scored, now: float) -> None:
+        scores = scored.scores
+        slots = series_slots(self._classes.encode(scores.predicted, scores.classes))
+        self._predictions = self._predictions + np.bincount(slots, minlength=SERIES_SLOTS)
+        if len(unlabelled := (~scored.batch.labelled).nonzero()[0]):
+            self._expect(scores, unlabelled[-SHORT_WINDOW:])
+        self._journal.add_predictions(scored, now)
+
+    def _count_drift(
+        self, alarms: Sequence[Alarm], scores: Mapping[str, FeatureScore], now: float
+    ) -> None:
+        """`scores` holds the features that the step tested, each at its highest."""
+        series = self._feature_series
+        for alarm in alarms:
+            self._add("drift_events_total", 1, alarm.kind)
+            if alarm.feature is not None:
+                self._add("feature_drift_events_total", 1, series[alarm.feature])
+        self._journal.add_alarms(alarms, now)
+        if scores:
+            self._peaks.add(((series[name], score) for name, score in scores.items()), now)
 
     def _expect(self, scores: Scores, rows: Indices) -> None:
         """No answer has no chance of being right, just as accuracy counts it."""

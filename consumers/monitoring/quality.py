@@ -1,26 +1,19 @@
-"""Predictions scored against their labels, on one basis."""
+"""The verdicts of one basis as metrics: totals since the start, and recent scores."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from stream_nb.evaluation.baselines import Baselines
-from stream_nb.evaluation.recent import (
-    LONG_WINDOW,
-    SHORT_WINDOW,
-    Verdicts,
-    join_verdicts,
-    judge,
-    recent_figures,
-)
-from stream_nb.evaluation.scorecard import actual_slots
-from stream_nb.records.batch import MISSING, Batch, Codes, Floats, Indices, Mask
+from stream_nb.evaluation.verdicts import NO_MARKS, Confusion, Marks, Totals, Verdicts, join_marks
+from stream_nb.records.batch import MISSING, Codes, Indices, Mask
 
 from .catalogue import Sample
 from .classes import MAX_CLASS_SERIES, SERIES_SLOTS, UNTRACKED, ClassCodes, series_slots
 
+SHORT_WINDOW = 1_000
+LONG_WINDOW = 5_000  # for figures that spread their labels over bins or classes
 BASELINES = ("majority", "no_change")
 # The label before a late one had not arrived either when the prediction was served.
 _FAIR = {"on_arrival": BASELINES, "as_served": BASELINES[:1]}
@@ -38,11 +31,7 @@ class Tally:
     # The last LONG_WINDOW labels.
     cells: Codes = field(default_factory=lambda: np.empty(0, np.int32))
     baselines_right: Mask = field(default_factory=lambda: np.empty((len(BASELINES), 0), np.bool_))
-    verdicts: Verdicts = field(
-        default_factory=lambda: judge(
-            np.empty(0, np.int32), np.empty((0, 0)), np.empty(0, np.int32)
-        )
-    )
+    marks: Marks = NO_MARKS
 
     def samples(self, basis: str, names: Sequence[str]) -> Iterator[Sample]:
         """`names` are those of the series slots."""
@@ -56,18 +45,20 @@ class Tally:
             yield from self._recent_samples(basis)
             yield from self._class_samples(basis, names)
 
-    def recent_confusion(self, names: Sequence[str]) -> Counter[tuple[str, str]]:
+    def recent_confusion(self, names: Sequence[str]) -> Confusion:
         return _named(np.bincount(self.cells), names)
 
     def _recent_samples(self, basis: str) -> Iterator[Sample]:
-        figures = recent_figures(self.verdicts)
-        yield "accuracy_ratio", (basis,), figures.accuracy
+        short = Totals(self.marks.last(SHORT_WINDOW))
+        for metric, score in (
+            ("accuracy_ratio", short.accuracy),
+            ("log_loss", short.log_loss),
+            ("calibration_error_ratio", Totals(self.marks).calibration_error),
+        ):
+            if score is not None:
+                yield metric, (basis,), score
         for baseline, right in zip(_FAIR[basis], self.baselines_right, strict=False):
             yield "baseline_accuracy_ratio", (baseline, basis), float(right[-SHORT_WINDOW:].mean())
-        if figures.log_loss is not None:
-            yield "log_loss", (basis,), figures.log_loss
-        if figures.calibration_error is not None:
-            yield "calibration_error_ratio", (basis,), figures.calibration_error
 
     def _class_samples(self, basis: str, names: Sequence[str]) -> Iterator[Sample]:
         counts = np.bincount(self.cells, minlength=SERIES_SLOTS**2).reshape(SERIES_SLOTS, -1)
@@ -81,24 +72,15 @@ class Quality:
         self._classes = classes
         self._baselines = Baselines()
         self._tally = Tally()
-        self._pending: list[tuple[Codes, Codes, Verdicts]] = []
+        self._pending: list[tuple[Codes, Codes, Marks]] = []
         self._pending_labels = 0
 
-    def add(
-        self, batch: Batch, probabilities: Floats, predicted: Codes, classes: Sequence[str]
-    ) -> None:
-        """Score the labelled rows. `classes` names the columns, which `predicted` indexes."""
-        rows = batch.labelled.nonzero()[0]
+    def add(self, verdicts: Verdicts) -> None:
+        rows, classes, actual, predicted, marks = verdicts
         if not len(rows):
             return
-        predicted = predicted[rows]
-        self._pending.append(
-            (
-                self._classes.encode(batch.labels[rows], batch.classes),
-                self._classes.encode(predicted, classes),
-                judge(actual_slots(batch, classes)[rows], probabilities.take(rows, 0), predicted),
-            )
-        )
+        encode = self._classes.encode
+        self._pending.append((encode(actual, classes), encode(predicted, classes), marks))
         self._pending_labels += len(rows)
         if (
             len(self._pending) >= _MOST_PENDING_STEPS
@@ -114,24 +96,24 @@ class Quality:
     def _count_pending(self) -> None:
         actuals, predictions, parts = zip(*self._pending, strict=True)
         self._pending, self._pending_labels = [], 0
-        actual, verdicts, old = np.concatenate(actuals), join_verdicts(parts), self._tally
+        actual, marks, old = np.concatenate(actuals), join_marks(parts), self._tally
         cells = series_slots(actual) * SERIES_SLOTS + series_slots(np.concatenate(predictions))
         # Given the same names in the same order each time, the baselines answer in our codes.
         tracked = np.where(actual == UNTRACKED, MISSING, actual)
         baselines_right = np.array(self._baselines.guess(tracked, self._classes.names)) == actual
         self._tally = Tally(
             old.confusion + np.bincount(cells, minlength=SERIES_SLOTS**2),
-            old.correct + int(verdicts.right.sum()),
+            old.correct + int(marks.right.sum()),
             old.baselines_correct + baselines_right.sum(axis=1),
             np.concatenate([old.cells, cells])[-LONG_WINDOW:],
             np.hstack([old.baselines_right, baselines_right])[:, -LONG_WINDOW:],
-            Verdicts._make(c[-LONG_WINDOW:] for c in join_verdicts([old.verdicts, verdicts])),
+            join_marks([old.marks, marks]).last(LONG_WINDOW),
         )
 
 
-def _named(counts: Indices, names: Sequence[str]) -> Counter[tuple[str, str]]:
+def _named(counts: Indices, names: Sequence[str]) -> Confusion:
     """Added up by name, since a user's class may be called `__other__` too."""
-    named = Counter[tuple[str, str]]()
+    named = Confusion()
     cells = np.flatnonzero(counts)
     for cell, count in zip(cells.tolist(), counts[cells].tolist(), strict=True):
         named[names[cell // SERIES_SLOTS], names[cell % SERIES_SLOTS]] += count

@@ -1,127 +1,123 @@
-"""The models that a replay runs side by side."""
+"""The classifiers that a replay runs side by side, each in a pipeline of its own."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import get_args
 
 import numpy as np
 
-from stream_nb.evaluation.baselines import Baselines
-from stream_nb.evaluation.label_delay import DelayedLabels
+from stream_nb.drift.watch import DriftWatch
+from stream_nb.evaluation.label_delay import LabelDelay
 from stream_nb.evaluation.scorecard import Scorecard
-from stream_nb.formats.decoder import Decoded
-from stream_nb.join.events import Joined
-from stream_nb.model.decisions import run_and_decide
+from stream_nb.join.horizon import ExpiryLimit
+from stream_nb.join.joiner import FOREVER
+from stream_nb.join.late_join import LateJoin
+from stream_nb.model.classifier import Classifier, DecidingModel
 from stream_nb.model.model import Model
-from stream_nb.model.saved_evidence import Lateness
-from stream_nb.model.scores import Scores
 from stream_nb.model.settings import Mode
-from stream_nb.records.batch import Batch, Codes, Indices
+from stream_nb.pipeline import Pipeline
+from stream_nb.records.batch import Indices
+from stream_nb.records.messages import NO_MESSAGES, Messages, Offsets
+from stream_nb.step_result import Scored, StepResult
 
 from ..config import Config, load_config
-from .late_labels import Learner, ReplayJoin
-from .pieces import Piece
 
-Run = Callable[..., Scores]  # takes a batch and, with [labels], its lateness
+_LONGEST_STEP = 50
 
 
-class Scored(NamedTuple):
-    """Predictions beside their labels, where they have any."""
+def step_length(records_read: int) -> int:
+    """With [labels]: short steps, as a worker takes that keeps up, and shortest at the start.
 
-    records: Indices  # when each row was scored
-    batch: Batch
-    scores: Scores
-    guesses: Codes  # the baselines', (rows, 2)
+    A label is learned at the end of its step, which is at most 2% of the history later.
+    """
+    return min(1 + records_read // 50, _LONGEST_STEP)
 
 
 class Entrant:
+    """It feeds a pipeline as a worker would, but hands the join's messages straight back."""
+
     def __init__(
         self,
         name: str,
         config: Config,
-        run: Run,
-        views: int,
-        classes: Callable[[], list[str]],
+        classifier: Classifier,
         delay: int,
+        watch: DriftWatch | None = None,
+        *,
+        encoding: bool = False,
     ) -> None:
-        self.config = config
         self.scorecard = Scorecard(name)
-        self.baselines = Baselines(delay)
-        self._run = run
-        self.join: ReplayJoin | None = None
-        self.on_finish: Callable[[], None] = lambda: None
-        if config.labels:
-            self.join = ReplayJoin(
-                config.labels, Learner(config.feature_schema, views, classes, self._run_noting)
-            )
-        self._decoder = config.decoder()
-        self.on_late: Callable[[Scored], None] = lambda scored: None  # events that met their labels
-        run(self._decoder.decode([]).batch)  # loads the kernel, outside the timing
+        self.delay = LabelDelay(classifier, delay) if delay else None
+        self.join = LateJoin(config.join_settings(1, durable=False)) if config.labels else None
+        self._partition = self.join and self.join.own(0)
+        self._pipeline = Pipeline(
+            config.decoder(), self.delay or classifier, None, self.join, watch, encoding
+        )
+        self._forwards: list[bytes] = []
+        self._clocks: Offsets = {}
+        self._read, self._step_end = 0, step_length(0)
+        self._pipeline.predict(NO_MESSAGES)  # loads the kernel, outside the timing
 
-    def decode(self, piece: Piece) -> Decoded:
-        return piece.decode(self._decoder, self.config.label_shapes)
+    def feed(self, messages: Messages, first: int) -> Iterator[tuple[StepResult, list[Indices]]]:
+        """Each step's result, with the record numbers of its scored rows, counted from `first`."""
+        start = 0
+        while start < len(messages):
+            end = start + self._step_end - self._read if self.join else len(messages)
+            part = messages.take(slice(start, end))
+            yield self._process(part, first + start)
+            start, self._read = start + len(part), self._read + len(part)
+            if self.join and self._read == self._step_end:
+                self._step_end += step_length(self._read)
+                yield from self.end_step(first + start - 1)
 
-    def feed(self, decoded: Decoded, stamps: Callable[[], Indices], first: int) -> Scored:
-        batch, records = decoded.batch, first + decoded.messages
-        if self.join:
-            scores, notes = self.join.feed(decoded, stamps(), first, self._score_late)
-            guesses = _as_guesses(notes)
-        else:
-            scores, guesses = self._run(batch), self._guess(batch)
-        self.scorecard.add(records, batch, scores)
-        return Scored(records, batch, scores, guesses)
+    def end_step(self, record: int) -> Iterator[tuple[StepResult, list[Indices]]]:
+        """Join what the step forwarded; then expire what record time has passed."""
+        if not (self.join and self._partition and self._clocks):
+            return
+        values, self._forwards = self._forwards, []
+        zeros = np.zeros(len(values), np.int64)
+        yield self._process(
+            Messages.of(self._partition.inbox, zeros, zeros, values, values), record
+        )
+        while self.join.queued:
+            yield self._process(NO_MESSAGES, record)
+        self._partition.allow_expiry(ExpiryLimit(max(self._clocks.values()), FOREVER))
+        while self.join.due:
+            yield self._process(NO_MESSAGES, record)
 
-    def finish(self, records: int) -> None:
-        self.on_finish()
-        if self.join:
-            self.join.finish(records, self._score_late)
-
-    def _score_late(self, records: Indices, joined: Joined) -> None:
-        self.scorecard.add(records, joined.batch, joined.served)
-        self.on_late(Scored(records, joined.batch, joined.served, _as_guesses(joined.notes)))
-
-    def _guess(self, batch: Batch) -> Codes:
-        return np.column_stack(self.baselines.guess(batch.labels, batch.classes))
-
-    def _run_noting(self, batch: Batch, lateness: Lateness) -> tuple[Scores, list[Any]]:
-        return self._run(batch, lateness), self._guess(batch).tolist()
-
-
-def _as_guesses(notes: list[Any]) -> Codes:
-    return np.array(notes, np.int32).reshape(-1, 2)
+    def _process(self, messages: Messages, first: int) -> tuple[StepResult, list[Indices]]:
+        result = self._pipeline.process(messages, FOREVER)
+        self._forwards += (message for _, message in result.join.forwards)
+        self._clocks |= result.join.clocks
+        numbers = [_record_numbers(scored, first) for scored in result.scored]
+        for scored, records in zip(result.scored, numbers, strict=True):
+            self.scorecard.add(records, scored.verdicts)
+        return result, numbers
 
 
-def model_entrant(
-    name: str, config: Config, model: Model, delay: int, *, learning: bool = True
-) -> Entrant:
-    decide = partial(run_and_decide, model, config.decisions)
-    delayed = DelayedLabels(model, delay, config.decisions)
-
-    def frozen(batch: Batch, lateness: Lateness | None = None) -> Scores:
-        return decide(batch.unlabelled(), lateness)
-
-    run: Run = frozen if not learning else delayed.run if delay else decide
-    entrant = Entrant(name, config, run, model.views, lambda: model.classes, delay)
-    entrant.on_finish = delayed.finish
-    return entrant
+def _record_numbers(scored: Scored, first: int) -> Indices:
+    """A joined row counts where it was learned."""
+    on_arrival = scored.basis == "on_arrival"
+    return first + scored.positions if on_arrival else np.full(len(scored.batch), first)
 
 
 def challenger(other: str, config: Config, delay: int) -> Entrant:
     """`other` is a mode, a config file, or the name of a river classifier."""
     if other in get_args(Mode):
-        model = Model(config.feature_schema, config.model.model_copy(update={"mode": other}))
-        return model_entrant(other, config, model, delay)
-    if other.endswith(".toml") or Path(other).is_file():
+        config = config.model_copy(
+            update={"model": config.model.model_copy(update={"mode": other})}
+        )
+    elif other.endswith(".toml") or Path(other).is_file():
         rival = load_config(Path(other))
         # It is judged on the same labels, unless it names its own.
         own = {key: getattr(rival.record, key) for key in rival.record.model_fields_set}
         record = config.record.model_copy(update={"weight": None} | own)
-        rival = rival.model_copy(
+        config = rival.model_copy(
             update={"record": record, "labels": config.labels and (rival.labels or config.labels)}
         )
-        return model_entrant(other, rival, Model(rival.feature_schema, rival.model), delay)
-    from stream_nb.evaluation.challengers import RiverChallenger  # river takes seconds to import
+    else:
+        from stream_nb.evaluation.challengers import RiverChallenger  # river is slow to import
 
-    peer = RiverChallenger(other, config.feature_schema, delay)
-    return Entrant(other, config, peer.run, 0, lambda: peer.classes, delay)
+        return Entrant(other, config, RiverChallenger(other, config.feature_schema), delay)
+    model = Model(config.feature_schema, config.model)
+    return Entrant(other, config, DecidingModel(model, config.decisions), delay)

@@ -3,17 +3,17 @@
 import time
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from typing import Any
 
 import numpy as np
 
 from stream_nb.errors import InputError
 from stream_nb.join.clock import NEVER, steadied
-from stream_nb.records.messages import Messages
+from stream_nb.records.batch import Indices
+from stream_nb.records.messages import NO_MESSAGES, Messages, concatenate_messages
 
 from ..kafka.port import Cluster, KafkaTroubleError, Offsets, Partition, Reader, partitions_of
 from ..times import parse_moment
-from .pieces import TopicPiece
+from .pieces import Piece
 
 _POLL_RECORDS = 10_000
 _PATIENCE_S = 30
@@ -24,8 +24,8 @@ class _Queue:
 
     def __init__(self, partition: Partition, start: int, end: int) -> None:
         self.partition, self.position, self.end = partition, start, end
-        self.columns: list[list[Any]] = [[], [], [], []]  # a Run's, after its partition
-        # A partition's own order comes first, so a record is as late as the latest before it.
+        self._messages = NO_MESSAGES
+        # For merging. A partition's own order comes first, so these never fall.
         self.times = np.empty(0, np.int64)
         self.latest = NEVER
         self._before: int | None = None
@@ -34,23 +34,24 @@ class _Queue:
     def finished(self) -> bool:
         return self.position >= self.end
 
-    def add(self, run: Messages) -> None:
-        count = int(np.searchsorted(run.offsets, self.end))
-        for column, values in zip(
-            self.columns,
-            (run.offsets.tolist(), run.times.tolist(), run.keys, run.values),
-            strict=True,
-        ):
-            column += values[:count]
+    def add(self, polled: Messages) -> None:
+        wanted = polled.take(slice(polled.offsets.searchsorted(self.end)))
+        self._messages = concatenate_messages([self._messages, wanted])
 
     def moved_to(self, position: int) -> None:
         """Time what was added. The last record waits for the next, which may prove it absurd."""
         self.position = position
-        stamps = np.array(self.columns[1][len(self.times) :], np.int64)
+        stamps = self._messages.times[len(self.times) :]
         if count := max(0, len(stamps) - (not self.finished)):
-            times = np.maximum.accumulate([self.latest, *steadied(stamps, self._before)[:count]])
+            steady, self._before = steadied(stamps, self._before)[:count], int(stamps[count - 1])
+            stamps[:count] = steady
+            times = np.maximum.accumulate([self.latest, *steady])
             self.times, self.latest = np.concatenate([self.times, times[1:]]), int(times[-1])
-            self._before = int(stamps[count - 1])
+
+    def pop(self, count: int) -> tuple[Messages, Indices]:
+        first = self._messages.take(slice(count)), self.times[:count]
+        self._messages, self.times = self._messages.take(slice(count, None)), self.times[count:]
+        return first
 
 
 class History:
@@ -84,7 +85,7 @@ class History:
         left = sum(max(queue.end - queue.position, 0) + len(queue.times) for queue in self._queues)
         return 1 - left / max(1, sum(self.end.values()) - sum(self.start.values()))
 
-    def pieces(self) -> Generator[TopicPiece]:
+    def pieces(self) -> Generator[Piece]:
         with closing(self._cluster.reader()) as reader:
             reader.seek(self.start)
             while unfinished := [queue for queue in self._queues if not queue.finished]:
@@ -108,22 +109,16 @@ class History:
                 return
         raise KafkaTroubleError(f"no record came from {next(iter(wanted))} in {_PATIENCE_S} s")
 
-    def _merge(self) -> TopicPiece:
+    def _merge(self) -> Piece:
         """All that no unread record can precede, by time and then by partition."""
         open_ends = ((q.latest, rank) for rank, q in enumerate(self._queues) if not q.finished)
         frontier, frontier_rank = min(
-            open_ends, default=(np.iinfo(np.int64).max, len(self._queues))
+            open_ends, default=(np.iinfo(np.int64).max - 1, len(self._queues))
         )
-        times = []
-        columns: list[list[Any]] = [[], [], [], [], []]
-        for rank, queue in enumerate(self._queues):
-            count = queue.times.searchsorted(frontier, "right" if rank <= frontier_rank else "left")
-            times.append(queue.times[:count])
-            queue.times = queue.times[count:]
-            columns[0] += [queue.partition] * count
-            for merged, column in zip(columns[1:], queue.columns, strict=True):
-                merged += column[:count]
-                del column[:count]
-        order = np.argsort(np.concatenate(times), kind="stable").tolist()
-        partitions, offsets, stamps, keys, values = ([c[i] for i in order] for c in columns)
-        return TopicPiece(partitions, offsets, np.array(stamps, np.int64), keys, values)
+        popped = [
+            queue.pop(int(queue.times.searchsorted(frontier + (rank <= frontier_rank))))
+            for rank, queue in enumerate(self._queues)
+        ]
+        messages, times = zip(*popped, strict=True)
+        order = np.argsort(np.concatenate(times), kind="stable")
+        return Piece(concatenate_messages(messages).take(order))

@@ -12,11 +12,12 @@ from stream_nb.errors import InputError, quote
 from stream_nb.evaluation.results import Results
 from stream_nb.files.chunks import match_columns
 from stream_nb.files.csv_layout import CsvOptions
+from stream_nb.model.classifier import DecidingModel
 from stream_nb.model.model import Model
 
 from ..config import Config, kafka_settings, load_config, make_config
 from ..model_store.model_files import read_with_offsets, save_with_offsets
-from .entrants import challenger, model_entrant
+from .entrants import challenger
 from .source import Source, open_source
 from .trial import Trial
 
@@ -63,22 +64,22 @@ def run_replay(
         schema, delay = config.feature_schema, request.label_delay
         model = saved.reconfigured(schema, config.model) if saved else Model(schema, config.model)
         on_progress(0, 0)
-        main = model_entrant("stream-nb", config, model, delay, learning=request.learning)
         rivals = [challenger(other, config, delay) for other in request.compare]
         predictions = (
             stack.enter_context(_writing(request.predictions)) if request.predictions else None
         )
         trial = Trial(
-            model,
-            main,
+            config,
+            DecidingModel(model, config.decisions, request.learning),
             rivals,
             delay,
             with_insights=bool(request.report),
             predictions=predictions,
-            time_field=request.time_field,
+            unit=source.unit,
         )
         for piece in source:
-            trial.feed(piece)
+            time_field = request.time_field
+            trial.feed(piece.timed_by(time_field, source.unit) if time_field else piece)
             on_progress(trial.records, source.progress())
         results = trial.finish(request.source, warnings)
     if results.rejections and sum(results.rejections.values()) == results.records:

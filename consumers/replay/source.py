@@ -18,7 +18,7 @@ from ..kafka.connect import connect
 from ..kafka.port import Offsets, check_topic_name
 from ..kafka.settings import KafkaSettings
 from .history import History
-from .pieces import FilePiece, Piece
+from .pieces import Piece
 
 SAMPLE_RECORDS = 50_000
 SAMPLE_BYTES = 32 * 2**20
@@ -33,6 +33,7 @@ class Source:
     progress: Callable[[], float | None]
     notes: list[str] = field(default_factory=list)
     columns: list[str] | None = None  # of a table
+    unit: str = "offset"  # what places a record in it
     topics: list[str] = field(default_factory=list)
     end: Offsets = field(default_factory=dict)
     _sampled: deque[Piece] = field(default_factory=deque)
@@ -45,7 +46,7 @@ class Source:
                 break
             self._sampled.append(piece)
             records, size = records + len(piece), size + piece.size
-        return [row for piece in self._sampled for row in piece.objects()][:SAMPLE_RECORDS]
+        return [row for piece in self._sampled for row in piece.objects() if row][:SAMPLE_RECORDS]
 
     def __iter__(self) -> Iterator[Piece]:
         while self._sampled:
@@ -83,10 +84,11 @@ def open_source(
                 file.progress,
                 file.notes,
                 file.names,
+                file.unit,
             )
 
 
-def _read_ahead(pieces: Iterator[FilePiece], thread: ThreadPoolExecutor) -> Iterator[FilePiece]:
+def _read_ahead(pieces: Iterator[Piece], thread: ThreadPoolExecutor) -> Iterator[Piece]:
     """Arrow's parser and the kernel both release the GIL, so they can run side by side."""
     coming = thread.submit(next, pieces, None)
     while (piece := coming.result()) is not None:
@@ -106,10 +108,10 @@ def _record_number(bound: str | Offsets | None, option: str, default: int) -> in
     return int(bound)
 
 
-def _file_pieces(name: str, file: RecordFile, first: int, last: int) -> Iterator[FilePiece]:
+def _file_pieces(name: str, file: RecordFile, first: int, last: int) -> Iterator[Piece]:
     read = 0
     for chunk in file.chunks:
-        piece = FilePiece(name, file.unit, chunk)
+        piece = Piece.of_file(name, chunk)
         start, read = read, read + len(piece)
         if first <= start and read <= last:
             yield piece

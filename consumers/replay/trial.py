@@ -1,22 +1,24 @@
 """One pass over a source: every entrant predicts each record, is scored, then learns."""
 
 import time
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
-from functools import cache, partial
 from typing import BinaryIO
 
-from stream_nb.drift.alarm import Alarm
 from stream_nb.drift.watch import DriftWatch
 from stream_nb.errors import quote
+from stream_nb.evaluation.baselines import WithBaselines
 from stream_nb.evaluation.insights import Insights
 from stream_nb.evaluation.results import DriftMark, Results
 from stream_nb.evaluation.scorecard import Scorecard
-from stream_nb.formats.encoder import encode_predictions
-from stream_nb.model.model import Model
-from stream_nb.records.columns import Rejection
+from stream_nb.evaluation.verdicts import judge
+from stream_nb.model.classifier import DecidingModel
+from stream_nb.records.batch import Indices
+from stream_nb.records.messages import WHOLE_FILE, DeadLetter, Partition
+from stream_nb.step_result import Scored, StepResult
 
-from .entrants import Entrant, Scored
+from ..config import Config
+from .entrants import Entrant
 from .pieces import Piece
 
 _SHOWN_REJECTIONS = 5
@@ -25,76 +27,88 @@ _SHOWN_REJECTIONS = 5
 class Trial:
     def __init__(
         self,
-        model: Model,
-        main: Entrant,
+        config: Config,
+        classifier: DecidingModel,
         challengers: Sequence[Entrant],
         delay: int,
         *,
         with_insights: bool,
         predictions: BinaryIO | None,
-        time_field: str | None,
+        unit: str,
     ) -> None:
-        self._model, self._main, self._challengers, self._delay = model, main, challengers, delay
-        self._predictions = predictions
-        self._time_field = time_field
+        """`unit` is what places a record in the source, such as "line"."""
+        self._model, self._challengers, self._delay = classifier.model, challengers, delay
+        self._predictions, self._unit = predictions, unit
+        self._guessing, watch = WithBaselines(classifier), DriftWatch(config.feature_schema)
+        self._main = Entrant(
+            "stream-nb", config, self._guessing, delay, watch, encoding=bool(predictions)
+        )
         self._baseline_cards = Scorecard("majority class"), Scorecard("last label")
-        self._watch = DriftWatch(model.schema)
         self._insights = Insights()
         self._with_insights = with_insights
         self._drift: list[DriftMark] = []
         self._rejections = Counter[str]()
         self._first_rejections: list[str] = []
+        self._late_labels = Counter(joined=0)
         self._started = time.perf_counter()
         self.records = 0
-        main.on_late = self._record_late
 
     def feed(self, piece: Piece) -> None:
-        main, stamps = self._main, cache(partial(piece.times, self._time_field))
-        decoded = main.decode(piece)
-        own = main.feed(decoded, stamps, self.records)
-        self._record(own, self._watch.update(own.batch, own.scores))
-        if self._predictions and len(own.batch):
-            lines = encode_predictions(
-                own.batch, own.scores, decoded.ids, piece.sources(decoded.messages)
-            )
-            self._predictions.write(b"\n".join(lines) + b"\n")
-        rejections = dict(decoded.rejections)
-        if main.join:
-            rejections |= {label.origin: why for label, why in main.join.found.conflicts}
-            main.join.found.conflicts.clear()
-        for place, rejection in piece.rejections(rejections):
-            self._reject(place, rejection)
-
+        rejected = self._tally(self._main.feed(piece.messages, self.records))
+        if piece.refused:
+            rejected = sorted([*rejected, *piece.refused], key=lambda row: row.message.offset)
+        self._reject(rejected)
         for rival in self._challengers:
-            rival.feed(
-                decoded if rival.config is main.config else rival.decode(piece),
-                stamps,
-                self.records,
-            )
+            deque(rival.feed(piece.messages, self.records), maxlen=0)
         self.records += len(piece)
 
-    def _reject(self, place: str, rejection: Rejection) -> None:
-        self._rejections[rejection.reason] += 1
-        if len(self._first_rejections) < _SHOWN_REJECTIONS:
-            self._first_rejections.append(f"{place}: {rejection.error}")
+    def _tally(self, steps: Iterable[tuple[StepResult, list[Indices]]]) -> list[DeadLetter]:
+        """Count what the model's steps produced, and return their dead letters."""
+        rejected = []
+        for result, numbers in steps:
+            for scored, records in zip(result.scored, numbers, strict=True):
+                self._add_scored(scored, records)
+            for lines in filter(None, result.predictions):
+                assert self._predictions
+                self._predictions.write(b"\n".join(filter(None, lines.values)) + b"\n")
+            self._late_labels.update(result.join.labels)
+            self._late_labels.update({f"events_{k}": n for k, n in result.join.unlearned.items()})
+            rejected += result.dead_letters
+        return rejected
 
-    def _record_late(self, late: Scored) -> None:
-        self._record(late, self._watch.judge(late.batch, late.scores, "as_served"))
+    def _reject(self, rejected: Iterable[DeadLetter]) -> None:
+        for (topic, number, offset, _, _), rejection in rejected:
+            self._rejections[rejection.reason] += 1
+            if len(self._first_rejections) < _SHOWN_REJECTIONS:
+                partition = "" if number == WHOLE_FILE else f"{Partition(topic, number)} "
+                place = f"{partition}{self._unit} {offset}"
+                self._first_rejections.append(f"{place}: {rejection.error}")
 
-    def _record(self, scored: Scored, alarms: list[Alarm]) -> None:
-        records, batch, scores, guesses = scored
-        for card, guessed in zip(self._baseline_cards, guesses.T, strict=True):
-            card.add_guesses(records, batch, guessed, self._main.baselines.classes)
-        for alarm in alarms:
+    def _add_scored(self, scored: Scored, records: Indices) -> None:
+        guesses, classes = scored.scores.baseline_guesses, self._guessing.baselines.classes
+        if guesses is not None and len(scored.verdicts.rows):
+            for card, guessed in zip(self._baseline_cards, guesses.T, strict=True):
+                card.add(records, judge(scored.batch, classes, guessed))
+        for alarm in scored.alarms:
             record = int(records[alarm.row]) + 1
             self._drift.append(DriftMark(record, alarm.kind, alarm.feature, alarm.message))
         if self._with_insights:
-            self._insights.add(batch, scores)
+            self._insights.add(scored.batch, scored.scores, scored.verdicts)
 
     def finish(self, source: str, warnings: Iterable[str]) -> Results:
+        self._reject(self._tally(self._main.end_step(self.records - 1)))
+        for rival in self._challengers:
+            deque(rival.end_step(self.records - 1), maxlen=0)
+        if self._main.delay:
+            self._main.delay.finish()
+        late_labels = {}
+        if join := self._main.join:
+            late_labels = dict(self._late_labels) | {
+                f"{k}s_waiting": n for k, n in join.waiting.items()
+            }
         for entrant in (self._main, *self._challengers):
-            entrant.finish(self.records)
-        join = self._main.join
+            if entrant.join:
+                entrant.join.close()
         records, model = self.records, self._model
         main = self._main.scorecard.contender(records)
         majority, no_change = (card.contender(records) for card in self._baseline_cards)
@@ -124,7 +138,7 @@ class Trial:
             no_change=no_change,
             challengers=rivals,
             drift=sorted(self._drift, key=lambda mark: mark.record),
-            late_labels=join.summary() if join else {},
+            late_labels=late_labels,
             reliability=self._main.scorecard.reliability(),
             curves=self._insights.curves(model.classes),
             telling_features=self._insights.telling_features(model),

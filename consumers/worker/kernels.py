@@ -8,9 +8,12 @@ import structlog
 
 from stream_nb.drift.watch import DriftWatch
 from stream_nb.drift.windows import BLOCK
+from stream_nb.formats.decoder import Decoder, RecordFields
+from stream_nb.model.classifier import DecidingModel
 from stream_nb.model.model import Model
 from stream_nb.model.settings import Mode, ModelSettings
-from stream_nb.records.columns import build_batch
+from stream_nb.pipeline import Pipeline
+from stream_nb.records.messages import Messages, Partition
 from stream_nb.records.schema import Schema
 
 log = structlog.get_logger()
@@ -28,8 +31,10 @@ def load_kernels(mode: Mode, on_progress: Callable[[], None]) -> None:
 
 def _exercise(mode: Mode) -> None:
     schema = Schema.parse({"x": "gaussian"})
-    batch, _ = build_batch(schema, BLOCK, {"x": [0.0] * BLOCK})
-    DriftWatch(schema).update(batch, Model(schema, ModelSettings(mode=mode)).run(batch))
+    classifier = DecidingModel(Model(schema, ModelSettings(mode=mode)))
+    zeros, values = [0] * BLOCK, [b'{"x": 0}'] * BLOCK
+    pipeline = Pipeline(Decoder(schema, RecordFields()), classifier, watch=DriftWatch(schema))
+    pipeline.process(Messages.of(Partition("", 0), zeros, zeros, values, values), 0)
 
 
 def compile_kernels() -> None:

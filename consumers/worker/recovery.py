@@ -32,7 +32,10 @@ def run_worker(config: Config, monitor: Monitor, stop: Event) -> None:
             try:
                 cluster = cleanup.enter_context(closing(connect(config.kafka)))
                 connected = True
-                Session(cluster, config, monitor, advice, stop, cleanup).run()
+                session = Session(cluster, config, monitor, advice, cleanup)
+                while not stop.is_set():
+                    session.turn()
+                session.finish()
                 return
             except StateReplacedError as news:
                 log.info("reloading the model", cause=str(news))

@@ -1,12 +1,12 @@
 """Taking over partitions: fence their last owners, then find where each one resumes."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import structlog
 
 from stream_nb.errors import StreamNBError
 
+from ..clock import Clock
 from ..config import Config
 from ..kafka.port import Cluster, Offsets, Partition, Writer, partitions_of
 from ..model_store.learning_log import ENTRY, Start, store_offsets
@@ -25,7 +25,12 @@ def fence(cluster: Cluster, name: str, partitions: list[Partition]) -> Writer:
 
 
 def resume_offsets(
-    cluster: Cluster, config: Config, replica: Replica, writer: Writer, partitions: list[Partition]
+    cluster: Cluster,
+    config: Config,
+    replica: Replica,
+    writer: Writer,
+    partitions: list[Partition],
+    clock: Clock,
 ) -> Offsets:
     """The learning log decides, since it alone agrees with the model and never expires."""
     committed = cluster.committed_offsets(config.name, partitions)
@@ -37,7 +42,7 @@ def resume_offsets(
             " of them, so that topic was deleted or another application uses the group"
         )
     if not replica.offsets.keys() >= set(partitions):
-        entry = Start(store_offsets(_start_offsets(cluster, config, replica.offsets)))
+        entry = Start(store_offsets(_start_offsets(cluster, config, replica.offsets, clock)))
         writer.begin()
         offset = writer.append(replica.log, b"start", ENTRY.seal(entry))
         writer.commit()
@@ -59,7 +64,7 @@ def resume_offsets(
     return offsets
 
 
-def _start_offsets(cluster: Cluster, config: Config, known: Offsets) -> Offsets:
+def _start_offsets(cluster: Cluster, config: Config, known: Offsets, clock: Clock) -> Offsets:
     """`topics.start` for a new topic; the beginning for a partition added to a known one."""
     new = [p for p in partitions_of(cluster, config.subscriptions) if p not in known]
     known_topics = {config.join_topic, *(partition.topic for partition in known)}
@@ -68,7 +73,7 @@ def _start_offsets(cluster: Cluster, config: Config, known: Offsets) -> Offsets:
     if start != "earliest":
         offsets |= cluster.offsets(
             [partition for partition in new if partition.topic not in known_topics],
-            "stable" if start == "latest" else parse_moment(start, time.time()),
+            "stable" if start == "latest" else parse_moment(start, clock.time()),
         )
     return offsets
 

@@ -30,7 +30,7 @@ class _Spec(NamedTuple):
     preferred: dict[str, str]
 
 
-class Outputs(NamedTuple):
+class OutputTopics(NamedTuple):
     prediction_partitions: int
     dead_letter_bytes: int
     join_partitions: int
@@ -50,7 +50,7 @@ def prepare_state_topics(cluster: Cluster, config: Config) -> None:
             raise InputError(f"topic {spec.topic!r} needs {spec.partitions} partitions")
 
 
-def prepare_topics(cluster: Cluster, config: Config) -> Outputs:
+def prepare_topics(cluster: Cluster, config: Config) -> OutputTopics:
     """Check the inputs, and create whichever of the service's own topics are missing."""
     widest = max(partition.number for partition in partitions_of(cluster, config.inputs)) + 1
     prepare_state_topics(cluster, config)
@@ -59,7 +59,7 @@ def prepare_topics(cluster: Cluster, config: Config) -> Outputs:
     _ensure(cluster, _Spec(config.dead_letters_topic, 1, {}, deleting | _LARGE))
     _ensure(cluster, _Spec(config.drift_topic, 1, {}, deleting))
     limit = cluster.topic_config(config.dead_letters_topic).get("max.message.bytes")
-    return Outputs(
+    return OutputTopics(
         partitions,
         min(int(limit or _DEFAULT_MESSAGE_BYTES), MAX_MESSAGE_BYTES),
         _prepare_join(cluster, config, widest),

@@ -1,105 +1,103 @@
-"""What a worker commits, and under which identity."""
+"""Writing a step's result to Kafka, and committing it as one transaction."""
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-
-from stream_nb.drift.alarm import Alarm
-from stream_nb.model.saved_evidence import Lateness
-from stream_nb.records.batch import Batch
+from stream_nb.records.messages import DeadLetter
+from stream_nb.step_result import StepResult
 
 from ..config import Config
-from ..kafka.port import Assignment, Offsets, Writer
+from ..kafka.port import Assignment, Offsets, Partition, Writer
 from ..model_store.learning_log import Step, step_entries, store_offsets
 from ..model_store.replica import Replica
 from .drift_keeper import DriftKeeper
-from .join_topics import JoinOutcome, LateJoin
-from .step import Outcome, dead_letter, publish
-from .topics import Outputs
+from .topics import OutputTopics
+
+# Room for a dead letter's headers and Kafka's framing.
+_DEAD_LETTER_OVERHEAD = 4096
+_MAX_ERROR_BYTES = 2048
 
 
 class Transactions:
+    """The transactions of one assignment that has partitions."""
+
     def __init__(
         self,
+        writer: Writer,
+        assignment: Assignment,
         config: Config,
-        outputs: Outputs,
+        topics: OutputTopics,
         replica: Replica,
         drift: DriftKeeper,
-        join: LateJoin | None,
     ) -> None:
+        self._writer = writer
+        self._assignment = assignment
         self._config = config
-        self._outputs = outputs
+        self._topics = topics
         self._replica = replica
         self._drift = drift
-        self._join = join
-        self.assignment = Assignment([], None)
-        self.writer: Writer | None = None  # while the assignment has a partition
-        self._logged = False
-        self._touched: Offsets = {}
 
-    def begin(self) -> None:
-        assert self.writer
-        self.writer.begin()
-        self._logged, self._touched = False, {}
-
-    def add(
-        self,
-        offsets: Offsets,
-        outcome: Outcome,
-        joining: JoinOutcome | None,
-        alarms: Sequence[Alarm],
-    ) -> None:
-        """A part of the step that will reach `offsets`: its outputs and its log entries."""
-        writer, config, batch = self.writer, self._config, outcome.decoded.batch
-        assert writer
-        self._touched |= joining.touched if joining else {}
-        # Naming a join partition tells its former owners that their stores are stale.
-        offsets, clocks = self._touched | offsets, joining.clocks if joining else {}
-        self._replica.clocks |= clocks
+    def write(self, result: StepResult) -> None:
+        """Begin a transaction, and queue all of the step's outputs in it."""
+        writer, config = self._writer, self._config
+        writer.begin()
         # First, so that these large messages travel while the predictions are handed over.
-        self._log(offsets, clocks, batch.where(batch.labelled))
-        publish(outcome, writer, config, self._outputs)
-        if self._join and joining:
-            self._join.write(writer, joining)
-            for label, rejection in joining.found.conflicts:
-                dead_letter(writer, config, self._outputs, label.origin, rejection)
-            if joining.joined:
-                self._log(offsets, clocks, joining.joined.batch, joining.joined.lateness)
-        self._drift.announce(writer, alarms)
+        self._write_log_entries(result)
+        for part in result.predictions:
+            for partition, predictions in part.by_partition():
+                writer.send_many(
+                    config.predictions_topic,
+                    predictions.keys,
+                    predictions.values,
+                    # Keeps keyless records in the order of their input partition.
+                    keyless_partition=partition.number % self._topics.prediction_partitions,
+                )
+        for dead_letter in result.dead_letters:
+            self._write_dead_letter(dead_letter)
+        for number, message in result.join.forwards:
+            writer.send(config.join_topic, None, message, partition=number)
+        for number, message in result.join.changes:
+            writer.send(config.waiting_topic, None, message, partition=number)
+        self._drift.write(writer, result)
 
-    def commit(self, offsets: Offsets) -> None:
-        """With the group's offsets, and the drift references if they are due."""
-        assert self.writer
-        # Kafka checks the group's generation only with offsets, and an expiry alone has read none.
-        offsets = self._touched | offsets
-        if offsets and not self._logged:
-            self._log(offsets, {}, None)
-        self._drift.save_if_due(self.writer)
-        if self._join:
-            # The stores are scratch space, so they can be written while Kafka is at work.
-            with ThreadPoolExecutor(1) as thread:
-                committing = thread.submit(self.writer.commit, offsets, self.assignment)
-                self._join.store()
-                committing.result()
-        else:
-            self.writer.commit(offsets, self.assignment)
+    def commit(self, result: StepResult) -> None:
+        """Commit what `write` queued, together with the group's offsets."""
+        offsets = self._offsets(result)
+        self._writer.commit(offsets, self._assignment)
         self._replica.offsets |= offsets
+        self._replica.clocks |= result.join.clocks
 
     def close(self) -> None:
-        if self.writer:
-            self.writer.close()
-        self.writer = None
+        self._writer.close()
 
-    def _log(
-        self,
-        offsets: Offsets,
-        clocks: Offsets,
-        rows: Batch | None,
-        lateness: Lateness | None = None,
-    ) -> None:
-        assert self.writer
-        replica, self._logged = self._replica, True
-        header = Step(store_offsets(offsets), replica.model.mode, None, None, store_offsets(clocks))
-        for entry in step_entries(header, rows, lateness):
-            self.writer.send(
+    def _offsets(self, result: StepResult) -> Offsets:
+        """Also those of join partitions that changed without reading, as by an expiry.
+
+        Kafka checks the group's generation only with offsets, and in the log they tell the
+        partition's former owners that their stores are stale.
+        """
+        changed = {Partition(self._config.join_topic, n) for n, _ in result.join.changes}
+        return {inbox: self._replica.offsets[inbox] for inbox in changed} | result.offsets
+
+    def _write_log_entries(self, result: StepResult) -> None:
+        replica, offsets = self._replica, store_offsets(self._offsets(result))
+        header = Step(offsets, replica.model.mode, None, None, store_offsets(result.join.clocks))
+        for entry in step_entries(header, result.learned) if offsets else ():
+            self._writer.send(
                 replica.log.topic, replica.own_key, entry, partition=replica.log.number
             )
+
+    def _write_dead_letter(self, dead_letter: DeadLetter) -> None:
+        (topic, partition, offset, key, value), rejection = dead_letter
+        value = value or b""
+        error = rejection.error.encode(errors="backslashreplace")[:_MAX_ERROR_BYTES]
+        headers = [
+            ("reason", rejection.reason.encode()),
+            ("error", error.decode(errors="ignore").encode()),
+            ("topic", topic.encode()),
+            ("partition", b"%d" % partition),
+            ("offset", b"%d" % offset),
+        ]
+        room = max(0, self._topics.dead_letter_bytes - _DEAD_LETTER_OVERHEAD)
+        if (size := len(key or b"") + len(value)) > room:
+            headers.append(("truncated_from", b"%d" % size))
+            key = key and key[: room // 2]
+            value = value[: room - len(key or b"")]
+        self._writer.send(self._config.dead_letters_topic, key, value, headers=headers)

@@ -12,7 +12,7 @@ from stream_nb.drift.concept import ConceptDrift
 from stream_nb.drift.features import FeatureDrift
 from stream_nb.drift.predictions import PredictionDrift
 from stream_nb.drift.term_bins import TermBins
-from stream_nb.evaluation.scorecard import actual_slots
+from stream_nb.evaluation.verdicts import Basis, Verdicts
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import Batch
 from stream_nb.records.schema import Schema
@@ -42,19 +42,16 @@ class DriftWatch:
         if stored:
             self._restore(stored)
 
-    def update(self, batch: Batch, scores: Scores) -> list[Alarm]:
-        """For records as they are predicted."""
-        alarms = self.features.update(batch) + self._predictions.update(scores)
-        return sorted(alarms + self.judge(batch, scores, "on_arrival"), key=lambda alarm: alarm.row)
-
-    def judge(self, batch: Batch, scores: Scores, basis: str) -> list[Alarm]:
-        """For labels, against the predictions that they belong to."""
-        rows = np.flatnonzero(batch.labelled & (scores.known > 0))
-        if not len(rows):
-            return []
-        wrong = actual_slots(batch, scores.classes) != scores.predicted
-        concept = self._concepts.setdefault(basis, ConceptDrift())
-        return concept.update(rows, batch.labels[rows], batch.classes, wrong[rows])
+    def update(self, basis: Basis, batch: Batch, scores: Scores, verdicts: Verdicts) -> list[Alarm]:
+        """Joined rows bring only their labels: the rest was seen when they were predicted."""
+        alarms = []
+        if basis == "on_arrival":
+            alarms += self.features.update(batch) + self._predictions.update(scores)
+        if (informed := scores.known[verdicts.rows] > 0).any():
+            rows, wrong = verdicts.rows[informed], ~verdicts.marks.right[informed]
+            concept = self._concepts.setdefault(basis, ConceptDrift())
+            alarms += concept.update(rows, batch.labels[rows], batch.classes, wrong)
+        return sorted(alarms, key=lambda alarm: alarm.row)
 
     def references(self) -> References:
         return References(

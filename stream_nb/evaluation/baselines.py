@@ -1,28 +1,26 @@
 """Two guesses that need no features: the commonest label so far, and the last one."""
 
-from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from stream_nb.records.batch import MISSING, Codes, Indices, recode
+from stream_nb.model.classifier import Classifier, PendingScores
+from stream_nb.model.saved_evidence import SavedEvidence
+from stream_nb.records.batch import MISSING, Batch, Codes, Indices, recode
 
 
 class Baselines:
-    """A label counts once `delay` further rows have been guessed, as it does for the model."""
-
-    def __init__(self, delay: int = 0) -> None:
+    def __init__(self) -> None:
         self.classes: list[str] = []
         self._slots: dict[str, int] = {}
         self._counts = np.zeros(0, np.int64)
         self._highest = 0
         self._majority = self._last = MISSING
-        self._silence = delay
-        self._pending: deque[Codes] = deque()
 
     def guess(self, labels: Codes, names: Sequence[str]) -> tuple[Codes, Codes]:
         """Each row's majority and last label, as indices into `classes`, from before its own."""
-        arriving = self._arrivals(recode(labels, list(map(self._slot, names))))
+        arriving = recode(labels, list(map(self._slot, names)))
         rows = np.flatnonzero(arriving >= 0)
         arrived = arriving[rows]
         running = self._count(arrived)
@@ -42,20 +40,6 @@ class Baselines:
             self.classes.append(name)
         return self._slots[name]
 
-    def _arrivals(self, labels: Codes) -> Codes:
-        """The label that arrives right after each row."""
-        self._pending.append(labels)
-        silent = min(self._silence, len(labels))
-        self._silence -= silent
-        parts, wanted = [np.full(silent, MISSING, np.int32)], len(labels) - silent
-        while wanted:
-            part = self._pending.popleft()
-            if len(part) > wanted:
-                self._pending.appendleft(part[wanted:])
-            parts.append(part[:wanted])
-            wanted -= len(parts[-1])
-        return np.concatenate(parts)
-
     def _count(self, arrived: Codes) -> Indices:
         """For each label, how often its class has now occurred."""
         if len(self._counts) < len(self.classes):
@@ -66,6 +50,26 @@ class Baselines:
         running[order] += np.arange(1, len(order) + 1) - grouped.searchsorted(grouped)
         np.maximum.at(self._counts, arrived, running)
         return running
+
+
+class WithBaselines:
+    """A classifier whose scores carry the baselines' guesses, made from the same labels."""
+
+    def __init__(self, classifier: Classifier) -> None:
+        self._classifier = classifier
+        self.model = classifier.model
+        self.baselines = Baselines()
+
+    def start(
+        self, batch: Batch, saved: SavedEvidence | None = None, *, background: bool = False
+    ) -> PendingScores:
+        pending = self._classifier.start(batch, saved, background=background)
+        guesses = np.column_stack(self.baselines.guess(batch.labels, batch.classes))
+        return lambda: replace(pending(), baseline_guesses=guesses)
+
+    def learn(self, batch: Batch, saved: SavedEvidence) -> None:
+        self._classifier.learn(batch, saved)
+        self.baselines.guess(batch.labels, batch.classes)
 
 
 def _carried(rows: int, changed_after: Indices, values: Codes, before: int) -> tuple[Codes, int]:

@@ -4,15 +4,16 @@ import importlib
 import inspect
 import math
 import re
-from collections import deque
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 from river import base, multiclass, preprocessing
 
 from stream_nb.errors import InputError, quote
-from stream_nb.model.saved_evidence import Lateness
+from stream_nb.model.classifier import PendingScores
+from stream_nb.model.saved_evidence import SavedEvidence
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import MISSING, Batch
 from stream_nb.records.schema import Schema
@@ -44,8 +45,9 @@ def river_classifier(name: str) -> Any:
 class RiverChallenger:
     """Each family gets the features in the form that it can use. Weights are ignored."""
 
-    def __init__(self, name: str, schema: Schema, delay: int) -> None:
-        self._name, self._delay = name, delay
+    def __init__(self, name: str, schema: Schema) -> None:
+        self._name, self.schema = name, schema
+        self.model, self.evidence_bytes = self, 0
         model = river_classifier(name)
         family, gaussian = (
             type(model).__module__.split(".")[1],
@@ -65,14 +67,17 @@ class RiverChallenger:
         )
         self._model: Any = model if model._multiclass else multiclass.OneVsRestClassifier(model)
         self._slots: dict[str, int] = {}
-        self._waiting: deque[tuple[dict[str, Any], dict[str, Any], str | None]] = deque()
 
     @property
     def classes(self) -> list[str]:
         return list(self._slots)
 
-    def run(self, batch: Batch, lateness: Lateness | None = None) -> Scores:
-        """A late row is predicted like any other; the caller drops that prediction."""
+    def learn(self, batch: Batch, saved: SavedEvidence) -> None:
+        self.start(batch, saved)
+
+    def start(
+        self, batch: Batch, saved: SavedEvidence | None = None, *, background: bool = False
+    ) -> PendingScores:
         for name in batch.classes:
             self._slots.setdefault(name, len(self._slots))
         probabilities = np.zeros((len(batch), len(self._slots)))
@@ -80,7 +85,12 @@ class RiverChallenger:
         labels = [batch.classes[code] if code >= 0 else None for code in batch.labels.tolist()]
         for row, (numbers, terms) in enumerate(self._rows(batch)):
             try:
-                chances = self._test_then_train(numbers, terms, labels[row])
+                late = saved and saved.late[row]
+                chances = {} if late else self._model.predict_proba_one(self._input(numbers, terms))
+                if labels[row] is not None:
+                    if self._scaler:
+                        self._scaler.learn_one(numbers)
+                    self._model.learn_one(self._input(numbers, terms), labels[row])
             except (ArithmeticError, KeyError, TypeError, ValueError) as error:
                 raise InputError(f"{self._name} cannot handle these records: {error!r}") from None
             for name, chance in chances.items():
@@ -88,25 +98,12 @@ class RiverChallenger:
             if chances:
                 predicted[row] = self._slots[max(chances, key=chances.__getitem__)]
         known = (predicted >= 0) * np.int32(len(self._slots))
-        return Scores(
-            list(self._slots), known, probabilities, predicted, np.zeros(len(batch), np.int64)
+        return partial(
+            Scores, self.classes, known, probabilities, predicted, np.zeros(len(batch), np.int64)
         )
 
-    def _test_then_train(
-        self, numbers: dict[str, Any], terms: dict[str, Any], label: str | None
-    ) -> dict[str, float]:
-        chances: dict[str, float] = self._model.predict_proba_one(self._scaled(numbers) | terms)
-        self._waiting.append((numbers, terms, label))
-        if len(self._waiting) > self._delay:
-            numbers, terms, label = self._waiting.popleft()
-            if label is not None:
-                if self._scaler:
-                    self._scaler.learn_one(numbers)
-                self._model.learn_one(self._scaled(numbers) | terms, label)
-        return chances
-
-    def _scaled(self, numbers: dict[str, Any]) -> dict[str, Any]:
-        return self._scaler.transform_one(numbers) if self._scaler else numbers
+    def _input(self, numbers: dict[str, Any], terms: dict[str, Any]) -> dict[str, Any]:
+        return (self._scaler.transform_one(numbers) if self._scaler else numbers) | terms
 
     def _rows(self, batch: Batch) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
         schema = batch.schema

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stream_nb.evaluation.results import Curve
-from stream_nb.evaluation.scorecard import actual_slots
+from stream_nb.evaluation.verdicts import Verdicts
 from stream_nb.model.model import Model
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import Batch, concatenate
@@ -22,11 +22,11 @@ class Insights:
         self._labelled = 0
         self._recent: list[Batch] = []
 
-    def add(self, batch: Batch, scores: Scores) -> None:
+    def add(self, batch: Batch, scores: Scores, verdicts: Verdicts) -> None:
         rows = concatenate([*self._recent, batch])
         self._recent = [rows.take(np.arange(len(rows))[-_RECENT_ROWS:])]
-        classes, labelled = len(scores.classes), batch.labelled
-        actual = actual_slots(batch, scores.classes)[labelled, None] == np.arange(classes)
+        classes, labelled = len(scores.classes), verdicts.rows
+        actual = verdicts.actual[:, None] == np.arange(classes)
         bins = THRESHOLDS.searchsorted(scores.probabilities[labelled], "right") - 1
         grown = np.zeros(
             (max(classes, len(self._histograms)), *self._histograms.shape[1:]), np.int64

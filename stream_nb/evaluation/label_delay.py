@@ -4,41 +4,46 @@ from collections import deque
 
 import numpy as np
 
-from stream_nb.model.decisions import DecisionSettings, run_and_decide
-from stream_nb.model.model import Model
-from stream_nb.model.saved_evidence import Lateness, Served
-from stream_nb.model.scores import Scores
+from stream_nb.model.classifier import Classifier, PendingScores
+from stream_nb.model.saved_evidence import EvidenceTable, SavedEvidence
 from stream_nb.records.batch import Batch, concatenate
 
-_KEPT_BYTES_PER_CLASS = 2**21
+_SAVED_BYTES_PER_CLASS = 2**21
 
 
-class DelayedLabels:
-    """Row `i` is learned once row `i + delay` has been predicted, however rows are batched."""
+class LabelDelay:
+    """A classifier that learns row `i` once row `i + delay` has been predicted."""
 
-    def __init__(self, model: Model, delay: int, decisions: DecisionSettings | None = None) -> None:
-        self._model = model
+    def __init__(self, classifier: Classifier, delay: int) -> None:
+        self._classifier = classifier
+        self.model = classifier.model
         self._delay = delay
-        self._decisions = decisions or DecisionSettings()
         self._waiting: deque[Batch] = deque()
         self._predicted = self._learned = 0
-        # Past the budget, only every so-many-th row keeps its evidence.
-        self._stride = 1 + delay * model.views // _KEPT_BYTES_PER_CLASS
-        self._served = Served.blank(delay // self._stride + 2 if model.views else 0, model.views)
+        # Past the budget, only every so-many-th row saves its evidence.
+        width = self.model.evidence_bytes
+        self._stride = 1 + delay * width // _SAVED_BYTES_PER_CLASS
+        self._table = EvidenceTable.blank(delay // self._stride + 2 if width else 0, width)
 
-    def run(self, batch: Batch) -> Scores:
-        """The predictions for these rows."""
+    def start(
+        self, batch: Batch, saved: SavedEvidence | None = None, *, background: bool = False
+    ) -> PendingScores:
+        """It saves the rows' evidence itself, so it takes no `saved`."""
+        assert saved is None
         if len(batch):
             self._waiting.append(batch)
-        return self._advance(batch, self._predicted + len(batch) - self._delay)
+        return self._advance(batch, self._predicted + len(batch) - self._delay, background)
+
+    def learn(self, batch: Batch, saved: SavedEvidence) -> None:
+        self._classifier.learn(batch, saved)
 
     def finish(self) -> None:
         """Learn the labels that are still on their way."""
         while self._waiting:
             first = self._waiting[0]
-            self._advance(first.take(np.arange(0)), self._learned + len(first))
+            self._advance(first.take(np.arange(0)), self._learned + len(first), False)()
 
-    def _advance(self, events: Batch, learn_to: int) -> Scores:
+    def _advance(self, events: Batch, learn_to: int, background: bool) -> PendingScores:
         due = self._take_waiting(max(0, learn_to - self._learned))
         rows = concatenate([events.unlabelled(), *due])
         late = np.arange(len(rows)) >= len(events)
@@ -50,11 +55,11 @@ class DelayedLabels:
         self._learned += len(rows) - len(events)
 
         slots = np.full(len(rows), -1)
-        if size := len(self._served.levels):
+        if size := len(self._table.levels):
             slots = np.where(numbers % self._stride, -1, numbers // self._stride % size)
-        lateness = Lateness(late, slots, self._served).take(order)
-        scores = run_and_decide(self._model, self._decisions, rows.take(order), lateness)
-        return scores.take(np.flatnonzero(~lateness.late))
+        saved = SavedEvidence(late, slots, self._table).take(order)
+        pending = self._classifier.start(rows.take(order), saved, background=background)
+        return lambda: pending().take(np.flatnonzero(~saved.late))
 
     def _take_waiting(self, count: int) -> list[Batch]:
         taken = []

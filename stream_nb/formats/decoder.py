@@ -1,31 +1,26 @@
-"""JSON messages to a batch, with a verdict on each."""
+"""Messages to a batch. Their format gives columns of raw values, which are validated alike."""
 
-import json
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from stream_nb.errors import quote
-from stream_nb.files.chunks import TableChunk, json_number, match_columns
-from stream_nb.formats.plain_json import PlainJson
+from stream_nb.files.chunks import json_number, match_columns
+from stream_nb.formats.json_columns import Columns, JsonColumns, parse_all, parse_each
 from stream_nb.records import values
 from stream_nb.records.batch import Batch, Indices, Mask
 from stream_nb.records.columns import Column, Rejection, build_batch
-from stream_nb.records.fields import ABSENT, field_values, find_field
+from stream_nb.records.fields import ABSENT, field_value, field_values, find_field
+from stream_nb.records.messages import DeadLetter, Messages
 from stream_nb.records.schema import Schema
 
-MAX_RECORD_BYTES = 2 * 2**20
 MAX_KEY_BYTES = 2**16
 
 Id = str | int | float | None
-
-_parse_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 class RecordFields(BaseModel):
@@ -47,7 +42,7 @@ class LabelShape(NamedTuple):
 
 
 class LateLabels(NamedTuple):
-    messages: Indices
+    positions: Indices  # among the messages
     ids: list[Id]
     labels: list[str]
 
@@ -56,84 +51,117 @@ class LateLabels(NamedTuple):
 class Decoded:
     """Every message is a row of `batch`, a late label, a rejection or a tombstone."""
 
+    messages: Messages
     batch: Batch
-    messages: Indices  # for each row, its message's index
+    positions: Indices  # for each row, its message's index
     ids: list[Id]  # for each row
     rejections: dict[int, Rejection]  # by message index, in order
     tombstones: int
     late: LateLabels
 
+    @cached_property
+    def accepted(self) -> Messages:
+        """For each row of the batch: its key, its time and its place."""
+        whole = len(self.batch) == len(self.messages)
+        return self.messages if whole else self.messages.take(self.positions)
+
+    @property
+    def dead_letters(self) -> list[DeadLetter]:
+        return [DeadLetter(self.messages[at], why) for at, why in self.rejections.items()]
+
 
 class Decoder:
-    def __init__(self, schema: Schema, fields: RecordFields, *, joining: bool = False) -> None:
-        self._joining = joining
+    def __init__(
+        self,
+        schema: Schema,
+        fields: RecordFields,
+        label_topics: Mapping[str, LabelShape] | None = None,
+    ) -> None:
+        """Without `label_topics`, even empty, there is no join, and a late label is rejected."""
         self._schema = schema
         self._fields = fields
+        self._label_topics = label_topics
         numeric = {feature.name for feature in schema.numeric} - set(dict(fields).values())
-        self._plain = PlainJson(self.field_names, numeric)
+        self._json = JsonColumns(self.field_names, numeric)
 
-    def decode(
-        self,
-        messages: Sequence[bytes | None],
-        keys: Sequence[bytes | None] | None = None,
-        shapes: Sequence[LabelShape | None] | None = None,
-    ) -> Decoded:
-        """A message with a shape is a late label. Never raises on a message's account."""
-        shapes = shapes if shapes and any(shapes) else None
-        column, unparsed = None if shapes else self._plain.columns(messages), dict[int, Rejection]()
-        if column is None:
-            rows, unparsed = _parse_all(messages)
-            if shapes:
-                rows = [
-                    self._as_label(r, s) if s and r else r
-                    for r, s in zip(rows, shapes, strict=True)
-                ]
-            column = partial(field_values, rows)
-        batch, ids, rejections = self._read(len(messages), column, keys)
+    def decode(self, messages: Messages) -> Decoded:
+        """Never raises on a message's account."""
+        shapes, unparsed = self._shapes(messages), dict[int, Rejection]()
+        if messages.table is not None:
+            columns = self._table_columns(messages.table, len(messages))
+        else:
+            columns, unparsed = self._json_columns(messages.values, shapes)
+        batch, ids, rejections = self._read(len(messages), columns, messages.keys)
         rejections |= unparsed
         blank, tombstones = _without_evidence(batch), []
         late = self._late(blank, batch, ids, rejections)
-        for index in np.flatnonzero(blank & ~late).tolist():
-            if messages[index] is None:
+        # A table's row names every feature, so it is valid however empty it is.
+        for index in np.flatnonzero(blank & ~late).tolist() if messages.table is None else ():
+            if (value := messages.values[index]) is None:
                 rejections.pop(index, None)
                 tombstones.append(index)
             elif index in rejections:
                 continue
-            elif shapes and (shape := shapes[index]):
+            elif shape := shapes.get(index):
                 lacking = shape.id if ids[index] is None else shape.label
                 rejections[index] = Rejection(
                     "bad_label", f"the late label has no field {lacking!r}"
                 )
-            elif not self._names_a_feature(row := parse_each(messages[index : index + 1])[0]):
+            elif not self._names_a_feature(row := parse_each([value])[0]):
                 is_label = ids[index] is not None and batch.labels[index] >= 0
                 rejections[index] = self._featureless(row, is_label)
-        return _sorted_out(batch, ids, rejections, tombstones, late)
+        return _sorted_out(messages, batch, ids, rejections, tombstones, late)
 
-    def decode_table(self, table: TableChunk) -> Decoded:
-        """What `decode` makes of the same rows as JSON. Names match whatever their case."""
-        rows = len(table.lines)
-        spellings = match_columns(self.field_names, list(table.columns))
+    def _shapes(self, messages: Messages) -> dict[int, LabelShape]:
+        """For each message of a label topic, by its index."""
+        shapes: dict[int, LabelShape] = {}
+        for code, partition in enumerate(messages.partitions if self._label_topics else ()):
+            if self._label_topics and (shape := self._label_topics.get(partition.topic)):
+                own = np.flatnonzero(messages.partition_codes == code)
+                shapes |= dict.fromkeys(own.tolist(), shape)
+        return shapes
+
+    def _json_columns(
+        self, values: Sequence[bytes | None], shapes: dict[int, LabelShape]
+    ) -> tuple[Columns, dict[int, Rejection]]:
+        """Label topics' messages are read apart, so that they do not slow the others."""
+        if not shapes:
+            return self._json.read(values)
+        columns, rejections = self._json.read(
+            [b"{}" if index in shapes else value for index, value in enumerate(values)]
+        )
+        rows, unparsed = parse_all([values[index] for index in shapes])
+        own = {name: list(columns(name)) for name in (self._fields.id, self._fields.label)}
+        for at, (row, (index, shape)) in enumerate(zip(rows, shapes.items(), strict=True)):
+            if at in unparsed:
+                rejections[index] = unparsed[at]
+            elif row:
+                own[self._fields.id][index] = field_value(row, shape.id)
+                own[self._fields.label][index] = shape.value or field_value(row, shape.label)
+        return lambda name: own[name] if name in own else columns(name), rejections
+
+    def _table_columns(self, table: Mapping[str, Column], rows: int) -> Columns:
+        """They mean what the same rows mean as JSON. Names match whatever their case."""
+        spellings = match_columns(self.field_names, list(table))
 
         def column(name: str) -> Column:
             if name not in spellings:
                 return [None] * rows
-            values = table.columns[spellings[name]]
+            values = table[spellings[name]]
             if spellings[name].count(".") < name.count("."):  # a column of nested objects
                 return field_values([{"": value} for value in values], name[name.index(".") :])
             if name == self._fields.id and isinstance(values, np.ndarray):
                 return list(map(json_number, values.tolist()))
             return values
 
-        batch, ids, rejections = self._read(rows, column, None)
-        late = self._late(_without_evidence(batch), batch, ids, rejections)
-        return _sorted_out(batch, ids, rejections, [], late)
+        return column
 
     @property
     def field_names(self) -> list[str]:
         return [*self._schema.specs, *filter(None, dict(self._fields).values())]
 
     def _read(
-        self, rows: int, column: Callable[[str], Column], keys: Sequence[bytes | None] | None
+        self, rows: int, column: Columns, keys: Sequence[bytes | None]
     ) -> tuple[Batch, list[Id], dict[int, Rejection]]:
         fields = self._fields
         batch, bad_values = build_batch(
@@ -148,15 +176,10 @@ class Decoder:
         ids, bad_ids = _read_ids(list(column(fields.id)), keys, fields.id)
         return batch, ids, bad_ids | bad_values
 
-    def _as_label(self, row: dict[str, Any], shape: LabelShape) -> dict[str, Any]:
-        id, label = find_field(row, shape.id), shape.value or find_field(row, shape.label)
-        fields = (self._fields.id, id), (self._fields.label, label)
-        return {name: value for name, value in fields if value is not ABSENT}
-
     def _late(
         self, blank: Mask, batch: Batch, ids: list[Id], rejections: dict[int, Rejection]
     ) -> Mask:
-        if not self._joining:
+        if self._label_topics is None:
             return np.zeros(len(batch), np.bool_)
         late = blank & batch.labelled & np.array([id is not None for id in ids], np.bool_)
         late[list(rejections)] = False
@@ -178,12 +201,18 @@ class Decoder:
 
 
 def _sorted_out(
-    batch: Batch, ids: list[Id], rejections: dict[int, Rejection], tombstones: list[int], late: Mask
+    messages: Messages,
+    batch: Batch,
+    ids: list[Id],
+    rejections: dict[int, Rejection],
+    tombstones: list[int],
+    late: Mask,
 ) -> Decoded:
     keep, labels = ~late, np.flatnonzero(late)
     keep[[*rejections, *tombstones]] = False
     kept = np.flatnonzero(keep)
     return Decoded(
+        messages,
         batch.where(keep),
         kept,
         ids if len(kept) == len(batch) else [ids[index] for index in kept.tolist()],
@@ -204,49 +233,12 @@ def _without_evidence(batch: Batch) -> Mask:
     return np.asarray(blank)
 
 
-def parse_each(messages: Sequence[bytes | None]) -> list[dict[str, Any]]:
-    """An empty object stands for each message that is no JSON object."""
-    return _parse_all(messages)[0]
-
-
-def _parse_all(messages: Sequence[Any]) -> tuple[list[dict[str, Any]], dict[int, Rejection]]:
-    """An object for each message; an empty one stands in for a tombstone or a rejection."""
-    with suppress(TypeError, ValueError, RecursionError):
-        if max(map(len, messages)) <= MAX_RECORD_BYTES:
-            return list(map(_parse_object, messages)), {}
-    rows, rejections = [], {}
-    for index, message in enumerate(messages):
-        row = {} if message is None else _parse_one(message)
-        if isinstance(row, Rejection):
-            rejections[index], row = row, {}
-        rows.append(row)
-    return rows, rejections
-
-
-def _parse_one(message: bytes) -> dict[str, Any] | Rejection:
-    if len(message) > MAX_RECORD_BYTES:
-        error = f"the record has {len(message):,} bytes, over the limit of {MAX_RECORD_BYTES:,}"
-        return Rejection("too_large", error)
-    with suppress(ValueError, RecursionError):
-        return _parse_object(message)
-    try:
-        # Python's json writes NaN for a missing number, and only Python's json reads it.
-        row = json.loads(message.decode("utf-8-sig"))
-    except RecursionError:
-        return Rejection("too_large", "the record is nested too deeply")
-    except ValueError as error:
-        return Rejection("invalid_json", f"the record is not JSON in UTF-8: {error}")
-    if not isinstance(row, dict):
-        return Rejection("not_an_object", f"the record is {quote(row)}, not a JSON object")
-    return row
-
-
 def _read_ids(
-    ids: list[Any], keys: Sequence[bytes | None] | None, field: str
+    ids: list[Any], keys: Sequence[bytes | None], field: str
 ) -> tuple[list[Id], dict[int, Rejection]]:
     """Each id as it was given, else the message's key."""
     rejections = {}
-    if keys and any(keys):
+    if any(keys):
         if max(map(len, filter(None, keys))) > MAX_KEY_BYTES:
             too_long = Rejection("too_large", f"the key is over {MAX_KEY_BYTES:,} bytes long")
             rejections = {

@@ -8,19 +8,20 @@ import msgspec
 import numpy as np
 from msgspec import UNSET, UnsetType
 
-from stream_nb.formats.decoder import Id
+from stream_nb.formats.decoder import Decoded, Id
 from stream_nb.model.scores import Scores
-from stream_nb.records.batch import Batch, Codes
+from stream_nb.records.batch import Codes
+from stream_nb.records.messages import WHOLE_FILE, Messages
 from stream_nb.records.schema import Schema
 
 
-class Source(msgspec.Struct, gc=False):
+class _TopicSource(msgspec.Struct, gc=False):
     topic: str
     partition: int
     offset: int
 
 
-class FileSource(msgspec.Struct, gc=False):
+class _FileSource(msgspec.Struct, gc=False):
     file: str
     line: int
 
@@ -44,21 +45,28 @@ class _Explanation(msgspec.Struct, gc=False):
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
-def encode_predictions(
-    batch: Batch, scores: Scores, ids: Sequence[Id], sources: Iterable[object]
-) -> list[bytes]:
+def encode_predictions(decoded: Decoded, scores: Scores) -> list[bytes]:
+    batch = decoded.batch
     predictions = map(
         _Prediction,
-        ids,
+        decoded.ids,
         _names(scores.predicted, scores.classes, None),
         _ranked_probabilities(scores),
         scores.versions.tolist(),
-        sources,
+        _sources(decoded.accepted),
         _names(batch.labels, batch.classes, UNSET),
         _explanations(scores, batch.schema),
     )
     # Twice as fast as a call for each. JSON escapes any line break of its own.
     return _encode_lines(predictions).split(b"\n")[:-1]
+
+
+def _sources(messages: Messages) -> Iterable[object]:
+    places = np.array(messages.partitions, object).reshape(-1, 2)[messages.partition_codes]
+    (topics, numbers), offsets = places.T.tolist(), messages.offsets.tolist()
+    if numbers[:1] == [WHOLE_FILE]:
+        return map(_FileSource, topics, offsets)
+    return map(_TopicSource, topics, numbers, offsets)
 
 
 def _names(codes: Codes, names: Sequence[str], missing: object) -> Any:

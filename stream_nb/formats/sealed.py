@@ -14,7 +14,9 @@ ENTRY_BYTES = 900_000
 _HEADER = struct.Struct("<4sHI")
 
 
-class Envelope:
+class SealedFormat:
+    """A magic, a version and a CRC-32, then the body in MessagePack."""
+
     def __init__(self, what: str, magic: bytes, version: int, body: Any) -> None:
         self._what, self._magic, self._version = what, magic, version
         self._decode = msgspec.msgpack.Decoder(body).decode

@@ -1,5 +1,6 @@
 """A step's decoded messages as the items that a joiner takes."""
 
+import zlib
 from collections.abc import Iterable, Sequence
 from itertools import repeat
 from typing import Any
@@ -8,42 +9,51 @@ import numpy as np
 
 from stream_nb.formats.decoder import Decoded, Id
 from stream_nb.join.joiner import Event, Label
+from stream_nb.model.classifier import ModelShape
+from stream_nb.model.saved_evidence import EvidenceTable, SavedEvidence
 from stream_nb.records.batch import Indices
 from stream_nb.records.values import as_name
+
+_EVIDENCE_BYTES = 2048  # an event, on average; past that, only a sample saves its evidence
 
 
 class Arrivals:
     """Unlabelled records that have an id will wait; labelled ones are learned at once."""
 
-    def __init__(self, decoded: Decoded) -> None:
-        self._decoded = decoded
+    def __init__(self, decoded: Decoded, model: ModelShape) -> None:
+        self.decoded = decoded
         unlabelled = np.flatnonzero(~decoded.batch.labelled).tolist()
         rows = [row for row in unlabelled if decoded.ids[row] is not None]
         self.rows = np.array(rows, np.int64)
-        self.ids = _canonical([decoded.ids[row] for row in rows])
+        self._ids = _canonical([decoded.ids[row] for row in rows])
         self.without_id = len(unlabelled) - len(rows)
+        self.saved = self._room_for_evidence(model)
 
     def items(
-        self,
-        times: Indices,
-        since: Indices,
-        context: int,
-        events: Iterable[Any],
-        origins: Iterable[Any],
-    ) -> tuple[list[Event | Label], Indices]:
-        """In the order of their messages, and those messages' indices.
-
-        `times` and `since` are a record clock's, for every message.
-        """
-        late, waiting = self._decoded.late, self._decoded.messages[self.rows]
-        when = times[late.messages].tolist(), since[late.messages].tolist()
+        self, times: Indices, since: Indices, context: int, events: Iterable[bytes]
+    ) -> list[Event | Label]:
+        """In the order of their messages. `times` and `since` are a record clock's, for each."""
+        late, waiting = self.decoded.late, self.decoded.positions[self.rows]
+        when = times[late.positions].tolist(), since[late.positions].tolist()
+        origins = self.decoded.messages.take(late.positions)
         items: list[Event | Label] = [
-            *map(Event, self.ids, since[waiting].tolist(), repeat(context), events),
+            *map(Event, self._ids, since[waiting].tolist(), repeat(context), events),
             *map(Label, _canonical(late.ids), *when, late.labels, origins),
         ]
-        messages = np.concatenate([waiting, late.messages])
-        order = np.argsort(messages, kind="stable")
-        return [items[index] for index in order.tolist()], messages[order]
+        order = np.argsort(np.concatenate([waiting, late.positions]), kind="stable")
+        return [items[index] for index in order.tolist()]
+
+    def _room_for_evidence(self, model: ModelShape) -> SavedEvidence:
+        """For the waiting rows, or for a sample of them that is picked by their ids."""
+        rows, width = self.rows, model.evidence_bytes
+        if (stride := 1 + width * len(model.classes) // _EVIDENCE_BYTES) > 1:
+            # Bits that the choice of a partition does not use.
+            rows = rows[[(zlib.crc32(id.encode()) >> 12) % stride == 0 for id in self._ids]]
+        rows = rows if width else rows[:0]
+        slots = np.full(len(self.decoded.batch), -1)
+        slots[rows] = np.arange(len(rows))
+        late = np.zeros(len(slots), np.bool_)
+        return SavedEvidence(late, slots, EvidenceTable.blank(len(rows), width))
 
 
 def _canonical(ids: Sequence[Id]) -> list[str]:

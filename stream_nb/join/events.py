@@ -4,10 +4,9 @@ Names that many events share (features and classes) are kept once, in a *context
 """
 
 import hashlib
-import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise, repeat
 from typing import Any
 
@@ -16,13 +15,12 @@ import numpy as np
 
 from stream_nb.join.joiner import Release
 from stream_nb.model.adaptive.state import UNKNOWN_CLASS, Levels
-from stream_nb.model.saved_evidence import Lateness, Served
+from stream_nb.model.classifier import ModelShape
+from stream_nb.model.saved_evidence import EvidenceTable, SavedEvidence
 from stream_nb.model.scores import Scores
-from stream_nb.records.batch import MISSING, Batch, Indices, concatenate, recode
+from stream_nb.records.batch import MISSING, Batch, concatenate, recode
 from stream_nb.records.columns import build_batch
 from stream_nb.records.schema import Schema
-
-EVIDENCE_BYTES = 2048  # an event, on average; past that, only a sample keeps its evidence
 
 
 class _Context(msgspec.Struct):
@@ -37,8 +35,8 @@ class _Event(msgspec.Struct, array_like=True, gc=False):
     predicted: int
     known: int
     probabilities: bytes  # float32
-    evidence: bytes  # classes by views, or none
-    note: Any
+    evidence: bytes  # classes by bytes, or none
+    baseline_guesses: Any  # in a replay
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -47,27 +45,11 @@ _decode = msgspec.msgpack.Decoder(_Event).decode
 
 @dataclass(frozen=True)
 class Joined:
-    """Events with their labels, ready for `model.learn(batch, lateness)`."""
+    """Events with their labels, ready for `model.learn(batch, saved)`."""
 
     batch: Batch
-    lateness: Lateness
+    saved: SavedEvidence
     served: Scores
-    notes: list[Any]
-
-
-def keeping_evidence(
-    views: int, rows: int, waiting: Indices, ids: Iterable[str], classes: int
-) -> Lateness:
-    """Room for the evidence of the `waiting` rows, or of a sample of them picked by their ids."""
-    if (stride := 1 + views * classes // EVIDENCE_BYTES) > 1:
-        # Bits that the choice of a partition does not use.
-        waiting = waiting[[(zlib.crc32(id.encode()) >> 12) % stride == 0 for id in ids]]
-    slots = np.full(rows, -1)
-    if views:
-        slots[waiting] = np.arange(len(waiting))
-    return Lateness(
-        np.zeros(rows, np.bool_), slots, Served.blank(len(waiting) if views else 0, views)
-    )
 
 
 def describe_context(schema: Schema, classes: list[str]) -> tuple[int, bytes]:
@@ -76,9 +58,7 @@ def describe_context(schema: Schema, classes: list[str]) -> tuple[int, bytes]:
     return int.from_bytes(hashlib.sha256(context).digest()[:7]), context
 
 
-def pack_events(
-    batch: Batch, scores: Scores, kept: Lateness, notes: Iterable[Any] | None = None
-) -> list[bytes]:
+def pack_events(batch: Batch, scores: Scores, saved: SavedEvidence) -> list[bytes]:
     """Every row. Their context is that of `batch.schema` and `scores.classes`."""
     terms: list[Any] = [
         np.array([*names, None], object)[codes].tolist()
@@ -89,7 +69,7 @@ def pack_events(
             zip(map(names.__getitem__, bag.codes.tolist()), bag.counts.tolist(), strict=True)
         )
         terms.append([dict(pairs[start:end]) for start, end in pairwise(bag.starts.tolist())])
-    evidence = [*_row_bytes(kept.served.levels[:, : len(scores.classes)]), b""]
+    evidence = [*_row_bytes(saved.table.levels[:, : len(scores.classes)]), b""]
     events = map(
         _Event,
         _row_bytes(batch.numbers.astype("<f8")),
@@ -98,20 +78,17 @@ def pack_events(
         scores.predicted.tolist(),
         scores.known.tolist(),
         _row_bytes(scores.probabilities.astype("<f4")),
-        map(evidence.__getitem__, kept.slots.tolist()),
-        notes or repeat(None),
+        map(evidence.__getitem__, saved.slots.tolist()),
+        repeat(None) if scores.baseline_guesses is None else scores.baseline_guesses.tolist(),
     )
     return list(map(_encode, events))
 
 
 def unpack_events(
-    releases: Sequence[Release],
-    contexts: Mapping[int, bytes],
-    schema: Schema,
-    views: int,
-    classes: list[str],
+    releases: Sequence[Release], contexts: Mapping[int, bytes], model: ModelShape
 ) -> Joined:
-    """In the model's terms: its schema, its `views`, and its `classes` followed by any others."""
+    """In the model's terms: its schema, and its classes followed by any others."""
+    schema, width, classes = model.schema, model.evidence_bytes, model.classes
     groups = defaultdict(list)
     for row, release in enumerate(releases):
         groups[release.context].append(row)
@@ -130,23 +107,26 @@ def unpack_events(
         probabilities[np.ix_(rows, columns)] = _table(
             (e.probabilities for e in own), "<f4", len(own), len(columns)
         )
-        size = len(columns) * views if then == schema else 0
+        size = len(columns) * width if then == schema else 0
         if sample := [row for row in rows if size and len(events[row].evidence) == size]:
             slots[sample] = sum(map(len, levels)) + np.arange(len(sample))
-            levels.append(np.full((len(sample), len(classes), views), UNKNOWN_CLASS, np.uint8))
+            levels.append(np.full((len(sample), len(classes), width), UNKNOWN_CLASS, np.uint8))
             levels[-1][:, columns] = _table(
-                (events[row].evidence for row in sample), "u1", len(sample), len(columns), views
+                (events[row].evidence for row in sample), "u1", len(sample), len(columns), width
             )
 
     order = np.argsort([row for rows in groups.values() for row in rows])
     batch = concatenate(batches).take(order) if len(batches) > 1 else batches[0]
     known = np.array([event.known and len(classes) for event in events], np.int32)
-    kept = Served(np.concatenate(levels), classes) if levels else Served.blank(0, views)
+    table = (
+        EvidenceTable(np.concatenate(levels), classes) if levels else EvidenceTable.blank(0, width)
+    )
+    guesses = [event.baseline_guesses for event in events]
+    served = Scores(classes, known, probabilities, predicted, np.zeros(count, np.int64))
     return Joined(
         batch,
-        Lateness(np.ones(count, np.bool_), slots, kept),
-        Scores(classes, known, probabilities, predicted, np.zeros(count, np.int64)),
-        [event.note for event in events],
+        SavedEvidence(np.ones(count, np.bool_), slots, table),
+        replace(served, baseline_guesses=np.array(guesses, np.int32)) if guesses[0] else served,
     )
 
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
-from stream_nb.formats.sealed import ENTRY_BYTES, Envelope
+from stream_nb.formats.sealed import ENTRY_BYTES, SealedFormat
 from stream_nb.join.joiner import Event, Label
 from stream_nb.join.store import Slot
 
@@ -35,8 +35,8 @@ class Changes(msgspec.Struct):
     size: int  # slots in the store after the step, to notice a lost message
 
 
-FORWARD = Envelope("join message", b"SNBJ", 1, Forward)
-CHANGES = Envelope("waiting-store change", b"SNBW", 1, Changes)
+FORWARD = SealedFormat("join message", b"SNBJ", 1, Forward)
+CHANGES = SealedFormat("waiting-store change", b"SNBW", 1, Changes)
 
 
 def forward_messages(

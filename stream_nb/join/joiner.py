@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from stream_nb.errors import quote
 from stream_nb.join.store import EARLY, JOINED, LABELLED, WAITING, Slot, SlotStore
 from stream_nb.records.columns import Rejection
+from stream_nb.records.messages import DeadLetter, Message, Offsets
 
 FOREVER = 2**62
 
@@ -27,25 +28,31 @@ class Label(msgspec.Struct, array_like=True, tag=1, gc=False):
     time: int
     since: int  # when its own wait for its event begins
     label: str
-    origin: Any  # what a dead letter needs
+    origin: Any  # its Message, for a dead letter
 
 
 class Release(msgspec.Struct, gc=False):
     """An event that is ready to be scored and learned."""
 
-    after: int  # the index of the item that released it
     context: int
     event: Any
     label: str
 
 
 @dataclass
-class Findings:
+class JoinResult:
+    """What the join did in one step."""
+
     releases: list[Release] = field(default_factory=list)
-    conflicts: list[tuple[Label, Rejection]] = field(default_factory=list)
+    conflicts: list[DeadLetter] = field(default_factory=list)
     labels: Counter[str] = field(default_factory=Counter)  # joined, orphan, duplicate, ...
     unlearned: Counter[str] = field(default_factory=Counter)  # events, by reason
     delays: list[int] = field(default_factory=list)  # from event to label, in milliseconds
+    # Messages for the join's topic and for its log of changes, each with its partition's number.
+    forwards: list[tuple[int, bytes]] = field(default_factory=list)
+    changes: list[tuple[int, bytes]] = field(default_factory=list)
+    absorbed: Offsets = field(default_factory=dict)  # how far it has read its own partitions
+    clocks: Offsets = field(default_factory=dict)  # how far the inputs are in record time
 
 
 class Joiner:
@@ -62,16 +69,16 @@ class Joiner:
     def over_capacity(self) -> bool:
         return sum(self.counts) > self._capacity
 
-    def meet(self, items: Sequence[Event | Label], step: int, found: Findings) -> None:
+    def meet(self, items: Sequence[Event | Label], step: int, result: JoinResult) -> None:
         self._slots |= self._store.get({item.id for item in items} - self.changed.keys())
-        for index, item in enumerate(items):
+        for item in items:
             slot = self._slots.get(item.id)
             if isinstance(item, Event):
-                self._on_event(item, slot, index, step, found)
+                self._on_event(item, slot, step, result)
             else:
-                self._on_label(item, slot, index, step, found)
+                self._on_label(item, slot, step, result)
 
-    def expire(self, until: int, born_by: int, room: int, found: Findings) -> bool:
+    def expire(self, until: int, born_by: int, room: int, result: JoinResult) -> bool:
         """Settle what has waited long enough, and what is over capacity. False if more is due.
 
         It reads about `room` bytes of slots. Changes must have been flushed.
@@ -79,11 +86,11 @@ class Joiner:
         due, finished = self._store.due(until, born_by, room)
         for slot in due:
             self._slots[slot.id] = slot
-            self._settle(slot, -1, found)
+            self._settle(slot, result)
         if not due and (excess := sum(self.counts) - self._capacity) > 0:
             for slot in self._store.due(FOREVER, FOREVER, room)[0][:excess]:
                 self._slots[slot.id] = slot
-                self._evict(slot, found)
+                self._evict(slot, result)
         return finished and not self.over_capacity
 
     def flush(self, origin: int = 0) -> None:
@@ -91,76 +98,78 @@ class Joiner:
         self._store.write(filter(None, self.changed.values()), deletes, origin)
         self.changed, self._slots = {}, {}
 
-    def _on_event(self, item: Event, old: Slot | None, at: int, step: int, found: Findings) -> None:
+    def _on_event(self, item: Event, old: Slot | None, step: int, result: JoinResult) -> None:
         deadline = item.time + self._wait
         new = Slot(item.id, WAITING, deadline, item.time, None, item.context, item.event, step)
         if old is None:
             self._put(new)
         elif item.time > old.deadline or (old.state == EARLY and old.time > deadline):
-            self._settle(old, at, found)
+            self._settle(old, result)
             self._put(new)
         elif old.state == EARLY:
             assert old.label is not None
-            self._join(new, old.label, old.time, at, found)
+            self._join(new, old.label, old.time, result)
         else:
-            found.unlearned["repeated"] += 1
+            result.unlearned["repeated"] += 1
 
-    def _on_label(self, item: Label, old: Slot | None, at: int, step: int, found: Findings) -> None:
+    def _on_label(self, item: Label, old: Slot | None, step: int, result: JoinResult) -> None:
         too_late = old is not None and item.time > old.deadline
         if old is None or (too_late and old.state in (EARLY, JOINED)):
             if old:
-                self._settle(old, at, found)
+                self._settle(old, result)
             self._put(
                 Slot(item.id, EARLY, item.since + self._wait, item.time, item.label, 0, None, step)
             )
         elif old.state == WAITING and too_late:
-            found.labels["orphan"] += 1
+            result.labels["orphan"] += 1
         elif old.state == WAITING:
-            self._join(old, item.label, item.time, at, found)
+            self._join(old, item.label, item.time, result)
         elif item.label == old.label:
-            found.labels["duplicate"] += 1
+            result.labels["duplicate"] += 1
             if old.state == EARLY and item.time < old.time:  # the other may be too late to count
                 self._put(replace(old, time=item.time))
         else:
-            found.labels["conflict"] += 1
+            result.labels["conflict"] += 1
             error = (
                 f"id {quote(item.id)} is labelled {quote(old.label)}, and now {quote(item.label)}"
             )
-            found.conflicts.append((item, Rejection("conflicting_label", error)))
+            result.conflicts.append(
+                DeadLetter(Message(*item.origin), Rejection("conflicting_label", error))
+            )
 
-    def _join(self, event: Slot, label: str, time: int, at: int, found: Findings) -> None:
-        found.labels["joined"] += 1
-        found.delays.append(max(time - event.time, 0))
+    def _join(self, event: Slot, label: str, time: int, result: JoinResult) -> None:
+        result.labels["joined"] += 1
+        result.delays.append(max(time - event.time, 0))
         time = max(time, event.time)
         if self._otherwise is None:
-            found.releases.append(Release(at, event.context, event.event, label))
+            result.releases.append(Release(event.context, event.event, label))
             self._put(Slot(event.id, JOINED, time + self._wait, time, label, 0, None, event.born))
         else:
             # Learning it now, and the unlabelled ones only later, would skew the prior.
             self._put(replace(event, state=LABELLED, time=time, label=label))
 
-    def _settle(self, slot: Slot, at: int, found: Findings) -> None:
+    def _settle(self, slot: Slot, result: JoinResult) -> None:
         self._drop(slot)
         if slot.state == EARLY:
-            found.labels["orphan"] += 1
+            result.labels["orphan"] += 1
         elif slot.state == LABELLED:
             assert slot.label is not None
-            found.releases.append(Release(at, slot.context, slot.event, slot.label))
+            result.releases.append(Release(slot.context, slot.event, slot.label))
             remembered = slot.time + self._wait
             self._put(replace(slot, state=JOINED, deadline=remembered, context=0, event=None))
         elif slot.state == WAITING and self._otherwise is None:
-            found.unlearned["expired"] += 1
+            result.unlearned["expired"] += 1
         elif slot.state == WAITING and self._otherwise is not None:
-            found.labels["assumed"] += 1
-            found.releases.append(Release(at, slot.context, slot.event, self._otherwise))
+            result.labels["assumed"] += 1
+            result.releases.append(Release(slot.context, slot.event, self._otherwise))
 
-    def _evict(self, slot: Slot, found: Findings) -> None:
+    def _evict(self, slot: Slot, result: JoinResult) -> None:
         """An event's label may still come, so it is not assumed."""
         if slot.state == WAITING:
             self._drop(slot)
-            found.unlearned["evicted"] += 1
+            result.unlearned["evicted"] += 1
         else:
-            self._settle(slot, -1, found)
+            self._settle(slot, result)
 
     def _put(self, slot: Slot) -> None:
         if old := self._slots.get(slot.id):

@@ -1,20 +1,15 @@
 """From probabilities to an action, and the features behind it: a config's [decisions] section."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from stream_nb.model.scores import Reasons, Scores, join_scores
-from stream_nb.records.batch import MISSING, Batch, Codes, Floats
+from stream_nb.model.scores import Reasons, Scores
+from stream_nb.records.batch import MISSING, Floats
 
-if TYPE_CHECKING:  # a config is read without loading numba
-    from stream_nb.model.model import Model
-    from stream_nb.model.saved_evidence import Lateness
-
-_MAX_CONTRIBUTIONS = 2**22  # numbers held at once
 _Share = Annotated[float, Field(gt=0, le=1)]
 _Cost = Annotated[float, Field(gt=0, le=1e12)]
 
@@ -36,35 +31,11 @@ class DecisionSettings(BaseModel):
         return self
 
 
-def run_and_decide(
-    model: "Model",
-    settings: DecisionSettings,
-    batch: Batch,
-    lateness: "Lateness | None" = None,
-    meanwhile: Callable[[], None] | None = None,
-) -> Scores:
-    """`model.run`, with `predicted` as the settings decide, and the reasons if they are wanted."""
-    if not settings.top_features:
-        scores = model.run(batch, lateness, meanwhile=meanwhile)
-        return replace(scores, predicted=_decide(scores, settings))
-    if meanwhile:
-        meanwhile()
-    classes = min(len({*model.classes, *batch.classes}), model.settings.max_classes)
-    cells = len(batch) * (len(model.schema.features) + 1) * classes
-    parts = []
-    for rows in np.array_split(np.arange(len(batch)), 1 + cells // _MAX_CONTRIBUTIONS):
-        scores = model.run(batch.take(rows), lateness and lateness.take(rows), explain=True)
-        decided = _decide(scores, settings)
-        reasons = _find_reasons(scores, decided, settings.top_features)
-        parts.append(replace(scores, predicted=decided, contributions=None, reasons=reasons))
-    return join_scores(parts)
-
-
-def _decide(scores: Scores, settings: DecisionSettings) -> Codes:
-    """Each row's class, or MISSING where the model abstains or knows none."""
+def decide(scores: Scores, settings: DecisionSettings) -> Scores:
+    """With each row's class as the settings decide; MISSING where the model abstains."""
     chances, decided = scores.probabilities, scores.predicted
     if not scores.classes:
-        return decided
+        return scores
     if settings.costs:
         decided = scores.best(chances * _by_class(settings.costs, scores.classes, 1.0))
     elif settings.thresholds:
@@ -74,12 +45,12 @@ def _decide(scores: Scores, settings: DecisionSettings) -> Codes:
         decided = scores.best(np.where(np.isfinite(thresholds), listed, chances))
     if settings.abstain_below:
         decided = np.where(chances.max(axis=1) < settings.abstain_below, MISSING, decided)
-    return decided
+    return replace(scores, predicted=decided)
 
 
-def _find_reasons(scores: Scores, decided: Codes, top: int) -> Reasons:
+def explain_decisions(scores: Scores, top: int) -> Reasons:
     assert scores.contributions is not None
-    rows = np.arange(len(decided))
+    decided, rows = scores.predicted, np.arange(len(scores.predicted))
     others = scores.probabilities.copy()
     leads = np.zeros(scores.contributions.shape[:2])
     rivals = np.full(len(decided), MISSING, np.int32)

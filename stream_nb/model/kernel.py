@@ -60,7 +60,7 @@ class Output(NamedTuple):
 
 
 @entry_point
-def walk(state: State, rows: Rows, output: Output, learning: bool) -> None:
+def walk(state: State, rows: Rows, output: Output) -> None:
     """Take the rows in order, so that where a batch ends makes no difference."""
     numeric = len(state.pooled)
     for row in range(len(rows.labels)):
@@ -79,7 +79,7 @@ def walk(state: State, rows: Rows, output: Output, learning: bool) -> None:
                     scores = evidence[1 + numeric + feature, :classes]
                     _score_counted(state, rows, row, feature, scores)
                 _posterior(evidence, output.probabilities[row, :classes])
-        if learning and rows.labels[row] >= 0 and rows.weights[row] > 0:
+        if rows.labels[row] >= 0 and rows.weights[row] > 0:
             learn_row(state, rows, row)
 
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from stream_nb.errors import InputError
 from stream_nb.model.adaptive.kernel import walk as walk_adaptive
-from stream_nb.model.adaptive.state import Delay
+from stream_nb.model.adaptive.state import EvidenceArrays
 from stream_nb.model.adaptive.tables import AdaptiveTables, count_views
 from stream_nb.model.kernel import Output, walk
-from stream_nb.model.saved_evidence import Lateness
+from stream_nb.model.saved_evidence import SavedEvidence
 from stream_nb.model.scores import Scores
 from stream_nb.model.settings import DEFAULT_MODE, Mode, ModelSettings
 from stream_nb.model.statistics import Statistics
@@ -33,16 +33,12 @@ class Model:
     ) -> None:
         self.schema = schema
         self.settings = settings
-        self.mode: Mode = learned.mode if learned else settings.mode or DEFAULT_MODE
+        self.start_afresh(learned.mode if learned else settings.mode or DEFAULT_MODE)
         if settings.mode not in (None, self.mode):
             raise InputError(
                 f"the model was learned in {self.mode} mode, and `mode` is now {settings.mode}."
                 " Change it back, leave it unset, or start a new model under another `name`."
             )
-        self._tables = Tables(schema, settings)
-        self._adaptive = AdaptiveTables(schema) if self.mode == "adaptive" else None
-        # The bytes a class that one prediction's evidence takes; classic mode keeps none.
-        self.views = count_views(schema) + 1 if self._adaptive else 0
         if learned:
             self._tables.absorb(learned)
         if learned and self._adaptive:
@@ -50,6 +46,17 @@ class Model:
             self._adaptive.restore(
                 learned.adaptive, len(learned.classes), self._tables.vocabularies
             )
+
+    def start_afresh(self, mode: Mode) -> None:
+        """Forget everything, and be an empty model in this mode."""
+        self.mode = mode
+        self._tables = Tables(self.schema, self.settings)
+        self._adaptive = AdaptiveTables(self.schema) if mode == "adaptive" else None
+
+    @property
+    def evidence_bytes(self) -> int:
+        """Bytes of saved evidence per class, per prediction. Classic mode saves none."""
+        return count_views(self.schema) + 1 if self._adaptive else 0
 
     @property
     def version(self) -> int:
@@ -67,30 +74,28 @@ class Model:
         return self._tables.capped
 
     def run(
-        self,
-        batch: Batch,
-        lateness: Lateness | None = None,
-        *,
-        explain: bool = False,
-        meanwhile: Callable[[], None] | None = None,
+        self, batch: Batch, saved: SavedEvidence | None = None, *, explain: bool = False
     ) -> Scores:
-        """Predict each row, then learn it if it has a label. A late row's scores mean nothing.
+        """Predict each row, then learn it if it has a label. A late row's scores mean nothing."""
+        return self._scores(self._walk(batch, saved, explaining=explain)())
 
-        `meanwhile` is called while the kernel runs on another core. It must not use the model.
-        """
-        return self._scores(
-            self._walk(batch, lateness, learning=True, explaining=explain, meanwhile=meanwhile)
-        )
+    def start(
+        self, batch: Batch, saved: SavedEvidence | None = None, *, background: bool = False
+    ) -> Callable[[], Scores]:
+        """As `run`, but the kernel may run on another core. Until the returned function has been
+        called, which waits for it, nothing else may use the model."""
+        finish = self._walk(batch, saved, background=background)
+        return lambda: self._scores(finish())
 
     def predict(
-        self, batch: Batch, lateness: Lateness | None = None, *, explain: bool = False
+        self, batch: Batch, saved: SavedEvidence | None = None, *, explain: bool = False
     ) -> Scores:
         """Predict each row and leave the model as it is."""
-        return self._scores(self._walk(batch, lateness, learning=False, explaining=explain))
+        return self.run(batch.unlabelled(), saved, explain=explain)
 
-    def learn(self, batch: Batch, lateness: Lateness | None = None) -> None:
+    def learn(self, batch: Batch, saved: SavedEvidence | None = None) -> None:
         """Reach the same state as `run`, without reporting scores."""
-        self._walk(batch, lateness, learning=True, scoring=False)
+        self._walk(batch, saved, scoring=False)()
 
     def merge(self, other: "Model") -> None:
         """Learn all that `other` has learned, or raise and change nothing."""
@@ -122,6 +127,7 @@ class Model:
         """A copy of all that it has learned."""
         learned = self._tables.export(self.mode)
         if self._adaptive:
+            self._adaptive.fit(*self._tables.state.counts.shape)
             arrays = self._adaptive.export(len(learned.classes), self._tables.vocabularies)
             return replace(learned, adaptive=arrays)
         return learned
@@ -133,15 +139,15 @@ class Model:
     def _walk(
         self,
         batch: Batch,
-        lateness: Lateness | None,
+        saved: SavedEvidence | None,
         *,
-        learning: bool,
         scoring: bool = True,
         explaining: bool = False,
-        meanwhile: Callable[[], None] | None = None,
-    ) -> Output:
+        background: bool = False,
+    ) -> Callable[[], Output]:
+        """Start the kernel. The returned function waits for it."""
         batch, tables = batch.with_schema(self.schema), self._tables
-        rows = tables.encode(batch)
+        rows, learning = tables.encode(batch), bool(batch.labelled.any())
         if learning:
             tables.reserve(rows)
         if self._adaptive:
@@ -155,30 +161,36 @@ class Model:
             versions=np.zeros(scored, np.int64),
             explaining=explaining,
         )
+        kernel = partial(walk, tables.state, rows, output)
         if adaptive := self._adaptive:
-            delay = self._delay(lateness, len(batch), classes)
-            arguments = tables.state, adaptive.state, rows, delay, adaptive.scratch(), output
-            _beside(partial(walk_adaptive, *arguments, learning), meanwhile)
-        else:
-            _beside(partial(walk, tables.state, rows, output, learning), meanwhile)
-        if learning:
-            tables.register(batch, rows)
-        if adaptive and lateness:
-            lateness.served.classes = self.classes
-        return output
+            evidence = self._evidence_arrays(saved, len(batch), classes)
+            states = tables.state, adaptive.state
+            kernel = partial(walk_adaptive, *states, rows, evidence, adaptive.scratch(), output)
+        wait = _in_background(kernel) if background else kernel
 
-    def _delay(self, lateness: Lateness | None, rows: int, room: int) -> Delay:
-        if lateness is None:
-            nowhere = np.empty((0, room, self.views), np.uint8)
-            return Delay(np.zeros(rows, np.bool_), np.full(rows, -1, np.int64), nowhere)
-        late, slots, served = lateness
-        served.align(self.classes, room)
-        kept, _, views = served.levels.shape
-        if not len(late) == len(slots) == rows or views != self.views or (slots >= kept).any():
-            raise ValueError("the kept evidence does not fit this batch and model")
+        def finish() -> Output:
+            wait()
+            if learning:
+                tables.register(batch, rows)
+            if adaptive and saved:
+                saved.table.classes = self.classes
+            return output
+
+        return finish
+
+    def _evidence_arrays(self, saved: SavedEvidence | None, rows: int, room: int) -> EvidenceArrays:
+        if saved is None:
+            nowhere = np.empty((0, room, self.evidence_bytes), np.uint8)
+            return EvidenceArrays(np.zeros(rows, np.bool_), np.full(rows, -1, np.int64), nowhere)
+        late, slots, table = saved
+        table.align(self.classes, room)
+        size, _, width = table.levels.shape
+        fits = len(late) == len(slots) == rows and width == self.evidence_bytes
+        if not fits or (slots >= size).any():
+            raise ValueError("the saved evidence does not fit this batch and model")
         # Copies, since numba would compile the kernel again for a read-only or strided array.
-        served.levels = np.require(served.levels, np.uint8, ["C", "W"])
-        return Delay(np.array(late, np.bool_), np.array(slots, np.int64), served.levels)
+        table.levels = np.require(table.levels, np.uint8, ["C", "W"])
+        return EvidenceArrays(np.array(late, np.bool_), np.array(slots, np.int64), table.levels)
 
     def _scores(self, output: Output) -> Scores:
         classes = self.classes
@@ -188,15 +200,12 @@ class Model:
         return replace(scores, predicted=scores.best(probabilities))
 
 
-def _beside(kernel: Callable[[], None], meanwhile: Callable[[], None] | None) -> None:
-    if meanwhile is None:
-        kernel()
-        return
+def _in_background(kernel: Callable[[], None]) -> Callable[[], None]:
     # A new thread is running by the time it is started, so it reaches the kernel and drops the GIL.
-    with ThreadPoolExecutor(1) as thread:
-        walking = thread.submit(kernel)
-        meanwhile()
-        walking.result()
+    thread = ThreadPoolExecutor(1)
+    running = thread.submit(kernel)
+    thread.shutdown(wait=False)
+    return running.result
 
 
 def _require_room(setting: str, cap: int, mine: dict[str, int], theirs: dict[str, int]) -> None:

@@ -14,7 +14,7 @@ from stream_nb.model.file import read_model, write_model
 from stream_nb.model.inputs import frame_batch, row_batch
 from stream_nb.model.labels import dump_labels, load_labels, remember_label
 from stream_nb.model.model import Model
-from stream_nb.model.saved_evidence import Lateness, Served
+from stream_nb.model.saved_evidence import EvidenceTable, SavedEvidence
 from stream_nb.model.settings import ModelSettings
 from stream_nb.records.batch import Batch
 from stream_nb.records.schema import Schema
@@ -87,19 +87,21 @@ class NaiveBayes(MiniBatchClassifier):
         self._labels: dict[str, Any] = {}
         self._warned = False
 
-    def learn_one(self, x: Row, y: Any, w: float = 1.0, served: Served | None = None) -> None:
+    def learn_one(
+        self, x: Row, y: Any, w: float = 1.0, served: EvidenceTable | None = None
+    ) -> None:
         """Learn a row. One with a missing label or a weight of 0 teaches nothing.
 
         For a label that comes late, `served` is what `evidence_one` gave at prediction time.
         """
-        lateness = self._lateness(served, late=True) if served else None
-        self._learn(row_batch(self._model.schema, x, y, w), [y], lateness)
+        saved = self._one_slot(served, late=True) if served else None
+        self._learn(row_batch(self._model.schema, x, y, w), [y], saved)
 
-    def evidence_one(self, x: Row) -> Served:
+    def evidence_one(self, x: Row) -> EvidenceTable:
         """An opaque note of what a prediction of this row now rests on, for `learn_one`."""
-        served = Served.blank(1, self._model.views)
-        self._model.predict(row_batch(self._model.schema, x), self._lateness(served, late=False))
-        return served
+        table = EvidenceTable.blank(1, self._model.evidence_bytes)
+        self._model.predict(row_batch(self._model.schema, x), self._one_slot(table, late=False))
+        return table
 
     def learn_many(
         self, X: "pd.DataFrame", y: Iterable[Any], w: Iterable[float] | None = None
@@ -176,11 +178,13 @@ class NaiveBayes(MiniBatchClassifier):
         return [labels[c] for c in scores.predicted.tolist()]
 
     @staticmethod
-    def _lateness(served: Served, late: bool) -> Lateness:
-        return Lateness(np.array([late]), np.zeros(1, np.int64), served)
+    def _one_slot(table: EvidenceTable, late: bool) -> SavedEvidence:
+        return SavedEvidence(np.array([late]), np.zeros(1, np.int64), table)
 
-    def _learn(self, batch: Batch, labels: Sequence[Any], lateness: Lateness | None = None) -> None:
-        self._model.learn(batch, lateness)
+    def _learn(
+        self, batch: Batch, labels: Sequence[Any], saved: SavedEvidence | None = None
+    ) -> None:
+        self._model.learn(batch, saved)
         for name in self._model.classes[len(self._labels) :]:
             learned = (batch.labels == batch.classes.index(name)) & (batch.weights > 0)
             remember_label(self._labels, name, labels[int(np.argmax(learned))])

@@ -1,4 +1,7 @@
-"""Evidence as it stood when predictions were served, kept until their labels arrive."""
+"""Saved evidence: what each part of the adaptive model said when a prediction was made.
+
+A label that comes late must judge those parts by what they said then, not by what they say now.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,22 +12,22 @@ from stream_nb.model.adaptive.state import UNKNOWN_CLASS, Levels
 from stream_nb.records.batch import Indices, Mask
 
 
-class Served:
-    """A table with one slot for each kept prediction. It takes `views` bytes a class and slot."""
+class EvidenceTable:
+    """A slot for each prediction whose evidence is saved, of `Model.evidence_bytes` a class."""
 
     def __init__(self, levels: Levels, classes: Sequence[str]) -> None:
-        self.levels = levels  # (slots, classes and spare room, views)
+        self.levels = levels  # (slots, classes and spare room, bytes)
         self.classes = list(classes)
 
     @classmethod
-    def blank(cls, slots: int, views: int) -> "Served":
-        return cls(np.empty((slots, 0, views), np.uint8), [])
+    def blank(cls, slots: int, evidence_bytes: int) -> "EvidenceTable":
+        return cls(np.empty((slots, 0, evidence_bytes), np.uint8), [])
 
     def align(self, classes: list[str], room: int) -> None:
         """Put the classes in a model's order, which differs from one worker to the next."""
         if self.levels.shape[1] != room or classes[: len(self.classes)] != self.classes:
-            slots, _, views = self.levels.shape
-            levels = np.full((slots, room, views), UNKNOWN_CLASS, np.uint8)
+            slots, _, evidence_bytes = self.levels.shape
+            levels = np.full((slots, room, evidence_bytes), UNKNOWN_CLASS, np.uint8)
             columns = {name: column for column, name in enumerate(self.classes)}
             for column, name in enumerate(classes):
                 if name in columns:
@@ -33,16 +36,16 @@ class Served:
         self.classes = classes
 
 
-class Lateness(NamedTuple):
-    """How the rows of a batch pair predictions with later labels.
+class SavedEvidence(NamedTuple):
+    """For each row of a batch: whether it is a late label, and its slot in the table, or -1.
 
-    A late row is learned and not predicted; the weights learn from the evidence in its slot.
-    Any other row with a slot leaves its evidence there. A slot of -1 is none.
+    A late row is not predicted, and is learned from the evidence in its slot. Any other row is
+    predicted, and saves its evidence in its slot.
     """
 
     late: Mask
     slots: Indices
-    served: Served
+    table: EvidenceTable
 
-    def take(self, rows: Indices) -> "Lateness":
-        return Lateness(self.late[rows], self.slots[rows], self.served)
+    def take(self, rows: Indices) -> "SavedEvidence":
+        return SavedEvidence(self.late[rows], self.slots[rows], self.table)

@@ -31,6 +31,7 @@ class Scores:
     # the middle axis is `probabilities`.
     contributions: Floats | None = None
     reasons: Reasons | None = None
+    baseline_guesses: Codes | None = None  # (rows, baselines), in a replay
 
     def best(self, merits: Floats) -> Codes:
         """Each row's known class of the highest merit; a tie goes to the name that sorts first."""
@@ -55,6 +56,7 @@ class Scores:
             self.versions[rows],
             None if self.contributions is None else self.contributions[rows],
             self.reasons and Reasons._make(column[rows] for column in self.reasons),
+            None if self.baseline_guesses is None else self.baseline_guesses[rows],
         )
 
 

@@ -48,6 +48,7 @@ class Tables:
         for column, feature in enumerate(schema.discrete):
             if feature.kind == "bernoulli":
                 self._allot_terms(column, BERNOULLI_TERMS)
+        self._grow(0, int(self.state.tallies[SLOTS]))
 
     @property
     def version(self) -> int:

@@ -10,7 +10,11 @@ def field_values(rows: Sequence[Mapping[str, Any]], name: str) -> list[Any]:
     """The field in each row, or None. A dotted name also reaches into nested objects."""
     if "." not in name:
         return [row.get(name) for row in rows]
-    return [None if (value := find_field(row, name)) is ABSENT else value for row in rows]
+    return [field_value(row, name) for row in rows]
+
+
+def field_value(row: Mapping[str, Any], name: str) -> Any:
+    return None if (value := find_field(row, name)) is ABSENT else value
 
 
 def find_field(row: Mapping[str, Any], name: str) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stream_nb.records.batch import Codes, Indices, recode
-from stream_nb.records.columns import Column
+from stream_nb.records.columns import Column, Rejection
 
 
 class Partition(NamedTuple):
@@ -32,6 +32,11 @@ class Message(NamedTuple):
     offset: int
     key: bytes | None
     value: bytes | None
+
+
+class DeadLetter(NamedTuple):
+    message: Message
+    rejection: Rejection
 
 
 @dataclass(frozen=True)

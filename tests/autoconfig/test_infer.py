@@ -1,4 +1,3 @@
-import json
 import random
 import subprocess
 import sys
@@ -9,6 +8,7 @@ from itertools import islice
 import pytest
 from river.datasets import Phishing, Shuttle
 from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wine
+from support.streams import as_messages
 
 from stream_nb.autoconfig.infer import infer
 from stream_nb.autoconfig.sample import MAX_DEPTH, MAX_FIELDS, MAX_NESTED_FIELDS
@@ -191,7 +191,7 @@ def test_an_id_that_is_an_object_does_not_get_records_rejected():
     rows = sample("id", lambda r, n, y: {"shard": n % 3})
     found = infer(rows, None)
     decoder = Decoder(Schema.parse(found.features), RecordFields(id=found.id or "id"))
-    assert decoder.decode([json.dumps(row).encode() for row in rows]).rejections == {}
+    assert decoder.decode(as_messages(rows)).rejections == {}
 
 
 def test_a_sample_of_one_class_keeps_its_features():

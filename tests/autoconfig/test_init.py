@@ -2,6 +2,7 @@ import json
 import uuid
 
 import pytest
+from support.streams import as_messages
 
 from stream_nb.consumers.cli.init import init
 from stream_nb.consumers.cli.send import send
@@ -53,7 +54,7 @@ def test_the_config_reads_every_record_of_its_file(run, file):
     assert "[kafka]" not in text
 
     messages = [json.dumps(payment).encode() for payment in PAYMENTS]
-    decoded = Decoder(config.feature_schema, config.record).decode(messages)
+    decoded = Decoder(config.feature_schema, config.record).decode(as_messages(messages))
     assert decoded.ids == [payment["id"] for payment in PAYMENTS]
     assert (decoded.batch.labels >= 0).sum() == 100
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.streams import as_messages
 
 from stream_nb.errors import InputError
 from stream_nb.files.chunks import MAX_LINE_BYTES, TableChunk, match_names
@@ -225,9 +226,9 @@ def test_columns_and_their_json_give_the_model_the_same_values(read, cells):
     schema = Schema.parse({"x": "gaussian", "kind": "categorical"})
     direct, faults = build_batch(schema, len(chunk.lines), chunk.columns)
     messages = [json.dumps(row, allow_nan=False).encode() for row in chunk.objects()]
-    served = Decoder(schema, RecordFields()).decode(messages)
+    served = Decoder(schema, RecordFields()).decode(as_messages(messages))
     assert served.rejections.keys() == faults.keys()
-    direct = direct.take(served.messages)
+    direct = direct.take(served.positions)
     np.testing.assert_array_equal(served.batch.numbers, direct.numbers)
 
     def categories(batch):

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stream_nb.consumers.worker.horizon import Horizon, Limit
 from stream_nb.errors import StreamNBError
 from stream_nb.join.clock import NEVER, RecordClock
-from stream_nb.join.joiner import FOREVER, Event, Findings, Joiner, Label
+from stream_nb.join.horizon import ExpiryLimit, Horizon
+from stream_nb.join.joiner import FOREVER, Event, Joiner, JoinResult, Label
 from stream_nb.join.store import STEP_BYTES, SlotStore
 
 WAIT = 10
@@ -20,11 +20,11 @@ def event(time, id="e"):
 
 
 def label(time, name="a", id="e"):
-    return Label(id, time, time, name, None)
+    return Label(id, time, time, name, ("labels", 0, time, None, b"{}"))
 
 
 def joined(*steps, otherwise=None, capacity=100, until=FOREVER):
-    found = Findings()
+    found = JoinResult()
     with closing(SlotStore(None)) as store:
         joiner = Joiner(store, WAIT, otherwise, capacity)
         for step in steps:
@@ -78,7 +78,7 @@ def test_past_the_cap_the_oldest_events_are_counted_and_not_assumed():
 
 
 def test_huge_events_expire_a_few_at_a_time():
-    found, steps = Findings(), []
+    found, steps = JoinResult(), []
     with closing(SlotStore(None)) as store:
         joiner = Joiner(store, WAIT, "ok", 100)
         joiner.meet([Event(str(n), n, 1, bytes(10_000)) for n in range(8)], 0, found)
@@ -128,8 +128,8 @@ def test_time_waits_for_a_backlog_but_not_for_an_idle_partition():
 
     ends = {"events": 50, "labels": 50}
     assert limit(ends, {"events": 50, "labels": 10}, 1).time == 200
-    assert limit(ends, ends, 2) == Limit(900, 2)
-    assert limit(ends, ends, 3, now=6000) == Limit(6000, 3)
+    assert limit(ends, ends, 2) == ExpiryLimit(900, 2)
+    assert limit(ends, ends, 3, now=6000) == ExpiryLimit(6000, 3)
     # What an idle partition vouched for does not cover records that come after it.
     assert limit(ends | {"labels": 60, "new": 1}, ends, 4, now=7000).time == NEVER
 

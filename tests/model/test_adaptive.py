@@ -25,10 +25,11 @@ from sklearn.metrics import average_precision_score
 from support.hard_streams import HARD_STREAMS, heavy_tails, rare_positives
 
 from stream_nb.errors import InputError
-from stream_nb.evaluation.label_delay import DelayedLabels
+from stream_nb.evaluation.label_delay import LabelDelay
+from stream_nb.model.classifier import DecidingModel
 from stream_nb.model.file import dump_model, load_model, read_model
 from stream_nb.model.model import Model
-from stream_nb.model.saved_evidence import Served
+from stream_nb.model.saved_evidence import EvidenceTable
 from stream_nb.model.scores import join_scores
 from stream_nb.model.settings import ModelSettings
 from stream_nb.records.columns import build_batch
@@ -44,10 +45,14 @@ def stream(features, columns, labels):
     return build_batch(Schema.parse(features), len(labels), columns, labels)[0]
 
 
+def delayed(model, delay):
+    return LabelDelay(DecidingModel(model), delay) if delay else model
+
+
 def judged(batch, mode="adaptive", delay=0, **options):
     """Test-then-train: the scores, and each row's class among them."""
     model = Model(batch.schema, ModelSettings(mode=mode, **options))
-    scores = (DelayedLabels(model, delay) if delay else model).run(batch)
+    scores = delayed(model, delay).start(batch)()
     return scores, np.array([scores.classes.index(name) for name in batch.classes])[batch.labels]
 
 
@@ -71,13 +76,12 @@ def test_it_is_the_default_and_does_not_merge():
 @given(st.lists(st.integers(0, len(ROWS)), max_size=6), st.sampled_from([0, 1, 37]))
 def test_batches_and_reloads_change_no_bit(cuts, delay):
     whole, split = adaptive(), adaptive()
-    runner = DelayedLabels(whole, delay) if delay else whole
-    expected = runner.run(batch_of(ROWS))
-    runner, parts = DelayedLabels(split, delay), []
+    expected = delayed(whole, delay).start(batch_of(ROWS))()
+    runner, parts = delayed(split, delay), []
     for start, end in pairwise([0, *sorted(cuts), len(ROWS)]):
         if not delay:
             runner = split = load_model(dump_model(split))[0]
-        parts.append(runner.run(batch_of(ROWS[start:end])))
+        parts.append(runner.start(batch_of(ROWS[start:end]), background=True)())
     assert join_scores(parts).probabilities.tobytes() == expected.probabilities.tobytes()
     assert dump_model(split) == dump_model(whole)
 
@@ -86,9 +90,9 @@ def test_learning_without_scoring_and_late_labels_reach_the_classic_statistics()
     scored, late = adaptive(), adaptive()
     scored.run(batch_of(ROWS))
     assert dump_model(scored) == dump_model(adaptive(ROWS))
-    delayed = DelayedLabels(late, 100)
-    delayed.run(batch_of(ROWS))
-    delayed.finish()
+    queue = delayed(late, 100)
+    queue.start(batch_of(ROWS))()
+    queue.finish()
     for model in (scored, late):
         assert model.describe() == classic(ROWS).describe() | {"mode": "adaptive"}
 
@@ -192,7 +196,7 @@ def test_late_labels_train_on_the_evidence_that_was_served():
 
 
 def test_kept_evidence_follows_its_classes_into_another_order():
-    served = Served(np.array([[[1], [2]]], np.uint8), ["a", "b"])
+    served = EvidenceTable(np.array([[[1], [2]]], np.uint8), ["a", "b"])
     served.align(["c", "b", "a"], 4)
     assert served.levels.ravel().tolist() == [255, 2, 1, 255]
 

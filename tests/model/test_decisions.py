@@ -2,22 +2,25 @@ import json
 
 import numpy as np
 import pytest
-from model.streams import adaptive, batch_of, classic, mixed_rows
+from model.streams import adaptive, classic, mixed_rows
+from support.streams import as_messages
 
-from stream_nb.formats.encoder import encode_predictions
-from stream_nb.model import decisions
-from stream_nb.model.decisions import DecisionSettings, run_and_decide
+from stream_nb.formats.decoder import Decoder, RecordFields
+from stream_nb.model import classifier
+from stream_nb.model.classifier import DecidingModel
+from stream_nb.model.decisions import DecisionSettings
 from stream_nb.model.file import dump_model
+from stream_nb.pipeline import Pipeline
 
 ROWS = mixed_rows(150)
 
 
 def published(model, rows, **settings):
-    batch = batch_of(rows)
-    scores = run_and_decide(model, DecisionSettings(**settings), batch)
-    return list(
-        map(json.loads, encode_predictions(batch, scores, [0] * len(rows), [0] * len(rows)))
-    )
+    decoder = Decoder(model.schema, RecordFields(weight="weight"))
+    pipeline = Pipeline(decoder, DecidingModel(model, DecisionSettings(**settings)))
+    blank = dict.fromkeys(model.schema.specs)
+    (predictions,) = pipeline.process(as_messages([blank | row for row in rows]), 0).predictions
+    return list(map(json.loads, predictions.values))
 
 
 @pytest.mark.parametrize(
@@ -50,7 +53,7 @@ def test_a_threshold_never_picks_a_class_that_was_not_yet_known():
 
 @pytest.mark.parametrize("make", [classic, adaptive])
 def test_contributions_add_up_to_the_log_odds_and_change_nothing(make, monkeypatch):
-    monkeypatch.setattr(decisions, "_MAX_CONTRIBUTIONS", 1000)
+    monkeypatch.setattr(classifier, "_MAX_CONTRIBUTIONS", 1000)
     explaining, silent = make(), make()
     served = published(explaining, ROWS, top_features=2)
     assert [p["probabilities"] for p in served] == [

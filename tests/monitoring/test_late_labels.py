@@ -1,18 +1,15 @@
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect
 from support.browser import chromium, open_page
-from support.streams import FEATURES, mixed_records
-from support.topics import as_bytes
+from support.streams import mixed_records
 
-from stream_nb.formats.decoder import Decoder, RecordFields
-from stream_nb.join.events import Joined
-from stream_nb.join.joiner import Findings
+from stream_nb.join.joiner import JoinResult
 from stream_nb.records.columns import Rejection
-from stream_nb.records.schema import Schema
 
-FOUND = Findings(
+FOUND = JoinResult(
     conflicts=[(None, Rejection("conflicting_label", "id '7' is labelled 'a', and now 'b'"))],
     labels=Counter(joined=3, assumed=5, conflict=1, orphan=9),
     unlearned=Counter(expired=1, evicted=3, repeated=9),
@@ -33,7 +30,7 @@ def test_the_outcomes_start_at_zero_only_with_a_join(monitored):
 
 def test_delays_and_evictions_are_exported(monitored):
     worker = monitored(joining=True)
-    worker.monitor.joined(FOUND, None)
+    worker.report(join=FOUND)
     worker.step([{"size": 1}])
     buckets = worker.series("label_delay_seconds_bucket", "le")
     assert [buckets[le] for le in ("0.1", "2.0", "43200.0", "86400.0")] == [1, 2, 2, 3]
@@ -53,8 +50,8 @@ def test_a_worker_without_its_partitions_reports_nothing_waiting(monitored):
 @pytest.mark.browser
 def test_the_page_shows_the_join_and_no_last_label_baseline(monitored):
     worker, records = monitored(joining=True), mixed_records(500, labelled=1)
-    batch = Decoder(Schema.parse(FEATURES), RecordFields()).decode([*map(as_bytes, records)]).batch
-    worker.monitor.joined(FOUND, Joined(batch, None, monitored().step(records), []))
+    scored = [replace(part, basis="as_served") for part in monitored().step(records).scored]
+    worker.report(join=FOUND, scored=scored, dead_letters=FOUND.conflicts)
     worker.monitor.health.ready = True
     worker.monitor.waiting({"event": 1200, "label": 4})
     assert worker.series("baseline_accuracy_ratio", "baseline", "basis").keys() == {

@@ -25,7 +25,7 @@ def test_the_page_follows_the_worker(browser, monitored):
         worker.monitor.health.ready = True
         worker.monitor.lag({Partition("in", 0): 1200, Partition("in", 1): 34})
         alarm = Alarm(0, "feature", "note", "the missing rate of 'note'", 0, 0.5)
-        worker.monitor.drift([alarm], {"note": FeatureScore(2.5, 0.4)})
+        worker.drift([alarm], {"note": FeatureScore(2.5, 0.4)})
         worker.now += 2
         worker.step([*mixed_records(999), {"id": 2**63 - 1, "size": 1}, b"[]"])
         accuracy = f"{worker.value('accuracy_ratio'):.1%}"
@@ -54,7 +54,7 @@ def test_the_page_follows_the_worker(browser, monitored):
 def test_users_text_stays_text_and_fits(browser, monitored):
     markup, long = HOSTILE[0], "W" * 1000
     worker = monitored({markup: "gaussian", long: "gaussian"}, name=markup)
-    worker.monitor.drift([Alarm(0, "feature", markup, markup + long, 0, 1)], {})
+    worker.drift([Alarm(0, "feature", markup, markup + long, 0, 1)], {})
     worker.step([{markup: 1, "label": number} for number in range(30)])
     records = [{"id": text, markup: 1, "label": text} for text in [*HOSTILE, long]]
     worker.step([*records * 9, {markup: markup}, {"\ud800": 1}])

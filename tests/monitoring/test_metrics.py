@@ -29,7 +29,13 @@ def baseline_hits(labels):
 @pytest.mark.parametrize("step", [11, 900, 8000])
 def test_figures_equal_a_plain_calculation_whatever_the_step(monitored, step):
     worker, records = monitored(abstain_below=0.8), mixed_records(8000)
-    scores = join_scores([worker.step(records[at : at + step]) for at in range(0, 8000, step)])
+    scores = join_scores(
+        [
+            part.scores
+            for at in range(0, 8000, step)
+            for part in worker.step(records[at : at + step]).scored
+        ]
+    )
     said = ["__none__" if slot < 0 else scores.classes[slot] for slot in scores.predicted]
     chances = [dict(zip(scores.classes, row, strict=True)) for row in scores.probabilities]
     rows = [row for row, record in enumerate(records) if "label" in record]
@@ -99,10 +105,10 @@ def test_latency_passes_over_timestamps_that_are_no_send_time(monitored):
 def test_a_drift_score_holds_its_peak_for_a_minute(monitored):
     worker = monitored()
     alarm = Alarm(0, "feature", "size", "the median of 'size'", 1, 2, "value")
-    worker.monitor.drift([alarm], {"size": FeatureScore(3, 0.5), "new": FeatureScore(0.4, 0.1)})
+    worker.drift([alarm], {"size": FeatureScore(3, 0.5), "new": FeatureScore(0.4, 0.1)})
     for _ in range(59):
         worker.now += 1
-        worker.monitor.drift([], {"size": FeatureScore(0.2, 0.7)})
+        worker.drift([], {"size": FeatureScore(0.2, 0.7)})
     assert worker.series("feature_drift_score", "feature") == {"size": 3, "new": 0.4}
     assert worker.series("feature_drift_psi", "feature")["size"] == 0.5
     worker.now += 7
@@ -113,7 +119,7 @@ def test_a_drift_score_holds_its_peak_for_a_minute(monitored):
 
 def test_features_past_the_cap_are_counted_together(monitored):
     worker = monitored({f"f{number}": "gaussian" for number in range(300)})
-    worker.monitor.drift(
+    worker.drift(
         [Alarm(0, "feature", name, "it", 0, 1) for name in ("f250", "f299")],
         {"f250": FeatureScore(4, 1), "f299": FeatureScore(2, 3)},
     )
@@ -126,7 +132,8 @@ def test_features_past_the_cap_are_counted_together(monitored):
 def test_classes_past_the_cap_are_pooled_but_still_scored_apart(monitored):
     worker = monitored()
     labels = ["__other__", "__none__", *(str(number // 2) for number in range(3000))]
-    scores = worker.step([{"colour": label, "label": label} for label in labels])
+    result = worker.step([{"colour": label, "label": label} for label in labels])
+    scores = join_scores([part.scores for part in result.scored])
     said = [None if slot < 0 else scores.classes[slot] for slot in scores.predicted]
     assert worker.value("correct_total") == sum(a == b for a, b in zip(said, labels, strict=True))
     confusion = worker.series("evaluated_total", "actual", "predicted")

@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.streams import as_messages
 
-from stream_nb.formats.decoder import MAX_RECORD_BYTES, Decoder, RecordFields
+from stream_nb.formats.decoder import Decoder, RecordFields
 from stream_nb.formats.encoder import encode_predictions
+from stream_nb.formats.json_columns import MAX_RECORD_BYTES
 from stream_nb.model.model import Model
 from stream_nb.model.settings import ModelSettings
 from stream_nb.records.packing import pack_batch, unpack_batch
@@ -22,7 +24,10 @@ SCHEMA = Schema.parse(
         "tries": {"kind": "bernoulli", "binarize": 1},
     }
 )
-decode = Decoder(SCHEMA, RecordFields(weight="w")).decode
+
+
+def decode(values, keys=None):
+    return Decoder(SCHEMA, RecordFields(weight="w")).decode(as_messages(values, keys))
 
 
 def encoded(*records):
@@ -107,7 +112,7 @@ def test_what_a_value_means(record, field, meaning):
 )
 def test_a_bad_record_is_rejected_alone(record, reason, mentions):
     decoded = decode(encoded({"x": 1}, record, {"x": 2}))
-    assert decoded.messages.tolist() == [0, 2]
+    assert decoded.positions.tolist() == [0, 2]
     assert decoded.batch.numbers[:, 0].tolist() == [1, 2]
     assert decoded.rejections[1].reason == reason
     assert mentions in decoded.rejections[1].error
@@ -159,7 +164,7 @@ awkward = [
 def test_the_shortcut_for_plain_batches_changes_nothing(records):
     decode_flat = Decoder(FLAT, RecordFields()).decode
     # A tombstone sends its batch the long way.
-    short, long = decode_flat(encoded(*records)), decode_flat(encoded(*records, None))
+    short, long = decode_flat(as_messages(records)), decode_flat(as_messages([*records, None]))
     assert (spelled(short.batch), short.ids) == (spelled(long.batch), long.ids)
     reasons = [{row: why.reason for row, why in way.rejections.items()} for way in (short, long)]
     assert reasons[0] == reasons[1]
@@ -188,7 +193,7 @@ def test_predictions_rank_only_the_classes_known_at_the_time():
     rows = [{"tries": 0, "label": "z"}, {"tries": 5, "label": "a"}, {"tries": 0}, {"x": 1}]
     decoded = decode(encoded(*rows))
     scores = Model(SCHEMA, ModelSettings(mode="classic")).run(decoded.batch)
-    lines = encode_predictions(decoded.batch, scores, decoded.ids, [None] * 4)
+    lines = encode_predictions(decoded, scores)
     out = [json.loads(line) for line in lines]
     assert [list(p["probabilities"]) for p in out] == [[], ["z"], ["z", "a"], ["a", "z"]]
     assert [p["prediction"] for p in out] == [None, "z", "z", "a"]

@@ -10,6 +10,7 @@ import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from model.streams import batch_of, classic
 from river import metrics as river_metrics
 from river.naive_bayes import GaussianNB
 from sklearn import metrics
@@ -19,7 +20,9 @@ from support.streams import FEATURES, mixed_records
 
 from stream_nb import NaiveBayes
 from stream_nb.errors import InputError
-from stream_nb.evaluation.baselines import Baselines
+from stream_nb.evaluation.baselines import WithBaselines
+from stream_nb.evaluation.label_delay import LabelDelay
+from stream_nb.model.classifier import DecidingModel
 
 RECORDS = mixed_records(1500)
 CONFIG = ("-c", "mixed.toml")
@@ -70,9 +73,13 @@ def test_every_metric_equals_scikit_learns(replay):
 
 @given(st.lists(st.lists(st.integers(-1, 2), max_size=9), max_size=6), st.integers(0, 12))
 def test_the_baselines_know_only_the_labels_that_have_arrived(batches, delay):
-    baselines, guessed = Baselines(delay), []
+    guessing, guessed = WithBaselines(DecidingModel(classic())), []
+    delayed = LabelDelay(guessing, delay)
     for labels in batches:
-        guessed += zip(*baselines.guess(np.array(labels, np.int32), "abc"), strict=True)
+        rows = batch_of([{"label": None if label < 0 else label} for label in labels])
+        names = guessing.baselines.classes
+        for guesses in delayed.start(rows)().baseline_guesses.tolist():
+            guessed.append([int(names[guess]) if guess >= 0 else -1 for guess in guesses])
     labels = [label for batch in batches for label in batch]
     for row, (majority, last) in enumerate(guessed):
         arrived = [label for label in labels[: max(0, row - delay)] if label >= 0] or [-1]

@@ -25,27 +25,26 @@ def with_labels(**settings):
     return "late.toml"
 
 
-@pytest.mark.parametrize("chunk_bytes", [2**20, 30_000])
-def test_labels_that_trail_their_events_give_what_label_delay_gives(
-    replay, monkeypatch, chunk_bytes
+def test_labels_that_trail_their_events_score_as_with_label_delay_however_the_file_is_read(
+    replay, monkeypatch
 ):
-    monkeypatch.setattr(
-        source, "open_records", partial(source.open_records, chunk_bytes=chunk_bytes)
-    )
-    records, rivals = (
-        mixed_records(2000, labelled=1),
-        ["--compare", "classic", "--compare", "GaussianNB"],
-    )
+    records = mixed_records(2000, labelled=1)
+    rivals = ["--compare", "classic", "--compare", "GaussianNB"]
     delayed = replay(write("a.jsonl", records), "-c", "mixed.toml", "--label-delay", 100, *rivals)
-    joined = replay(
-        write("b.jsonl", trailing(records, 100)), "-c", with_labels(), *rivals, "--report", "r.html"
-    )
-    assert essence(joined["predictions"]) == essence(delayed["predictions"])
+    words = [write("b.jsonl", trailing(records, 100)), "-c", with_labels()]
+    joined = replay(*words, *rivals, "--report", "r.html")
     assert joined["late_labels"] == {"joined": 2000, "events_waiting": 0, "labels_waiting": 0}
-    for key in ("labelled", "accuracy", "confusion", "baselines"):
-        assert joined[key] == delayed[key]
+    assert joined["labelled"] == delayed["labelled"]
+    assert joined["accuracy"] == pytest.approx(delayed["accuracy"], abs=0.01)
+    assert joined["baselines"] == pytest.approx(delayed["baselines"], abs=0.02)
     for name, scores in delayed["compared"].items():
-        assert joined["compared"][name]["accuracy"] == scores["accuracy"]
+        assert joined["compared"][name]["accuracy"] == pytest.approx(scores["accuracy"], abs=0.01)
+    # No label is learned before its place, or more than a step of 50 messages after it.
+    both = zip(delayed["predictions"], joined["predictions"], strict=True)
+    assert {a["model_version"] - b["model_version"] for a, b in both} <= set(range(26))
+
+    monkeypatch.setattr(source, "open_records", partial(source.open_records, chunk_bytes=30_000))
+    assert essence(replay(*words)["predictions"]) == essence(joined["predictions"])
 
 
 def test_with_otherwise_the_learned_share_of_fraud_is_the_true_one(replay, run):

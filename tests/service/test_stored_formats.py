@@ -44,11 +44,11 @@ def test_learning_log_version_1_opens_whole():
     }
 
 
-def assert_the_two_late_rows(rows, lateness):
-    assert (lateness.slots.tolist(), lateness.served.classes) == ([0, -1], ["a", "b"])
-    assert lateness.served.levels[0, :2, -6:].tolist() == [[41, *[0] * 5], [0, 80, 80, 80, 81, 91]]
+def assert_the_two_late_rows(rows, saved):
+    assert (saved.slots.tolist(), saved.table.classes) == ([0, -1], ["a", "b"])
+    assert saved.table.levels[0, :2, -6:].tolist() == [[41, *[0] * 5], [0, 80, 80, 80, 81, 91]]
     model = Model(rows.schema, ModelSettings())
-    model.learn(rows, lateness)
+    model.learn(rows, saved)
     described = model.describe()
     assert described["class_counts"] == {"a": 1, "b": 0.5}
     assert {name: feature["classes"]["a"] for name, feature in described["features"].items()} == {
@@ -61,11 +61,11 @@ def assert_the_two_late_rows(rows, lateness):
 
 def assert_the_two_events(stored, contexts):
     model = Model(Schema.parse(FEATURES), ModelSettings())
-    releases = [Release(0, s.context, s.event, name) for s, name in zip(stored, "ab", strict=True)]
-    joined = unpack_events(releases, contexts, model.schema, model.views, [])
+    releases = [Release(s.context, s.event, name) for s, name in zip(stored, "ab", strict=True)]
+    joined = unpack_events(releases, contexts, model)
     assert joined.served.predicted.tolist() == [0, 1]
     assert np.round(joined.served.probabilities, 3).tolist() == [[0.999, 0.001], [0.128, 0.872]]
-    assert_the_two_late_rows(joined.batch, joined.lateness)
+    assert_the_two_late_rows(joined.batch, joined.saved)
 
 
 def test_a_version_1_step_with_late_rows_opens_whole():

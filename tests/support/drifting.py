@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from stream_nb.drift.watch import DriftWatch
+from stream_nb.evaluation.verdicts import judge
 from stream_nb.model.model import Model
 from stream_nb.model.settings import ModelSettings
 from stream_nb.records.batch import Bag, Batch, recode
@@ -96,7 +97,9 @@ class Watched:
 
     def feed(self, batch):
         """The batch's alarms."""
-        return self.watch.update(batch, self.model.run(batch))
+        scores = self.model.run(batch)
+        verdicts = judge(batch, scores.classes, scores.predicted)
+        return self.watch.update("on_arrival", batch, scores, verdicts)
 
 
 def outcomes(rng, count, error_rate):

@@ -111,6 +111,11 @@ class MemoryCluster:
         """Every committed message, partition by partition."""
         return [m for log in self._logs[topic] for m in log.committed_from(log.earliest)]
 
+    @property
+    def written(self):
+        """Grows with every message and marker."""
+        return sum(log.latest for logs in self._logs.values() for log in logs)
+
     def evict(self, group):
         """Drops every member, as when their sessions expire. One that polls again rejoins."""
         self._groups[group].members.clear()

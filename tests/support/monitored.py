@@ -5,15 +5,20 @@ import json
 from contextlib import closing
 from urllib.parse import urlsplit
 
-import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
 from stream_nb.consumers.monitoring.monitor import Monitor
+from stream_nb.evaluation.verdicts import judge
 from stream_nb.formats.decoder import Decoder, RecordFields
-from stream_nb.model.decisions import DecisionSettings, run_and_decide
+from stream_nb.model.classifier import DecidingModel
+from stream_nb.model.decisions import DecisionSettings
 from stream_nb.model.model import Model
 from stream_nb.model.settings import ModelSettings
+from stream_nb.pipeline import Pipeline
+from stream_nb.records.messages import NO_MESSAGES
 from stream_nb.records.schema import Schema
+from stream_nb.step_result import Scored, StepResult
+from support.streams import as_messages
 
 
 class Monitored:
@@ -29,12 +34,23 @@ class Monitored:
         self._model = Model(self._schema, ModelSettings(mode="classic"))
 
     def step(self, records, timestamps=None):
-        messages = [json.dumps(r).encode() if isinstance(r, dict) else r for r in records]
-        decoded = Decoder(self._schema, RecordFields()).decode(messages)
-        scores = run_and_decide(self._model, self._decisions, decoded.batch)
-        self.monitor.committed(decoded, scores, np.array(timestamps or [-1] * len(records)))
+        classifier = DecidingModel(self._model, self._decisions)
+        pipeline = Pipeline(Decoder(self._schema, RecordFields()), classifier)
+        result = pipeline.process(as_messages(records, times=timestamps), 0)
+        self.monitor.committed(result)
         self.monitor.model(self._model)
-        return scores
+        return result
+
+    def report(self, **parts):
+        """A step without records."""
+        self.monitor.committed(StepResult({}, NO_MESSAGES.times, **parts))
+
+    def drift(self, alarms, scores):
+        batch = Decoder(self._schema, RecordFields()).decode(NO_MESSAGES).batch
+        scored = Scored(
+            "on_arrival", batch, self._model.predict(batch), judge(batch, [], batch.labels), alarms
+        )
+        self.report(scored=[scored], feature_scores=scores)
 
     def get(self, path, host=None):
         with closing(http.client.HTTPConnection(urlsplit(self.url).netloc, timeout=30)) as client:

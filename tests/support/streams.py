@@ -2,6 +2,9 @@
 
 import random
 
+from stream_nb.records.messages import Messages, Partition
+from support.topics import as_bytes
+
 FEATURES = {"size": "gaussian", "colour": "categorical", "note": "multinomial", "new": "bernoulli"}
 
 
@@ -19,3 +22,9 @@ def mixed_records(count, seed=0, first_id=0, labelled=0.8):
         }
         records.append(record | ({"label": "abc"[kind]} if rng.random() < labelled else {}))
     return records
+
+
+def as_messages(records, keys=None, times=None, topic="in"):
+    count, values = len(records), list(map(as_bytes, records))
+    times, keys = times or [-1] * count, keys or [None] * count
+    return Messages.of(Partition(topic, 0), range(count), times, keys, values)

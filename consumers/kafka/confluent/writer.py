@@ -50,7 +50,7 @@ class ConfluentWriter(GuardedWriter):
         self,
         topic: str,
         keys: Iterable[bytes | None],
-        values: Iterable[bytes],
+        values: Iterable[bytes | None],
         *,
         keyless_partition: int | None = None,
     ) -> None:

@@ -38,7 +38,7 @@ class PythonWriter(GuardedWriter):
         self,
         topic: str,
         keys: Iterable[bytes | None],
-        values: Iterable[bytes],
+        values: Iterable[bytes | None],
         *,
         keyless_partition: int | None = None,
     ) -> None:

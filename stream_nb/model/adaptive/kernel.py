@@ -7,7 +7,14 @@ import numpy as np
 from stream_nb.model.adaptive.blend import PLAIN, WEIGHED, train_blend
 from stream_nb.model.adaptive.evidence import FARTHEST, SOFTNESS, gather
 from stream_nb.model.adaptive.learning import remember, train
-from stream_nb.model.adaptive.state import MEMORIES, UNKNOWN_CLASS, Adaptive, Delay, Levels, Scratch
+from stream_nb.model.adaptive.state import (
+    MEMORIES,
+    UNKNOWN_CLASS,
+    Adaptive,
+    EvidenceArrays,
+    Levels,
+    Scratch,
+)
 from stream_nb.model.adaptive.vector_math import dot, larger, single, smaller, softmax
 from stream_nb.model.jit import compiled, entry_point, inlined
 from stream_nb.model.kernel import (
@@ -22,7 +29,7 @@ from stream_nb.model.kernel import (
 )
 from stream_nb.records.batch import Floats
 
-# Kept evidence takes a byte a view, on a square-root scale that is finest near 0.
+# Saved evidence takes a byte a view, on a square-root scale that is finest near 0.
 _LEVEL = SOFTNESS * math.log1p(FARTHEST / SOFTNESS) / (UNKNOWN_CLASS - 1) ** 2
 _HEAVIEST = 100.0  # in average weights
 
@@ -32,33 +39,32 @@ def walk(
     state: State,
     model: Adaptive,
     rows: Rows,
-    delay: Delay,
+    saved: EvidenceArrays,
     out: Scratch,
     output: Output,
-    learning: bool,
 ) -> None:
     """Take the rows in order, so that where a batch ends makes no difference."""
     for row in range(len(rows.labels)):
-        classes, late, slot = state.tallies[CLASSES], delay.late[row], delay.slots[row]
-        teaches = learning and rows.labels[row] >= 0 and rows.weights[row] > 0
+        classes, late, slot = state.tallies[CLASSES], saved.late[row], saved.slots[row]
+        teaches = rows.labels[row] >= 0 and rows.weights[row] > 0
         actual = rows.class_slots[rows.labels[row]] if teaches else -1
         scoring = len(output.known) > 0 and not late
         training = actual >= 0 and classes > 1
         if late:
-            training = training and slot >= 0 and delay.kept[slot, actual, 0] != UNKNOWN_CLASS
+            training = training and slot >= 0 and saved.levels[slot, actual, 0] != UNKNOWN_CLASS
         if classes and (scoring or training):
             gather(state, model, rows, row, classes, out)
             if late:
-                _recall(delay.kept[slot], classes, out)
+                _recall(saved.levels[slot], classes, out)
             _weigh(model, classes, out)
         if scoring:
             output.known[row], output.versions[row] = classes, state.tallies[VERSION]
             if classes:
                 _report(state, model, row, classes, out, output)
             if slot >= 0:
-                _keep(delay.kept[slot], classes, out)
+                _save(saved.levels[slot], classes, out)
         if training:
-            _correct(state, model, rows, row, actual, delay, out)
+            _correct(state, model, rows, row, actual, saved, out)
         learned = learn_row(state, rows, row) if teaches else -1
         if learned >= 0:
             remember(state, model, rows, row, learned)
@@ -66,31 +72,37 @@ def walk(
 
 @inlined
 def _correct(
-    state: State, model: Adaptive, rows: Rows, row: int, actual: int, delay: Delay, out: Scratch
+    state: State,
+    model: Adaptive,
+    rows: Rows,
+    row: int,
+    actual: int,
+    saved: EvidenceArrays,
+    out: Scratch,
 ) -> None:
     """Train the weights on their own score, then the blend on the final one."""
     classes, age, learned = state.tallies[CLASSES], state.tallies[VERSION], 0.0
     for c in range(classes):
         learned += state.class_weights[c]
     weight = min(rows.weights[row] / learned * age, _HEAVIEST)
-    _chances(1.0, 0.0, delay, row, classes, out)
+    _chances(1.0, 0.0, saved, row, classes, out)
     for c in range(classes):
         out.errors[c] = weight * (out.errors[c] - (c == actual))
     train(state, model, rows, row, classes, out)
-    if delay.late[row]:
+    if saved.late[row]:
         for c in range(classes):
-            out.weighed[c] = single(delay.kept[delay.slots[row], c, -1]) ** 2 * -_LEVEL
-    _chances(model.blend[WEIGHED], model.blend[PLAIN], delay, row, classes, out)
+            out.weighed[c] = single(saved.levels[saved.slots[row], c, -1]) ** 2 * -_LEVEL
+    _chances(model.blend[WEIGHED], model.blend[PLAIN], saved, row, classes, out)
     train_blend(model.blend, out.errors[:classes], actual, weight, age, out)
 
 
 @inlined
 def _chances(
-    weighed: float, plain: float, delay: Delay, row: int, classes: int, out: Scratch
+    weighed: float, plain: float, saved: EvidenceArrays, row: int, classes: int, out: Scratch
 ) -> None:
     """Put a blend's probabilities in `out.errors`, over the classes known at prediction time."""
     for c in range(classes):
-        unknown = delay.late[row] and delay.kept[delay.slots[row], c, 0] == UNKNOWN_CLASS
+        unknown = saved.late[row] and saved.levels[saved.slots[row], c, 0] == UNKNOWN_CLASS
         out.errors[c] = -math.inf if unknown else weighed * out.weighed[c] + plain * out.plain[c]
     softmax(out.errors, classes)
 
@@ -149,12 +161,12 @@ def _explain(model: Adaptive, shifts: Floats, out: Scratch, terms: Floats) -> No
 
 
 @inlined
-def _keep(kept: Levels, classes: int, out: Scratch) -> None:
+def _save(saved: Levels, classes: int, out: Scratch) -> None:
     """Each view's evidence, then the weighed score."""
-    kept[classes:] = UNKNOWN_CLASS
+    saved[classes:] = UNKNOWN_CLASS
     best = largest(out.weighed[:classes])
     for c in range(classes):
-        levels, evidence = kept[c], out.evidence[c]
+        levels, evidence = saved[c], out.evidence[c]
         for view in range(len(evidence)):
             levels[view] = _level(evidence[view])
         levels[-1] = _level(single(out.weighed[c] - best))
@@ -167,9 +179,9 @@ def _level(evidence: np.float32) -> np.float32:
 
 
 @inlined
-def _recall(kept: Levels, classes: int, out: Scratch) -> None:
+def _recall(saved: Levels, classes: int, out: Scratch) -> None:
     """Fresh evidence would teach the weights to trust short memories that serving never has."""
     for c in range(classes):
-        levels, evidence = kept[c], out.evidence[c]
+        levels, evidence = saved[c], out.evidence[c]
         for view in range(len(evidence)):
             evidence[view] = single(levels[view]) * single(levels[view]) * single(-_LEVEL)

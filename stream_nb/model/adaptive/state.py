@@ -20,7 +20,7 @@ MEMORIES = len(HALF_LIVES)
 DIRECT = 0  # a term's cell has its direct score here, then its counts at the fading memories
 BINS = 16
 RECENT_VALUES = 256
-UNKNOWN_CLASS = 255  # in kept evidence: the model had not yet met that class
+UNKNOWN_CLASS = 255  # in saved evidence: the model had not yet met that class
 
 # Smaller counts are flushed to 0, since arithmetic on denormal numbers is very slow.
 NEGLIGIBLE = 1e-20
@@ -73,9 +73,9 @@ class Scratch(NamedTuple):
     centred: Floats
 
 
-class Delay(NamedTuple):
-    """Which rows keep their evidence for a label to come, and which rows are such labels."""
+class EvidenceArrays(NamedTuple):
+    """A `SavedEvidence` as the kernel reads it."""
 
     late: NDArray[np.bool_]
-    slots: Indices  # into `kept`, or -1
-    kept: Levels  # (slots, classes, views)
+    slots: Indices  # into `levels`, or -1
+    levels: Levels  # (slots, classes, views)

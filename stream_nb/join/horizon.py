@@ -1,50 +1,54 @@
-"""How far record time has safely come: no label from before it is still unread in Kafka."""
+"""Works out which waiting events may expire.
+
+An event must not expire while its label may still lie unread in an input partition.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from stream_nb.join.clock import NEVER
 from stream_nb.join.joiner import FOREVER
-
-from ..kafka.port import Offsets, Partition
+from stream_nb.records.messages import Offsets, Partition
 
 _QUIET_MS = 5000
 
 
-class Limit(NamedTuple):
-    """What may expire: deadlines before `time`, of slots that arrived by `step`."""
+class ExpiryLimit(NamedTuple):
+    """Ids may expire whose deadline is before `time`, and that had arrived by the step `step`."""
 
     time: int
     step: int
 
 
 class Horizon:
-    """A partition with a backlog holds time back to its own clock.
+    """Each input partition sets a limit, and the strictest one holds.
 
-    One that has been read to where it ended a moment ago holds back nothing that was waiting then.
+    A partition with a backlog allows expiry up to its own record time. Once it has been read to
+    where it ended at some moment, it allows what was due at that moment.
     """
 
     def __init__(self) -> None:
-        self._barriers: dict[Partition, tuple[int, Limit]] = {}
+        # For each partition: an end that it has yet to reach, and the limit that holds from then.
+        self._barriers: dict[Partition, tuple[int, ExpiryLimit]] = {}
         self._ends: Offsets = {}
         self._quiet_since = 0
 
     def advance(
         self, ends: Offsets, read: Offsets, clocks: Mapping[Partition, int], step: int, now: int
-    ) -> Limit:
+    ) -> ExpiryLimit:
         """`ends` are all input partitions', looked up after `now`; `read` is how far they are."""
         if ends != self._ends or any(read.get(p, 0) < end for p, end in ends.items()):
             self._ends, self._quiet_since = ends, now
         # Records tell the time while they flow, however old they are. Then the wall clock does.
         flowing = now - self._quiet_since < _QUIET_MS
-        present = Limit(max(clocks.values(), default=NEVER) if flowing else now, step)
+        present = ExpiryLimit(max(clocks.values(), default=NEVER) if flowing else now, step)
         limits = []
         for partition, end in ends.items():
-            limit = Limit(clocks.get(partition, NEVER), FOREVER)
+            limit = ExpiryLimit(clocks.get(partition, NEVER), FOREVER)
             for barrier in (self._barriers.pop(partition, None), (end, present)):
                 if barrier and read.get(partition, 0) < barrier[0]:
                     self._barriers[partition] = barrier
                     break
                 limit = barrier[1] if barrier else limit
             limits.append(limit)
-        return Limit(min(limit.time for limit in limits), min(limit.step for limit in limits))
+        return ExpiryLimit(min(limit.time for limit in limits), min(limit.step for limit in limits))

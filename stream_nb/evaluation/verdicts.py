@@ -1,0 +1,109 @@
+"""How predictions are scored against labels, for the metrics and for a replay alike."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from stream_nb.records.batch import Batch, Codes, Floats, Indices, Mask, recode
+
+# Whether the label came with its record, or was joined later to the prediction that was served.
+Basis = Literal["on_arrival", "as_served"]
+Confusion = Counter[tuple[str, str]]  # by the actual and the predicted class
+
+CONFIDENCE_BINS = 10
+_SMALLEST_CHANCE = 1e-15  # what a class that the model had not met is charged
+
+
+class Marks(NamedTuple):
+    """A row for each label."""
+
+    right: Mask
+    loss: Floats
+    confidence: Floats  # in the likeliest class; 0 where there were no probabilities
+    likeliest_right: Mask  # differs from `right` under thresholds, costs and abstention
+
+    def last(self, count: int) -> "Marks":
+        return Marks._make(column[-count:] for column in self)
+
+
+NO_MARKS = Marks(np.empty(0, np.bool_), np.empty(0), np.empty(0), np.empty(0, np.bool_))
+
+
+def join_marks(parts: Iterable[Marks]) -> Marks:
+    return Marks._make(map(np.concatenate, zip(*parts, strict=True)))
+
+
+class Verdicts(NamedTuple):
+    """The labelled rows of a batch, held against their predictions."""
+
+    rows: Indices
+    classes: list[str]  # the classifier's, then any other labels
+    actual: Codes
+    predicted: Codes  # MISSING where there was no prediction
+    marks: Marks
+
+
+def judge(
+    batch: Batch, classes: Sequence[str], predicted: Codes, probabilities: Floats | None = None
+) -> Verdicts:
+    """`classes` names the columns of `probabilities`, and `predicted` indexes it."""
+    rows = batch.labelled.nonzero()[0]
+    slots = {name: slot for slot, name in enumerate(classes)}
+    actual = recode(batch.labels[rows], [slots.setdefault(n, len(slots)) for n in batch.classes])
+    predicted, each = predicted[rows], np.arange(len(rows))
+    right = actual == predicted
+    if probabilities is None or not len(classes):
+        marks = Marks(right, np.zeros(len(rows)), np.zeros(len(rows)), right)
+    else:
+        chances, known = probabilities.take(rows, 0), actual < len(classes)
+        likeliest = chances.argmax(axis=1)
+        loss = -np.log(np.maximum(chances[each, actual * known] * known, _SMALLEST_CHANCE))
+        marks = Marks(right, loss, chances[each, likeliest], actual == likeliest)
+    return Verdicts(rows, list(slots), actual, predicted, marks)
+
+
+class Totals:
+    """Sums of marks. A score is None until there is something to compute it from."""
+
+    def __init__(self, marks: Marks = NO_MARKS) -> None:
+        self.labelled = self.right = 0
+        self._loss = 0.0
+        # For each bin of confidence: its rows, their summed confidence, and how many were right.
+        self.bins = np.zeros((3, CONFIDENCE_BINS))
+        self.add(marks)
+
+    def add(self, marks: Marks) -> None:
+        self.labelled += len(marks.right)
+        self.right += int(marks.right.sum())
+        informed = marks.confidence > 0
+        confidence = marks.confidence[informed]
+        self._loss += float(marks.loss[informed].sum())
+        bins = np.minimum((confidence * CONFIDENCE_BINS).astype(np.int64), CONFIDENCE_BINS - 1)
+        weights = None, confidence, marks.likeliest_right[informed]
+        self.bins += [np.bincount(bins, weight, CONFIDENCE_BINS) for weight in weights]
+
+    @property
+    def accuracy(self) -> float | None:
+        return self.right / self.labelled if self.labelled else None
+
+    @property
+    def log_loss(self) -> float | None:
+        return self._mean(self._loss)
+
+    @property
+    def calibration_error(self) -> float | None:
+        return self._mean(np.abs(self.bins[1] - self.bins[2]).sum())
+
+    def _mean(self, total: float) -> float | None:
+        return float(total / self.bins[0].sum()) if self.bins[0].any() else None
+
+
+def class_totals(confusion: Confusion) -> tuple[Counter[str], Counter[str]]:
+    """How often each class occurred, and how often it was predicted."""
+    occurred, said = Counter[str](), Counter[str]()
+    for (actual, predicted), count in confusion.items():
+        occurred[actual] += count
+        said[predicted] += count
+    return occurred, said

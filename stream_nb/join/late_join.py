@@ -1,0 +1,100 @@
+"""One process's part in the late-label join.
+
+It forwards the events and labels that it reads to the join partition of their id, and lets those
+of its own partitions meet. A worker sends them there through Kafka; a replay hands them back.
+"""
+
+from collections import defaultdict, deque
+
+import numpy as np
+
+from stream_nb.join.arrivals import Arrivals
+from stream_nb.join.clock import RecordClock
+from stream_nb.join.events import Joined, describe_context, pack_events, unpack_events
+from stream_nb.join.formats import forward_messages
+from stream_nb.join.joiner import Event, JoinResult, Label
+from stream_nb.join.partition import JoinPartition, JoinSettings
+from stream_nb.join.store import EARLY, LABELLED, STEP_BYTES, WAITING
+from stream_nb.model.classifier import ModelShape
+from stream_nb.model.scores import Scores
+from stream_nb.records.messages import Message, Messages, Partition
+
+
+class LateJoin:
+    def __init__(self, settings: JoinSettings) -> None:
+        self.settings = settings
+        self.owned: dict[Partition, JoinPartition] = {}
+        self.steps = 0
+        self.queued: deque[Message] = deque()  # join messages that no step has had room for yet
+        self._contexts: dict[int, bytes] = {}
+        self._clocks: dict[Partition, RecordClock] = defaultdict(RecordClock)
+
+    @property
+    def due(self) -> bool:
+        """Whether a step is needed even if no message has come."""
+        return bool(self.queued) or any(owned.due for owned in self.owned.values())
+
+    @property
+    def waiting(self) -> dict[str, int]:
+        counts = [owned.joiner.counts for owned in self.owned.values()]
+        return {
+            "event": sum(count[WAITING] + count[LABELLED] for count in counts),
+            "label": sum(count[EARLY] for count in counts),
+        }
+
+    def own(self, number: int) -> JoinPartition:
+        """Take a join partition, with an empty store."""
+        owned = JoinPartition(self.settings, number, self._contexts)
+        self.owned[owned.inbox] = owned
+        return owned
+
+    def close(self) -> None:
+        for owned in self.owned.values():
+            owned.close()
+
+    def queue_own_messages(self, messages: Messages) -> Messages:
+        """Keep the join's own messages for `meet`, and return the others."""
+        own = np.array([partition in self.owned for partition in messages.partitions], np.bool_)
+        if not own.any():
+            return messages
+        self.queued += messages.take(np.flatnonzero(own[messages.partition_codes]))
+        return messages.take(np.flatnonzero(~own[messages.partition_codes]))
+
+    def forward(self, arrivals: Arrivals, scores: Scores, now: int, result: JoinResult) -> None:
+        """Address the predicted events and the late labels to the owners of their ids."""
+        batch, messages, rows = arrivals.decoded.batch, arrivals.decoded.messages, arrivals.rows
+        times, since = np.empty((2, len(messages)), np.int64)
+        for partition, own in messages.rows_by_partition():
+            clock = self._clocks[partition]
+            times[own], since[own], _ = clock.read(messages.times[own], now)
+            result.clocks[partition] = clock.reached
+        events = pack_events(batch.take(rows), scores.take(rows), arrivals.saved.take(rows))
+        key, context = describe_context(batch.schema, scores.classes)
+        items = arrivals.items(times, since, key, events)
+        result.forwards += forward_messages(items, {key: context}, self.settings.partitions)
+        if arrivals.without_id:
+            result.unlearned["no_id"] += arrivals.without_id
+
+    def meet(self, model: ModelShape, result: JoinResult) -> Joined | None:
+        """Expire what is due, take in queued messages, and return the events that got a label."""
+        self.steps += 1
+        items = self._dequeue(result)
+        room = STEP_BYTES // max(1, sum(owned.due for owned in self.owned.values()))
+        for partition, owned in self.owned.items():
+            owned.meet(items[partition], self.steps, room, result)
+        if not result.releases:
+            return None
+        return unpack_events(result.releases, self._contexts, model)
+
+    def _dequeue(self, result: JoinResult) -> dict[Partition, list[Event | Label]]:
+        """As many as fit in memory, together with the stored events that they name."""
+        items: dict[Partition, list[Event | Label]] = defaultdict(list)
+        size = 0
+        while self.queued and size < STEP_BYTES:
+            message = self.queued.popleft()
+            owned = self.owned[Partition(message.topic, message.partition)]
+            opened = owned.open(message)
+            size += len(message.value or b"") + owned.stored_bytes(opened)
+            items[owned.inbox] += opened
+            result.absorbed[owned.inbox] = message.offset + 1
+        return items

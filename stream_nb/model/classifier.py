@@ -1,0 +1,79 @@
+"""What the pipeline asks of a classifier, and the product's model in that form."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from stream_nb.model.decisions import DecisionSettings, decide, explain_decisions
+from stream_nb.model.model import Model
+from stream_nb.model.saved_evidence import SavedEvidence
+from stream_nb.model.scores import Scores, join_scores
+from stream_nb.records.batch import Batch
+from stream_nb.records.schema import Schema
+
+_MAX_CONTRIBUTIONS = 2**22  # numbers held at once
+
+PendingScores = Callable[[], Scores]  # call it once; it waits for the work to end
+
+
+class ModelShape(Protocol):
+    @property
+    def schema(self) -> Schema: ...
+
+    @property
+    def classes(self) -> list[str]: ...
+
+    @property
+    def evidence_bytes(self) -> int: ...
+
+
+class Classifier(Protocol):
+    @property
+    def model(self) -> ModelShape: ...
+
+    def start(
+        self, batch: Batch, saved: SavedEvidence | None = None, *, background: bool = False
+    ) -> PendingScores:
+        """Predict each row, then learn it if it has a label. A late row's scores mean nothing.
+
+        With `background` it may work on another core, and must be left alone until it has ended.
+        """
+
+    def learn(self, batch: Batch, saved: SavedEvidence) -> None:
+        """Learn late rows."""
+
+
+@dataclass(frozen=True)
+class DecidingModel:
+    """The model, with `predicted` and the reasons as a config's [decisions] ask for them."""
+
+    model: Model
+    decisions: DecisionSettings = DecisionSettings()  # noqa: RUF009
+    learning: bool = True
+
+    def start(
+        self, batch: Batch, saved: SavedEvidence | None = None, *, background: bool = False
+    ) -> PendingScores:
+        batch = batch if self.learning else batch.unlabelled()
+        if self.decisions.top_features:
+            explained = self._explained(batch, saved)
+            return lambda: explained
+        pending = self.model.start(batch, saved, background=background)
+        return lambda: decide(pending(), self.decisions)
+
+    def learn(self, batch: Batch, saved: SavedEvidence) -> None:
+        if self.learning:
+            self.model.learn(batch, saved)
+
+    def _explained(self, batch: Batch, saved: SavedEvidence | None) -> Scores:
+        model, parts = self.model, []
+        classes = min(len({*model.classes, *batch.classes}), model.settings.max_classes)
+        cells = len(batch) * (len(model.schema.features) + 1) * classes
+        for rows in np.array_split(np.arange(len(batch)), 1 + cells // _MAX_CONTRIBUTIONS):
+            scores = model.run(batch.take(rows), saved and saved.take(rows), explain=True)
+            scores = decide(scores, self.decisions)
+            reasons = explain_decisions(scores, self.decisions.top_features)
+            parts.append(replace(scores, contributions=None, reasons=reasons))
+        return join_scores(parts)

@@ -1,0 +1,115 @@
+"""The path of a record. `serve` and `replay` both feed it, a step of messages at a time.
+
+    decode -> derive -> predict and learn -> join -> score and watch -> encode
+
+It opens no socket and reads no clock.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from stream_nb.drift.watch import DriftWatch
+from stream_nb.evaluation.verdicts import Basis, judge
+from stream_nb.formats.decoder import Decoded, Decoder
+from stream_nb.formats.encoder import encode_predictions
+from stream_nb.join.arrivals import Arrivals
+from stream_nb.join.late_join import LateJoin
+from stream_nb.model.classifier import Classifier
+from stream_nb.model.scores import Scores
+from stream_nb.records.batch import Batch
+from stream_nb.records.messages import Messages
+from stream_nb.step_result import Scored, StepResult
+
+_PART_RECORDS = 4000
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    decoder: Decoder
+    classifier: Classifier
+    derive: Callable[[Decoded], Decoded] | None = None  # adds features to decoded records
+    join: LateJoin | None = None  # with [labels]
+    watch: DriftWatch | None = None
+    encoding: bool = True  # off where only the scores are wanted
+
+    def process(self, messages: Messages, now: int) -> StepResult:
+        """One step, at `now` milliseconds.
+
+        It changes the classifier, the join and the watch. A worker that then fails to commit the
+        result must drop all three.
+        """
+        records = self.join.queue_own_messages(messages) if self.join else messages
+        result = StepResult(records.ends, records.times)
+        if self.join:
+            parts = self._predict_and_forward(self.join, records, result, now)
+        else:
+            parts = self._predict_and_learn(records)
+        for decoded, scores in parts:
+            scored = self._score_and_watch("on_arrival", decoded.batch, scores)
+            result.add_records(decoded, scored)
+            if self.encoding:
+                result.predictions.append(self._encode(decoded, scores))
+        if self.join:
+            self._join_and_learn(self.join, result)
+        if self.watch:
+            result.feature_scores = self.watch.features.take_scores()
+        return result
+
+    def predict(self, messages: Messages) -> StepResult:
+        """Only the predictions and dead letters of `process`. It learns and remembers nothing."""
+        decoded = self._decode_and_derive(messages)
+        scores = self.classifier.start(decoded.batch.unlabelled())()
+        predictions = [self._encode(decoded, scores)]
+        return StepResult(messages.ends, messages.times, predictions, decoded.dead_letters)
+
+    def _decode_and_derive(self, records: Messages) -> Decoded:
+        """Each message becomes a row of features, a late label, a dead letter or a tombstone."""
+        decoded = self.decoder.decode(records)
+        return self.derive(decoded) if self.derive else decoded
+
+    def _predict_and_learn(self, records: Messages) -> Iterator[tuple[Decoded, Scores]]:
+        """Each row is predicted, and then learned if it has a label.
+
+        A large step goes in parts. While the kernel runs on one part, on another core, the caller
+        finishes the part before it and the next one is decoded.
+        """
+        running = None
+        for start in range(0, len(records), _PART_RECORDS):
+            decoded = self._decode_and_derive(records.take(slice(start, start + _PART_RECORDS)))
+            finished = running and (running[0], running[1]())
+            overlapping = len(records) > _PART_RECORDS
+            running = decoded, self.classifier.start(decoded.batch, background=overlapping)
+            if finished:
+                yield finished
+        if running:
+            yield running[0], running[1]()
+
+    def _predict_and_forward(
+        self, join: LateJoin, records: Messages, result: StepResult, now: int
+    ) -> Iterator[tuple[Decoded, Scores]]:
+        """As `_predict_and_learn`; and unlabelled rows and late labels are sent to the join."""
+        if records:
+            decoded = self._decode_and_derive(records)
+            arrivals = Arrivals(decoded, self.classifier.model)
+            scores = self.classifier.start(decoded.batch, arrivals.saved)()
+            join.forward(arrivals, scores, now, result.join)
+            yield decoded, scores
+
+    def _join_and_learn(self, join: LateJoin, result: StepResult) -> None:
+        """Events and labels that earlier steps forwarded meet. Each pair is learned and scored."""
+        if joined := join.meet(self.classifier.model, result.join):
+            self.classifier.learn(joined.batch, joined.saved)
+            result.learned.append((joined.batch, joined.saved))
+            result.scored.append(self._score_and_watch("as_served", joined.batch, joined.served))
+        result.offsets |= result.join.absorbed
+        result.dead_letters += result.join.conflicts
+
+    def _score_and_watch(self, basis: Basis, batch: Batch, scores: Scores) -> Scored:
+        """Predictions are held against their labels, and the drift detectors see both."""
+        verdicts = judge(batch, scores.classes, scores.predicted, scores.probabilities)
+        alarms = self.watch.update(basis, batch, scores, verdicts) if self.watch else []
+        return Scored(basis, batch, scores, verdicts, alarms)
+
+    def _encode(self, decoded: Decoded, scores: Scores) -> Messages:
+        """Each prediction as JSON, with the key and the place of its record."""
+        return replace(decoded.accepted, values=encode_predictions(decoded, scores), table=None)

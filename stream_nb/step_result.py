@@ -1,0 +1,64 @@
+"""All that one step of the pipeline produced, as plain data."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from stream_nb.drift.alarm import Alarm, FeatureScore
+from stream_nb.evaluation.verdicts import Basis, Verdicts
+from stream_nb.formats.decoder import Decoded, Id
+from stream_nb.join.joiner import JoinResult
+from stream_nb.model.saved_evidence import SavedEvidence
+from stream_nb.model.scores import Scores
+from stream_nb.records.batch import Batch, Indices
+from stream_nb.records.messages import DeadLetter, Messages, Offsets
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Rows with their predictions, how the labelled ones fared, and the alarms that they raised."""
+
+    basis: Basis
+    batch: Batch
+    scores: Scores
+    verdicts: Verdicts
+    alarms: list[Alarm]
+    # Only on arrival: each row's id, and its index among the step's records.
+    ids: Sequence[Id] = ()
+    positions: Indices = field(default_factory=lambda: np.empty(0, np.int64))
+
+
+@dataclass
+class StepResult:
+    offsets: Offsets  # how far it has read each partition
+    times: Indices  # of its records, whatever became of them
+    predictions: list[Messages] = field(default_factory=list)
+    dead_letters: list[DeadLetter] = field(default_factory=list)
+    # The labelled rows in the order of learning, for the learning log.
+    learned: list[tuple[Batch, SavedEvidence | None]] = field(default_factory=list)
+    scored: list[Scored] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)  # its records, by kind
+    join: JoinResult = field(default_factory=JoinResult)
+    feature_scores: dict[str, FeatureScore] = field(default_factory=dict)
+
+    @property
+    def alarms(self) -> list[Alarm]:
+        return [alarm for scored in self.scored for alarm in scored.alarms]
+
+    def add_records(self, decoded: Decoded, scored: Scored) -> None:
+        """The next part of the step's records."""
+        batch, labelled = decoded.batch, len(scored.verdicts.rows)
+        positions = self.counts.total() + decoded.positions
+        self.scored.append(replace(scored, ids=decoded.ids, positions=positions))
+        self.dead_letters += decoded.dead_letters
+        if labelled:
+            self.learned.append((batch.where(batch.labelled), None))
+        self.counts.update(
+            labelled=labelled,
+            unlabelled=len(batch) - labelled,
+            late_label=len(decoded.late.positions),
+            tombstone=decoded.tombstones,
+            rejected=len(decoded.rejections),
+        )

@@ -1,0 +1,94 @@
+import json
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+from support.late_streams import split_labels
+from support.reference import essence, one_by_one
+from support.streams import FEATURES, as_messages, mixed_records
+
+from stream_nb.consumers.config import Config
+from stream_nb.formats import json_columns
+from stream_nb.join.late_join import LateJoin
+from stream_nb.model.classifier import DecidingModel
+from stream_nb.model.file import dump_model
+from stream_nb.model.model import Model
+from stream_nb.pipeline import Pipeline
+from stream_nb.records.messages import NO_MESSAGES, concatenate_messages
+
+
+def pipeline_for(features=FEATURES, derive=None, join=None, **sections):
+    config = Config(name="m", features=features, **sections)
+    model = Model(config.feature_schema, config.model)
+    return Pipeline(config.decoder(), DecidingModel(model), derive, join)
+
+
+def published(result):
+    return [json.loads(value) for part in result.predictions for value in part.values]
+
+
+def test_a_large_step_accounts_for_every_message_in_order():
+    records = mixed_records(8100)
+    messages = [*records[:5000], b"{", None, *records[5000:]]
+    result = pipeline_for().process(as_messages(messages), 0)
+    assert essence(published(result)) == one_by_one(records, FEATURES, "adaptive")
+    places = [*range(5000), *range(5002, 8102)]
+    assert [p["source"]["offset"] for p in published(result)] == places
+    assert np.concatenate([scored.positions for scored in result.scored]).tolist() == places
+    assert [letter.message.offset for letter in result.dead_letters] == [5000]
+    assert (result.counts.total(), result.counts["tombstone"]) == (8102, 1)
+    assert sum(len(batch) for batch, _ in result.learned) == sum("label" in r for r in records)
+    assert list(result.offsets.values()) == [8102]
+
+
+def test_the_read_only_call_gives_the_next_prediction_and_changes_nothing():
+    pipeline, (*history, last) = pipeline_for(), mixed_records(200, labelled=1)
+    pipeline.process(as_messages(history), 0)
+    before, asked = dump_model(pipeline.classifier.model), as_messages([b"[]", last])
+    answer = pipeline.predict(asked)
+    assert dump_model(pipeline.classifier.model) == before
+    served = pipeline.process(asked, 0)
+    assert (published(answer), answer.dead_letters) == (published(served), served.dead_letters)
+
+
+def test_a_derive_stage_sees_each_row_s_time_and_key_and_what_it_adds_is_learned():
+    def time_plus_key(decoded):
+        rows = decoded.accepted
+        numbers = (rows.times + list(map(float, rows.keys))).reshape(-1, 1)
+        return replace(decoded, batch=replace(decoded.batch, numbers=numbers))
+
+    pipeline = pipeline_for({"x": "gaussian"}, time_plus_key)
+    messages = as_messages([b"{", {"x": 0, "label": "a"}], keys=[b"1", b"2"], times=[10, 20])
+    ((learned, _),) = pipeline.process(messages, 0).learned
+    assert learned.numbers.tolist() == [[22]]
+    assert pipeline.classifier.model.describe()["features"]["x"]["classes"]["a"]["mean"] == 22
+
+
+def test_a_label_topic_s_message_is_the_only_one_that_is_read_slowly(monkeypatch):
+    parsed, parse = [], json_columns._parse_object
+    monkeypatch.setattr(json_columns, "_parse_object", lambda m: parsed.append(m) or parse(m))
+    sources = [{"topic": "chargebacks", "id": "payment.id", "value": "fraud"}]
+    decoder = pipeline_for(labels={"wait": "1h", "sources": sources}).decoder
+    label = as_messages([{"payment": {"id": 7}, "size": "?"}], topic="chargebacks")
+    decoded = decoder.decode(concatenate_messages([as_messages(mixed_records(50)), label]))
+    assert (len(decoded.batch), decoded.late.ids, decoded.late.labels) == (50, [7], ["fraud"])
+    assert parsed == label.values
+
+
+def test_small_labels_for_large_events_are_spread_over_steps():
+    config = Config(name="m", features={"note": "multinomial"}, labels={"wait": "1h"})
+    note = [f"{word:01000}" for word in range(10)]
+    events, labels = split_labels([{"id": id, "note": note, "label": "a"} for id in range(1500)])
+    with closing(LateJoin(config.join_settings(1, durable=True))) as join:
+        join.own(0)
+        pipeline = pipeline_for(config.features, join=join, labels={"wait": "1h"})
+
+        def steps(records):
+            forwards = pipeline.process(as_messages(records), 0).join.forwards
+            yield pipeline.process(as_messages([m for _, m in forwards], topic="m.join"), 0)
+            while join.due:
+                yield pipeline.process(NO_MESSAGES, 0)
+
+        list(steps(events))
+        taken = [(*step.offsets.values(), step.join.labels["joined"]) for step in steps(labels)]
+    assert taken == [(2, 500), (4, 500), (6, 500)]

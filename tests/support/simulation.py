@@ -1,0 +1,122 @@
+"""Real workers on an in-memory cluster and a manual clock, turned by hand in this thread."""
+
+import json
+from contextlib import ExitStack
+
+from stream_nb.consumers.config import Config
+from stream_nb.consumers.model_store.snapshots import SnapshotStore
+from stream_nb.consumers.model_store.stored_model import StoredModel
+from stream_nb.consumers.monitoring.monitor import Monitor
+from stream_nb.consumers.worker.pacing import ClientAdvice
+from stream_nb.consumers.worker.session import Session
+from support.memory_cluster import MemoryCluster
+
+
+class ManualClock:
+    def __init__(self, now=1_700_000_000.0):
+        self.now = now
+
+    def time(self):
+        return self.now
+
+    monotonic = time
+
+
+class SimulatedWorker:
+    """An error that `serve` would recover from, or exit on, comes out of `turn`."""
+
+    def __init__(self, cluster, config, clock):
+        self.monitor = Monitor(
+            config.name, list(config.features), clock.time, joining=config.labels is not None
+        )
+        with ExitStack() as cleanup:
+            advice = ClientAdvice(config.kafka.client)
+            self._session = Session(cluster, config, self.monitor, advice, cleanup, clock)
+            self._cleanup = cleanup.pop_all()
+        self.running = True
+
+    def turn(self):
+        try:
+            self._session.turn()
+        except BaseException:
+            self.kill()
+            raise
+
+    def stop(self):
+        self._session.finish()
+        self.kill()
+
+    def kill(self):
+        self.running = False
+        self._cleanup.close()
+
+    def series(self, name):
+        """By the values of its labels, other than `model`."""
+        return self.monitor.read().series[name]
+
+    def metric(self, name, *labels):
+        """The sum of the series that have these among their labels' values."""
+        return sum(n for values, n in self.series(name).items() if set(labels) <= set(values))
+
+
+class Simulation:
+    """A service named `m` that reads the topic `in`."""
+
+    def __init__(self, features, partitions=1, **sections):
+        self.clock = ManualClock()
+        self.cluster = MemoryCluster(self.clock)
+        self.cluster.create_topic("in", partitions, {})
+        self.settings = {"name": "m", "features": features, "topics": {"inputs": ["in"]}}
+        self.workers = []
+        self.configure(**sections)
+
+    def configure(self, **sections):
+        """Merge into the config of workers that start from now on; None removes a key."""
+        for section, keys in sections.items():
+            merged = self.settings.get(section, {}) | keys
+            self.settings[section] = {k: v for k, v in merged.items() if v is not None}
+        self.config = Config(**self.settings)
+
+    def start(self):
+        self.workers.append(SimulatedWorker(self.cluster, self.config, self.clock))
+        self.settle()
+        return self.workers[-1]
+
+    def send(self, records, topic="in", **options):
+        """Produce them, and let the running workers serve them."""
+        self.cluster.produce(topic, records, **options)
+        self.settle()
+
+    def settle(self):
+        """Turn the workers until they have nothing left to do. No time passes."""
+        quiet_turns = 0
+        while quiet_turns < 3:
+            written = self.cluster.written
+            for worker in self.workers:
+                if worker.running:
+                    worker.turn()
+            quiet_turns = quiet_turns + 1 if self.cluster.written == written else 0
+
+    def wait(self, seconds, in_steps_of=1):
+        for _ in range(round(seconds / in_steps_of)):
+            self.clock.now += in_steps_of
+            self.settle()
+
+    def predictions(self):
+        return [json.loads(message.value) for message in self.cluster.read("m.predictions")]
+
+    def dead_letters(self):
+        return self.cluster.read("m.dead-letters")
+
+    def stored(self):
+        """What the `model` commands work on."""
+        store = SnapshotStore(self.cluster, self.config, self.clock)
+        return StoredModel(self.cluster, self.config, store)
+
+    def model(self):
+        """As `model show --json` describes it."""
+        return self.stored().current()[0].describe()
+
+    def close(self):
+        for worker in self.workers:
+            worker.kill()
