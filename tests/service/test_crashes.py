@@ -36,23 +36,6 @@ def test_one_worker_killed_repeatedly_publishes_what_an_unharmed_one_would(make_
     assert essence(service.predictions()) == one_by_one(records, FEATURES, "adaptive")
 
 
-def test_a_label_reaches_the_peer_and_outlives_the_worker_that_learned_it(make_service):
-    service = make_service(partitions=2)
-    workers = [service.start(), service.start()]
-    for worker in workers:
-        worker.wait_until(lambda w=worker: len(w.samples("consumer_lag_records")) == 1, "its share")
-    service.send([{"size": 1, "label": "a"}], partition=0)
-    for worker in workers:
-        worker.reaches("model_version", 1)
-    learner, peer = sorted(workers, key=lambda worker: -worker.metric("records_total"))
-    assert peer.metric("records_total") == 0
-    learner.stop()
-    for partition in (0, 1):
-        service.send([{"size": 1}], partition=partition)
-    peer.reaches("records_total", 2)
-    assert [p["prediction"] for p in service.predictions()] == [None, "a", "a"]
-
-
 def test_the_verifier_catches_a_planted_duplicate_loss_and_wrong_statistic(service):
     records = mixed_records(200, labelled=1)
     service.send([*records, b"{"])

@@ -1,3 +1,5 @@
+"""`serve` as a process, on real Kafka. Its logic is tested in test_worker.py."""
+
 import json
 import random
 import signal
@@ -5,7 +7,6 @@ import socket
 from collections import Counter
 
 import pytest
-from confluent_kafka.admin import NewPartitions
 from support.reference import essence, one_by_one
 from support.streams import FEATURES, mixed_records
 
@@ -44,36 +45,7 @@ def test_predictions_and_metrics_equal_a_record_by_record_loop(service):
     for topic, policy in (("learning-log", "delete"), ("snapshots", "compact,delete")):
         config = service.topics.config(f"{service.name}.{topic}")
         assert (config["retention.ms"], config["cleanup.policy"]) == ("-1", policy)
-
-
-def test_stopped_and_started_again_it_publishes_the_same(service):
-    records = mixed_records(3000)
-    for part, number in enumerate([signal.SIGTERM, signal.SIGINT, signal.SIGTERM]):
-        service.send(records[part * 1000 :][:1000])
-        service.start().reaches("records_total", 1000).stop(number)
-    assert essence(service.predictions()) == one_by_one(records, FEATURES)
-
-
-def test_decisions_from_the_config_reach_the_predictions(make_service):
-    service = make_service(
-        model={"mode": None}, decisions={"top_features": 2, "abstain_below": 0.9}
-    )
-    service.send(mixed_records(500))
-    service.start().reaches("records_total", 500)
-    served = service.predictions()[100:]
-    unsure = [max(p["probabilities"].values()) < 0.9 for p in served]
-    assert 0 < sum(unsure) < len(served)
-    assert [p["prediction"] is None for p in served] == unsure
-    assert {len(p["explanation"]["contributions"]) for p in served if p["prediction"]} == {2}
-
-
-def test_a_change_of_concept_is_counted_as_drift(service):
-    worker = service.start()
-    service.send(mixed_records(3000, labelled=1))
-    assert worker.reaches("records_total", 3000).metric("drift_events_total", kind="concept") == 0
-    swapped = {"a": "c", "b": "a", "c": "b"}
-    service.send([r | {"label": swapped[r["label"]]} for r in mixed_records(500, 1, labelled=1)])
-    assert worker.reaches("records_total", 3500).metric("drift_events_total", kind="concept") >= 1
+    worker.stop(signal.SIGINT)
 
 
 def test_bad_records_become_dead_letters_and_the_rest_go_on(service):
@@ -92,7 +64,10 @@ def test_bad_records_become_dead_letters_and_the_rest_go_on(service):
     options = {"message.max.bytes": 2_000_000}
     service.send([good, *bad, None, good], headers=[("trace", None)], options=options)
     service.send([b"?"], keys=[b"\xffkey"])
-    worker = service.start().reaches("records_total", len(bad) + 4)
+    service.topics.create(f"{service.input}2")
+    service.configure(topics={"inputs": None})
+    inputs = {"STREAM_NB_TOPICS__INPUTS": f"{service.input},{service.input}2"}
+    worker = service.start(env=inputs).reaches("records_total", len(bad) + 4)
 
     assert [p["source"]["offset"] for p in service.predictions()] == [0, len(bad) + 2]
     *letters, keyed = service.dead_letters()
@@ -110,23 +85,26 @@ def test_bad_records_become_dead_letters_and_the_rest_go_on(service):
     assert worker.metric("model_version") == 2
 
 
-def test_a_dead_letter_too_large_for_its_topic_is_cut_and_says_so(service):
-    service.topics.create(f"{service.name}.dead-letters")
+def test_what_exceeds_one_message_is_split_or_cut(make_service):
+    service = make_service({"note": "multinomial"})
+    service.topics.create(f"{service.name}.dead-letters")  # with the broker's own size limit
+    rng = random.Random(0)
+    words = (" ".join(f"{rng.random():.9f}"[2:] for _ in range(400)) for _ in range(400))
+    service.send([{"note": note, "label": "a"} for note in words], options={"linger.ms": 1000})
     service.send([b"x" * 1_048_400] * 2, options={"message.max.bytes": 2_000_000})
-    service.start().reaches("records_total", 2)
+    worker = service.start().reaches("records_total", 402)
+
     letters = service.dead_letters()
     assert [dict(letter.headers())["truncated_from"] for letter in letters] == [b"1048400"] * 2
+    from_log = service.model()
+    assert from_log["snapshots"] == []
+    assert from_log["features"]["note"]["classes"]["a"]["total"] == 400 * 400
 
-
-def test_odd_and_countless_labels_leave_the_metrics_working_and_capped(service):
-    odd = 'a "b"\n</script>\\'
-    service.send([{"size": 1, "label": odd}] * 2 + [{"size": i, "label": i} for i in range(10_000)])
-    worker = service.start().reaches("records_total", 10_002)
-    assert worker.metric("evaluated_total", actual=odd, predicted=odd) == 1
-    assert worker.metric("evaluated_total") == 10_002
-    assert len(worker.samples("predictions_total")) <= 52
-    assert len(worker.samples("evaluated_total")) <= 52 * 52
-    assert worker.metric("cap_reached", cap="classes") == 1
+    worker.stop()
+    service.topics.trim(f"{service.name}.learning-log", 1)  # the log alone no longer does
+    from_snapshot = service.model()
+    assert from_snapshot["snapshots"][0]["bytes"] > 2_000_000
+    assert from_snapshot["features"] == from_log["features"]
 
 
 def test_lag_reaches_zero_past_markers_and_on_an_empty_partition(make_service):
@@ -148,38 +126,6 @@ def test_lag_reaches_zero_past_markers_and_on_an_empty_partition(make_service):
     # Only markers expire, so nothing was lost.
     service.topics.trim(service.input, service.topics.span(service.input)[1])
     service.start().ready()
-
-
-def test_latest_applies_to_the_first_start_only(make_service):
-    service = make_service(partitions=2, topics={"start": "latest"})
-    service.send([{"id": "before", "size": 1}], partition=0)
-    service.start().ready().stop()
-    service.topics.admin.create_partitions([NewPartitions(service.input, 3)])[
-        service.input
-    ].result()
-    for partition in range(3):
-        service.send([{"id": partition, "size": 1}], partition=partition)
-    service.start().reaches("records_total", 3)
-    assert sorted(p["id"] for p in service.predictions()) == [0, 1, 2]
-
-
-def test_a_start_time_skips_older_records(make_service):
-    service = make_service(topics={"start": "2020-01-02T00:00:00Z", "inputs": None})
-    service.topics.create(f"{service.input}2")
-    for day in (1, 2, 3):
-        service.send([{"id": day, "size": 1}], timestamp=(1577836800 + (day - 1) * 86400) * 1000)
-    inputs = f"{service.input},{service.input}2"
-    service.start(env={"STREAM_NB_TOPICS__INPUTS": inputs}).reaches("records_total", 2)
-    assert [p["id"] for p in service.predictions()] == [2, 3]
-
-
-def test_a_step_larger_than_one_log_entry_is_learned_whole(make_service):
-    service = make_service({"note": "multinomial"})
-    rng = random.Random(0)
-    words = (" ".join(f"{rng.random():.9f}"[2:] for _ in range(400)) for _ in range(400))
-    service.send([{"note": note, "label": "a"} for note in words], options={"linger.ms": 1000})
-    service.start().reaches("records_total", 400).kill()
-    assert service.model()["features"]["note"]["classes"]["a"]["total"] == 400 * 400
 
 
 def test_an_unreachable_broker_is_named(service):

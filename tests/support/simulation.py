@@ -1,15 +1,72 @@
 """Real workers on an in-memory cluster and a manual clock, turned by hand in this thread."""
 
 import json
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+
+import structlog
+from prometheus_client import generate_latest
+from prometheus_client.parser import text_string_to_metric_families
+from structlog.testing import LogCapture
 
 from stream_nb.consumers.config import Config
+from stream_nb.consumers.kafka.port import Partition
+from stream_nb.consumers.kafka.scan import span
 from stream_nb.consumers.model_store.snapshots import SnapshotStore
 from stream_nb.consumers.model_store.stored_model import StoredModel
+from stream_nb.consumers.monitoring.collector import Collector
 from stream_nb.consumers.monitoring.monitor import Monitor
 from stream_nb.consumers.worker.pacing import ClientAdvice
 from stream_nb.consumers.worker.session import Session
 from support.memory_cluster import MemoryCluster
+
+
+@contextmanager
+def logged():
+    """The entries logged meanwhile, of every level, whatever an earlier command configured."""
+    before, capture = structlog.get_config(), LogCapture()
+    structlog.configure([capture], structlog.make_filtering_bound_logger(0))
+    try:
+        yield capture.entries
+    finally:
+        structlog.configure(**before)
+
+
+class OperatedCluster(MemoryCluster):
+    """With what an operator, or bad luck, can do to it."""
+
+    _evict_at_commit = False
+
+    def span(self, topic, partition=0):
+        return span(self, Partition(topic, partition))
+
+    def trim(self, topic, offset):
+        self.delete_before(Partition(topic, 0), offset)
+
+    def add_partition(self, topic):
+        self._logs[topic].append(type(self._logs[topic][0])())
+
+    def delete_topic(self, topic):
+        del self._logs[topic], self._configs[topic]
+
+    def reset_group(self, group, offsets):
+        self._groups[group].offsets = dict(offsets)
+
+    def evict_at_next_commit(self):
+        """Evicts mid-step, when no poll can tell the worker."""
+        self._evict_at_commit = True
+
+    def writer(self, transactional_id=None):
+        writer = super().writer(transactional_id)
+        commit = writer.commit
+
+        def commit_after_any_eviction(*arguments, **options):
+            if self._evict_at_commit:
+                self._evict_at_commit = False
+                self.evict("m")
+            commit(*arguments, **options)
+
+        writer.commit = commit_after_any_eviction
+        return writer
 
 
 class ManualClock:
@@ -54,6 +111,11 @@ class SimulatedWorker:
         """By the values of its labels, other than `model`."""
         return self.monitor.read().series[name]
 
+    def scrape(self, name):
+        """Its samples, after a round trip through Prometheus's text format."""
+        families = text_string_to_metric_families(generate_latest(Collector(self.monitor)).decode())
+        return [s for family in families for s in family.samples if s.name == f"streamnb_{name}"]
+
     def metric(self, name, *labels):
         """The sum of the series that have these among their labels' values."""
         return sum(n for values, n in self.series(name).items() if set(labels) <= set(values))
@@ -64,7 +126,7 @@ class Simulation:
 
     def __init__(self, features, partitions=1, **sections):
         self.clock = ManualClock()
-        self.cluster = MemoryCluster(self.clock)
+        self.cluster = OperatedCluster(self.clock)
         self.cluster.create_topic("in", partitions, {})
         self.settings = {"name": "m", "features": features, "topics": {"inputs": ["in"]}}
         self.workers = []
