@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median_high
 from typing import get_args
 
 import numpy as np
@@ -22,15 +23,12 @@ from stream_nb.step_result import Scored, StepResult
 
 from ..config import Config, load_config
 
-_LONGEST_STEP = 50
 
-
-def step_length(records_read: int) -> int:
-    """With [labels]: short steps, as a worker takes that keeps up, and shortest at the start.
-
-    A label is learned at the end of its step, which is at most 2% of the history later.
+def step_length(records_read: int, label_delay: int = 0) -> int:
+    """Records in a step with [labels]. A label is learned at the end of its step, so a step is
+    short beside the history so far and, if it is over 50 records, beside the labels' usual delay.
     """
-    return min(1 + records_read // 50, _LONGEST_STEP)
+    return min(1 + records_read // 50, max(50, label_delay // 4), 2000)
 
 
 class Entrant:
@@ -55,7 +53,7 @@ class Entrant:
         )
         self._forwards: list[bytes] = []
         self._clocks: Offsets = {}
-        self._read, self._step_end = 0, step_length(0)
+        self._read, self._step_end, self._label_delay = 0, 1, 0
         self._pipeline.predict(NO_MESSAGES)  # loads the kernel, outside the timing
 
     def feed(self, messages: Messages, first: int) -> Iterator[tuple[StepResult, list[Indices]]]:
@@ -67,7 +65,7 @@ class Entrant:
             yield self._process(part, first + start)
             start, self._read = start + len(part), self._read + len(part)
             if self.join and self._read == self._step_end:
-                self._step_end += step_length(self._read)
+                self._step_end += step_length(self._read, self._label_delay)
                 yield from self.end_step(first + start - 1)
 
     def end_step(self, record: int) -> Iterator[tuple[StepResult, list[Indices]]]:
@@ -89,6 +87,8 @@ class Entrant:
         result = self._pipeline.process(messages, FOREVER)
         self._forwards += (message for _, message in result.join.forwards)
         self._clocks |= result.join.clocks
+        if self.join and (releases := result.join.releases):
+            self._label_delay = self.join.progress - median_high(r.born for r in releases)
         numbers = [_record_numbers(scored, first) for scored in result.scored]
         for scored, records in zip(result.scored, numbers, strict=True):
             self.scorecard.add(records, scored.verdicts)

@@ -70,7 +70,7 @@ class JoinTopics:
         cluster, read, now = self._cluster, self._replica.offsets, round(self._clock.time() * 1000)
         # Not the stable end: labels in or behind a producer's open transaction are in Kafka too.
         ends = cluster.offsets(partitions_of(cluster, self._config.inputs), "latest")
-        limit = self._horizon.advance(ends, read, self._replica.clocks, self.join.steps, now)
+        limit = self._horizon.advance(ends, read, self._replica.clocks, self.join.progress, now)
         # Looked up after the log was read, so they cover all that those steps forwarded.
         ends = cluster.offsets([*inboxes, *map(self._changes, inboxes)], "latest")
         late = any(read[inbox] < self._inbox_ends.get(inbox, 0) for inbox in inboxes)

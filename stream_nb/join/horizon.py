@@ -14,10 +14,10 @@ _QUIET_MS = 5000
 
 
 class ExpiryLimit(NamedTuple):
-    """Ids may expire whose deadline is before `time`, and that had arrived by the step `step`."""
+    """Ids may expire whose deadline is before `time`, and that arrived by the join's `progress`."""
 
     time: int
-    step: int
+    progress: int
 
 
 class Horizon:
@@ -34,14 +34,14 @@ class Horizon:
         self._quiet_since = 0
 
     def advance(
-        self, ends: Offsets, read: Offsets, clocks: Mapping[Partition, int], step: int, now: int
+        self, ends: Offsets, read: Offsets, clocks: Mapping[Partition, int], progress: int, now: int
     ) -> ExpiryLimit:
         """`ends` are all input partitions', looked up after `now`; `read` is how far they are."""
         if ends != self._ends or any(read.get(p, 0) < end for p, end in ends.items()):
             self._ends, self._quiet_since = ends, now
         # Records tell the time while they flow, however old they are. Then the wall clock does.
         flowing = now - self._quiet_since < _QUIET_MS
-        present = ExpiryLimit(max(clocks.values(), default=NEVER) if flowing else now, step)
+        present = ExpiryLimit(max(clocks.values(), default=NEVER) if flowing else now, progress)
         limits = []
         for partition, end in ends.items():
             limit = ExpiryLimit(clocks.get(partition, NEVER), FOREVER)
@@ -51,4 +51,6 @@ class Horizon:
                     break
                 limit = barrier[1] if barrier else limit
             limits.append(limit)
-        return ExpiryLimit(min(limit.time for limit in limits), min(limit.step for limit in limits))
+        return ExpiryLimit(
+            min(limit.time for limit in limits), min(limit.progress for limit in limits)
+        )

@@ -37,6 +37,7 @@ class Release(msgspec.Struct, gc=False):
     context: int
     event: Any
     label: str
+    born: int = 0
 
 
 @dataclass
@@ -69,14 +70,14 @@ class Joiner:
     def over_capacity(self) -> bool:
         return sum(self.counts) > self._capacity
 
-    def meet(self, items: Sequence[Event | Label], step: int, result: JoinResult) -> None:
+    def meet(self, items: Sequence[Event | Label], progress: int, result: JoinResult) -> None:
         self._slots |= self._store.get({item.id for item in items} - self.changed.keys())
         for item in items:
             slot = self._slots.get(item.id)
             if isinstance(item, Event):
-                self._on_event(item, slot, step, result)
+                self._on_event(item, slot, progress, result)
             else:
-                self._on_label(item, slot, step, result)
+                self._on_label(item, slot, progress, result)
 
     def expire(self, until: int, born_by: int, room: int, result: JoinResult) -> bool:
         """Settle what has waited long enough, and what is over capacity. False if more is due.
@@ -98,9 +99,9 @@ class Joiner:
         self._store.write(filter(None, self.changed.values()), deletes, origin)
         self.changed, self._slots = {}, {}
 
-    def _on_event(self, item: Event, old: Slot | None, step: int, result: JoinResult) -> None:
+    def _on_event(self, item: Event, old: Slot | None, progress: int, result: JoinResult) -> None:
         deadline = item.time + self._wait
-        new = Slot(item.id, WAITING, deadline, item.time, None, item.context, item.event, step)
+        new = Slot(item.id, WAITING, deadline, item.time, None, item.context, item.event, progress)
         if old is None:
             self._put(new)
         elif item.time > old.deadline or (old.state == EARLY and old.time > deadline):
@@ -112,13 +113,22 @@ class Joiner:
         else:
             result.unlearned["repeated"] += 1
 
-    def _on_label(self, item: Label, old: Slot | None, step: int, result: JoinResult) -> None:
+    def _on_label(self, item: Label, old: Slot | None, progress: int, result: JoinResult) -> None:
         too_late = old is not None and item.time > old.deadline
         if old is None or (too_late and old.state in (EARLY, JOINED)):
             if old:
                 self._settle(old, result)
             self._put(
-                Slot(item.id, EARLY, item.since + self._wait, item.time, item.label, 0, None, step)
+                Slot(
+                    item.id,
+                    EARLY,
+                    item.since + self._wait,
+                    item.time,
+                    item.label,
+                    0,
+                    None,
+                    progress,
+                )
             )
         elif old.state == WAITING and too_late:
             result.labels["orphan"] += 1
@@ -142,7 +152,7 @@ class Joiner:
         result.delays.append(max(time - event.time, 0))
         time = max(time, event.time)
         if self._otherwise is None:
-            result.releases.append(Release(event.context, event.event, label))
+            result.releases.append(Release(event.context, event.event, label, event.born))
             self._put(Slot(event.id, JOINED, time + self._wait, time, label, 0, None, event.born))
         else:
             # Learning it now, and the unlabelled ones only later, would skew the prior.
@@ -154,14 +164,14 @@ class Joiner:
             result.labels["orphan"] += 1
         elif slot.state == LABELLED:
             assert slot.label is not None
-            result.releases.append(Release(slot.context, slot.event, slot.label))
+            result.releases.append(Release(slot.context, slot.event, slot.label, slot.born))
             remembered = slot.time + self._wait
             self._put(replace(slot, state=JOINED, deadline=remembered, context=0, event=None))
         elif slot.state == WAITING and self._otherwise is None:
             result.unlearned["expired"] += 1
         elif slot.state == WAITING and self._otherwise is not None:
             result.labels["assumed"] += 1
-            result.releases.append(Release(slot.context, slot.event, self._otherwise))
+            result.releases.append(Release(slot.context, slot.event, self._otherwise, slot.born))
 
     def _evict(self, slot: Slot, result: JoinResult) -> None:
         """An event's label may still come, so it is not assumed."""

@@ -24,7 +24,7 @@ class LateJoin:
     def __init__(self, settings: JoinSettings) -> None:
         self.settings = settings
         self.owned: dict[Partition, JoinPartition] = {}
-        self.steps = 0
+        self.progress = 0  # steps plus messages so far; it dates each id's arrival
         self.queued: deque[Message] = deque()  # join messages that no step has had room for yet
         self._contexts: dict[int, bytes] = {}
         self._clocks: dict[Partition, RecordClock] = defaultdict(RecordClock)
@@ -54,6 +54,7 @@ class LateJoin:
 
     def queue_own_messages(self, messages: Messages) -> Messages:
         """Keep the join's own messages for `meet`, and return the others."""
+        self.progress += 1 + len(messages)
         own = np.array([partition in self.owned for partition in messages.partitions], np.bool_)
         if not own.any():
             return messages
@@ -77,11 +78,10 @@ class LateJoin:
 
     def meet(self, model: ModelShape, result: JoinResult) -> Joined | None:
         """Expire what is due, take in queued messages, and return the events that got a label."""
-        self.steps += 1
         items = self._dequeue(result)
         room = STEP_BYTES // max(1, sum(owned.due for owned in self.owned.values()))
         for partition, owned in self.owned.items():
-            owned.meet(items[partition], self.steps, room, result)
+            owned.meet(items[partition], self.progress, room, result)
         if not result.releases:
             return None
         return unpack_events(result.releases, self._contexts, model)

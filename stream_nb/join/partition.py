@@ -67,7 +67,7 @@ class JoinPartition:
 
     def allow_expiry(self, limit: ExpiryLimit) -> None:
         """Coming steps may expire up to this limit. All that was forwarded before it must be in."""
-        self._limit = limit if self._store.due(limit.time, limit.step, 1)[0] else None
+        self._limit = limit if self._store.due(limit.time, limit.progress, 1)[0] else None
 
     def open(self, message: Message) -> list[Event | Label]:
         try:
@@ -87,12 +87,14 @@ class JoinPartition:
     def stored_bytes(self, items: Sequence[Event | Label]) -> int:
         return self._store.event_bytes([item.id for item in items])
 
-    def meet(self, items: list[Event | Label], step: int, room: int, result: JoinResult) -> None:
+    def meet(
+        self, items: list[Event | Label], progress: int, room: int, result: JoinResult
+    ) -> None:
         """Expire what is due, up to `room` bytes of it; then take in the items."""
         joiner, limit = self.joiner, self._limit or ExpiryLimit(NEVER, 0)
-        if self.due and joiner.expire(limit.time, limit.step, room, result):
+        if self.due and joiner.expire(limit.time, limit.progress, room, result):
             self._limit = None
-        joiner.meet(items, step, result)
+        joiner.meet(items, progress, result)
         if joiner.changed and self._settings.durable:
             changes = change_messages(joiner.changed, self._contexts, sum(joiner.counts))
             result.changes += ((self.inbox.number, change) for change in changes)

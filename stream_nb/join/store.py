@@ -32,7 +32,7 @@ class Slot(msgspec.Struct, array_like=True, gc=False):
     label: str | None
     context: int
     event: Any  # bytes, once the event's prediction is known
-    born: int  # the step in which the id arrived
+    born: int  # the join's progress when the id arrived
 
 
 _COLUMNS = ", ".join(Slot.__struct_fields__)
