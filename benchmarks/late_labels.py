@@ -16,13 +16,7 @@ from statistics import median
 import psutil
 from harness import undisturbed, verdict
 from real_streams import folder, read_stream
-from support.late_streams import (
-    add_label_topic,
-    payments,
-    send_timed,
-    split_labels,
-    trailing,
-)
+from support.late_streams import add_label_topic, payments, send_timed, split_labels, trailing
 from support.service import Service, run_command
 from support.topics import as_bytes
 

@@ -1,6 +1,5 @@
 """Turns a file's rows into messages, and writes them in order at a given pace."""
 
-import json
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -11,6 +10,7 @@ import msgspec
 from stream_nb.errors import InputError, quote
 from stream_nb.files.chunks import JsonChunk, TableChunk, match_names
 from stream_nb.files.reader import RecordFile
+from stream_nb.formats.json_columns import parse_each
 from stream_nb.records.fields import field_values
 from stream_nb.records.values import as_name
 
@@ -57,7 +57,7 @@ class Outbox:
         for chunk in self._records.chunks:
             if isinstance(chunk, JsonChunk):
                 values = chunk.messages
-                rows = list(map(_parse, values)) if self._key else []
+                rows = parse_each(values) if self._key else []
             else:
                 rows = self._rows(chunk)
                 values = list(map(msgspec.json.encode, rows))
@@ -127,14 +127,6 @@ def _key_column(key: str, names: Sequence[str]) -> str:
     if key.partition(".")[0] in names:  # a field of a nested column
         return key
     raise InputError(f"--key {key!r} is not a column; the columns are {quote(list(names))}")
-
-
-def _parse(message: bytes) -> dict[str, Any]:
-    """An empty object for a bad line, which is sent all the same, to be dead-lettered."""
-    with suppress(ValueError, RecursionError):
-        if isinstance(row := json.loads(message), dict):
-            return row
-    return {}
 
 
 def _as_key(value: object) -> bytes | None:

@@ -2,6 +2,7 @@
 
     decode -> derive -> predict and learn -> join -> score and watch -> encode
 
+A record's label may come steps later. It is then joined, learned and scored in that later step.
 It opens no socket and reads no clock.
 """
 
@@ -21,6 +22,7 @@ from stream_nb.records.messages import Messages
 from stream_nb.step_result import Scored, StepResult
 
 _PART_RECORDS = 4000
+_Predicted = tuple[Decoded, Scores, Arrivals | None]
 
 
 @dataclass(frozen=True)
@@ -38,15 +40,13 @@ class Pipeline:
         It changes the classifier, the join and the watch. A worker that then fails to commit the
         result must drop all three.
         """
-        records = self.join.queue_own_messages(messages) if self.join else messages
+        # The join's topic holds what earlier steps forwarded. All other messages are records.
+        records = self.join.queue_forwarded(messages) if self.join else messages
         result = StepResult(records.ends, records.times)
-        if self.join:
-            parts = self._predict_and_forward(self.join, records, result, now)
-        else:
-            parts = self._predict_and_learn(records)
-        for decoded, scores in parts:
-            scored = self._score_and_watch("on_arrival", decoded.batch, scores)
-            result.add_records(decoded, scored)
+        for decoded, scores, arrivals in self._predict_and_learn(records):
+            if self.join and arrivals:  # unlabelled records and late labels go off to be joined
+                self.join.forward(arrivals, scores, now, result.join)
+            result.add_records(decoded, self._score_and_watch("on_arrival", decoded.batch, scores))
             if self.encoding:
                 result.predictions.append(self._encode(decoded, scores))
         if self.join:
@@ -67,36 +67,35 @@ class Pipeline:
         decoded = self.decoder.decode(records)
         return self.derive(decoded) if self.derive else decoded
 
-    def _predict_and_learn(self, records: Messages) -> Iterator[tuple[Decoded, Scores]]:
+    def _predict_and_learn(self, records: Messages) -> Iterator[_Predicted]:
         """Each row is predicted, and then learned if it has a label.
 
-        A large step goes in parts. While the kernel runs on one part, on another core, the caller
-        finishes the part before it and the next one is decoded.
+        Without a join, a large step goes in parts. While the model works on one, on another core,
+        the caller finishes the part before it and the next one is decoded.
         """
-        running = None
-        for start in range(0, len(records), _PART_RECORDS):
-            decoded = self._decode_and_derive(records.take(slice(start, start + _PART_RECORDS)))
-            finished = running and (running[0], running[1]())
-            overlapping = len(records) > _PART_RECORDS
-            running = decoded, self.classifier.start(decoded.batch, background=overlapping)
-            if finished:
-                yield finished
-        if running:
-            yield running[0], running[1]()
+        size = max(len(records), 1) if self.join else _PART_RECORDS
+        wait_for_previous = None
+        for start in range(0, len(records), size):
+            decoded = self._decode_and_derive(records.take(slice(start, start + size)))
+            previous = wait_for_previous() if wait_for_previous else None
+            wait_for_previous = self._start(decoded, background=len(records) > size)
+            if previous:
+                yield previous
+        if wait_for_previous:
+            yield wait_for_previous()
 
-    def _predict_and_forward(
-        self, join: LateJoin, records: Messages, result: StepResult, now: int
-    ) -> Iterator[tuple[Decoded, Scores]]:
-        """As `_predict_and_learn`; and unlabelled rows and late labels are sent to the join."""
-        if records:
-            decoded = self._decode_and_derive(records)
-            arrivals = Arrivals(decoded, self.classifier.model)
-            scores = self.classifier.start(decoded.batch, arrivals.saved)()
-            join.forward(arrivals, scores, now, result.join)
-            yield decoded, scores
+    def _start(self, decoded: Decoded, *, background: bool) -> Callable[[], _Predicted]:
+        # Records that will wait for a label save the evidence behind their predictions.
+        arrivals = Arrivals(decoded, self.classifier.model) if self.join else None
+        saved = arrivals.saved if arrivals else None
+        wait = self.classifier.start(decoded.batch, saved, background=background)
+        return lambda: (decoded, wait(), arrivals)
 
     def _join_and_learn(self, join: LateJoin, result: StepResult) -> None:
-        """Events and labels that earlier steps forwarded meet. Each pair is learned and scored."""
+        """Events and labels that earlier steps forwarded meet.
+
+        Each pair is learned, and the prediction that was served for it is scored.
+        """
         if joined := join.meet(self.classifier.model, result.join):
             self.classifier.learn(joined.batch, joined.saved)
             result.learned.append((joined.batch, joined.saved))

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from stream_nb.records.batch import Batch, Indices
 from stream_nb.records.messages import DeadLetter, Messages, Offsets
 
 
-@dataclass(frozen=True)
+@dataclass
 class Scored:
     """Rows with their predictions, how the labelled ones fared, and the alarms that they raised."""
 
@@ -50,8 +50,8 @@ class StepResult:
     def add_records(self, decoded: Decoded, scored: Scored) -> None:
         """The next part of the step's records."""
         batch, labelled = decoded.batch, len(scored.verdicts.rows)
-        positions = self.counts.total() + decoded.positions
-        self.scored.append(replace(scored, ids=decoded.ids, positions=positions))
+        scored.ids, scored.positions = decoded.ids, self.counts.total() + decoded.positions
+        self.scored.append(scored)
         self.dead_letters += decoded.dead_letters
         if labelled:
             self.learned.append((batch.where(batch.labelled), None))

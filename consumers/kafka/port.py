@@ -31,6 +31,8 @@ class KafkaRefusalError(StreamNBError):
     """The cluster said no, and will again until someone changes a permission or a limit."""
 
 
+Data = bytes | None  # a key or a value
+Column = Sequence[Data]
 Headers = Sequence[tuple[str, bytes]]
 Landmark = Literal["earliest", "stable", "latest"]
 
@@ -74,20 +76,14 @@ class Writer(Protocol):
     def send(
         self,
         topic: str,
-        key: bytes | None,
-        value: bytes | None,
-        *,
+        key: Data,
+        value: Data,
         partition: int | None = None,
         headers: Headers = (),
     ) -> None: ...
 
     def send_many(
-        self,
-        topic: str,
-        keys: Iterable[bytes | None],
-        values: Iterable[bytes | None],
-        *,
-        keyless_partition: int | None = None,
+        self, topic: str, keys: Column, values: Column, keyless_partition: int | None = None
     ) -> None:
         """A key picks the partition as in the Java client."""
 

@@ -141,8 +141,9 @@ class Monitor:
         for basis, tally in tallies.items():
             for metric, labels, value in tally.samples(basis, names):
                 series[metric][labels] = value
+        said = series["predictions_total"]
         for slot in np.flatnonzero(predictions).tolist():
-            _increase(series["predictions_total"], (names[slot],), predictions.item(slot))
+            said[names[slot],] = said.get((names[slot],), 0) + predictions.item(slot)
         if len(chances):
             series["expected_accuracy_ratio"][()] = float(chances.mean())
         for feature, peak in peaks.items():
@@ -191,8 +192,4 @@ class Monitor:
         self._histograms[name] = self._histograms[name].plus(seconds)
 
     def _add(self, name: str, amount: float, *labels: str) -> None:
-        _increase(self._series[name], labels, amount)
-
-
-def _increase(values: dict[tuple[str, ...], float], labels: tuple[str, ...], amount: float) -> None:
-    values[labels] = values.get(labels, 0) + amount
+        self._series[name][labels] = self._series[name].get(labels, 0) + amount

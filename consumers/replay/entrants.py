@@ -17,9 +17,8 @@ from stream_nb.model.classifier import Classifier, DecidingModel
 from stream_nb.model.model import Model
 from stream_nb.model.settings import Mode
 from stream_nb.pipeline import Pipeline
-from stream_nb.records.batch import Indices
 from stream_nb.records.messages import NO_MESSAGES, Messages, Offsets
-from stream_nb.step_result import Scored, StepResult
+from stream_nb.step_result import StepResult
 
 from ..config import Config, load_config
 
@@ -28,7 +27,7 @@ def step_length(records_read: int, label_delay: int = 0) -> int:
     """Records in a step with [labels]. A label is learned at the end of its step, so a step is
     short beside the history so far and, if it is over 50 records, beside the labels' usual delay.
     """
-    return min(1 + records_read // 50, max(50, label_delay // 4), 2000)
+    return min(1 + records_read // 50, max(50, label_delay // 5), 2000)
 
 
 class Entrant:
@@ -56,8 +55,8 @@ class Entrant:
         self._read, self._step_end, self._label_delay = 0, 1, 0
         self._pipeline.predict(NO_MESSAGES)  # loads the kernel, outside the timing
 
-    def feed(self, messages: Messages, first: int) -> Iterator[tuple[StepResult, list[Indices]]]:
-        """Each step's result, with the record numbers of its scored rows, counted from `first`."""
+    def feed(self, messages: Messages, first: int) -> Iterator[StepResult]:
+        """The pipeline's results, with positions in the whole source. These begin at `first`."""
         start = 0
         while start < len(messages):
             end = start + self._step_end - self._read if self.join else len(messages)
@@ -68,7 +67,7 @@ class Entrant:
                 self._step_end += step_length(self._read, self._label_delay)
                 yield from self.end_step(first + start - 1)
 
-    def end_step(self, record: int) -> Iterator[tuple[StepResult, list[Indices]]]:
+    def end_step(self, record: int) -> Iterator[StepResult]:
         """Join what the step forwarded; then expire what record time has passed."""
         if not (self.join and self._partition and self._clocks):
             return
@@ -83,22 +82,18 @@ class Entrant:
         while self.join.due:
             yield self._process(NO_MESSAGES, record)
 
-    def _process(self, messages: Messages, first: int) -> tuple[StepResult, list[Indices]]:
+    def _process(self, messages: Messages, first: int) -> StepResult:
         result = self._pipeline.process(messages, FOREVER)
         self._forwards += (message for _, message in result.join.forwards)
         self._clocks |= result.join.clocks
         if self.join and (releases := result.join.releases):
             self._label_delay = self.join.progress - median_high(r.born for r in releases)
-        numbers = [_record_numbers(scored, first) for scored in result.scored]
-        for scored, records in zip(result.scored, numbers, strict=True):
-            self.scorecard.add(records, scored.verdicts)
-        return result, numbers
-
-
-def _record_numbers(scored: Scored, first: int) -> Indices:
-    """A joined row counts where it was learned."""
-    on_arrival = scored.basis == "on_arrival"
-    return first + scored.positions if on_arrival else np.full(len(scored.batch), first)
+        for scored in result.scored:
+            if scored.basis == "as_served":  # counted where it was learned
+                scored.positions = np.zeros(len(scored.batch), np.int64)
+            scored.positions = first + scored.positions
+            self.scorecard.add(scored.positions, scored.verdicts)
+        return result
 
 
 def challenger(other: str, config: Config, delay: int) -> Entrant:

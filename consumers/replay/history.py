@@ -34,12 +34,10 @@ class _Queue:
     def finished(self) -> bool:
         return self.position >= self.end
 
-    def add(self, polled: Messages) -> None:
+    def add(self, polled: Messages, position: int) -> None:
+        """The last record gets its time only with the next, which may prove it absurd."""
         wanted = polled.take(slice(polled.offsets.searchsorted(self.end)))
         self._messages = concatenate_messages([self._messages, wanted])
-
-    def moved_to(self, position: int) -> None:
-        """Time what was added. The last record waits for the next, which may prove it absurd."""
         self.position = position
         stamps = self._messages.times[len(self.times) :]
         if count := max(0, len(stamps) - (not self.finished)):
@@ -100,11 +98,10 @@ class History:
         reader.focus(list(wanted))
         deadline = time.monotonic() + _PATIENCE_S
         while time.monotonic() < deadline:
-            for partition, polled in reader.poll(0.05, _POLL_RECORDS).by_partition():
-                wanted[partition].add(polled)
+            polled = dict(reader.poll(0.05, _POLL_RECORDS).by_partition())
             moved = {q: at for p, q in wanted.items() if (at := reader.position(p)) > q.position}
             for queue, position in moved.items():
-                queue.moved_to(position)
+                queue.add(polled.get(queue.partition, NO_MESSAGES), position)
             if moved:
                 return
         raise KafkaTroubleError(f"no record came from {next(iter(wanted))} in {_PATIENCE_S} s")

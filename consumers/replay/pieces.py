@@ -22,7 +22,8 @@ class Piece:
 
     @classmethod
     def of_file(cls, name: str, chunk: Chunk) -> "Piece":
-        """Its time stands still."""
+        """Every row has the time 0."""
+        name = name.encode(errors="backslashreplace").decode()  # a path need not be UTF-8
         file, blank = Partition(name, WHOLE_FILE), [None] * len(chunk.lines)
         places = file, chunk.lines, np.zeros_like(chunk.lines), blank
         if isinstance(chunk, JsonChunk):
@@ -50,7 +51,10 @@ class Piece:
         return TableChunk(self.messages.offsets, table).objects()
 
     def timed_by(self, field: str, unit: str) -> "Piece":
-        """With times from that field. A record that lacks it has its neighbour's."""
+        """With times from that field. A record that lacks it has its neighbour's.
+
+        They are steadied here, since a short step would hide a record's neighbours from the join.
+        """
         if not (messages := self.messages):
             return self
         field = match_names([field], list(messages.table or ())).get(field, field)
@@ -63,7 +67,7 @@ class Piece:
         return replace(self, messages=replace(messages, times=steadied(filled, None)))
 
     def between(self, start: int, end: int) -> "Piece":
-        """These of a file's rows, counting the refused ones."""
+        """A file's rows from `start` up to `end`. Refused rows count too."""
         offsets = self.messages.offsets
         lines = sorted([*offsets.tolist(), *(row.message.offset for row in self.refused)])
         kept = lines[max(start, 0) : end]

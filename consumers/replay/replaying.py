@@ -43,9 +43,7 @@ class Request:
 
 
 def run_replay(
-    request: Request,
-    tell: Callable[[str], None],
-    on_progress: Callable[[int, float | None], None],
+    request: Request, tell: Callable[[str], None], on_progress: Callable[[int, float | None], None]
 ) -> Results:
     _check(request)
     given = load_config(request.config) if request.config else None

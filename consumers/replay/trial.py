@@ -13,7 +13,6 @@ from stream_nb.evaluation.results import DriftMark, Results
 from stream_nb.evaluation.scorecard import Scorecard
 from stream_nb.evaluation.verdicts import judge
 from stream_nb.model.classifier import DecidingModel
-from stream_nb.records.batch import Indices
 from stream_nb.records.messages import WHOLE_FILE, DeadLetter, Partition
 from stream_nb.step_result import Scored, StepResult
 
@@ -39,9 +38,9 @@ class Trial:
         """`unit` is what places a record in the source, such as "line"."""
         self._model, self._challengers, self._delay = classifier.model, challengers, delay
         self._predictions, self._unit = predictions, unit
-        self._guessing, watch = WithBaselines(classifier), DriftWatch(config.feature_schema)
+        self._with_baselines, watch = WithBaselines(classifier), DriftWatch(config.feature_schema)
         self._main = Entrant(
-            "stream-nb", config, self._guessing, delay, watch, encoding=bool(predictions)
+            "stream-nb", config, self._with_baselines, delay, watch, encoding=bool(predictions)
         )
         self._baseline_cards = Scorecard("majority class"), Scorecard("last label")
         self._insights = Insights()
@@ -49,7 +48,7 @@ class Trial:
         self._drift: list[DriftMark] = []
         self._rejections = Counter[str]()
         self._first_rejections: list[str] = []
-        self._late_labels = Counter(joined=0)
+        self._late_labels = Counter({"joined": 0} if config.labels else {})
         self._started = time.perf_counter()
         self.records = 0
 
@@ -62,12 +61,12 @@ class Trial:
             deque(rival.feed(piece.messages, self.records), maxlen=0)
         self.records += len(piece)
 
-    def _tally(self, steps: Iterable[tuple[StepResult, list[Indices]]]) -> list[DeadLetter]:
+    def _tally(self, steps: Iterable[StepResult]) -> list[DeadLetter]:
         """Count what the model's steps produced, and return their dead letters."""
         rejected = []
-        for result, numbers in steps:
-            for scored, records in zip(result.scored, numbers, strict=True):
-                self._add_scored(scored, records)
+        for result in steps:
+            for scored in result.scored:
+                self._add_scored(scored)
             for lines in filter(None, result.predictions):
                 assert self._predictions
                 self._predictions.write(b"\n".join(filter(None, lines.values)) + b"\n")
@@ -84,13 +83,13 @@ class Trial:
                 place = f"{partition}{self._unit} {offset}"
                 self._first_rejections.append(f"{place}: {rejection.error}")
 
-    def _add_scored(self, scored: Scored, records: Indices) -> None:
-        guesses, classes = scored.scores.baseline_guesses, self._guessing.baselines.classes
+    def _add_scored(self, scored: Scored) -> None:
+        guesses, baselines = scored.scores.baseline_guesses, self._with_baselines.baselines
         if guesses is not None and len(scored.verdicts.rows):
             for card, guessed in zip(self._baseline_cards, guesses.T, strict=True):
-                card.add(records, judge(scored.batch, classes, guessed))
+                card.add(scored.positions, judge(scored.batch, baselines.classes, guessed))
         for alarm in scored.alarms:
-            record = int(records[alarm.row]) + 1
+            record = int(scored.positions[alarm.row]) + 1
             self._drift.append(DriftMark(record, alarm.kind, alarm.feature, alarm.message))
         if self._with_insights:
             self._insights.add(scored.batch, scored.scores, scored.verdicts)
@@ -101,14 +100,8 @@ class Trial:
             deque(rival.end_step(self.records - 1), maxlen=0)
         if self._main.delay:
             self._main.delay.finish()
-        late_labels = {}
         if join := self._main.join:
-            late_labels = dict(self._late_labels) | {
-                f"{k}s_waiting": n for k, n in join.waiting.items()
-            }
-        for entrant in (self._main, *self._challengers):
-            if entrant.join:
-                entrant.join.close()
+            self._late_labels.update({f"{k}s_waiting": n for k, n in join.waiting.items()})
         records, model = self.records, self._model
         main = self._main.scorecard.contender(records)
         majority, no_change = (card.contender(records) for card in self._baseline_cards)
@@ -138,7 +131,7 @@ class Trial:
             no_change=no_change,
             challengers=rivals,
             drift=sorted(self._drift, key=lambda mark: mark.record),
-            late_labels=late_labels,
+            late_labels=dict(self._late_labels),
             reliability=self._main.scorecard.reliability(),
             curves=self._insights.curves(model.classes),
             telling_features=self._insights.telling_features(model),

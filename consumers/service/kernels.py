@@ -1,6 +1,7 @@
-"""Run as a module, this compiles the kernels of every mode into their cache."""
+"""Run as a module, this compiles the kernels of both modes into their cache."""
 
-from ..worker.kernels import compile_kernels
+from ..worker.kernels import run_kernels
 
 if __name__ == "__main__":
-    compile_kernels()
+    run_kernels("adaptive")
+    run_kernels("classic")

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import get_args
 
 import structlog
 
@@ -21,7 +20,7 @@ log = structlog.get_logger()
 
 def load_kernels(mode: Mode, on_progress: Callable[[], None]) -> None:
     with ThreadPoolExecutor(1) as thread:
-        loading = thread.submit(_exercise, mode)
+        loading = thread.submit(run_kernels, mode)
         if not wait([loading], 3).done:
             log.info("compiling the kernels; later starts take them from a cache")
         while not wait([loading], 1).done:
@@ -29,14 +28,9 @@ def load_kernels(mode: Mode, on_progress: Callable[[], None]) -> None:
         loading.result()
 
 
-def _exercise(mode: Mode) -> None:
+def run_kernels(mode: Mode) -> None:
     schema = Schema.parse({"x": "gaussian"})
     classifier = DecidingModel(Model(schema, ModelSettings(mode=mode)))
     zeros, values = [0] * BLOCK, [b'{"x": 0}'] * BLOCK
     pipeline = Pipeline(Decoder(schema, RecordFields()), classifier, watch=DriftWatch(schema))
     pipeline.process(Messages.of(Partition("", 0), zeros, zeros, values, values), 0)
-
-
-def compile_kernels() -> None:
-    for mode in get_args(Mode):
-        _exercise(mode)

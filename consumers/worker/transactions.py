@@ -1,5 +1,7 @@
 """Writing a step's result to Kafka, and committing it as one transaction."""
 
+from dataclasses import dataclass
+
 from stream_nb.records.messages import DeadLetter
 from stream_nb.step_result import StepResult
 
@@ -15,24 +17,16 @@ _DEAD_LETTER_OVERHEAD = 4096
 _MAX_ERROR_BYTES = 2048
 
 
+@dataclass(frozen=True)
 class Transactions:
     """The transactions of one assignment that has partitions."""
 
-    def __init__(
-        self,
-        writer: Writer,
-        assignment: Assignment,
-        config: Config,
-        topics: OutputTopics,
-        replica: Replica,
-        drift: DriftKeeper,
-    ) -> None:
-        self._writer = writer
-        self._assignment = assignment
-        self._config = config
-        self._topics = topics
-        self._replica = replica
-        self._drift = drift
+    _writer: Writer
+    _assignment: Assignment
+    _config: Config
+    _topics: OutputTopics
+    _replica: Replica
+    _drift: DriftKeeper
 
     def write(self, result: StepResult) -> None:
         """Begin a transaction, and queue all of the step's outputs in it."""
@@ -68,7 +62,7 @@ class Transactions:
         self._writer.close()
 
     def _offsets(self, result: StepResult) -> Offsets:
-        """Also those of join partitions that changed without reading, as by an expiry.
+        """The step's offsets, and those of join partitions that it changed without reading.
 
         Kafka checks the group's generation only with offsets, and in the log they tell the
         partition's former owners that their stores are stale.

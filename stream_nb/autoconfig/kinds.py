@@ -13,13 +13,7 @@ from stream_nb.autoconfig.sample import Field, thin
 from stream_nb.errors import quote
 from stream_nb.records.schema import Kind
 from stream_nb.records.tokens import tokenize
-from stream_nb.records.values import (
-    MAX_NAME_LENGTH,
-    MAX_NUMBER,
-    BadValueError,
-    as_bag,
-    as_number,
-)
+from stream_nb.records.values import MAX_NAME_LENGTH, MAX_NUMBER, BadValueError, as_bag, as_number
 
 MAX_CODES = 10
 # A value that its kind cannot read costs the whole record, so few are tolerated.

@@ -6,13 +6,7 @@ import numpy as np
 
 from stream_nb.drift.alarm import Alarm
 from stream_nb.drift.term_bins import BINS, MISSING_BIN, TermBins
-from stream_nb.drift.windows import (
-    BLOCK,
-    PSI_WORTH_AN_ALARM,
-    Windows,
-    advance,
-    alarm_deviations,
-)
+from stream_nb.drift.windows import BLOCK, PSI_WORTH_AN_ALARM, Windows, advance, alarm_deviations
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import Floats, recode
 

@@ -12,7 +12,6 @@ from stream_nb.records.batch import MISSING, Batch, Codes, Indices, recode
 
 class Baselines:
     def __init__(self) -> None:
-        self.classes: list[str] = []
         self._slots: dict[str, int] = {}
         self._counts = np.zeros(0, np.int64)
         self._highest = 0
@@ -20,7 +19,7 @@ class Baselines:
 
     def guess(self, labels: Codes, names: Sequence[str]) -> tuple[Codes, Codes]:
         """Each row's majority and last label, as indices into `classes`, from before its own."""
-        arriving = recode(labels, list(map(self._slot, names)))
+        arriving = recode(labels, [self._slots.setdefault(n, len(self._slots)) for n in names])
         rows = np.flatnonzero(arriving >= 0)
         arrived = arriving[rows]
         running = self._count(arrived)
@@ -34,16 +33,14 @@ class Baselines:
         last, self._last = _carried(len(labels), rows, arrived, self._last)
         return majority, last
 
-    def _slot(self, name: str) -> int:
-        if name not in self._slots:
-            self._slots[name] = len(self.classes)
-            self.classes.append(name)
-        return self._slots[name]
+    @property
+    def classes(self) -> list[str]:
+        return list(self._slots)
 
     def _count(self, arrived: Codes) -> Indices:
         """For each label, how often its class has now occurred."""
-        if len(self._counts) < len(self.classes):
-            self._counts = np.pad(self._counts, (0, len(self.classes)))
+        if len(self._counts) < len(self._slots):
+            self._counts = np.pad(self._counts, (0, len(self._slots)))
         order = np.argsort(arrived, kind="stable")
         grouped = arrived[order]
         running = self._counts[arrived]

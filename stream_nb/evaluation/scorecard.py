@@ -1,9 +1,11 @@
 """Test-then-train scores, summed up in constant memory for a given set of classes."""
 
+from collections import Counter
+
 import numpy as np
 
 from stream_nb.evaluation.results import NO_PREDICTION, ClassScore, Contender, Metrics, Reliability
-from stream_nb.evaluation.verdicts import Confusion, Totals, Verdicts, class_totals
+from stream_nb.evaluation.verdicts import Confusion, Totals, Verdicts
 from stream_nb.records.batch import Indices
 
 _STRETCHES = 512
@@ -53,9 +55,11 @@ class Scorecard:
         if (accuracy := totals.accuracy) is None:
             return Metrics(0, None, None, None, None, None, None, {}, {})
         confusion: dict[str, dict[str, int]] = {}
-        occurred, said = class_totals(self._confusion)
+        occurred, said = Counter[str](), Counter[str]()
         for (actual, predicted), count in sorted(self._confusion.items()):
             confusion.setdefault(actual, {})[predicted] = count
+            occurred[actual] += count
+            said[predicted] += count
         classes = {}
         for name in sorted(
             {*occurred, *said.keys() - {NO_PREDICTION}}, key=lambda n: (-occurred[n], n)

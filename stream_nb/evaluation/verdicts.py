@@ -98,12 +98,3 @@ class Totals:
 
     def _mean(self, total: float) -> float | None:
         return float(total / self.bins[0].sum()) if self.bins[0].any() else None
-
-
-def class_totals(confusion: Confusion) -> tuple[Counter[str], Counter[str]]:
-    """How often each class occurred, and how often it was predicted."""
-    occurred, said = Counter[str](), Counter[str]()
-    for (actual, predicted), count in confusion.items():
-        occurred[actual] += count
-        said[predicted] += count
-    return occurred, said

@@ -114,12 +114,11 @@ class Decoder:
 
     def _shapes(self, messages: Messages) -> dict[int, LabelShape]:
         """For each message of a label topic, by its index."""
-        shapes: dict[int, LabelShape] = {}
-        for code, partition in enumerate(messages.partitions if self._label_topics else ()):
-            if self._label_topics and (shape := self._label_topics.get(partition.topic)):
-                own = np.flatnonzero(messages.partition_codes == code)
-                shapes |= dict.fromkeys(own.tolist(), shape)
-        return shapes
+        topics = self._label_topics or {}
+        shares = messages.rows_by_partition() if topics else ()
+        return {
+            i: topics[p.topic] for p, rows in shares if p.topic in topics for i in rows.tolist()
+        }
 
     def _json_columns(
         self, values: Sequence[bytes | None], shapes: dict[int, LabelShape]

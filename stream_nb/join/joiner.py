@@ -20,7 +20,7 @@ class Event(msgspec.Struct, array_like=True, tag=0, gc=False):
     id: str
     time: int
     context: int
-    event: Any
+    event: bytes
 
 
 class Label(msgspec.Struct, array_like=True, tag=1, gc=False):
@@ -35,7 +35,7 @@ class Release(msgspec.Struct, gc=False):
     """An event that is ready to be scored and learned."""
 
     context: int
-    event: Any
+    event: bytes
     label: str
     born: int = 0
 

@@ -52,8 +52,8 @@ class LateJoin:
         for owned in self.owned.values():
             owned.close()
 
-    def queue_own_messages(self, messages: Messages) -> Messages:
-        """Keep the join's own messages for `meet`, and return the others."""
+    def queue_forwarded(self, messages: Messages) -> Messages:
+        """Keep the messages of the join's topic for `meet`, and return the others."""
         self.progress += 1 + len(messages)
         own = np.array([partition in self.owned for partition in messages.partitions], np.bool_)
         if not own.any():
@@ -82,9 +82,7 @@ class LateJoin:
         room = STEP_BYTES // max(1, sum(owned.due for owned in self.owned.values()))
         for partition, owned in self.owned.items():
             owned.meet(items[partition], self.progress, room, result)
-        if not result.releases:
-            return None
-        return unpack_events(result.releases, self._contexts, model)
+        return unpack_events(result.releases, self._contexts, model) if result.releases else None
 
     def _dequeue(self, result: JoinResult) -> dict[Partition, list[Event | Label]]:
         """As many as fit in memory, together with the stored events that they name."""

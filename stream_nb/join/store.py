@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import tempfile
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import chain, islice, starmap
@@ -58,6 +59,7 @@ class SlotStore:
             os.close(handle)
             try:
                 self._db = sqlite3.connect(path)
+                self._close = weakref.finalize(self, self._db.close)
                 self._db.executescript(_SCHEMA.format(columns=_COLUMNS))
                 self._db.execute(f"PRAGMA cache_size = {-cache_kb}")
             finally:
@@ -111,7 +113,7 @@ class SlotStore:
         return rows[0][0] if rows else None
 
     def close(self) -> None:
-        self._db.close()
+        self._close()
 
     def _among(self, select: str, ids: Iterable[str]) -> Iterator[Any]:
         # Padded to one length, so that the statement is compiled once.

@@ -176,8 +176,13 @@ def _posterior(evidence: Floats, scores: Floats) -> None:
     if largest(scores) == -math.inf:  # every class is impossible
         for c in range(classes):
             scores[c] = evidence[0, c]
-    best = largest(scores)
-    total = 0.0
+    softmax(scores, classes)
+
+
+@compiled
+def softmax(scores: Floats, classes: int) -> None:
+    """In place. At least one score must be finite."""
+    best, total = largest(scores[:classes]), 0.0
     for c in range(classes):
         scores[c] = math.exp(scores[c] - best)
         total += scores[c]

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 Row = Mapping[Any, Any]
 
 _DEFAULTS = ModelSettings()
+_FIRST_SLOT = np.zeros(1, np.int64)
 
 
 class NaiveBayes(MiniBatchClassifier):
@@ -94,13 +95,14 @@ class NaiveBayes(MiniBatchClassifier):
 
         For a label that comes late, `served` is what `evidence_one` gave at prediction time.
         """
-        saved = self._one_slot(served, late=True) if served else None
+        saved = SavedEvidence(np.array([True]), _FIRST_SLOT, served) if served else None
         self._learn(row_batch(self._model.schema, x, y, w), [y], saved)
 
     def evidence_one(self, x: Row) -> EvidenceTable:
         """An opaque note of what a prediction of this row now rests on, for `learn_one`."""
         table = EvidenceTable.blank(1, self._model.evidence_bytes)
-        self._model.predict(row_batch(self._model.schema, x), self._one_slot(table, late=False))
+        saved = SavedEvidence(np.array([False]), _FIRST_SLOT, table)
+        self._model.predict(row_batch(self._model.schema, x), saved)
         return table
 
     def learn_many(
@@ -176,10 +178,6 @@ class NaiveBayes(MiniBatchClassifier):
         scores = self._model.predict(batch)
         labels = [*map(self._labels.__getitem__, scores.classes), None]  # MISSING is -1
         return [labels[c] for c in scores.predicted.tolist()]
-
-    @staticmethod
-    def _one_slot(table: EvidenceTable, late: bool) -> SavedEvidence:
-        return SavedEvidence(np.array([late]), np.zeros(1, np.int64), table)
 
     def _learn(
         self, batch: Batch, labels: Sequence[Any], saved: SavedEvidence | None = None

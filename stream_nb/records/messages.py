@@ -113,8 +113,6 @@ class Messages:
                 yield partition, order[start:end]
 
     def by_partition(self) -> Iterator[tuple[Partition, "Messages"]]:
-        if len(self.partitions) == 1 and len(self):
-            return iter([(self.partitions[0], self)])
         return ((partition, self.take(rows)) for partition, rows in self.rows_by_partition())
 
 

@@ -8,11 +8,7 @@ from kafka import KafkaProducer
 from support.topics import Topics, wait_for
 
 from stream_nb.consumers.kafka import scan as scanning
-from stream_nb.consumers.kafka.port import (
-    KafkaRefusalError,
-    KafkaTroubleError,
-    Partition,
-)
+from stream_nb.consumers.kafka.port import KafkaRefusalError, KafkaTroubleError, Partition
 from stream_nb.consumers.kafka.scan import scan, span
 
 VALUES = [b"%d" % number for number in range(10)]

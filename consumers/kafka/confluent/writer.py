@@ -1,6 +1,5 @@
 """Writers, through confluent-kafka."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -8,7 +7,16 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
 from ..guarded_writer import ABORT_TIMEOUT_S, GuardedWriter
-from ..port import CALL_TIMEOUT_S, Assignment, Headers, KafkaTroubleError, Offsets, Partition
+from ..port import (
+    CALL_TIMEOUT_S,
+    Assignment,
+    Column,
+    Data,
+    Headers,
+    KafkaTroubleError,
+    Offsets,
+    Partition,
+)
 from ..settings import KafkaSettings
 from ..time_limit import within
 from .options import failure, open_client, translated
@@ -36,9 +44,8 @@ class ConfluentWriter(GuardedWriter):
     def send(
         self,
         topic: str,
-        key: bytes | None,
-        value: bytes | None,
-        *,
+        key: Data,
+        value: Data,
         partition: int | None = None,
         headers: Headers = (),
     ) -> None:
@@ -47,12 +54,7 @@ class ConfluentWriter(GuardedWriter):
             self._producer.produce(topic, value, key, number, self._report, headers=list(headers))
 
     def send_many(
-        self,
-        topic: str,
-        keys: Iterable[bytes | None],
-        values: Iterable[bytes | None],
-        *,
-        keyless_partition: int | None = None,
+        self, topic: str, keys: Column, values: Column, keyless_partition: int | None = None
     ) -> None:
         produce = self._producer.produce
         keyless = _ANY_PARTITION if keyless_partition is None else keyless_partition

@@ -1,13 +1,21 @@
 """Writers, through kafka-python."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 from kafka import OffsetAndMetadata, TopicPartition
 
 from ..guarded_writer import ABORT_TIMEOUT_S, GuardedWriter
-from ..port import CALL_TIMEOUT_S, Assignment, Headers, KafkaTroubleError, Offsets, Partition
+from ..port import (
+    CALL_TIMEOUT_S,
+    Assignment,
+    Column,
+    Data,
+    Headers,
+    KafkaTroubleError,
+    Offsets,
+    Partition,
+)
 from ..settings import KafkaSettings
 from .internals import Transactions, close_producer
 from .options import connected_client, translated
@@ -25,9 +33,8 @@ class PythonWriter(GuardedWriter):
     def send(
         self,
         topic: str,
-        key: bytes | None,
-        value: bytes | None,
-        *,
+        key: Data,
+        value: Data,
         partition: int | None = None,
         headers: Headers = (),
     ) -> None:
@@ -35,12 +42,7 @@ class PythonWriter(GuardedWriter):
             self._sends.append(self._producer.send(topic, value, key, list(headers), partition))
 
     def send_many(
-        self,
-        topic: str,
-        keys: Iterable[bytes | None],
-        values: Iterable[bytes | None],
-        *,
-        keyless_partition: int | None = None,
+        self, topic: str, keys: Column, values: Column, keyless_partition: int | None = None
     ) -> None:
         send = self._producer.send
         with self._doing(f"writing to {topic!r}"):

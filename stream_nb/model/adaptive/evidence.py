@@ -4,15 +4,7 @@ import math
 
 from stream_nb.model.adaptive.bins import find_bin
 from stream_nb.model.adaptive.fading import age_of
-from stream_nb.model.adaptive.state import (
-    BINS,
-    DIRECT,
-    FADING,
-    MEMORIES,
-    Adaptive,
-    Scratch,
-    Terms,
-)
+from stream_nb.model.adaptive.state import BINS, DIRECT, FADING, MEMORIES, Adaptive, Scratch, Terms
 from stream_nb.model.adaptive.unseen import lend_to_unseen
 from stream_nb.model.adaptive.vector_math import larger, log_single, single, smaller
 from stream_nb.model.jit import compiled, inlined

@@ -15,7 +15,7 @@ from stream_nb.model.adaptive.state import (
     Levels,
     Scratch,
 )
-from stream_nb.model.adaptive.vector_math import dot, larger, single, smaller, softmax
+from stream_nb.model.adaptive.vector_math import dot, larger, single, smaller
 from stream_nb.model.jit import compiled, entry_point, inlined
 from stream_nb.model.kernel import (
     CLASSES,
@@ -26,6 +26,7 @@ from stream_nb.model.kernel import (
     largest,
     learn_row,
     score_priors,
+    softmax,
 )
 from stream_nb.records.batch import Floats
 

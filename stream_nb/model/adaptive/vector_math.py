@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from stream_nb.model.adaptive.state import Singles
-from stream_nb.model.jit import compiled, compiled_sum, inlined
-from stream_nb.model.kernel import largest
+from stream_nb.model.jit import compiled_sum, inlined
 from stream_nb.records.batch import Floats
 
 single = np.float32
@@ -44,14 +43,3 @@ def dot(weights: Floats, values: Singles) -> float:
     for index in range(len(weights)):
         total += weights[index] * values[index]
     return total
-
-
-@compiled
-def softmax(scores: Floats, classes: int) -> None:
-    """In place. At least one score must be finite."""
-    best, total = largest(scores[:classes]), 0.0
-    for c in range(classes):
-        scores[c] = math.exp(scores[c] - best)
-        total += scores[c]
-    for c in range(classes):
-        scores[c] /= total
