@@ -62,8 +62,7 @@ class Decoded:
     @cached_property
     def accepted(self) -> Messages:
         """For each row of the batch: its key, its time and its place."""
-        whole = len(self.batch) == len(self.messages)
-        return self.messages if whole else self.messages.take(self.positions)
+        return self.messages.take(self.positions)
 
     @property
     def dead_letters(self) -> list[DeadLetter]:

@@ -30,8 +30,6 @@ class RecordClock:
 
     def read(self, stamps: Indices, now: int) -> tuple[Indices, Indices, Indices]:
         """For each record: its time; that or the watermark, whichever is later; the watermark."""
-        if not len(stamps):
-            return stamps, stamps, stamps
         stamps = np.minimum(stamps, now)
         times = steadied(stamps, self._last)
         previous = np.concatenate([[NEVER if self._last is None else self._last], stamps[:-1]])

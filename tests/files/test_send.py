@@ -128,6 +128,6 @@ def test_the_rate_spreads_rows_over_time(monkeypatch):
         send_many=lambda topic, keys, values: times.extend([clock.now] * len(values)),
         flush=lambda: None,
     )
-    messages = sending.Messages(range(5), [None] * 5, [b"{}"] * 5)
+    messages = sending.FileRows(range(5), [None] * 5, [b"{}"] * 5)
     sending.Sender(writer, "topic", 4, "line").send(messages)
     assert times == [0, 0.25, 0.5, 0.75, 1]
