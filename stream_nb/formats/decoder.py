@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from stream_nb.records.messages import DeadLetter, Messages
 from stream_nb.records.schema import Schema
 
 MAX_KEY_BYTES = 2**16
+_ESCAPE = "backslashreplace"
 
 Id = str | int | float | None
 
@@ -239,15 +241,12 @@ def _read_ids(
     if any(keys):
         if max(map(len, filter(None, keys))) > MAX_KEY_BYTES:
             too_long = Rejection("too_large", f"the key is over {MAX_KEY_BYTES:,} bytes long")
-            rejections = {
-                i: too_long for i, key in enumerate(keys) if len(key or b"") > MAX_KEY_BYTES
-            }
-        ids = [
-            key.decode(errors="backslashreplace")
-            if key and (given is None or given == "")
-            else given
-            for given, key in zip(ids, keys, strict=True)
-        ]
+            rejections = {i: too_long for i, k in enumerate(keys) if k and len(k) > MAX_KEY_BYTES}
+        if ids.count(None) == len(ids) and all(keys):
+            ids = list(map(bytes.decode, filter(None, keys), repeat("utf-8"), repeat(_ESCAPE)))
+        else:
+            pairs = zip(ids, keys, strict=True)
+            ids = [k.decode("utf-8", _ESCAPE) if k and id in (None, "") else id for id, k in pairs]
     if not _all_plain(ids):
         for index, given in enumerate(ids):
             try:

@@ -46,7 +46,6 @@ _encode_lines = msgspec.json.Encoder().encode_lines
 
 
 def encode_predictions(decoded: Decoded, scores: Scores) -> list[bytes]:
-    batch = decoded.batch
     predictions = map(
         _Prediction,
         decoded.ids,
@@ -54,19 +53,20 @@ def encode_predictions(decoded: Decoded, scores: Scores) -> list[bytes]:
         _ranked_probabilities(scores),
         scores.versions.tolist(),
         _sources(decoded.accepted),
-        _names(batch.labels, batch.classes, UNSET),
-        _explanations(scores, batch.schema),
+        _names(decoded.batch.labels, decoded.batch.classes, UNSET),
+        _explanations(scores, decoded.batch.schema),
     )
     # Twice as fast as a call for each. JSON escapes any line break of its own.
     return _encode_lines(predictions).split(b"\n")[:-1]
 
 
 def _sources(messages: Messages) -> Iterable[object]:
-    places = np.array(messages.partitions, object).reshape(-1, 2)[messages.partition_codes]
-    (topics, numbers), offsets = places.T.tolist(), messages.offsets.tolist()
+    partitions, codes = messages.partitions, messages.partition_codes
+    topics = _names(codes, [partition.topic for partition in partitions], None)
+    numbers = np.array([partition.number for partition in partitions])[codes].tolist()
     if numbers[:1] == [WHOLE_FILE]:
-        return map(_FileSource, topics, offsets)
-    return map(_TopicSource, topics, numbers, offsets)
+        return map(_FileSource, topics, messages.offsets.tolist())
+    return map(_TopicSource, topics, numbers, messages.offsets.tolist())
 
 
 def _names(codes: Codes, names: Sequence[str], missing: object) -> Any:

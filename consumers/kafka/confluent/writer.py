@@ -1,7 +1,9 @@
 """Writers, through confluent-kafka."""
 
+from collections import deque
 from contextlib import suppress
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
@@ -58,11 +60,11 @@ class ConfluentWriter(GuardedWriter):
     ) -> None:
         produce = self._producer.produce
         keyless = _ANY_PARTITION if keyless_partition is None else keyless_partition
+        numbers = [keyless if key is None else _ANY_PARTITION for key in keys]
         # The client fails a transaction in which any send failed, so those need no report each.
         report = None if self._transactional else self._report
         with self._doing(f"writing to {topic!r}"):
-            for key, value in zip(keys, values, strict=True):
-                produce(topic, value, key, keyless if key is None else _ANY_PARTITION, report)
+            deque(map(produce, repeat(topic), values, keys, numbers, repeat(report)), maxlen=0)
 
     def append(self, partition: Partition, key: bytes, value: bytes | None) -> int:
         reports, sent = self._reports, []
