@@ -33,6 +33,7 @@ class Pipeline:
     join: LateJoin | None = None  # with [labels]
     watch: DriftWatch | None = None
     encoding: bool = True  # off where only the scores are wanted
+    max_prediction_bytes: int | None = None  # with its key
 
     def process(self, messages: Messages, now: int) -> StepResult:
         """One step, at `now` milliseconds.

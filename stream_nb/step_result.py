@@ -13,7 +13,7 @@ from stream_nb.join.joiner import JoinResult
 from stream_nb.model.saved_evidence import SavedEvidence
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import Batch, Indices
-from stream_nb.records.messages import DeadLetter, Messages, Offsets
+from stream_nb.records.messages import NO_MESSAGES, DeadLetter, Messages, Offsets
 
 
 @dataclass
@@ -42,6 +42,8 @@ class StepResult:
     counts: Counter[str] = field(default_factory=Counter)  # its records, by kind
     join: JoinResult = field(default_factory=JoinResult)
     feature_scores: dict[str, FeatureScore] = field(default_factory=dict)
+    # Records that it left for the next step, because its output had grown too large.
+    unprocessed: Messages = NO_MESSAGES
 
     @property
     def alarms(self) -> list[Alarm]:

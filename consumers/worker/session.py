@@ -68,7 +68,12 @@ class Session:
             join = cleanup.enter_context(closing(LateJoin(settings)))
             self._join_topics = JoinTopics(cluster, config, replica, join, clock)
         classifier = DecidingModel(replica.model, config.decisions)
-        self._pipeline = Pipeline(config.decoder(), classifier, join=join)
+        self._pipeline = Pipeline(
+            config.decoder(),
+            classifier,
+            join=join,
+            max_prediction_bytes=self._topics.prediction_bytes,
+        )
         self._member = cleanup.enter_context(
             closing(cluster.member(config.name, config.subscriptions))
         )
@@ -92,13 +97,12 @@ class Session:
             self._take_over(assignment)
         else:
             self._replica.follow()
-            if messages or due:
-                self._step(messages)
-            while join and join.queued:
-                self._step(NO_MESSAGES)
+            while messages or due:
+                messages, due = self._step(messages), bool(join and join.queued)
             self._keep_house()
 
-    def _step(self, messages: Messages) -> None:
+    def _step(self, messages: Messages) -> Messages:
+        """Returns the messages that did not fit into this step."""
         assert self._transactions
         started = time.process_time()
         result = self._pipeline.process(messages, round(self._clock.time() * 1000))
@@ -110,6 +114,7 @@ class Session:
             self._step_records = next_step_records(
                 self._step_records, records, messages.size, seconds
             )
+        return result.unprocessed
 
     def finish(self) -> None:
         """Save what would make the next start quicker."""

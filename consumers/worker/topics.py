@@ -32,6 +32,7 @@ class _Spec(NamedTuple):
 
 class OutputTopics(NamedTuple):
     prediction_partitions: int
+    prediction_bytes: int
     dead_letter_bytes: int
     join_partitions: int
 
@@ -58,12 +59,17 @@ def prepare_topics(cluster: Cluster, config: Config) -> OutputTopics:
     partitions = _ensure(cluster, _Spec(config.predictions_topic, widest, {}, deleting))
     _ensure(cluster, _Spec(config.dead_letters_topic, 1, {}, deleting | _LARGE))
     _ensure(cluster, _Spec(config.drift_topic, 1, {}, deleting))
-    limit = cluster.topic_config(config.dead_letters_topic).get("max.message.bytes")
     return OutputTopics(
         partitions,
-        min(int(limit or _DEFAULT_MESSAGE_BYTES), MAX_MESSAGE_BYTES),
+        _message_limit(cluster, config.predictions_topic),
+        _message_limit(cluster, config.dead_letters_topic),
         _prepare_join(cluster, config, widest),
     )
+
+
+def _message_limit(cluster: Cluster, topic: str) -> int:
+    limit = cluster.topic_config(topic).get("max.message.bytes")
+    return min(int(limit or _DEFAULT_MESSAGE_BYTES), MAX_MESSAGE_BYTES)
 
 
 def _prepare_join(cluster: Cluster, config: Config, partitions: int) -> int:
