@@ -3,6 +3,7 @@
 Every call returns or raises within a time limit. Readers see committed records only.
 """
 
+import base64
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
@@ -106,6 +107,12 @@ class Cluster(Protocol):
     def partition_count(self, topic: str) -> int | None:
         """None when there is no such topic."""
 
+    def topic_id(self, topic: str) -> str | None:
+        """Asked of a broker each time; a topic that is deleted and created again has a new one.
+
+        None when there is no such topic, or the broker gives no ids (before Kafka 2.8).
+        """
+
     def create_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
         """Create it with the cluster's default replication, unless it exists; wait for it."""
 
@@ -145,6 +152,11 @@ def bad_tls_files(cause: object) -> InputError:
         f"cannot load the TLS files ({cause}). They must be PEM, and an encrypted key needs its"
         " ssl_key_password."
     )
+
+
+def topic_id_text(uuid: bytes) -> str | None:
+    """A topic's id as Kafka's tools print it. All zeros stand for no id."""
+    return base64.urlsafe_b64encode(uuid).decode().rstrip("=") if any(uuid) else None
 
 
 def check_topic_name(name: str) -> str:

@@ -44,6 +44,9 @@ class Bench:
             self.send(Partition(topic, 0), values)
         return Partition(topic, 0)
 
+    def delete(self, topic):
+        self.topics.delete(topic)
+
     def send(self, partition, values, **message):
         self.topics.send(partition.topic, values, partition=partition.number, **message)
 
@@ -114,6 +117,9 @@ class MemoryBench(Bench):
         self._cleanup = cleanup
         self.name = "memory"
         self.cluster = MemoryCluster()
+
+    def delete(self, topic):
+        self.cluster.delete_topic(topic)
 
     def send(self, partition, values, **message):
         self.cluster.produce(partition.topic, values, partition=partition.number, **message)

@@ -23,6 +23,17 @@ def test_topics_are_created_once_and_described(kafka):
     assert (config["retention.ms"], config["cleanup.policy"]) == ("-1", "delete")
 
 
+def test_a_topic_that_is_created_again_has_a_new_id(kafka):
+    topic = kafka.topic().topic
+    first = kafka.cluster.topic_id(topic)
+    assert len(first) == 22
+    assert kafka.cluster.topic_id(topic) == first
+    kafka.delete(topic)
+    assert kafka.cluster.topic_id(topic) is None
+    kafka.cluster.create_topic(topic, 1, {})
+    assert kafka.cluster.topic_id(topic) not in (None, first)
+
+
 def test_bytes_arrive_untouched(kafka):
     partition = kafka.topic()
     messages = [(b"\xff", b"\xff{"), (None, b""), (b"tombstone", None)]

@@ -7,6 +7,7 @@ they learn so at their next poll. Topics are never compacted or expired.
 
 import json
 import time
+import uuid
 from collections import defaultdict
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ from stream_nb.consumers.kafka.port import (
     KafkaTroubleError,
     Partition,
     refusal,
+    topic_id_text,
 )
 from stream_nb.records.messages import NO_MESSAGES, Messages, concatenate_messages
 
@@ -91,6 +93,7 @@ class MemoryCluster:
         self._clock = clock
         self._logs = {}
         self._configs = {}
+        self._topic_ids = {}
         self._groups = defaultdict(_Group)
         self._id_holders = {}
 
@@ -121,15 +124,22 @@ class MemoryCluster:
         self._groups[group].members.clear()
         self._groups[group].generation += 1
 
+    def delete_topic(self, topic):
+        del self._logs[topic], self._configs[topic]
+
     # The port.
 
     def partition_count(self, topic):
         return len(self._logs[topic]) if topic in self._logs else None
 
+    def topic_id(self, topic):
+        return self._topic_ids[topic] if topic in self._logs else None
+
     def create_topic(self, topic, partitions, config):
         if topic in self._logs:
             return
         self._logs[topic] = [_Log() for _ in range(partitions)]
+        self._topic_ids[topic] = topic_id_text(uuid.uuid4().bytes)
         self._configs[topic] = _BROKER_DEFAULTS | dict(config)
         for group in self._groups.values():
             if any(topic in member.topics for member in group.members):

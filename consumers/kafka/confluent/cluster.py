@@ -1,11 +1,19 @@
 """The cluster, through confluent-kafka."""
 
+import struct
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
-from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import (
+    Consumer,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
 
 from ..failures import cannot_connect
@@ -16,6 +24,7 @@ from ..port import (
     Landmark,
     Offsets,
     Partition,
+    topic_id_text,
 )
 from ..settings import KafkaSettings
 from ..time_limit import retried
@@ -67,6 +76,19 @@ class ConfluentCluster:
         if described.error:
             raise failure(described.error, doing)
         return len(described.partitions)
+
+    def topic_id(self, topic: str) -> str | None:
+        asked = self._admin.describe_topics(
+            TopicCollection([topic]), request_timeout=CALL_TIMEOUT_S
+        )
+        error = asked[topic].exception()
+        if error and error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+            return None
+        with translated(f"looking up topic {topic!r}"):
+            found = asked[topic].result().topic_id
+        # Its own text is in another Base64 alphabet than Kafka's.
+        halves = found.get_most_significant_bits(), found.get_least_significant_bits()
+        return topic_id_text(struct.pack(">qq", *halves))
 
     def create_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
         new = NewTopic(topic, partitions, config=dict(config))

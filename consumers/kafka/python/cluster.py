@@ -3,13 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
+from uuid import UUID
 
 from kafka import TopicPartition, errors
 from kafka.admin import ConfigResource, OffsetSpec
 
 from ..failures import cannot_connect
-from ..port import CALL_TIMEOUT_S, KafkaTroubleError, Landmark, Offsets, Partition
+from ..port import CALL_TIMEOUT_S, KafkaTroubleError, Landmark, Offsets, Partition, topic_id_text
 from ..settings import KafkaSettings
 from ..time_limit import close_quietly, retried, within
 from .internals import close_consumer, patch_client
@@ -32,16 +33,26 @@ class PythonCluster:
             raise cannot_connect(settings, client_log.connection_failure) from None
 
     def partition_count(self, topic: str) -> int | None:
-        def count() -> int | None:
+        described = self._describe(topic)
+        return len(described["partitions"]) if described else None
+
+    def topic_id(self, topic: str) -> str | None:
+        found = self._describe(topic).get("topic_id")
+        return topic_id_text(UUID(str(found)).bytes) if found else None
+
+    def _describe(self, topic: str) -> dict[str, Any]:
+        """Empty when there is no such topic."""
+
+        def describe() -> dict[str, Any]:
             (described,) = self._admin.describe_topics([topic])
             error = errors.for_code(described["error_code"])
             if error is errors.UnknownTopicOrPartitionError:
-                return None
+                return {}
             if error is not errors.NoError:
                 raise error(topic)
-            return len(described["partitions"])
+            return dict(described)
 
-        return _call(f"looking up topic {topic!r}", count)
+        return _call(f"looking up topic {topic!r}", describe)
 
     def create_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
         def create() -> None:
