@@ -54,7 +54,7 @@ def evaluate(batch, mode, delay=0):
     actual = np.array([slots.get(name, len(slots)) for name in batch.classes])[batch.labels]
     right, confidence = scores.predicted == actual, scores.probabilities.max(axis=1)
     tenths = np.minimum(confidence * 10, 9).astype(int)
-    known = np.flatnonzero(actual < scores.known)  # no model can foresee a class
+    known = np.flatnonzero(actual < scores.known.sum(axis=1))  # no model can foresee a class
     rarest = np.bincount(actual)[: len(slots)].argmin()
     return Result(
         100 * right.mean(),

@@ -7,12 +7,12 @@ It opens no socket and reads no clock.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from stream_nb.drift.watch import DriftWatch
 from stream_nb.evaluation.verdicts import Basis, judge
 from stream_nb.formats.decoder import Decoded, Decoder
-from stream_nb.formats.encoder import encode_predictions
+from stream_nb.formats.encoder import bytes_per_prediction, encode_predictions, fit_predictions
 from stream_nb.join.arrivals import Arrivals
 from stream_nb.join.late_join import LateJoin
 from stream_nb.model.classifier import Classifier
@@ -22,6 +22,7 @@ from stream_nb.records.messages import Messages
 from stream_nb.step_result import Scored, StepResult
 
 _PART_RECORDS = 4000
+_STEP_OUTPUT_BYTES = 16 * 2**20
 _Predicted = tuple[Decoded, Scores, Arrivals | None]
 
 
@@ -43,13 +44,14 @@ class Pipeline:
         """
         # The join's topic holds what earlier steps forwarded. All other messages are records.
         records = self.join.queue_forwarded(messages) if self.join else messages
-        result = StepResult(records.ends, records.times)
+        result = StepResult({}, records.times)
         for decoded, scores, arrivals in self._predict_and_learn(records):
             if self.join and arrivals:  # unlabelled records and late labels go off to be joined
                 self.join.forward(arrivals, scores, now, result.join)
             result.add_records(decoded, self._score_and_watch("on_arrival", decoded.batch, scores))
             if self.encoding:
-                result.predictions.append(self._encode(decoded, scores))
+                self._encode(decoded, scores, result)
+        result.leave_rest_of(records)
         if self.join:
             self._join_and_learn(self.join, result)
         if self.watch:
@@ -60,8 +62,9 @@ class Pipeline:
         """Only the predictions and dead letters of `process`. It learns and remembers nothing."""
         decoded = self._decode_and_derive(messages)
         scores = self.classifier.start(decoded.batch.unlabelled())()
-        predictions = [self._encode(decoded, scores)]
-        return StepResult(messages.ends, messages.times, predictions, decoded.dead_letters)
+        result = StepResult(messages.ends, messages.times, dead_letters=decoded.dead_letters)
+        self._encode(decoded, scores, result)
+        return result
 
     def _decode_and_derive(self, records: Messages) -> Decoded:
         """Each message becomes a row of features, a late label, a dead letter or a tombstone."""
@@ -74,16 +77,34 @@ class Pipeline:
         Without a join, a large step goes in parts. While the model works on one, on another core,
         the caller finishes the part before it and the next one is decoded.
         """
-        size = max(len(records), 1) if self.join else _PART_RECORDS
         wait_for_previous = None
-        for start in range(0, len(records), size):
-            decoded = self._decode_and_derive(records.take(slice(start, start + size)))
+        for decoded in self._decoded_parts(records):
             previous = wait_for_previous() if wait_for_previous else None
-            wait_for_previous = self._start(decoded, background=len(records) > size)
+            background = not self.join and len(decoded.messages) < len(records)
+            wait_for_previous = self._start(decoded, background=background)
             if previous:
                 yield previous
         if wait_for_previous:
             yield wait_for_previous()
+
+    def _decoded_parts(self, records: Messages) -> Iterator[Decoded]:
+        """They end early once their predictions would be large, as with many long class names."""
+        start, size, room = 0, len(records) if self.join else _PART_RECORDS, _STEP_OUTPUT_BYTES
+        classes = set(self.classifier.model.classes)
+        while start < len(records):
+            rows = max(min(size, room // self._bytes_each(classes)), 1)
+            decoded = self._decode_and_derive(records.take(slice(start, start + rows)))
+            with_new = classes.union(decoded.batch.classes)
+            if (output := len(decoded.batch) * self._bytes_each(with_new)) > room and rows > 1:
+                size = rows // 4
+                continue
+            yield decoded
+            start, room, classes = start + rows, room - output, with_new
+            if self.join or room < _STEP_OUTPUT_BYTES // 2:
+                return
+
+    def _bytes_each(self, classes: set[str]) -> int:
+        return bytes_per_prediction(classes) if self.max_prediction_bytes else 1
 
     def _start(self, decoded: Decoded, *, background: bool) -> Callable[[], _Predicted]:
         # Records that will wait for a label save the evidence behind their predictions.
@@ -110,6 +131,9 @@ class Pipeline:
         alarms = self.watch.update(basis, batch, scores, verdicts) if self.watch else []
         return Scored(basis, batch, scores, verdicts, alarms)
 
-    def _encode(self, decoded: Decoded, scores: Scores) -> Messages:
-        """Each prediction as JSON, with the key and the place of its record."""
-        return replace(decoded.accepted, values=encode_predictions(decoded, scores), table=None)
+    def _encode(self, decoded: Decoded, scores: Scores, result: StepResult) -> None:
+        """Each prediction as JSON that fits its topic, with the key and the place of its record."""
+        values = encode_predictions(decoded, scores)
+        predictions, unfit = fit_predictions(decoded.accepted, values, self.max_prediction_bytes)
+        result.predictions.append(predictions)
+        result.dead_letters += unfit

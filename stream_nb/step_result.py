@@ -49,6 +49,12 @@ class StepResult:
     def alarms(self) -> list[Alarm]:
         return [alarm for scored in self.scored for alarm in scored.alarms]
 
+    def leave_rest_of(self, records: Messages) -> None:
+        """Those that `add_records` has not counted wait for the next step."""
+        done = records.take(slice(count := self.counts.total()))
+        self.offsets, self.times = done.ends, done.times
+        self.unprocessed = records.take(slice(count, None))
+
     def add_records(self, decoded: Decoded, scored: Scored) -> None:
         """The next part of the step's records."""
         batch, labelled = decoded.batch, len(scored.verdicts.rows)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import structlog
 
 from stream_nb.drift.alarm import Alarm, FeatureScore
 from stream_nb.evaluation.results import OTHER_CLASSES
@@ -24,7 +25,13 @@ from .journal import Journal
 from .peaks import Peaks
 from .quality import SHORT_WINDOW, Quality, Tally
 
+log = structlog.get_logger()
+
 MAX_FEATURE_SERIES = 200
+_AFTER_A_CAP = {
+    "adaptive": "new names are learned only as rare, idle ones give way",
+    "classic": "new names are not learned",
+}
 
 Series = dict[str, dict[tuple[str, ...], float]]  # by metric, then by its labels' values
 
@@ -68,6 +75,7 @@ class Monitor:
         self._unlabelled_chances = np.empty(0)
         self._histograms = {"latency_seconds": Durations.empty(LATENCY_BOUNDS_S)}
         self._peaks = Peaks()
+        self._caps_logged: set[str] = set()
         self._journal = Journal()
         if joining:
             self._quality["as_served"] = Quality(self._classes)
@@ -112,6 +120,12 @@ class Monitor:
         with self._lock:
             self._series["model_version"][()] = model.version
             self._series["cap_reached"] = {(cap,): n > 0 for cap, n in model.capped.items()}
+        for cap, ignored in model.capped.items():
+            if ignored and cap not in self._caps_logged:
+                self._caps_logged.add(cap)
+                log.warning(
+                    f"model.max_{cap} is reached: {_AFTER_A_CAP[model.mode]}", ignored=ignored
+                )
 
     def restored(self, model: Model, damaged_snapshots: int) -> None:
         self.model(model)

@@ -133,7 +133,7 @@ class Trial:
             drift=sorted(self._drift, key=lambda mark: mark.record),
             late_labels=dict(self._late_labels),
             reliability=self._main.scorecard.reliability(),
-            curves=self._insights.curves(model.classes),
+            curves=self._insights.curves(),
             telling_features=self._insights.telling_features(model),
         )
 

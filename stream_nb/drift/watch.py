@@ -47,7 +47,7 @@ class DriftWatch:
         alarms = []
         if basis == "on_arrival":
             alarms += self.features.update(batch) + self._predictions.update(scores)
-        if (informed := scores.known[verdicts.rows] > 0).any():
+        if (informed := scores.informed[verdicts.rows]).any():
             rows, wrong = verdicts.rows[informed], ~verdicts.marks.right[informed]
             concept = self._concepts.setdefault(basis, ConceptDrift())
             alarms += concept.update(rows, batch.labels[rows], batch.classes, wrong)

@@ -97,7 +97,7 @@ class RiverChallenger:
                 probabilities[row, self._slots[name]] = chance
             if chances:
                 predicted[row] = self._slots[max(chances, key=chances.__getitem__)]
-        known = (predicted >= 0) * np.int32(len(self._slots))
+        known = np.outer(predicted >= 0, np.ones(len(self._slots), np.bool_))
         return partial(
             Scores, self.classes, known, probabilities, predicted, np.zeros(len(batch), np.int64)
         )

@@ -1,53 +1,50 @@
 """What only the report shows: precision against recall, and the most telling features."""
 
+from collections import Counter
+
 import numpy as np
 
 from stream_nb.evaluation.results import Curve
 from stream_nb.evaluation.verdicts import Verdicts
 from stream_nb.model.model import Model
 from stream_nb.model.scores import Scores
-from stream_nb.records.batch import Batch, concatenate
+from stream_nb.records.batch import Batch, Indices, concatenate
 
 # Finer near 0 and 1, where a rare class's trade-off lies.
 _TAIL = np.array([1e-4, 2e-4, 5e-4, 1e-3, 2e-3, 5e-3])
 THRESHOLDS = np.concatenate([[0], _TAIL, np.arange(1, 100) / 100, 1 - _TAIL[::-1]])
-_MAX_CURVES = 20
+_MAX_CURVES, _MAX_HISTOGRAMS = 20, 2000
 _RECENT_ROWS = 2000
 _MAX_CONTRIBUTIONS = 2**23
 
 
 class Insights:
     def __init__(self) -> None:
-        self._histograms = np.zeros((0, 2, len(THRESHOLDS)), np.int64)  # class, is it, chance
+        self._histograms: dict[str, Indices] = {}  # by class: whether it is that, then the chance
         self._labelled = 0
         self._recent: list[Batch] = []
 
     def add(self, batch: Batch, scores: Scores, verdicts: Verdicts) -> None:
         rows = concatenate([*self._recent, batch])
         self._recent = [rows.take(np.arange(len(rows))[-_RECENT_ROWS:])]
-        classes, labelled = len(scores.classes), verdicts.rows
-        actual = verdicts.actual[:, None] == np.arange(classes)
-        bins = THRESHOLDS.searchsorted(scores.probabilities[labelled], "right") - 1
-        grown = np.zeros(
-            (max(classes, len(self._histograms)), *self._histograms.shape[1:]), np.int64
-        )
-        grown[:, 0, 0] = self._labelled  # before a class was met, it had no chance
-        grown[: len(self._histograms)] = self._histograms
-        cells = (np.arange(classes) * 2 + actual) * len(THRESHOLDS) + bins
-        self._histograms = grown + np.bincount(cells.ravel(), minlength=grown.size).reshape(
-            grown.shape
-        )
-        self._labelled += len(actual)
+        bins = THRESHOLDS.searchsorted(scores.probabilities[verdicts.rows], "right") - 1
+        for slot, name in enumerate(scores.classes):
+            if name in self._histograms or len(self._histograms) < _MAX_HISTOGRAMS:
+                cells = (verdicts.actual == slot) * len(THRESHOLDS) + bins[:, slot]
+                counts = np.bincount(cells, minlength=2 * len(THRESHOLDS)).reshape(2, -1)
+                self._histograms[name] = self._histograms.get(name, 0) + counts
+        self._labelled += len(bins)
 
-    def curves(self, classes: list[str]) -> dict[str, Curve]:
-        at_least = self._histograms[:, :, ::-1].cumsum(axis=2)[:, :, ::-1]
-        support = at_least[:, 1, 0]
-        commonest = np.argsort(-support, kind="stable")[:_MAX_CURVES]
+    def curves(self) -> dict[str, Curve]:
+        support = Counter({name: int(counts[1].sum()) for name, counts in self._histograms.items()})
         curves = {}
-        for slot in commonest[support[commonest] > 0][::-1]:
-            said, hits = at_least[slot].sum(axis=0), at_least[slot, 1]
-            precision = hits / np.where(said > 0, said, np.nan)
-            curves[classes[slot]] = Curve(THRESHOLDS, precision, hits / support[slot])
+        for name, records in (+support).most_common(_MAX_CURVES)[::-1]:
+            at_least = self._histograms[name][:, ::-1].cumsum(axis=1)[:, ::-1]
+            said, hits = at_least.sum(axis=0), at_least[1]
+            said[0] = self._labelled  # while the model lacked the class, it had no chance
+            curves[name] = Curve(
+                THRESHOLDS, hits / np.where(said > 0, said, np.nan), hits / records
+            )
         return curves
 
     def telling_features(self, model: Model) -> dict[str, float]:

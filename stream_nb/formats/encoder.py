@@ -1,17 +1,20 @@
 """Scores to the JSON of published predictions."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from itertools import islice, repeat
+from dataclasses import replace
+from itertools import accumulate, islice, repeat
 from typing import Any
 
 import msgspec
 import numpy as np
 from msgspec import UNSET, UnsetType
 
-from stream_nb.formats.decoder import Decoded, Id
+from stream_nb.formats.decoder import MAX_KEY_BYTES, Decoded, Id
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import Codes
-from stream_nb.records.messages import WHOLE_FILE, Messages
+from stream_nb.records.columns import Rejection
+from stream_nb.records.messages import WHOLE_FILE, DeadLetter, Messages
 from stream_nb.records.schema import Schema
 
 
@@ -42,6 +45,7 @@ class _Explanation(msgspec.Struct, gc=False):
     rest: float
 
 
+_FRAMING = 200  # bytes that Kafka adds to a message, at most
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
@@ -58,6 +62,43 @@ def encode_predictions(decoded: Decoded, scores: Scores) -> list[bytes]:
     )
     # Twice as fast as a call for each. JSON escapes any line break of its own.
     return _encode_lines(predictions).split(b"\n")[:-1]
+
+
+def fit_predictions(
+    records: Messages, predictions: list[bytes], limit: int | None
+) -> tuple[Messages, list[DeadLetter]]:
+    """The records with their predictions as values; and those whose prediction cannot fit."""
+    values: list[bytes | None] = list(predictions)
+    if limit is None or max(map(len, predictions), default=0) + MAX_KEY_BYTES + _FRAMING <= limit:
+        return replace(records, values=values, table=None), []
+    for row, (key, value) in enumerate(zip(records.keys, predictions, strict=True)):
+        if len(value) > (room := limit - _FRAMING - len(key or b"")):
+            values[row] = _shortened(value, room)
+    fits = np.array([value is not None for value in values], np.bool_)
+    error = f"its key and prediction are over their topic's {limit:,} bytes; any label was learned"
+    unfit = [
+        DeadLetter(m, Rejection("too_large", error)) for m in records.take(np.flatnonzero(~fits))
+    ]
+    return replace(records, values=values, table=None).take(np.flatnonzero(fits)), unfit
+
+
+def _shortened(prediction: bytes, room: int) -> bytes | None:
+    """Within `room` bytes: without its explanation and its least likely classes. Else None."""
+    fields = msgspec.json.decode(prediction)
+    ranked = list(fields["probabilities"].items())
+    fields.pop("explanation", None)
+    fields |= {"probabilities": {}, "omitted_classes": len(ranked)}
+    if (room := room - len(msgspec.json.encode(fields))) < 0:
+        return None
+    kept = bisect_right(list(accumulate(len(msgspec.json.encode(pair)) for pair in ranked)), room)
+    fields |= {"probabilities": dict(ranked[:kept]), "omitted_classes": len(ranked) - kept}
+    return msgspec.json.encode(fields)
+
+
+def bytes_per_prediction(classes: Iterable[str]) -> int:
+    """About what their probabilities take."""
+    names = list(classes)
+    return len(msgspec.json.encode(names)) + 22 * len(names)
 
 
 def _sources(messages: Messages) -> Iterable[object]:
@@ -89,7 +130,7 @@ def _explanations(scores: Scores, schema: Schema) -> Iterable[_Explanation | Uns
 def _ranked_probabilities(scores: Scores) -> Iterable[dict[str, float]]:
     """Most likely first, ties by name, and only the classes that were known at each row."""
     by_name = scores.by_name
-    unknown = by_name >= scores.known[:, None]
+    unknown = ~scores.known[:, by_name]
     probabilities = np.where(unknown, -1.0, scores.probabilities[:, by_name])
     order = np.argsort(-probabilities, axis=1, kind="stable")
     names = _names(by_name[order].ravel(), scores.classes, None)
@@ -99,5 +140,5 @@ def _ranked_probabilities(scores: Scores) -> Iterable[dict[str, float]]:
     # One iterator, taken once for each class, cuts the flat pairs into rows.
     pairs: Iterable[Any] = zip(*[flat] * len(by_name), strict=True) if len(by_name) else repeat(())
     if unknown.any():
-        pairs = map(islice, pairs, scores.known.tolist())
+        pairs = map(islice, pairs, scores.known.sum(axis=1).tolist())
     return map(dict, pairs)

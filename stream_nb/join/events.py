@@ -69,14 +69,15 @@ def pack_events(batch: Batch, scores: Scores, saved: SavedEvidence) -> list[byte
             zip(map(names.__getitem__, bag.codes.tolist()), bag.counts.tolist(), strict=True)
         )
         terms.append([dict(pairs[start:end]) for start, end in pairwise(bag.starts.tolist())])
-    evidence = [*_row_bytes(saved.table.levels[:, : len(scores.classes)]), b""]
+    saved.table.align(scores.classes, len(scores.classes))
+    evidence = [*_row_bytes(saved.table.levels), b""]
     events = map(
         _Event,
         _row_bytes(batch.numbers.astype("<f8")),
         zip(*terms, strict=True) if terms else repeat(()),
         batch.weights.tolist(),
         scores.predicted.tolist(),
-        scores.known.tolist(),
+        scores.known.sum(axis=1).tolist(),
         _row_bytes(scores.probabilities.astype("<f4")),
         map(evidence.__getitem__, saved.slots.tolist()),
         repeat(None) if scores.baseline_guesses is None else scores.baseline_guesses.tolist(),
@@ -117,7 +118,7 @@ def unpack_events(
 
     order = np.argsort([row for rows in groups.values() for row in rows])
     batch = concatenate(batches).take(order) if len(batches) > 1 else batches[0]
-    known = np.array([event.known and len(classes) for event in events], np.int32)
+    known = np.outer([event.known > 0 for event in events], np.ones(len(classes), np.bool_))
     table = (
         EvidenceTable(np.concatenate(levels), classes) if levels else EvidenceTable.blank(0, width)
     )

@@ -56,7 +56,9 @@ def explain_decisions(scores: Scores, top: int) -> Reasons:
     rivals = np.full(len(decided), MISSING, np.int32)
     if len(scores.classes) > 1:
         others[rows, decided] = -1
-        rivals = np.where((decided >= 0) & (scores.known > 1), scores.best(others), MISSING)
+        rivals = np.where(
+            (decided >= 0) & (scores.known.sum(axis=1) > 1), scores.best(others), MISSING
+        )
         with np.errstate(invalid="ignore"):  # a source may rule out both classes
             leads = scores.contributions[rows, :, decided] - scores.contributions[rows, :, rivals]
         # JSON has no infinity.

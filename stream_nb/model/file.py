@@ -15,6 +15,7 @@ import numpy as np
 
 from stream_nb.errors import InputError
 from stream_nb.model.adaptive.tables import WHOLE_MODEL
+from stream_nb.model.adaptive.upgrade import add_arrays_of_version_2
 from stream_nb.model.kernel import MEAN, VARIANCE, WEIGHT
 from stream_nb.model.model import Model
 from stream_nb.model.settings import Mode, ModelSettings
@@ -24,7 +25,8 @@ from stream_nb.records.schema import Schema
 from stream_nb.records.values import MAX_NUMBER
 
 MAGIC = b"STREAMNB"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_CLASSIC_VERSION = 1  # version 2 changed only adaptive mode's arrays
 
 _HEADER = struct.Struct("<8sIQI")  # magic, format version, the body's length and its CRC-32
 _LARGEST = 10 * MAX_NUMBER**2  # above any variance, and far from overflow
@@ -70,19 +72,23 @@ def dump_model(model: Model, extra: dict[str, Any] | None = None) -> bytes:
             adaptive=learned.adaptive,
         )
     )
-    return _HEADER.pack(MAGIC, FORMAT_VERSION, len(body), zlib.crc32(body)) + body
+    version = FORMAT_VERSION if learned.adaptive else _CLASSIC_VERSION
+    return _HEADER.pack(MAGIC, version, len(body), zlib.crc32(body)) + body
 
 
 def load_model(data: bytes) -> tuple[Model, dict[str, Any]]:
     """The model, bit for bit, and its metadata."""
-    packed = _unwrap(data)
+    version, packed = _unwrap(data)
     try:
         body = msgspec.msgpack.decode(packed, type=_Body)
         schema = Schema.parse(body.features)
         settings = ModelSettings.model_validate(body.settings)
         extra = json.loads(body.extra)
         _require(isinstance(extra, dict), "its metadata is not an object")
-        return Model(schema, settings, _statistics(body, schema)), extra
+        learned = _statistics(body, schema)
+        if version == 1 and learned.adaptive:
+            add_arrays_of_version_2(learned)
+        return Model(schema, settings, learned), extra
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise InputError(f"the model file is inconsistent: {error}") from None
 
@@ -124,7 +130,7 @@ def read_model(path: str | os.PathLike[str]) -> tuple[Model, dict[str, Any]]:
         raise InputError(f"{path}: {error}") from None
 
 
-def _unwrap(data: bytes) -> memoryview:
+def _unwrap(data: bytes) -> tuple[int, memoryview]:
     if data[: len(MAGIC)] != MAGIC:
         raise InputError("this is not a stream-nb model file")
     if len(data) < _HEADER.size:
@@ -138,9 +144,9 @@ def _unwrap(data: bytes) -> memoryview:
     body = memoryview(data)[_HEADER.size :]
     if len(body) < length:
         raise InputError(f"the model file is truncated: {length - len(body):,} bytes are missing")
-    if version != FORMAT_VERSION or len(body) > length or zlib.crc32(body) != checksum:
+    if not version or len(body) > length or zlib.crc32(body) != checksum:
         raise InputError("the model file is corrupt: its header does not match its content")
-    return body
+    return version, body
 
 
 def _statistics(body: _Body, schema: Schema) -> Statistics:

@@ -60,8 +60,11 @@ class Output(NamedTuple):
 
 
 @entry_point
-def walk(state: State, rows: Rows, output: Output) -> None:
-    """Take the rows in order, so that where a batch ends makes no difference."""
+def walk(state: State, rows: Rows, output: Output) -> int:
+    """Take the rows in order, so that where a batch ends makes no difference.
+
+    Like adaptive mode's walk, it returns -1 for having taken them all.
+    """
     numeric = len(state.pooled)
     for row in range(len(rows.labels)):
         if len(output.known):
@@ -81,6 +84,7 @@ def walk(state: State, rows: Rows, output: Output) -> None:
                 _posterior(evidence, output.probabilities[row, :classes])
         if rows.labels[row] >= 0 and rows.weights[row] > 0:
             learn_row(state, rows, row)
+    return -1
 
 
 @compiled

@@ -1,7 +1,8 @@
 """A Naive Bayes model over batches. Classes are canonical strings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,16 +11,20 @@ import numpy as np
 
 from stream_nb.errors import InputError
 from stream_nb.model.adaptive.kernel import walk as walk_adaptive
+from stream_nb.model.adaptive.pruning import junk_classes, stale_terms
 from stream_nb.model.adaptive.state import EvidenceArrays
 from stream_nb.model.adaptive.tables import AdaptiveTables, count_views
 from stream_nb.model.kernel import Output, walk
 from stream_nb.model.saved_evidence import SavedEvidence
-from stream_nb.model.scores import Scores
+from stream_nb.model.scores import Scores, join_scores
 from stream_nb.model.settings import DEFAULT_MODE, Mode, ModelSettings
 from stream_nb.model.statistics import Statistics
 from stream_nb.model.tables import Tables
-from stream_nb.records.batch import Batch
+from stream_nb.records.batch import Batch, Mask
 from stream_nb.records.schema import Schema
+
+_ROWS_AFTER_PRUNING = 2048  # at a time, since each pruning has the rest encoded again
+_Walk = Callable[[], tuple[Scores, int]]  # waits for the kernel; gives the rows that it took
 
 
 class Model:
@@ -77,15 +82,23 @@ class Model:
         self, batch: Batch, saved: SavedEvidence | None = None, *, explain: bool = False
     ) -> Scores:
         """Predict each row, then learn it if it has a label. A late row's scores mean nothing."""
-        return self._scores(self._walk(batch, saved, explaining=explain)())
+        return self.start(batch, saved, explain=explain)()
 
     def start(
-        self, batch: Batch, saved: SavedEvidence | None = None, *, background: bool = False
+        self,
+        batch: Batch,
+        saved: SavedEvidence | None = None,
+        *,
+        background: bool = False,
+        explain: bool = False,
     ) -> Callable[[], Scores]:
-        """As `run`, but the kernel may run on another core. Until the returned function has been
-        called, which waits for it, nothing else may use the model."""
-        finish = self._walk(batch, saved, background=background)
-        return lambda: self._scores(finish())
+        """As `run`, but the kernel may run on another core.
+
+        The returned function waits for it. Until then, nothing else may use the model.
+        """
+        walk_rows = partial(self._walk, scoring=True, explaining=explain)
+        wait = walk_rows(batch, saved, background=background)
+        return lambda: join_scores(list(self._walk_to_the_end(wait, walk_rows, batch, saved)))
 
     def predict(
         self, batch: Batch, saved: SavedEvidence | None = None, *, explain: bool = False
@@ -94,8 +107,19 @@ class Model:
         return self.run(batch.unlabelled(), saved, explain=explain)
 
     def learn(self, batch: Batch, saved: SavedEvidence | None = None) -> None:
-        """Reach the same state as `run`, without reporting scores."""
-        self._walk(batch, saved, scoring=False)()
+        """Reach the same state as `run`, without reporting scores.
+
+        `saved` is left with the classes that the model had before, so that a peer can do the same.
+        """
+        if saved:
+            saved.table.align(self.classes, len(self.classes))
+            saved = saved._replace(table=copy(saved.table))
+        list(self._walk_to_the_end(self._walk(batch, saved), self._walk, batch, saved))
+
+    def drop_classes(self, names: Collection[str]) -> None:
+        """Forget them, and the categories and words that only they had. The version stays."""
+        dropped = np.array([name in names for name in self._tables.classes], np.bool_)
+        self._drop(self._tables.only_seen_in(dropped), dropped)
 
     def merge(self, other: "Model") -> None:
         """Learn all that `other` has learned, or raise and change nothing."""
@@ -136,15 +160,45 @@ class Model:
         """The class counts and each feature's statistics, ready for JSON."""
         return self._tables.export(self.mode).describe(self.schema)
 
+    def _walk_to_the_end(
+        self,
+        wait: _Walk,
+        walk_rows: Callable[[Batch, SavedEvidence | None], _Walk],
+        batch: Batch,
+        saved: SavedEvidence | None,
+    ) -> Iterator[Scores]:
+        """The kernel stops wherever the model needs pruning, and is started again from there."""
+        scores, done = wait()
+        yield scores
+        while done < len(batch):
+            rows = np.arange(done, min(done + _ROWS_AFTER_PRUNING, len(batch)))
+            scores, taken = walk_rows(batch.take(rows), saved and saved.take(rows))()
+            done += taken
+            yield scores
+
+    def _prune(self, adaptive: AdaptiveTables) -> None:
+        junk = junk_classes(self._tables, adaptive.state)
+        stale = stale_terms(self._tables, adaptive.state)
+        adaptive.state.refused[:] = 0
+        self._drop(stale | self._tables.only_seen_in(junk) if junk.any() else stale, junk)
+
+    def _drop(self, slots: Mask, classes: Mask) -> None:
+        if slots.any() or classes.any():
+            kept = np.flatnonzero(~slots), np.flatnonzero(~classes)
+            if self._adaptive:
+                self._adaptive.fit(*self._tables.state.counts.shape)
+                self._adaptive.keep(*kept)
+            self._tables.keep(*kept)
+
     def _walk(
         self,
         batch: Batch,
         saved: SavedEvidence | None,
         *,
-        scoring: bool = True,
+        scoring: bool = False,
         explaining: bool = False,
         background: bool = False,
-    ) -> Callable[[], Output]:
+    ) -> _Walk:
         """Start the kernel. The returned function waits for it."""
         batch, tables = batch.with_schema(self.schema), self._tables
         rows, learning = tables.encode(batch), bool(batch.labelled.any())
@@ -168,13 +222,17 @@ class Model:
             kernel = partial(walk_adaptive, *states, rows, evidence, adaptive.scratch(), output)
         wait = _in_background(kernel) if background else kernel
 
-        def finish() -> Output:
-            wait()
+        def finish() -> tuple[Scores, int]:
+            stopped = wait()
             if learning:
                 tables.register(batch, rows)
             if adaptive and saved:
                 saved.table.classes = self.classes
-            return output
+            scores = self._scores(output)
+            if stopped < 0 or not adaptive:
+                return scores, len(batch)
+            self._prune(adaptive)
+            return scores.take(np.arange(min(stopped, scored))), stopped
 
         return finish
 
@@ -196,11 +254,12 @@ class Model:
         classes = self.classes
         probabilities = np.ascontiguousarray(output.probabilities[:, : len(classes)])
         terms = output.evidence[:, :, : len(classes)] if output.explaining else None
-        scores = Scores(classes, output.known, probabilities, output.known, output.versions, terms)
+        known = output.known[:, None] > np.arange(len(classes))
+        scores = Scores(classes, known, probabilities, output.known, output.versions, terms)
         return replace(scores, predicted=scores.best(probabilities))
 
 
-def _in_background(kernel: Callable[[], None]) -> Callable[[], None]:
+def _in_background(kernel: Callable[[], int]) -> Callable[[], int]:
     # A new thread is running by the time it is started, so it reaches the kernel and drops the GIL.
     thread = ThreadPoolExecutor(1)
     running = thread.submit(kernel)

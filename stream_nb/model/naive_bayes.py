@@ -45,11 +45,11 @@ class NaiveBayes(MiniBatchClassifier):
     priors
         "empirical", "uniform", or a probability for each class.
     max_classes
-        Rows of any further class are not learned.
+        Rows of any further class are not learned, until adaptive mode has retired junk classes.
     max_categories
-        Further categories of one feature give no evidence.
+        Of one feature. Further ones give no evidence, until adaptive mode has dropped stale ones.
     max_tokens
-        Further tokens of one feature give no evidence.
+        Likewise for the tokens of one feature.
 
     Examples
     --------
@@ -79,7 +79,7 @@ class NaiveBayes(MiniBatchClassifier):
         self.max_categories = max_categories
         self.max_tokens = max_tokens
         try:
-            settings = ModelSettings(**{k: getattr(self, k) for k in ModelSettings.model_fields})
+            settings = ModelSettings(**{k: getattr(self, k) for k in _DEFAULTS.model_dump()})
         except ValidationError as invalid:
             fault = invalid.errors()[0]
             problem = fault["msg"].removeprefix("Value error, ")
@@ -183,13 +183,15 @@ class NaiveBayes(MiniBatchClassifier):
         self, batch: Batch, labels: Sequence[Any], saved: SavedEvidence | None = None
     ) -> None:
         self._model.learn(batch, saved)
-        for name in self._model.classes[len(self._labels) :]:
+        classes = self._model.classes
+        self._labels = {name: self._labels[name] for name in classes if name in self._labels}
+        for name in [name for name in classes if name not in self._labels]:
             learned = (batch.labels == batch.classes.index(name)) & (batch.weights > 0)
             remember_label(self._labels, name, labels[int(np.argmax(learned))])
         reached = [f"max_{cap}" for cap, ignored in self._model.capped.items() if ignored]
         if reached and not self._warned:
             self._warned = True
-            message = f"{' and '.join(reached)} reached: further new values are not learned"
+            message = f"{' and '.join(reached)} reached: some new values were not learned"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
 
     @property

@@ -1,12 +1,12 @@
 """What the model made of a batch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_nb.records.batch import MISSING, Codes, Floats, Indices
+from stream_nb.records.batch import MISSING, Codes, Floats, Indices, Mask, recode
 
 
 class Reasons(NamedTuple):
@@ -22,8 +22,8 @@ class Reasons(NamedTuple):
 class Scores:
     """Row `i` is the prediction from before that row's label was learned."""
 
-    classes: list[str]  # in order of arrival, as the model stands after the batch
-    known: Codes  # how many of those classes the model had at each row
+    classes: list[str]  # in order of arrival: all that the model had at any of the rows
+    known: Mask  # (rows, classes): which of them it had at each row
     probabilities: Floats  # (rows, classes); 0 for a class that was not yet known
     predicted: Codes  # index into classes, or MISSING
     versions: Indices  # labelled records learned before each row
@@ -39,9 +39,15 @@ class Scores:
             return np.full(len(merits), MISSING, np.int32)
         by_name = self.by_name
         merits = merits.take(by_name, axis=1)
-        if self.known.min(initial=len(by_name)) < len(by_name):
-            merits[by_name >= self.known[:, None]] = -np.inf
-        return np.where(self.known > 0, by_name[merits.argmax(axis=1)], MISSING)
+        if self.known.all():
+            return np.asarray(by_name.take(merits.argmax(axis=1)))
+        merits[~self.known[:, by_name]] = -np.inf
+        return np.where(self.informed, by_name[merits.argmax(axis=1)], MISSING)
+
+    @property
+    def informed(self) -> Mask:
+        """The rows that have probabilities."""
+        return np.asarray(self.known @ np.ones(len(self.classes), np.bool_))
 
     @property
     def by_name(self) -> Codes:
@@ -61,16 +67,30 @@ class Scores:
 
 
 def join_scores(parts: Sequence[Scores]) -> Scores:
-    """One model's scores of consecutive batches, without their contributions."""
-    classes = parts[-1].classes
-    reasons = [part.reasons for part in parts if part.reasons]
+    """One model's scores of consecutive batches, over the classes of them all."""
+    if len(parts) == 1:
+        return parts[0]
+    slots: dict[str, int] = {}
+    columns = [[slots.setdefault(name, len(slots)) for name in part.classes] for part in parts]
+
+    def by_class(tables: Iterable[Any]) -> Any:
+        wider = []
+        for table, own in zip(tables, columns, strict=True):
+            wider.append(np.zeros((*table.shape[:-1], len(slots)), table.dtype))
+            wider[-1][..., own] = table
+        return np.concatenate(wider)
+
+    reasons = [
+        part.reasons._replace(rivals=recode(part.reasons.rivals, own))
+        for part, own in zip(parts, columns, strict=True)
+        if part.reasons
+    ]
     return Scores(
-        classes,
-        np.concatenate([part.known for part in parts]),
-        np.concatenate(
-            [np.pad(p.probabilities, [(0, 0), (0, len(classes) - len(p.classes))]) for p in parts]
-        ),
-        np.concatenate([part.predicted for part in parts]),
+        list(slots),
+        by_class(part.known for part in parts),
+        by_class(part.probabilities for part in parts),
+        np.concatenate(list(map(recode, (part.predicted for part in parts), columns))),
         np.concatenate([part.versions for part in parts]),
-        reasons=Reasons._make(map(np.concatenate, zip(*reasons, strict=True))) if reasons else None,
+        None if parts[0].contributions is None else by_class(p.contributions for p in parts),
+        Reasons._make(map(np.concatenate, zip(*reasons, strict=True))) if reasons else None,
     )

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from stream_nb.errors import quote
 from stream_nb.records.values import BadValueError, as_name, as_number
@@ -24,9 +24,30 @@ class ModelSettings(BaseModel):
     mode: Mode | None = None  # unset: the stored model's mode, or else the default
     alpha: float = Field(default=1.0, ge=0, allow_inf_nan=False)
     priors: Literal["empirical", "uniform"] | dict[str, float] = "empirical"
+    # If given, any other label is rejected as it is decoded. No model file holds this.
+    classes: tuple[str, ...] | None = Field(default=None, exclude=True)
     max_classes: int = Field(default=256, ge=1, le=_LARGEST_CAP)
     max_categories: int = Field(default=10_000, ge=1, le=_LARGEST_CAP)  # for each feature
     max_tokens: int = Field(default=200_000, ge=1, le=_LARGEST_CAP)  # for each feature
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _read_classes(cls, classes: object) -> object:
+        if classes is None:
+            return None
+        try:
+            names = list(map(as_name, classes)) if isinstance(classes, list | tuple) else []
+        except BadValueError as bad:
+            raise ValueError(f"one of the classes {bad}") from None
+        if not names or None in names:
+            raise ValueError('give a list of names, such as ["fraud", "ok"]')
+        return tuple(dict.fromkeys(names))
+
+    @model_validator(mode="after")
+    def _classes_have_room(self) -> Self:
+        if len(self.classes or ()) > self.max_classes:
+            raise ValueError(f"there are more classes than max_classes, {self.max_classes:,}")
+        return self
 
     @field_validator("priors", mode="before")
     @classmethod

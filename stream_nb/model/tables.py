@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
+from functools import reduce
 from itertools import accumulate, chain, repeat
 from typing import Any
 
@@ -11,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from stream_nb.model.kernel import CAPPED_CLASSES, CLASSES, SLOTS, VERSION, Rows, State
 from stream_nb.model.settings import Mode, ModelSettings
 from stream_nb.model.statistics import CAPS, Counted, Gaussian, Statistics, combine_moments
-from stream_nb.records.batch import BERNOULLI_TERMS, Batch, Floats, Indices
+from stream_nb.records.batch import BERNOULLI_TERMS, Batch, Floats, Indices, Mask
 from stream_nb.records.schema import Schema
 
 Slots = dict[str, int]  # in order of arrival
@@ -55,6 +56,10 @@ class Tables:
         return int(self.state.tallies[VERSION])
 
     @property
+    def labels_seen(self) -> int:
+        return self.version + int(self.state.tallies[CAPPED_CLASSES])
+
+    @property
     def capped(self) -> dict[str, int]:
         return dict(zip(CAPS, self.state.tallies[CAPPED_CLASSES:].tolist(), strict=True))
 
@@ -83,7 +88,7 @@ class Tables:
             labels=_plain(batch.labels, np.int32),
             class_slots=np.array([self.classes.get(name, -1) for name in batch.classes], np.int64),
             given_priors=self._given_priors(batch.classes),
-            weights=_plain(batch.weights, np.float64),
+            weights=np.array(batch.weights, np.float64),  # a copy: adaptive mode limits them
         )
 
     def reserve(self, rows: Rows) -> None:
@@ -154,6 +159,37 @@ class Tables:
         for column, source, slots in counted:
             state.counts[np.ix_(slots, classes)] += source.counts
             state.totals[column, classes] += source.totals
+
+    def only_seen_in(self, classes: Mask) -> Mask:
+        """By slot: the names that no other class has seen. A flag's two names always stay."""
+        counts = self.state.counts[: self.state.tallies[SLOTS], : len(classes)]
+        alone = np.asarray(counts[:, classes].any(axis=1) & ~counts[:, ~classes].any(axis=1))
+        for feature, vocabulary in zip(self._schema.discrete, self.vocabularies, strict=True):
+            if feature.kind == "bernoulli":
+                alone[list(vocabulary.values())] = False
+        return alone
+
+    def keep(self, slots: Indices, classes: Indices) -> None:
+        """Only these, in ascending order, with no spare room."""
+        state, names = self.state, list(self.classes)
+        moved = dict(zip(slots.tolist(), range(len(slots)), strict=True))
+        self.vocabularies = [
+            {term: moved[slot] for term, slot in vocabulary.items() if slot in moved}
+            for vocabulary in self.vocabularies
+        ]
+        self.classes = {names[c]: slot for slot, c in enumerate(classes.tolist())}
+        state.sizes[:] = list(map(len, self.vocabularies))
+        state.tallies[[SLOTS, CLASSES]] = len(slots), len(classes)
+        moments = state.moments.take(classes, 1)
+        if len(classes) < len(names):
+            state.pooled[:] = reduce(combine_moments, moments.swapaxes(0, 1), 0 * state.pooled)
+        self.state = state._replace(
+            class_weights=state.class_weights[classes],
+            given_priors=state.given_priors[classes],
+            moments=moments,
+            counts=state.counts[slots].take(classes, 1),
+            totals=state.totals.take(classes, 1),
+        )
 
     def _allot_terms(self, column: int, terms: Sequence[str]) -> Indices:
         state, vocabulary = self.state, self.vocabularies[column]

@@ -141,7 +141,8 @@ def test_new_names_on_every_row_stop_at_the_caps(make):
     assert model.capped == {"classes": 498, "categories": 492, "tokens": 482}
     shape = model._tables.state.counts.shape
     assert len(model.run(batch_of(rows(1000))).predicted) == 1000
-    assert model._tables.state.counts.shape == shape
+    # Adaptive mode has swapped names meanwhile, and may hold room for all that the caps allow.
+    assert model._tables.state.counts.shape == (shape if make is classic else (2 + 10 + 2 * 20, 3))
     features = model.describe()["features"]
     assert (features["shop"]["vocabulary_size"], features["note"]["vocabulary_size"]) == (10, 20)
 
@@ -180,7 +181,7 @@ def test_extremes_always_give_a_distribution_and_a_loadable_model(make, rows, al
     model, batch = make(alpha=alpha, priors=priors), batch_of(rows)
     scores = model.run(batch)
     assert (scores.probabilities >= 0).all()
-    np.testing.assert_allclose(scores.probabilities.sum(axis=1), scores.known > 0)
+    np.testing.assert_allclose(scores.probabilities.sum(axis=1), scores.informed)
     assert not np.isnan(model.predict(batch, explain=True).contributions.sum(axis=1)).any()
     data = dump_model(model)
     assert dump_model(load_model(data)[0]) == data

@@ -25,7 +25,7 @@ TIGHT = {"max_classes": 4, "max_categories": 6, "max_tokens": 30}
 
 
 def per_row(scores):
-    columns = scores.known, scores.probabilities, scores.predicted, scores.versions
+    columns = scores.known.sum(axis=1), scores.probabilities, scores.predicted, scores.versions
     return [
         (scores.classes[:known], probabilities[:known].tobytes(), predicted, version)
         for known, probabilities, predicted, version in zip(*columns, strict=True)
@@ -56,7 +56,7 @@ def test_run_is_predict_then_learn(caps):
 def test_scores_say_what_was_known_at_each_row():
     scores = classic().run(batch_of([{"label": "b"}, {}, {"label": "a"}, {}]))
     assert scores.classes == ["b", "a"]
-    assert scores.known.tolist() == scores.versions.tolist() == [0, 1, 1, 2]
+    assert scores.known.sum(axis=1).tolist() == scores.versions.tolist() == [0, 1, 1, 2]
     assert scores.probabilities.tolist() == [[0, 0], [1, 0], [1, 0], [0.5, 0.5]]
     assert scores.predicted.tolist() == [-1, 0, 0, 1]
 

@@ -7,6 +7,7 @@ import numpy as np
 from stream_nb.model.adaptive.blend import PLAIN, WEIGHED, train_blend
 from stream_nb.model.adaptive.evidence import FARTHEST, SOFTNESS, gather
 from stream_nb.model.adaptive.learning import remember, train
+from stream_nb.model.adaptive.review import limited_weight, review, rows_held, total_weight
 from stream_nb.model.adaptive.state import (
     MEMORIES,
     UNKNOWN_CLASS,
@@ -43,12 +44,17 @@ def walk(
     saved: EvidenceArrays,
     out: Scratch,
     output: Output,
-) -> None:
-    """Take the rows in order, so that where a batch ends makes no difference."""
+) -> int:
+    """Take the rows in order, so that where a batch ends makes no difference.
+
+    It stops early where the model needs pruning, and returns how many rows it took; else -1.
+    """
     for row in range(len(rows.labels)):
         classes, late, slot = state.tallies[CLASSES], saved.late[row], saved.slots[row]
         teaches = rows.labels[row] >= 0 and rows.weights[row] > 0
         actual = rows.class_slots[rows.labels[row]] if teaches else -1
+        if teaches:
+            rows.weights[row] = limited_weight(state, model, rows.weights[row])
         scoring = len(output.known) > 0 and not late
         training = actual >= 0 and classes > 1
         if late:
@@ -69,6 +75,9 @@ def walk(
         learned = learn_row(state, rows, row) if teaches else -1
         if learned >= 0:
             remember(state, model, rows, row, learned)
+        if teaches and review(state, model):
+            return row + 1
+    return -1
 
 
 @inlined
@@ -82,10 +91,8 @@ def _correct(
     out: Scratch,
 ) -> None:
     """Train the weights on their own score, then the blend on the final one."""
-    classes, age, learned = state.tallies[CLASSES], state.tallies[VERSION], 0.0
-    for c in range(classes):
-        learned += state.class_weights[c]
-    weight = min(rows.weights[row] / learned * age, _HEAVIEST)
+    classes, age = state.tallies[CLASSES], state.tallies[VERSION]
+    weight = min(rows.weights[row] / total_weight(state) * rows_held(state, model), _HEAVIEST)
     _chances(1.0, 0.0, saved, row, classes, out)
     for c in range(classes):
         out.errors[c] = weight * (out.errors[c] - (c == actual))

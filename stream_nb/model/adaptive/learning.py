@@ -5,6 +5,7 @@ import math
 from stream_nb.model.adaptive.bins import find_bin, note_value
 from stream_nb.model.adaptive.evidence import token_scale
 from stream_nb.model.adaptive.fading import count
+from stream_nb.model.adaptive.review import labels_seen
 from stream_nb.model.adaptive.state import (
     BINS,
     DIRECT,
@@ -102,6 +103,8 @@ def _step(
 def remember(state: State, model: Adaptive, rows: Rows, row: int, c: int) -> None:
     """Add a row of class `c`, which the classic statistics have just learned, to every memory."""
     now, classes, weight = state.tallies[VERSION], state.tallies[CLASSES], rows.weights[row]
+    model.class_rows[c] += 1
+    model.class_seen[c] = labels_seen(state)
     for other in range(classes):
         mass = model.mass[other]
         for view in range(len(mass)):
@@ -127,6 +130,8 @@ def remember(state: State, model: Adaptive, rows: Rows, row: int, c: int) -> Non
             if slot >= 0:
                 count(model.terms, slot, c, weight * rows.counts[entry], now, classes)
                 total += weight * rows.counts[entry]
+            elif rows.codes[entry] >= 0:
+                model.refused[column] += 1
         for memory in range(MEMORIES):
             mass[(numeric + column) * MEMORIES + memory] += total
     for view in range(len(mass) - MEMORIES, len(mass)):

@@ -20,6 +20,7 @@ MEMORIES = len(HALF_LIVES)
 DIRECT = 0  # a term's cell has its direct score here, then its counts at the fading memories
 BINS = 16
 RECENT_VALUES = 256
+HEAVIEST, DROPPED_ROWS = range(2)  # the largest weight since the last review; of dropped classes
 UNKNOWN_CLASS = 255  # in saved evidence: the model had not yet met that class
 
 # Smaller counts are flushed to 0, since arithmetic on denormal numbers is very slow.
@@ -54,6 +55,10 @@ class Adaptive(NamedTuple):
     weights: Floats  # (views,), shared by all classes
     energy: Floats
     blend: Floats  # see blend.py
+    class_rows: Floats  # (classes,) records, whatever their weights
+    class_seen: Indices  # (classes,) the count of labels at each one's last record
+    refused: Indices  # (discrete features,) new names that found no room since the last pruning
+    upkeep: Floats
 
 
 class Scratch(NamedTuple):

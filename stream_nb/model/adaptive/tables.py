@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from stream_nb.model.adaptive.blend import FIRST_BLEND
 from stream_nb.model.adaptive.state import (
     BINS,
+    DROPPED_ROWS,
     FADING,
     MEMORIES,
     RECENT_VALUES,
@@ -18,6 +19,7 @@ from stream_nb.model.adaptive.state import (
 )
 from stream_nb.model.statistics import AdaptiveArrays
 from stream_nb.model.tables import Slots, enlarged
+from stream_nb.records.batch import Indices
 from stream_nb.records.schema import Schema
 
 WHOLE_MODEL = ""  # stands where a feature's name would
@@ -50,6 +52,10 @@ class AdaptiveTables:
             weights=np.resize(_FIRST_WEIGHTS, views) * min(1, 8 / views**0.5),
             energy=np.zeros(views),
             blend=np.array(FIRST_BLEND),
+            class_rows=np.zeros(0),
+            class_seen=np.zeros(0, np.int64),
+            refused=np.zeros(len(schema.discrete), np.int64),
+            upkeep=np.zeros(2),
         )
 
     def fit(self, slots: int, classes: int) -> None:
@@ -65,6 +71,24 @@ class AdaptiveTables:
             bins=_enlarged_terms(state.bins, bins, classes),
             bin_counts=enlarged(state.bin_counts, bins, classes),
             slopes=enlarged(state.slopes, len(state.slopes), classes),
+            class_rows=enlarged(state.class_rows, classes),
+            class_seen=enlarged(state.class_seen, classes),
+        )
+
+    def keep(self, slots: Indices, classes: Indices) -> None:
+        """Only these, as the classic tables do."""
+        state = self.state
+        state.upkeep[DROPPED_ROWS] += np.delete(state.class_rows, classes).sum()
+        terms = Terms._make(array[slots] for array in state.terms)
+        self.state = state._replace(
+            mass=state.mass[classes],
+            means=state.means[classes],
+            terms=terms._replace(cells=terms.cells.take(classes, 1)),
+            bins=state.bins._replace(cells=state.bins.cells.take(classes, 1)),
+            bin_counts=state.bin_counts.take(classes, 1),
+            slopes=state.slopes.take(classes, 1),
+            class_rows=state.class_rows[classes],
+            class_seen=state.class_seen[classes],
         )
 
     def export(self, classes: int, vocabularies: Sequence[Slots]) -> AdaptiveArrays:
@@ -107,7 +131,13 @@ class AdaptiveTables:
                 ("term_energy", terms.energy, slots),
             ]
 
-        yield WHOLE_MODEL, [*counted(sources - 1), ("blend", state.blend, slice(None))]
+        yield WHOLE_MODEL, [
+            *counted(sources - 1),
+            ("blend", state.blend, slice(None)),
+            ("class_rows", state.class_rows, known),
+            ("class_seen", state.class_seen, known),
+            ("upkeep", state.upkeep, slice(None)),
+        ]  # fmt: skip
         for source, feature in enumerate(schema.numeric):
             one, bins = slice(source, source + 1), slice(source * BINS, (source + 1) * BINS)
             yield feature.name, [
@@ -125,10 +155,11 @@ class AdaptiveTables:
             ]  # fmt: skip
         for column, feature in enumerate(schema.discrete):
             slots = np.fromiter(vocabularies[column].values(), np.int64)
-            yield (
-                feature.name,
-                counted(len(schema.numeric) + column) + term_parts(state.terms, slots),
-            )
+            yield feature.name, [
+                *counted(len(schema.numeric) + column),
+                *term_parts(state.terms, slots),
+                ("refused", state.refused, slice(column, column + 1)),
+            ]  # fmt: skip
 
     def scratch(self) -> Scratch:
         """Fresh for each call, so that threads may predict at the same time."""
@@ -167,5 +198,7 @@ def _little_endian(array: NDArray[Any]) -> NDArray[Any]:
 def _plausible(name: str, values: NDArray[Any]) -> bool:
     if name == "edges":
         return not np.isnan(values).any()
-    unsigned = name.endswith(("energy", "mass", "counts", "seen", "touched"))
+    unsigned = name.endswith(
+        ("energy", "mass", "counts", "seen", "touched", "rows", "refused", "upkeep")
+    )
     return bool(np.isfinite(values).all() and not (unsigned and (values < 0).any()))
