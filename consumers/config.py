@@ -27,6 +27,7 @@ from pydantic_settings import (
 
 from stream_nb.errors import InputError, quote
 from stream_nb.formats.decoder import Decoder, LabelShape, RecordFields
+from stream_nb.join.clock import MAX_SLACK, slack_for
 from stream_nb.join.partition import JoinSettings
 from stream_nb.model.decisions import DecisionSettings
 from stream_nb.model.settings import ModelSettings
@@ -181,6 +182,18 @@ class Config(BaseSettings):
                 raise InputError(f"topic {topic!r} has two roles; inputs and outputs must differ")
         return self
 
+    @model_validator(mode="after")
+    def _constant_labels_are_classes(self) -> Self:
+        if self.labels and (classes := self.model.classes):
+            values = [("sources.value", source.value) for source in self.labels.sources]
+            for key, label in [("otherwise", self.labels.otherwise), *values]:
+                if label is not None and label not in classes:
+                    raise InputError(
+                        f"labels.{key} is {quote(label)}, which is not one of model.classes,"
+                        f" {quote(list(classes))}"
+                    )
+        return self
+
     @cached_property
     def feature_schema(self) -> Schema:
         return Schema.parse(self.features)
@@ -200,13 +213,19 @@ class Config(BaseSettings):
         }
 
     def decoder(self) -> Decoder:
-        return Decoder(self.feature_schema, self.record, self.label_shapes if self.labels else None)
+        shapes = self.label_shapes if self.labels else None
+        return Decoder(self.feature_schema, self.record, shapes, self.model.classes)
+
+    @property
+    def slack_ms(self) -> int:
+        """How far apart neighbouring records' times may be before they are doubted."""
+        return slack_for(round(self.labels.wait * 1000)) if self.labels else MAX_SLACK
 
     def join_settings(self, partitions: int, *, durable: bool) -> JoinSettings:
         labels = self.labels
         assert labels
         rules = round(labels.wait * 1000), labels.otherwise, labels.max_waiting, labels.directory
-        return JoinSettings(self.join_topic, partitions, *rules, durable)
+        return JoinSettings(self.join_topic, partitions, *rules, durable, self.slack_ms)
 
     @property
     def subscriptions(self) -> list[str]:

@@ -79,7 +79,7 @@ CATALOGUE = (
 _KINDS = "unlabelled labelled late_label tombstone rejected"
 _REASONS = (
     "invalid_json not_an_object no_features late_label bad_value out_of_range too_large bad_label"
-    " conflicting_label"
+    " conflicting_label unknown_class"
 )
 
 # Prometheus sees no increase in a series' first sample, so these exist before their first event.

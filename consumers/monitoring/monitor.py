@@ -18,7 +18,7 @@ from stream_nb.step_result import Scored, StepResult
 
 from ..kafka.port import Offsets
 from .catalogue import CATALOGUE, STARTING_AT_ZERO, STARTING_AT_ZERO_IF_JOINING
-from .classes import SERIES_SLOTS, ClassCodes, series_slots
+from .classes import SERIES_SLOTS, ClassSeries, series_slots
 from .durations import DELAY_BOUNDS_S, LATENCY_BOUNDS_S, Durations, latencies
 from .health import Health
 from .journal import Journal
@@ -69,7 +69,7 @@ class Monitor:
             name: name if index < MAX_FEATURE_SERIES else OTHER_CLASSES
             for index, name in enumerate(features)
         }
-        self._classes = ClassCodes()
+        self._classes = ClassSeries()
         self._predictions = np.zeros(SERIES_SLOTS, np.int64)
         self._quality = {"on_arrival": Quality(self._classes)}
         self._unlabelled_chances = np.empty(0)

@@ -7,10 +7,10 @@ import numpy as np
 
 from stream_nb.evaluation.baselines import Baselines
 from stream_nb.evaluation.verdicts import NO_MARKS, Confusion, Marks, Totals, Verdicts, join_marks
-from stream_nb.records.batch import MISSING, Codes, Indices, Mask
+from stream_nb.records.batch import Codes, Indices, Mask
 
 from .catalogue import Sample
-from .classes import MAX_CLASS_SERIES, SERIES_SLOTS, UNTRACKED, ClassCodes, series_slots
+from .classes import MAX_CLASS_SERIES, SERIES_SLOTS, ClassSeries, series_slots
 
 SHORT_WINDOW = 1_000
 LONG_WINDOW = 5_000  # for figures that spread their labels over bins or classes
@@ -68,19 +68,25 @@ class Tally:
 
 
 class Quality:
-    def __init__(self, classes: ClassCodes) -> None:
+    def __init__(self, classes: ClassSeries) -> None:
         self._classes = classes
         self._baselines = Baselines()
         self._tally = Tally()
-        self._pending: list[tuple[Codes, Codes, Marks]] = []
+        self._pending: list[tuple[Codes, Codes, Codes, Marks]] = []
         self._pending_labels = 0
 
     def add(self, verdicts: Verdicts) -> None:
         rows, classes, actual, predicted, marks = verdicts
         if not len(rows):
             return
-        encode = self._classes.encode
-        self._pending.append((encode(actual, classes), encode(predicted, classes), marks))
+        series = (
+            self._classes.encode_labels(actual, classes),
+            self._classes.encode(predicted, classes),
+        )
+        # The baselines tell more classes apart than get a series.
+        self._pending.append(
+            (*series, self._baselines.classes.encode_labels(actual, classes), marks)
+        )
         self._pending_labels += len(rows)
         if (
             len(self._pending) >= _MOST_PENDING_STEPS
@@ -94,13 +100,12 @@ class Quality:
         return self._tally
 
     def _count_pending(self) -> None:
-        actuals, predictions, parts = zip(*self._pending, strict=True)
+        actuals, predictions, labels, parts = zip(*self._pending, strict=True)
         self._pending, self._pending_labels = [], 0
         actual, marks, old = np.concatenate(actuals), join_marks(parts), self._tally
         cells = series_slots(actual) * SERIES_SLOTS + series_slots(np.concatenate(predictions))
-        # Given the same names in the same order each time, the baselines answer in our codes.
-        tracked = np.where(actual == UNTRACKED, MISSING, actual)
-        baselines_right = np.array(self._baselines.guess(tracked, self._classes.names)) == actual
+        tracked = np.concatenate(labels)
+        baselines_right = np.array(self._baselines.guess(tracked)) == tracked
         self._tally = Tally(
             old.confusion + np.bincount(cells, minlength=SERIES_SLOTS**2),
             old.correct + int(marks.right.sum()),

@@ -45,7 +45,10 @@ class Entrant:
     ) -> None:
         self.scorecard = Scorecard(name)
         self.delay = LabelDelay(classifier, delay) if delay else None
-        self.join = LateJoin(config.join_settings(1, durable=False)) if config.labels else None
+        self.join = None
+        if config.labels:
+            # The source has read ahead and steadied the times, so the join doubts none of them.
+            self.join = LateJoin(config.join_settings(1, durable=False)._replace(slack_ms=FOREVER))
         self._partition = self.join and self.join.own(0)
         self._pipeline = Pipeline(
             config.decoder(), self.delay or classifier, None, self.join, watch, encoding
@@ -107,12 +110,14 @@ def challenger(other: str, config: Config, delay: int) -> Entrant:
         # It is judged on the same labels, unless it names its own.
         own = {key: getattr(rival.record, key) for key in rival.record.model_fields_set}
         record = config.record.model_copy(update={"weight": None} | own)
-        config = rival.model_copy(
-            update={"record": record, "labels": config.labels and (rival.labels or config.labels)}
-        )
+        labels = config.labels and (rival.labels or config.labels)
+        classes = rival.model.classes or (None if "label" in own else config.model.classes)
+        settings = rival.model.model_copy(update={"classes": classes})
+        config = rival.model_copy(update={"record": record, "labels": labels, "model": settings})
     else:
         from stream_nb.evaluation.challengers import RiverChallenger  # river is slow to import
 
-        return Entrant(other, config, RiverChallenger(other, config.feature_schema), delay)
+        river = RiverChallenger(other, config.feature_schema, config.model.max_classes)
+        return Entrant(other, config, river, delay)
     model = Model(config.feature_schema, config.model)
     return Entrant(other, config, DecidingModel(model, config.decisions), delay)

@@ -7,7 +7,7 @@ from contextlib import closing
 import numpy as np
 
 from stream_nb.errors import InputError
-from stream_nb.join.clock import NEVER, steadied
+from stream_nb.join.clock import MAX_SLACK, NEVER, ReadAhead
 from stream_nb.records.batch import Indices
 from stream_nb.records.messages import NO_MESSAGES, Messages, concatenate_messages
 
@@ -22,29 +22,27 @@ _PATIENCE_S = 30
 class _Queue:
     """One partition's polled messages that are not yet merged."""
 
-    def __init__(self, partition: Partition, start: int, end: int) -> None:
+    def __init__(self, partition: Partition, start: int, end: int, ahead: ReadAhead) -> None:
         self.partition, self.position, self.end = partition, start, end
         self._messages = NO_MESSAGES
         # For merging. A partition's own order comes first, so these never fall.
         self.times = np.empty(0, np.int64)
         self.latest = NEVER
-        self._before: int | None = None
+        self._ahead = ahead
 
     @property
     def finished(self) -> bool:
         return self.position >= self.end
 
     def add(self, polled: Messages, position: int) -> None:
-        """The last record gets its time only with the next, which may prove it absurd."""
+        """Records whose time is in doubt get one only when enough others have followed."""
         wanted = polled.take(slice(polled.offsets.searchsorted(self.end)))
         self._messages = concatenate_messages([self._messages, wanted])
         self.position = position
-        stamps = self._messages.times[len(self.times) :]
-        if count := max(0, len(stamps) - (not self.finished)):
-            steady, self._before = steadied(stamps, self._before)[:count], int(stamps[count - 1])
-            stamps[:count] = steady
-            times = np.maximum.accumulate([self.latest, *steady])
-            self.times, self.latest = np.concatenate([self.times, times[1:]]), int(times[-1])
+        steady = self._ahead.read(wanted.times, last=self.finished)
+        self._messages.times[len(self.times) :][: len(steady)] = steady
+        times = np.maximum.accumulate(np.concatenate([[self.latest], steady]))
+        self.times, self.latest = np.concatenate([self.times, times[1:]]), int(times[-1])
 
     def pop(self, count: int) -> tuple[Messages, Indices]:
         first = self._messages.take(slice(count)), self.times[:count]
@@ -59,9 +57,10 @@ class History:
         topics: Sequence[str],
         start: str | Offsets | None = None,
         end: str | None = None,
+        slack: int = MAX_SLACK,
     ) -> None:
         """`start` and `end` are an offset, a time or an age; `end` itself is left out."""
-        self._cluster = cluster
+        self._cluster, self._slack = cluster, slack
         partitions = partitions_of(cluster, sorted(set(topics)))
         first, last = cluster.offsets(partitions, "earliest"), cluster.offsets(partitions, "stable")
         now = time.time()
@@ -77,7 +76,10 @@ class History:
         self.start, self.end = resolve(start, first), resolve(end, last)
         if any(self.start[partition] > self.end[partition] for partition in partitions):
             raise InputError("--from is after --to")
-        self._queues = [_Queue(p, self.start[p], self.end[p]) for p in partitions]
+        self._queues = [
+            _Queue(p, self.start[p], self.end[p], ReadAhead(slack, round(now * 1000)))
+            for p in partitions
+        ]
 
     def progress(self) -> float:
         left = sum(max(queue.end - queue.position, 0) + len(queue.times) for queue in self._queues)
@@ -116,6 +118,9 @@ class History:
             queue.pop(int(queue.times.searchsorted(frontier + (rank <= frontier_rank))))
             for rank, queue in enumerate(self._queues)
         ]
-        messages, times = zip(*popped, strict=True)
-        order = np.argsort(np.concatenate(times), kind="stable")
-        return Piece(concatenate_messages(messages).take(order))
+        parts, turns = zip(*popped, strict=True)
+        messages, times = concatenate_messages(parts), np.concatenate(turns)
+        if sum(self.start[p] < self.end[p] for p in self.start) > 1:
+            # A backfill comes all at once, and must not expire before another partition's does.
+            np.copyto(messages.times, times, where=times - messages.times > self._slack)
+        return Piece(messages.take(np.argsort(times, kind="stable")))

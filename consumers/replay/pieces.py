@@ -1,6 +1,10 @@
 """Consecutive records of a source, not yet decoded."""
 
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -8,7 +12,8 @@ import numpy as np
 from stream_nb.errors import InputError
 from stream_nb.files.chunks import Chunk, JsonChunk, TableChunk, match_names
 from stream_nb.formats.json_columns import parse_each
-from stream_nb.join.clock import steadied
+from stream_nb.join.clock import ReadAhead
+from stream_nb.records.batch import Indices
 from stream_nb.records.fields import field_values
 from stream_nb.records.messages import WHOLE_FILE, DeadLetter, Message, Messages, Partition
 
@@ -50,21 +55,17 @@ class Piece:
             return parse_each(self.messages.values)
         return TableChunk(self.messages.offsets, table).objects()
 
-    def timed_by(self, field: str, unit: str) -> "Piece":
-        """With times from that field. A record that lacks it has its neighbour's.
-
-        They are steadied here, since a short step would hide a record's neighbours from the join.
-        """
+    def stamps(self, field: str, unit: str) -> Indices:
+        """The times in that field. A record that lacks it has its neighbour's."""
         if not (messages := self.messages):
-            return self
+            return messages.times
         field = match_names([field], list(messages.table or ())).get(field, field)
         times = [parse_record_time(value, field) for value in field_values(self.objects(), field)]
-        if (known := next((time for time in times if time is not None), None)) is None:
+        if (known := next((at for at in times if at is not None), None)) is None:
             raise InputError(
                 f"--time: no record from {unit} {messages.offsets[0]} on has the field {field!r}"
             )
-        filled = np.array([known := known if time is None else time for time in times], np.int64)
-        return replace(self, messages=replace(messages, times=steadied(filled, None)))
+        return np.array([known := known if at is None else at for at in times], np.int64)
 
     def between(self, start: int, end: int) -> "Piece":
         """A file's rows from `start` up to `end`. Refused rows count too."""
@@ -74,3 +75,20 @@ class Piece:
         first, stop = (kept[0], kept[-1] + 1) if kept else (0, 0)
         refused = [row for row in self.refused if first <= row.message.offset < stop]
         return Piece(self.messages.take(slice(*offsets.searchsorted([first, stop]))), refused)
+
+
+def timed(pieces: Iterable[Piece], field: str, unit: str, slack: int) -> Iterator[Piece]:
+    """A file's pieces, with steadied times from that field."""
+    ahead, held = ReadAhead(slack, round(time.time() * 1000)), deque[Piece]()
+    times = np.empty(0, np.int64)
+    for piece in chain(pieces, [None]):
+        if piece is None:
+            sure = ahead.read(times[:0], last=True)
+        else:
+            held.append(piece)
+            sure = ahead.read(piece.stamps(field, unit))
+        times = np.concatenate([times, sure])
+        while held and len(held[0].messages) <= len(times):
+            first = held.popleft()
+            own, times = np.split(times, [len(first.messages)])
+            yield replace(first, messages=replace(first.messages, times=own))

@@ -12,12 +12,14 @@ from stream_nb.errors import InputError, quote
 from stream_nb.evaluation.results import Results
 from stream_nb.files.chunks import match_columns
 from stream_nb.files.csv_layout import CsvOptions
+from stream_nb.join.clock import MAX_SLACK
 from stream_nb.model.classifier import DecidingModel
 from stream_nb.model.model import Model
 
 from ..config import Config, kafka_settings, load_config, make_config
 from ..model_store.model_files import read_with_offsets, save_with_offsets
 from .entrants import challenger
+from .pieces import timed
 from .source import Source, open_source
 from .trial import Trial
 
@@ -49,9 +51,10 @@ def run_replay(
     given = load_config(request.config) if request.config else None
     saved, learned_to = read_with_offsets(request.model) if request.model else (None, {})
     kafka, start = kafka_settings(given, request.bootstrap), request.start or learned_to
+    slack = given.slack_ms if given else MAX_SLACK
     with ExitStack() as stack:
         source = stack.enter_context(
-            open_source(request.source, kafka, request.csv, start, request.end)
+            open_source(request.source, kafka, request.csv, start, request.end, slack)
         )
         if request.start is None and source.end.keys() & learned_to.keys():
             tell(f"starting where {request.model} left off; --from 0 reads everything")
@@ -75,9 +78,9 @@ def run_replay(
             predictions=predictions,
             unit=source.unit,
         )
-        for piece in source:
-            time_field = request.time_field
-            trial.feed(piece.timed_by(time_field, source.unit) if time_field else piece)
+        time_field = request.time_field
+        for piece in timed(source, time_field, source.unit, slack) if time_field else source:
+            trial.feed(piece)
             on_progress(trial.records, source.progress())
         results = trial.finish(request.source, warnings)
     if results.rejections and sum(results.rejections.values()) == results.records:

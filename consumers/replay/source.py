@@ -13,6 +13,7 @@ from typing import Any
 from stream_nb.errors import InputError
 from stream_nb.files.csv_layout import CsvOptions
 from stream_nb.files.reader import RecordFile, open_records
+from stream_nb.join.clock import MAX_SLACK
 
 from ..kafka.connect import connect
 from ..kafka.port import Offsets, check_topic_name
@@ -61,11 +62,12 @@ def open_source(
     csv: CsvOptions,
     start: str | Offsets | None = None,
     end: str | None = None,
+    slack: int = MAX_SLACK,
 ) -> Iterator[Source]:
     if spec.startswith("kafka:"):
         topics = [check_topic_name(t.strip()) for t in spec.removeprefix("kafka:").split(",")]
         with closing(connect(kafka)) as cluster:
-            history = History(cluster, topics, start, end)
+            history = History(cluster, topics, start, end, slack)
             with closing(history.pieces()) as merged:
                 name = _config_name(topics[0])
                 yield Source(name, merged, history.progress, topics=topics, end=history.end)

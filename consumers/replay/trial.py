@@ -2,14 +2,15 @@
 
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import BinaryIO
 
 from stream_nb.drift.watch import DriftWatch
 from stream_nb.errors import quote
 from stream_nb.evaluation.baselines import WithBaselines
+from stream_nb.evaluation.class_codes import TRACKED_CLASSES
 from stream_nb.evaluation.insights import Insights
-from stream_nb.evaluation.results import DriftMark, Results
+from stream_nb.evaluation.results import OTHER_CLASSES, DriftMark, Results
 from stream_nb.evaluation.scorecard import Scorecard
 from stream_nb.evaluation.verdicts import judge
 from stream_nb.model.classifier import DecidingModel
@@ -21,6 +22,7 @@ from .entrants import Entrant
 from .pieces import Piece
 
 _SHOWN_REJECTIONS = 5
+_LABELS_TO_JUDGE = 100
 
 
 class Trial:
@@ -38,6 +40,7 @@ class Trial:
         """`unit` is what places a record in the source, such as "line"."""
         self._model, self._challengers, self._delay = classifier.model, challengers, delay
         self._predictions, self._unit = predictions, unit
+        self._label_field = config.record.label
         self._with_baselines, watch = WithBaselines(classifier), DriftWatch(config.feature_schema)
         self._main = Entrant(
             "stream-nb", config, self._with_baselines, delay, watch, encoding=bool(predictions)
@@ -87,7 +90,7 @@ class Trial:
         guesses, baselines = scored.scores.baseline_guesses, self._with_baselines.baselines
         if guesses is not None and len(scored.verdicts.rows):
             for card, guessed in zip(self._baseline_cards, guesses.T, strict=True):
-                card.add(scored.positions, judge(scored.batch, baselines.classes, guessed))
+                card.add(scored.positions, judge(scored.batch, baselines.classes.names, guessed))
         for alarm in scored.alarms:
             record = int(scored.positions[alarm.row]) + 1
             self._drift.append(DriftMark(record, alarm.kind, alarm.feature, alarm.message))
@@ -107,6 +110,7 @@ class Trial:
         majority, no_change = (card.contender(records) for card in self._baseline_cards)
         rivals = [rival.scorecard.contender(records) for rival in self._challengers]
         warnings = [*warnings, *_case_clashes(main.metrics.classes)]
+        warnings += self._too_many_classes(main.metrics.labelled)
         warnings += (
             f"model.max_{cap} was reached, so {ignored:,} values were not learned"
             for cap, ignored in model.capped.items()
@@ -136,6 +140,19 @@ class Trial:
             curves=self._insights.curves(),
             telling_features=self._insights.telling_features(model),
         )
+
+    def _too_many_classes(self, labelled: int) -> Iterator[str]:
+        card = self._main.scorecard
+        if labelled >= _LABELS_TO_JUDGE and card.stray_labels > labelled / 2:
+            yield (
+                f"the label {quote(self._label_field)} looks like an id: most of its values are"
+                " rare. Name another field with --label, or list the real ones in model.classes"
+            )
+        if card.pooled:
+            yield (
+                f"there are over {TRACKED_CLASSES:,} classes, so rare and late ones count together"
+                f" as {OTHER_CLASSES}, and balanced accuracy, macro F1 and kappa are left out"
+            )
 
 
 def _case_clashes(classes: Iterable[str]) -> list[str]:

@@ -1,27 +1,28 @@
 """Two guesses that need no features: the commonest label so far, and the last one."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from stream_nb.evaluation.class_codes import ClassCodes
 from stream_nb.model.classifier import Classifier, PendingScores
 from stream_nb.model.saved_evidence import SavedEvidence
-from stream_nb.records.batch import MISSING, Batch, Codes, Indices, recode
+from stream_nb.records.batch import MISSING, Batch, Codes, Indices
 
 
 class Baselines:
+    """It takes labels, and guesses, in the codes of its `classes`. It never guesses `other`."""
+
     def __init__(self) -> None:
-        self._slots: dict[str, int] = {}
-        self._counts = np.zeros(0, np.int64)
+        self.classes = ClassCodes()
+        self._counts = np.zeros(self.classes.other, np.int64)
         self._highest = 0
         self._majority = self._last = MISSING
 
-    def guess(self, labels: Codes, names: Sequence[str]) -> tuple[Codes, Codes]:
-        """Each row's majority and last label, as indices into `classes`, from before its own."""
-        arriving = recode(labels, [self._slots.setdefault(n, len(self._slots)) for n in names])
-        rows = np.flatnonzero(arriving >= 0)
-        arrived = arriving[rows]
+    def guess(self, labels: Codes) -> tuple[Codes, Codes]:
+        """Each row's majority and last label, from before its own."""
+        rows = np.flatnonzero((labels >= 0) & (labels != self.classes.other))
+        arrived = labels[rows]
         running = self._count(arrived)
         # The majority changes only when a class's count passes every count before it.
         highest = np.maximum.accumulate(np.concatenate([[self._highest], running]))
@@ -33,14 +34,8 @@ class Baselines:
         last, self._last = _carried(len(labels), rows, arrived, self._last)
         return majority, last
 
-    @property
-    def classes(self) -> list[str]:
-        return list(self._slots)
-
     def _count(self, arrived: Codes) -> Indices:
         """For each label, how often its class has now occurred."""
-        if len(self._counts) < len(self._slots):
-            self._counts = np.pad(self._counts, (0, len(self._slots)))
         order = np.argsort(arrived, kind="stable")
         grouped = arrived[order]
         running = self._counts[arrived]
@@ -61,12 +56,16 @@ class WithBaselines:
         self, batch: Batch, saved: SavedEvidence | None = None, *, background: bool = False
     ) -> PendingScores:
         pending = self._classifier.start(batch, saved, background=background)
-        guesses = np.column_stack(self.baselines.guess(batch.labels, batch.classes))
+        guesses = np.column_stack(self._guess(batch))
         return lambda: replace(pending(), baseline_guesses=guesses)
 
     def learn(self, batch: Batch, saved: SavedEvidence) -> None:
         self._classifier.learn(batch, saved)
-        self.baselines.guess(batch.labels, batch.classes)
+        self._guess(batch)
+
+    def _guess(self, batch: Batch) -> tuple[Codes, Codes]:
+        baselines = self.baselines
+        return baselines.guess(baselines.classes.encode_labels(batch.labels, batch.classes))
 
 
 def _carried(rows: int, changed_after: Indices, values: Codes, before: int) -> tuple[Codes, int]:

@@ -43,9 +43,12 @@ def river_classifier(name: str) -> Any:
 
 
 class RiverChallenger:
-    """Each family gets the features in the form that it can use. Weights are ignored."""
+    """Each family gets the features in the form that it can use. Weights are ignored, and so are
+    the labels of classes that come after the first `max_classes`.
+    """
 
-    def __init__(self, name: str, schema: Schema) -> None:
+    def __init__(self, name: str, schema: Schema, max_classes: int) -> None:
+        self._max_classes = max_classes
         self._name, self.schema = name, schema
         self.model, self.evidence_bytes = self, 0
         model = river_classifier(name)
@@ -78,16 +81,17 @@ class RiverChallenger:
     def start(
         self, batch: Batch, saved: SavedEvidence | None = None, *, background: bool = False
     ) -> PendingScores:
-        for name in batch.classes:
-            self._slots.setdefault(name, len(self._slots))
+        labels = [batch.classes[code] if code >= 0 else None for code in batch.labels.tolist()]
+        for name in filter(None, labels):
+            if len(self._slots) < self._max_classes:
+                self._slots.setdefault(name, len(self._slots))
         probabilities = np.zeros((len(batch), len(self._slots)))
         predicted = np.full(len(batch), MISSING, np.int32)
-        labels = [batch.classes[code] if code >= 0 else None for code in batch.labels.tolist()]
         for row, (numbers, terms) in enumerate(self._rows(batch)):
             try:
                 late = saved and saved.late[row]
                 chances = {} if late else self._model.predict_proba_one(self._input(numbers, terms))
-                if labels[row] is not None:
+                if labels[row] in self._slots:
                     if self._scaler:
                         self._scaler.learn_one(numbers)
                     self._model.learn_one(self._input(numbers, terms), labels[row])

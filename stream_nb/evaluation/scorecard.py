@@ -1,10 +1,19 @@
-"""Test-then-train scores, summed up in constant memory for a given set of classes."""
+"""Test-then-train scores, summed up in bounded memory."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
-from stream_nb.evaluation.results import NO_PREDICTION, ClassScore, Contender, Metrics, Reliability
+from stream_nb.evaluation.class_codes import RARE, ClassCodes
+from stream_nb.evaluation.results import (
+    NO_PREDICTION,
+    OTHER_CLASSES,
+    ClassScore,
+    Contender,
+    Metrics,
+    Reliability,
+)
 from stream_nb.evaluation.verdicts import Confusion, Totals, Verdicts
 from stream_nb.records.batch import Indices
 
@@ -14,7 +23,9 @@ _STRETCHES = 512
 class Scorecard:
     def __init__(self, name: str) -> None:
         self._name = name
-        self._confusion = Confusion()
+        self._classes = ClassCodes()
+        self._cells = Counter[tuple[int, int]]()  # by the actual and the predicted code
+        self._support, self._hits = np.zeros((2, self._classes.other + 1), np.int64)
         self._totals = Totals()
         self._stretch = 1
         self._stretches = np.zeros((2, _STRETCHES), np.int64)  # labelled, right
@@ -25,14 +36,28 @@ class Scorecard:
         if not len(rows):
             return
         self._totals.add(marks)
-        names = [*classes, NO_PREDICTION]
-        cells = actual.astype(np.int64) * len(names) + predicted % len(names)
+        actual = self._classes.encode_labels(actual, classes)
+        predicted, width = self._classes.encode(predicted, classes), len(self._hits) + 1
+        self._support += np.bincount(actual, minlength=len(self._support))
+        self._hits += np.bincount(actual[marks.right], minlength=len(self._hits))
+        cells = actual.astype(np.int64) * width + predicted % width
         for cell, count in np.transpose(np.unique(cells, return_counts=True)).tolist():
-            self._confusion[names[cell // len(names)], names[cell % len(names)]] += count
+            self._cells[divmod(cell, width)] += count
         self._widen(int(records[rows].max()) + 1)
         stretches = records[rows] // self._stretch
         self._stretches[0] += np.bincount(stretches, minlength=_STRETCHES)
         self._stretches[1] += np.bincount(stretches[marks.right], minlength=_STRETCHES)
+
+    @property
+    def pooled(self) -> bool:
+        """Whether there were too many classes to score each one apart."""
+        return bool(self._support[self._classes.other])
+
+    @property
+    def stray_labels(self) -> int:
+        """How many labels were of a rare class, or of one that found no room."""
+        support = self._support[:-1]
+        return int(support[support <= RARE].sum() + self._support[-1])
 
     def contender(self, records: int) -> Contender:
         self._widen(records)
@@ -50,13 +75,26 @@ class Scorecard:
             self._stretches = np.hstack([merged, np.zeros_like(merged)])
             self._stretch *= 2
 
+    def _names(self) -> list[str]:
+        """By code, and then no prediction. Once any class is pooled, so are the rare ones."""
+        names = [OTHER_CLASSES] * len(self._support) + [NO_PREDICTION]
+        for code, name in enumerate(self._classes.names):
+            if not self.pooled or self._support[code] > RARE:
+                names[code] = name
+        return names
+
     def _metrics(self) -> Metrics:
         totals, total = self._totals, self._totals.labelled
         if (accuracy := totals.accuracy) is None:
             return Metrics(0, None, None, None, None, None, None, {}, {})
+        names, cells, right = self._names(), Confusion(), Counter[str]()
+        for (row, column), count in self._cells.items():
+            cells[names[row], names[column]] += count
+        for name, count in zip(names, self._hits.tolist(), strict=False):
+            right[name] += count
         confusion: dict[str, dict[str, int]] = {}
         occurred, said = Counter[str](), Counter[str]()
-        for (actual, predicted), count in sorted(self._confusion.items()):
+        for (actual, predicted), count in sorted(cells.items()):
             confusion.setdefault(actual, {})[predicted] = count
             occurred[actual] += count
             said[predicted] += count
@@ -64,11 +102,11 @@ class Scorecard:
         for name in sorted(
             {*occurred, *said.keys() - {NO_PREDICTION}}, key=lambda n: (-occurred[n], n)
         ):
-            hits, support, guesses = self._confusion[name, name], occurred[name], said[name]
+            hits, support, guesses = right[name], occurred[name], said[name]
             precision, recall = hits / max(guesses, 1), hits / max(support, 1)
             classes[name] = ClassScore(support, precision, recall, 2 * hits / (support + guesses))
         by_chance = sum(count * said[name] for name, count in occurred.items()) / total**2
-        return Metrics(
+        metrics = Metrics(
             labelled=total,
             accuracy=accuracy,
             balanced_accuracy=sum(score.recall for score in classes.values()) / len(occurred),
@@ -79,3 +117,6 @@ class Scorecard:
             confusion=confusion,
             classes=classes,
         )
+        if self.pooled:  # these need every class's own counts
+            return replace(metrics, balanced_accuracy=None, macro_f1=None, kappa=None)
+        return metrics

@@ -1,6 +1,6 @@
 """Messages to a batch. Their format gives columns of raw values, which are validated alike."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
@@ -77,8 +77,13 @@ class Decoder:
         schema: Schema,
         fields: RecordFields,
         label_topics: Mapping[str, LabelShape] | None = None,
+        classes: Collection[str] | None = None,
     ) -> None:
-        """Without `label_topics`, even empty, there is no join, and a late label is rejected."""
+        """Without `label_topics`, even empty, there is no join, and a late label is rejected.
+
+        With `classes`, a record that has any other label is rejected.
+        """
+        self._classes = None if classes is None else dict.fromkeys(classes)
         self._schema = schema
         self._fields = fields
         self._label_topics = label_topics
@@ -135,7 +140,7 @@ class Decoder:
         for at, (row, (index, shape)) in enumerate(zip(rows, shapes.items(), strict=True)):
             if at in unparsed:
                 rejections[index] = unparsed[at]
-            elif row:
+            elif values[index] is not None:
                 own[self._fields.id][index] = field_value(row, shape.id)
                 own[self._fields.label][index] = shape.value or field_value(row, shape.label)
         return lambda name: own[name] if name in own else columns(name), rejections
@@ -174,7 +179,19 @@ class Decoder:
             weight_field=fields.weight or "",
         )
         ids, bad_ids = _read_ids(list(column(fields.id)), keys, fields.id)
-        return batch, ids, bad_ids | bad_values
+        return batch, ids, self._unknown_classes(batch) | bad_ids | bad_values
+
+    def _unknown_classes(self, batch: Batch) -> dict[int, Rejection]:
+        if self._classes is None:
+            return {}
+        listed = f"one of model.classes, {quote(list(self._classes))}"
+        unknown = {
+            code: Rejection("unknown_class", f"the label {quote(name)} is not {listed}")
+            for code, name in enumerate(batch.classes)
+            if name not in self._classes
+        }
+        labels = batch.labels.tolist() if unknown else ()
+        return {row: unknown[code] for row, code in enumerate(labels) if code in unknown}
 
     def _late(
         self, blank: Mask, batch: Batch, ids: list[Id], rejections: dict[int, Rejection]

@@ -29,16 +29,14 @@ class Arrivals:
         self.without_id = len(unlabelled) - len(rows)
         self.saved = self._room_for_evidence(model)
 
-    def items(
-        self, times: Indices, since: Indices, context: int, events: Iterable[bytes]
-    ) -> list[Event | Label]:
-        """In the order of their messages. `times` and `since` are a record clock's, for each."""
+    def items(self, times: Indices, context: int, events: Iterable[bytes]) -> list[Event | Label]:
+        """In the order of their messages. `times` has each message's."""
         late, waiting = self.decoded.late, self.decoded.positions[self.rows]
-        when = times[late.positions].tolist(), since[late.positions].tolist()
+        when = times[late.positions].tolist()
         origins = self.decoded.messages.take(late.positions)
         items: list[Event | Label] = [
-            *map(Event, self._ids, since[waiting].tolist(), repeat(context), events),
-            *map(Label, _canonical(late.ids), *when, late.labels, origins),
+            *map(Event, self._ids, times[waiting].tolist(), repeat(context), events),
+            *map(Label, _canonical(late.ids), when, when, late.labels, origins),
         ]
         order = np.argsort(np.concatenate([waiting, late.positions]), kind="stable")
         return [items[index] for index in order.tolist()]

@@ -6,7 +6,7 @@ An event must not expire while its label may still lie unread in an input partit
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from stream_nb.join.clock import NEVER
+from stream_nb.join.clock import BURST, NEVER
 from stream_nb.join.joiner import FOREVER
 from stream_nb.records.messages import Offsets, Partition
 
@@ -31,6 +31,7 @@ class Horizon:
         # For each partition: an end that it has yet to reach, and the limit that holds from then.
         self._barriers: dict[Partition, tuple[int, ExpiryLimit]] = {}
         self._ends: Offsets = {}
+        self._first_read: Offsets = {}
         self._quiet_since = 0
 
     def advance(
@@ -44,9 +45,12 @@ class Horizon:
         present = ExpiryLimit(max(clocks.values(), default=NEVER) if flowing else now, progress)
         limits = []
         for partition, end in ends.items():
-            limit = ExpiryLimit(clocks.get(partition, NEVER), FOREVER)
+            # A new owner may have begun inside a burst, with no jump to show it.
+            position = read.get(partition, 0)
+            sure = position - self._first_read.setdefault(partition, position) > BURST
+            limit = ExpiryLimit(clocks.get(partition, NEVER) if sure else NEVER, FOREVER)
             for barrier in (self._barriers.pop(partition, None), (end, present)):
-                if barrier and read.get(partition, 0) < barrier[0]:
+                if barrier and position < barrier[0]:
                     self._barriers[partition] = barrier
                     break
                 limit = barrier[1] if barrier else limit

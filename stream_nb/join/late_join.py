@@ -27,7 +27,9 @@ class LateJoin:
         self.progress = 0  # steps plus messages so far; it dates each id's arrival
         self.queued: deque[Message] = deque()  # join messages that no step has had room for yet
         self._contexts: dict[int, bytes] = {}
-        self._clocks: dict[Partition, RecordClock] = defaultdict(RecordClock)
+        self._clocks: dict[Partition, RecordClock] = defaultdict(
+            lambda: RecordClock(settings.slack_ms)
+        )
 
     @property
     def due(self) -> bool:
@@ -64,14 +66,14 @@ class LateJoin:
     def forward(self, arrivals: Arrivals, scores: Scores, now: int, result: JoinResult) -> None:
         """Address the predicted events and the late labels to the owners of their ids."""
         batch, messages, rows = arrivals.decoded.batch, arrivals.decoded.messages, arrivals.rows
-        times, since = np.empty((2, len(messages)), np.int64)
+        times = np.empty(len(messages), np.int64)
         for partition, own in messages.rows_by_partition():
             clock = self._clocks[partition]
-            times[own], since[own], _ = clock.read(messages.times[own], now)
+            times[own] = clock.read(messages.times[own], now)
             result.clocks[partition] = clock.reached
         events = pack_events(batch.take(rows), scores.take(rows), arrivals.saved.take(rows))
         key, context = describe_context(batch.schema, scores.classes)
-        items = arrivals.items(times, since, key, events)
+        items = arrivals.items(times, key, events)
         result.forwards += forward_messages(items, {key: context}, self.settings.partitions)
         if arrivals.without_id:
             result.unlearned["no_id"] += arrivals.without_id

@@ -23,6 +23,7 @@ class JoinSettings(NamedTuple):
     max_waiting: int
     directory: Path | None
     durable: bool  # whether steps report their changes, so that another owner can rebuild
+    slack_ms: int  # the record clocks'
 
 
 class JoinPartition:

@@ -1,13 +1,12 @@
 from collections import Counter
 from contextlib import closing
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from stream_nb.errors import StreamNBError
-from stream_nb.join.clock import NEVER, RecordClock
+from stream_nb.join.clock import NEVER
 from stream_nb.join.horizon import ExpiryLimit, Horizon
 from stream_nb.join.joiner import FOREVER, Event, Joiner, JoinResult, Label
 from stream_nb.join.store import STEP_BYTES, SlotStore
@@ -103,35 +102,19 @@ def test_every_event_and_label_is_accounted_for_once(steps, otherwise):
     assert joined(items, otherwise=otherwise).labels == found.labels
 
 
-@pytest.mark.parametrize("absurd", [-1, 0, 10**15])
-@pytest.mark.parametrize("cut", range(1, 6))
-def test_one_absurd_timestamp_moves_no_clock(absurd, cut):
-    clock, stamps = RecordClock(), np.array([100, 101, absurd, 103, 104, 105])
-    since, marks = np.hstack([clock.read(part, 10**12)[1:] for part in np.split(stamps, [cut])])
-    assert marks.max() <= 105
-    assert since.min() >= 100
-
-
-def test_a_backfill_behind_recent_records_takes_its_partition_back_in_time():
-    clock = RecordClock()
-    clock.read(np.array([900, 901]), 1000)
-    assert clock.reached == 900
-    clock.read(np.array([10, 11]), 1000)
-    assert (clock.reached, clock.watermark) == (10, 900)
-
-
 def test_time_waits_for_a_backlog_but_not_for_an_idle_partition():
     horizon, clocks = Horizon(), {"events": 900, "labels": 200}
 
     def limit(ends, read, step, now=0):
         return horizon.advance(ends, read, clocks, step, now)
 
-    ends = {"events": 50, "labels": 50}
-    assert limit(ends, {"events": 50, "labels": 10}, 1).time == 200
+    ends = {"events": 5000, "labels": 5000}
+    assert limit(ends, {"events": 5000, "labels": 10}, 1).time == NEVER  # it may be in a burst
+    assert limit(ends, {"events": 5000, "labels": 2000}, 1).time == 200
     assert limit(ends, ends, 2) == ExpiryLimit(900, 2)
     assert limit(ends, ends, 3, now=6000) == ExpiryLimit(6000, 3)
     # What an idle partition vouched for does not cover records that come after it.
-    assert limit(ends | {"labels": 60, "new": 1}, ends, 4, now=7000).time == NEVER
+    assert limit(ends | {"labels": 5010, "new": 1}, ends, 4, now=7000).time == NEVER
 
 
 def test_a_folder_that_cannot_hold_the_store_is_named(tmp_path):

@@ -142,3 +142,14 @@ def test_a_lost_change_log_stops_the_worker_until_it_is_deleted(joining):
     assert stop.type is StreamNBError  # neither waited out nor blamed on the config
     service.cluster.delete_topic("m.waiting")
     assert service.start().monitor.health.ready
+
+
+def test_with_a_constant_label_a_key_and_an_empty_object_are_enough(joining):
+    service = joining(sources=[{"topic": "labels", "value": "fraud"}])
+    worker = service.start()
+    service.send([{"id": id, "size": 1} for id in "abcd"])
+    service.send([{}, None, b"", b"yes", {}], "labels", keys=[*"abcd", None])
+    assert service.model()["class_counts"] == {"fraud": 1}
+    assert worker.metric("records_total", "tombstone") == 1
+    reasons = [dict(letter.headers)["reason"] for letter in service.dead_letters()]
+    assert reasons == [b"invalid_json", b"invalid_json", b"bad_label"]

@@ -77,7 +77,7 @@ def test_the_baselines_know_only_the_labels_that_have_arrived(batches, delay):
     delayed = LabelDelay(guessing, delay)
     for labels in batches:
         rows = batch_of([{"label": None if label < 0 else label} for label in labels])
-        scores, names = delayed.start(rows)(), guessing.baselines.classes
+        scores, names = delayed.start(rows)(), guessing.baselines.classes.names
         for guesses in scores.baseline_guesses.tolist():
             guessed.append([int(names[guess]) if guess >= 0 else -1 for guess in guesses])
     labels = [label for batch in batches for label in batch]
