@@ -1,4 +1,4 @@
-"""`stream-nb model show|export|import|rollback`"""
+"""`stream-nb model show|export|import|rollback|drop-class`"""
 
 import json
 import sys
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from stream_nb.errors import StreamNBError
+from stream_nb.errors import InputError, StreamNBError, quote
 
 from .logs import configure_logs
 from .options import ConfigFile
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ..model_store.stored_model import StoredModel
 
 app = typer.Typer(
-    help="Look at or replace the served model, while its workers run.",
+    help="Look at or change the served model, while its workers run.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
@@ -38,15 +38,16 @@ def show(
     with _open(config_file) as stored:
         snapshots = list(map(_describe_snapshot, stored.snapshots.kept()))
         try:
-            model, offsets, _ = stored.current()
+            model, ledger = stored.current()
         except StreamNBError:
             print_snapshots(snapshots, sys.stderr)  # rolling back may be the remedy
             raise
     described = model.describe() | {
         "offsets": [
             {"topic": topic, "partition": number, "offset": offset}
-            for topic, number, offset in store_offsets(offsets)
+            for topic, number, offset in store_offsets(ledger.offsets)
         ],
+        "topic_ids": ledger.topic_ids,
         "snapshots": snapshots,
     }
     if as_json:
@@ -62,8 +63,8 @@ def export(config_file: ConfigFile, file: ModelFile) -> None:
     from ..model_store.model_files import save_with_offsets
 
     with _open(config_file) as stored:
-        model, offsets, _ = stored.current()
-    save_with_offsets(file, model, offsets)
+        model, ledger = stored.current()
+    save_with_offsets(file, model, ledger)
     print(f"Saved model_version {model.version:,} to {file}.")
 
 
@@ -74,12 +75,13 @@ def import_(config_file: ConfigFile, file: ModelFile) -> None:
 
     model, learned_to = read_with_offsets(file)
     with _open(config_file, create=True) as stored:
-        offsets = stored.replace(model, "import", learned_to)
+        ledger = stored.replace(model, "import", learned_to)
     print(f"Imported model_version {model.version:,} from {file}.")
-    for partition, offset in offsets.items():
-        if offset < learned_to.get(partition, 0):
+    learned = learned_to.offsets_within(ledger.topic_ids)
+    for partition, offset in ledger.offsets.items():
+        if offset < learned.get(partition, 0):
             print(
-                f"warning: the file has learned {partition} up to offset {learned_to[partition]},"
+                f"warning: the file has learned {partition} up to offset {learned[partition]},"
                 f" and the service is at {offset}. It will learn the records in between again.",
                 file=sys.stderr,
             )
@@ -97,6 +99,27 @@ def rollback(
     with _open(config_file) as stored:
         target = _describe_snapshot(stored.roll_back(to))
     print("Rolled back to {id} of {created}, model_version {model_version:,}.".format_map(target))
+
+
+@app.command("drop-class")
+def drop_class(
+    config_file: ConfigFile,
+    classes: Annotated[
+        list[str] | None, typer.Argument(metavar="CLASS...", help="The classes to forget.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option("--except", metavar="A,B", help="Forget all others. May be repeated."),
+    ] = None,
+) -> None:
+    """Forget classes, and keep all else that was learned."""
+    if bool(classes) == bool(keep):
+        raise InputError("name either the classes to drop, or with --except those to keep")
+    with _open(config_file) as stored:
+        dropped, before = stored.drop_classes(classes or keep or [], others=bool(keep))
+    count = "1 class" if len(dropped) == 1 else f"{len(dropped):,} classes"
+    print(f"Dropped {count}: {quote(dropped)}.")
+    print(f"`stream-nb model rollback --to {before.id}` goes back to the model before.")
 
 
 def _open(config_file: Path, *, create: bool = False) -> AbstractContextManager["StoredModel"]:

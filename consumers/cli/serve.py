@@ -27,6 +27,13 @@ def serve(
         LogLevel, typer.Option(case_sensitive=False, help="The least severe line to log.")
     ] = LogLevel.INFO,
     log_json: Annotated[bool, typer.Option("--log-json", help="Log JSON lines.")] = False,
+    replace_config: Annotated[
+        bool,
+        typer.Option(
+            "--replace-config",
+            help="Take over a name whose stored config shares no input and no feature with this.",
+        ),
+    ] = False,
 ) -> None:
     """Run one worker. Start more copies to scale out."""
     stop = _stop_on_signal()
@@ -50,7 +57,7 @@ def serve(
     with http_server(*config.http.address, monitor) as url:
         log.info("starting", model=config.name, kafka=config.kafka.bootstrap_servers, http=url)
         start_watchdog(monitor.health)
-        run_worker(config, monitor, stop)
+        run_worker(config, monitor, stop, replace_config=replace_config)
     log.info("stopped")
 
 

@@ -13,14 +13,32 @@ from stream_nb.records.batch import Batch
 from stream_nb.records.packing import PackedBatch, pack_batch
 
 from ..kafka.port import Offsets, Partition
+from .stored_config import StoredConfig
 
 StoredOffsets = list[tuple[str, int, int]]
+TopicIds = dict[str, str]  # by name. A topic that is deleted and created again has another id.
 
 
 class Start(msgspec.Struct, tag="start"):
-    """Where partitions that have no offset yet begin. The first such entry wins."""
+    """The offsets and ids of partitions and topics that have none yet. The first entry wins."""
 
     offsets: StoredOffsets
+    topic_ids: TopicIds = {}
+
+
+class Recreated(msgspec.Struct, tag="recreated"):
+    """A topic that had the id `was` is a new one, and these replace all of its offsets."""
+
+    topic: str
+    was: str
+    id: str
+    offsets: StoredOffsets
+
+
+class Configured(msgspec.Struct, tag="config"):
+    """A worker has started on this config."""
+
+    config: StoredConfig
 
 
 class PackedEvidence(msgspec.Struct):
@@ -32,14 +50,29 @@ class PackedEvidence(msgspec.Struct):
     levels: bytes
 
 
+class Learned(msgspec.Struct, omit_defaults=True):
+    rows: PackedBatch
+    late: PackedEvidence | None = None  # present when the rows are joined late labels
+
+
+class Part(msgspec.Struct, tag="part"):
+    """Leading bytes of `learned`, for the next step with the same key."""
+
+    data: bytes
+
+
 class Step(msgspec.Struct, tag="step", omit_defaults=True):
     """One committed step: the input offsets that it reached, and its labelled rows."""
 
     offsets: StoredOffsets
     mode: Mode
-    rows: PackedBatch | None
-    late: PackedEvidence | None = None  # present when the rows are joined late labels
+    # Version 1 has its rows here, and repeats the entry for each further batch of the step.
+    rows: PackedBatch | None = None
+    late: PackedEvidence | None = None
     clocks: StoredOffsets = []  # input partitions' record times, in milliseconds
+    topic_ids: TopicIds = {}
+    learned: bytes = b""  # the end of a list of `Learned`, in MessagePack
+    parts: int = 0  # how many entries hold its beginning
 
 
 class Reset(msgspec.Struct, tag="reset"):
@@ -48,8 +81,20 @@ class Reset(msgspec.Struct, tag="reset"):
     snapshot: str
 
 
-Entry = Start | Step | Reset
-ENTRY = SealedFormat("learning log entry", b"SNBL", 1, Entry)
+class Drop(msgspec.Struct, tag="drop"):
+    """The model forgets these classes, or with `others` all but these."""
+
+    classes: list[str]
+    others: bool
+
+    def among(self, classes: Sequence[str]) -> list[str]:
+        named = set(self.classes)
+        return [name for name in classes if (name in named) != self.others]
+
+
+Entry = Start | Recreated | Configured | Part | Step | Reset | Drop
+ENTRY = SealedFormat("learning log entry", b"SNBL", 2, Entry)
+_LEARNED = msgspec.msgpack.Decoder(list[Learned])
 
 
 def store_offsets(offsets: Offsets) -> StoredOffsets:
@@ -60,31 +105,25 @@ def load_offsets(stored: StoredOffsets) -> Offsets:
     return {Partition(topic, number): offset for topic, number, offset in stored}
 
 
-def note_offsets(offsets: Offsets, entry: Entry) -> None:
-    if isinstance(entry, Step):
-        offsets |= load_offsets(entry.offsets)
-    elif isinstance(entry, Start):
-        offsets |= load_offsets(entry.offsets) | offsets
-
-
 def step_entries(
     header: Step, learned: Sequence[tuple[Batch, SavedEvidence | None]]
 ) -> list[bytes]:
-    """The header with these rows, in as many entries as they need."""
-    return [entry for part in learned for entry in _entries(header, *part)] or [ENTRY.seal(header)]
+    """The header with these rows, after as many parts as they need. Even one row can be cut."""
+    packed = [Learned(pack_batch(rows), saved and _pack_evidence(saved)) for rows, saved in learned]
+    data = msgspec.msgpack.encode(packed) if packed else b""
+    room, start, parts = max(0, ENTRY_BYTES - len(msgspec.msgpack.encode(header))), 0, []
+    while len(data) - start > room:
+        parts.append(ENTRY.seal(Part(data[start : start + ENTRY_BYTES])))
+        start += ENTRY_BYTES
+    last = msgspec.structs.replace(header, learned=data[start:], parts=len(parts))
+    return [*parts, ENTRY.seal(last)]
 
 
-def _entries(header: Step, labelled: Batch, saved: SavedEvidence | None) -> list[bytes]:
-    late = _pack_evidence(saved) if saved else None
-    entry = ENTRY.seal(msgspec.structs.replace(header, rows=pack_batch(labelled), late=late))
-    if len(labelled) < 2 or len(entry) <= ENTRY_BYTES:
-        return [entry]
-    count = min(len(labelled), len(entry) // ENTRY_BYTES + 1)
-    return [
-        entry
-        for part in np.array_split(np.arange(len(labelled)), count)
-        for entry in _entries(header, labelled.take(part), saved and saved.take(part))
-    ]
+def learned_in(step: Step) -> list[Learned]:
+    """Of a step that has been joined with its parts."""
+    if step.rows:
+        return [Learned(step.rows, step.late)]
+    return _LEARNED.decode(step.learned) if step.learned else []
 
 
 def _pack_evidence(saved: SavedEvidence) -> PackedEvidence:

@@ -8,17 +8,19 @@ from stream_nb.errors import InputError
 from stream_nb.model.file import read_model, write_model
 from stream_nb.model.model import Model
 
-from ..kafka.port import Offsets
-from .learning_log import StoredOffsets, load_offsets, store_offsets
+from .learning_log import StoredOffsets, TopicIds, load_offsets, store_offsets
+from .ledger import Ledger
 
 
-def save_with_offsets(path: Path, model: Model, offsets: Offsets) -> None:
-    write_model(path, model, {"offsets": store_offsets(offsets)})
+def save_with_offsets(path: Path, model: Model, learned_to: Ledger) -> None:
+    ids = {topic: id for topic, id in learned_to.topic_ids.items() if topic in learned_to.topics}
+    write_model(path, model, {"offsets": store_offsets(learned_to.offsets), "topic_ids": ids})
 
 
-def read_with_offsets(path: Path) -> tuple[Model, Offsets]:
+def read_with_offsets(path: Path) -> tuple[Model, Ledger]:
     model, extra = read_model(path)
     try:
-        return model, load_offsets(msgspec.convert(extra.get("offsets", []), StoredOffsets))
+        offsets = load_offsets(msgspec.convert(extra.get("offsets", []), StoredOffsets))
+        return model, Ledger(offsets, msgspec.convert(extra.get("topic_ids", {}), TopicIds))
     except msgspec.ValidationError as error:
         raise InputError(f"{path}: the model file's offsets are not valid: {error}") from None

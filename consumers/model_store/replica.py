@@ -2,22 +2,25 @@
 
 import secrets
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import Literal
 
 import structlog
 
 from stream_nb.errors import InputError, StreamNBError
-from stream_nb.model.model import Model
 from stream_nb.model.settings import Mode
 from stream_nb.records.packing import unpack_batch
 
 from ..clock import Clock
 from ..config import Config
-from ..kafka.port import Cluster, KafkaTroubleError, Offsets, Partition
-from ..kafka.scan import scan, span
-from .learning_log import ENTRY, Entry, Reset, Step, load_offsets, note_offsets, unpack_evidence
-from .snapshots import Manifest, SnapshotStore
+from ..kafka.port import Cluster, KafkaTroubleError, Offsets, Partition, Writer
+from ..kafka.scan import span
+from .learning_log import Drop, Reset, Step, learned_in, load_offsets, unpack_evidence
+from .ledger import Ledger
+from .log_reader import DamagedEntryError, Entries, LogReader
+from .snapshots import Chunks, Manifest, Origin, SnapshotStore
+from .stored_config import StoredConfig
 
 log = structlog.get_logger()
 
@@ -36,11 +39,11 @@ class StateLostError(StreamNBError):
 
 
 class StateReplacedError(KafkaTroubleError):
-    """There is a newer snapshot to start from."""
+    """The model must be built again from what Kafka holds now."""
 
 
 class Replica:
-    """`on_progress` is called for every entry, so that a long read is not taken for a stall."""
+    """Its model has the features and settings of `built_for`, by default those of `config`."""
 
     def __init__(
         self,
@@ -49,45 +52,78 @@ class Replica:
         snapshots: SnapshotStore,
         on_progress: Callable[[], None] = lambda: None,
         clock: Clock = time,
+        built_for: StoredConfig | None = None,
     ) -> None:
         self._cluster = cluster
         self._config = config
         self._snapshots = snapshots
         self._on_progress = on_progress
         self._clock = clock
+        self.built_for = built_for or StoredConfig.of(config)
         self.log = Partition(config.log_topic, 0)
+        self.log_id = cluster.topic_id(config.log_topic)
         # Marks the entries whose rows this process learned as it wrote them.
         self.own_key = secrets.token_bytes(8)
-        self.model = Model(config.feature_schema, config.model)
-        self.offsets: Offsets = {}
+        # The classes in each of those entries that reading has not reached yet.
+        self._own_ahead: deque[set[str]] = deque()
+        self.model = self.built_for.build()
+        self.ledger = Ledger()
         self.clocks: Offsets = {}  # input partitions' record times, as far as the log was read
         self.moved_by_peers: set[Partition] = set()
         self.base: Manifest | None = None
         self.damaged_snapshots = 0
         self._followed = 0.0
         self._candidates = snapshots.kept()
-        position = self._restore()
-        self._reader = cluster.reader()
-        self._reader.seek({self.log: position})
+        self._reader = LogReader(cluster, self.log, self._restore(), self.own_key, on_progress)
 
     @property
     def position(self) -> int:
-        return self._reader.position(self.log)
+        return self._reader.position
+
+    @property
+    def offsets(self) -> Offsets:
+        return self.ledger.offsets
+
+    @property
+    def outdated(self) -> bool:
+        """Whether the log's newest config asks for another model than this one."""
+        newest = self.ledger.config
+        return newest is not None and not newest.builds_same_model(self.built_for)
+
+    def for_newest_config(self) -> "Replica":
+        """Another replica, which has yet to catch up."""
+        same = self._cluster, self._config, self._snapshots, self._on_progress, self._clock
+        return Replica(*same, self.ledger.config)
+
+    def require_own_name(self) -> None:
+        self.built_for.require_related(self.ledger.owner, self._config.name)
 
     def catch_up(self, to: Literal["stable", "latest"] | int) -> None:
-        """Read to an offset or to the log's end; `latest` waits for open transactions."""
+        """Read to an offset or to the log's end.
+
+        `latest` waits for open transactions, and stops where a snapshot may be taken.
+        """
         end = to if isinstance(to, int) else self._cluster.offsets([self.log], to)[self.log]
-        for message in scan(self._reader, self.log, end):
-            self._apply(*message)
+        self._apply(self._reader.until(end))
+        if to == "latest":
+            self._apply(self._reader.rest_of_steps())
 
     def follow(self) -> None:
         """Learn what peers have committed, as far as it has arrived."""
         if self._clock.monotonic() - self._followed < _FOLLOW_EVERY_S:
             return
         self._followed = self._clock.monotonic()
-        while polled := self._reader.poll(0, 1000):
-            for message in polled:
-                self._apply(message.offset, message.key, message.value)
+        self._apply(self._reader.arrived())
+
+    def note_own_step(self, entries: int, classes: set[str]) -> None:
+        """This process has learned rows of these classes, and is logging them."""
+        self._own_ahead += [classes] * entries
+
+    def save(self, writer: Writer, origin: Origin) -> Chunks:
+        """As a snapshot. It must have caught up to `latest`, and so past its own last entry."""
+        chunks = self._snapshots.upload(writer, self.model)
+        self._snapshots.publish(writer, chunks, origin, self.position, self.log_id, self.ledger)
+        return chunks
 
     def close(self) -> None:
         self._reader.close()
@@ -104,9 +140,12 @@ class Replica:
                     cause=str(error),
                 )
                 continue
-            self.model = stored.reconfigured(self._config.feature_schema, self._config.model)
-            self.offsets, self.base = load_offsets(manifest.offsets), manifest
+            self.model, self.base = self.built_for.build(stored), manifest
+            self.ledger = manifest.ledger()
+            self.ledger.last_features = stored.schema.specs
             break
+        if self.base and not self.base.is_of_log(self.log_id):
+            raise self._lost(f"{self.log.topic!r} was deleted after the last snapshot")
         position = self.base.log_position if self.base else 0
         first, end = span(self._cluster, self.log)
         if not first <= position <= end:
@@ -116,31 +155,52 @@ class Replica:
             )
         return position
 
-    def _apply(self, offset: int, key: bytes | None, value: bytes | None) -> None:
-        self._on_progress()
-        if key == self.own_key:
-            return
+    def _apply(self, entries: Entries) -> None:
         try:
-            entry: Entry = ENTRY.open(value)
-            rows = unpack_batch(entry.rows) if isinstance(entry, Step) and entry.rows else None
+            for offset, entry in entries:
+                match entry:
+                    case None:
+                        self._own_ahead.popleft()
+                        continue
+                    case Step():
+                        self._learn(offset, entry)
+                    case Drop():
+                        self._drop(entry)
+                    case Reset(snapshot):
+                        raise self._lost(
+                            f"snapshot {snapshot}, which replaced it, is damaged or gone"
+                        )
+                self.ledger.note(entry)
+        except DamagedEntryError as error:
+            raise StateLostError(str(error)) from None
+
+    def _learn(self, offset: int, step: Step) -> None:
+        try:
+            learned = [(unpack_batch(each.rows), each.late) for each in learned_in(step)]
         except ValueError as error:
-            raise StateLostError(f"cannot read offset {offset} of {self.log}: {error}") from None
-        if isinstance(entry, Reset):
-            raise self._lost(f"snapshot {entry.snapshot}, which replaced it, is damaged or gone")
-        note_offsets(self.offsets, entry)
-        if isinstance(entry, Step):
-            self.moved_by_peers |= load_offsets(entry.offsets).keys()
-            self.clocks |= load_offsets(entry.clocks)
-        if isinstance(entry, Step) and rows:
-            self._require_mode(entry.mode)
-            self.model.learn(
-                rows, unpack_evidence(entry.late, rows, self.model) if entry.late else None
-            )
+            raise DamagedEntryError(self.log, offset, error) from None
+        self.moved_by_peers |= load_offsets(step.offsets).keys()
+        self.clocks |= load_offsets(step.clocks)
+        topics, owner = [topic for topic, _, _ in step.offsets], self.ledger.config
+        for rows, late in learned:
+            # A worker may commit a last step before it finds that its name was taken over.
+            if not owner or owner.is_related(StoredConfig(topics, rows.schema.specs, {})):
+                self._require_mode(step.mode)
+                self.model.learn(rows, unpack_evidence(late, rows, self.model) if late else None)
+
+    def _drop(self, drop: Drop) -> None:
+        dropped = drop.among(self.model.classes)
+        # Own rows that follow the drop in the log were learned before it. That matters only for
+        # a class that goes, or that had no room until now.
+        if set().union(*self._own_ahead) - (set(self.model.classes) - set(dropped)):
+            raise StateReplacedError("classes were dropped while it was learning them")
+        self.model.drop_classes(dropped)
+        log.info("dropped classes", classes=len(dropped))
 
     def _require_mode(self, mode: Mode) -> None:
         if mode == self.model.mode:
             return
-        if self._config.model.mode or self.model.version:
+        if self.model.settings.mode or self.model.version:
             raise InputError(
                 f"the stored model was learned in {mode} mode, not {self.model.mode}. Remove"
                 " `model.mode` to carry on with it, or start a new model under another `name`."
@@ -150,7 +210,7 @@ class Replica:
     def _lost(self, cause: str) -> StreamNBError:
         """A gap or a reset is no loss when a snapshot that covers it has appeared meanwhile."""
         newest = self._snapshots.kept()[:1]
-        if newest != self._candidates[:1]:
+        if newest and newest != self._candidates[:1]:
             return StateReplacedError(
                 f"snapshot {newest[0].chunks.id} ({newest[0].origin}) is newer"
             )

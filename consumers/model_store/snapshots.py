@@ -22,7 +22,9 @@ from ..clock import Clock
 from ..config import Config, SnapshotSettings
 from ..kafka.port import Cluster, Partition, Writer
 from ..kafka.scan import scan, span
-from .learning_log import StoredOffsets
+from .learning_log import StoredOffsets, TopicIds, load_offsets, store_offsets
+from .ledger import Ledger
+from .stored_config import StoredConfig
 
 log = structlog.get_logger()
 
@@ -47,9 +49,19 @@ class Manifest(msgspec.Struct, frozen=True):
     created: float
     log_position: int  # it holds every entry before this offset, once
     offsets: StoredOffsets
+    topic_ids: TopicIds = {}
+    config: StoredConfig | None = None
+    log_id: str | None = None
+
+    def ledger(self) -> Ledger:
+        return Ledger(load_offsets(self.offsets), dict(self.topic_ids), self.config)
+
+    def is_of_log(self, log_id: str | None) -> bool:
+        """False if its position is one in an earlier topic of the log's name."""
+        return not (log_id and self.log_id) or self.log_id == log_id
 
 
-MANIFEST = SealedFormat("snapshot manifest", b"SNBS", 1, Manifest)
+MANIFEST = SealedFormat("snapshot manifest", b"SNBS", 2, Manifest)
 
 
 class SnapshotStore:
@@ -60,11 +72,15 @@ class SnapshotStore:
         self._catalogue = Partition(config.snapshots_topic, 0)
         self._files = Partition(config.snapshots_topic, 1)
         self._reader = cluster.reader()
+        self._topic_id = cluster.topic_id(config.snapshots_topic)
         self._position = -1
         self._listed: dict[int, Manifest] = {}  # by the manifest's offset
 
     def kept(self) -> list[Manifest]:
         """Newest first."""
+        if (topic_id := self._cluster.topic_id(self._catalogue.topic)) != self._topic_id:
+            self._reader.close()
+            self._reader, self._topic_id, self._position = self._cluster.reader(), topic_id, -1
         first, end = span(self._cluster, self._catalogue)
         if self._position < first:
             self._listed.clear()
@@ -113,9 +129,11 @@ class SnapshotStore:
         chunks: Chunks,
         origin: Origin,
         log_position: int,
-        offsets: StoredOffsets,
+        log_id: str | None,
+        ledger: Ledger,
     ) -> None:
-        manifest = Manifest(chunks, origin, self._clock.time(), log_position, offsets)
+        state = store_offsets(ledger.offsets), ledger.topic_ids, ledger.config, log_id
+        manifest = Manifest(chunks, origin, self._clock.time(), log_position, *state)
         writer.append(self._catalogue, chunks.id.encode(), MANIFEST.seal(manifest))
 
     def delete(self, writer: Writer, chunks: Chunks) -> None:

@@ -1,16 +1,22 @@
-"""When the group's first worker takes a snapshot."""
+"""When a worker takes a snapshot, and what it does when their topic is deleted."""
+
+import math
+from contextlib import closing
 
 import structlog
 
+from stream_nb.errors import InputError
+
 from ..clock import Clock
 from ..config import Config
-from ..kafka.port import Cluster, Writer
-from .learning_log import store_offsets
-from .replica import Replica
+from ..kafka.port import Cluster, KafkaRefusalError, KafkaTroubleError, Writer
+from ..worker.topics import prepare_state_topics
+from .replica import Replica, StateLostError
 from .snapshots import SnapshotStore
 
 log = structlog.get_logger()
 
+_RESCUE_AGAIN_S = 10
 # A long run of small steps slows start-up as many rows do.
 _MAX_LOG_OFFSETS = 20_000
 
@@ -21,10 +27,13 @@ class Snapshotter:
     ) -> None:
         self._clock = clock
         self._cluster = cluster
+        self._config = config
         self._settings = config.snapshots
         self._store = store
         self._replica = replica
         self._writer: Writer | None = None
+        self._topic_id = cluster.topic_id(config.snapshots_topic)
+        self._rescue_at = -math.inf
         base = replica.base
         self._position = base.log_position if base else 0
         self._version = base.chunks.model_version if base else 0
@@ -47,23 +56,86 @@ class Snapshotter:
     def unsaved(self) -> bool:
         return self._replica.model.version != self._version
 
-    def take(self) -> None:
-        """The replica must have read past its own last entry, whose rows the model holds."""
-        replica = self._replica
-        self._writer = self._writer or self._cluster.writer()
-        chunks = self._store.upload(self._writer, replica.model)
-        position = replica.position
-        self._store.publish(
-            self._writer, chunks, "worker", position, store_offsets(replica.offsets)
-        )
-        self._position, self._version, self._taken = (
-            position,
-            chunks.model_version,
-            self._clock.time(),
-        )
-        log.info("snapshot", id=chunks.id, model_version=chunks.model_version, bytes=chunks.size)
-        self._store.prune(self._writer)
+    @property
+    def topic_is_lost(self) -> bool:
+        """True from the topic's deletion until `rescue` has succeeded."""
+        return self._cluster.topic_id(self._config.snapshots_topic) != self._topic_id
+
+    def take(self) -> bool:
+        """Between steps. Returns whether there is a new snapshot."""
+        if self.topic_is_lost:
+            return False
+        self._replica.catch_up("latest")
+        try:
+            if not self._replica.outdated:
+                self._save(self._replica)
+            elif not self._save_for_newest_config():
+                return False
+            self._store.prune(self._open_writer())
+        except KafkaTroubleError:
+            if not self.topic_is_lost:  # else starting again would drop the only copy
+                raise
+            return False
+        return True
+
+    def rescue(self) -> bool:
+        """Between steps: if the topic was deleted, store the model in a new one, and say so."""
+        if self._clock.monotonic() < self._rescue_at or not self.topic_is_lost:
+            return False
+        topic, first_try = self._config.snapshots_topic, self._rescue_at == -math.inf
+        self._rescue_at = self._clock.monotonic() + _RESCUE_AGAIN_S
+        self._replica.catch_up("latest")
+        if first_try and self._replica.outdated:
+            return False  # a peer may have the newest config's features
+        self.close()
+        try:
+            prepare_state_topics(self._cluster, self._config)
+            topic_id = self._cluster.topic_id(topic)
+            if not self._store.kept():
+                self._save(self._replica)
+        except (InputError, KafkaRefusalError, KafkaTroubleError) as error:
+            log.error(
+                "the snapshots topic was deleted, and only running workers hold the model",
+                topic=topic,
+                cause=str(error),
+            )
+            return False
+        log.error("the snapshots topic was deleted; the model is saved again", topic=topic)
+        self._topic_id, self._rescue_at = topic_id, -math.inf
+        return True
+
+    def hurry(self) -> None:
+        """The next rescue is the last chance."""
+        self._rescue_at = self._clock.monotonic()
 
     def close(self) -> None:
         if self._writer:
             self._writer.close()
+        self._writer = None
+
+    def _save_for_newest_config(self) -> bool:
+        """This worker's own model would erase the features that only that config has."""
+        try:
+            with closing(self._replica.for_newest_config()) as newest:
+                newest.catch_up("latest")
+                if newest.outdated:
+                    return False
+                self._save(newest)
+        except (InputError, StateLostError) as error:
+            log.error("cannot take a snapshot for the newest config", cause=str(error))
+            self._note_taken()
+            return False
+        return True
+
+    def _save(self, replica: Replica) -> None:
+        chunks = replica.save(self._open_writer(), "worker")
+        self._note_taken()
+        log.info("snapshot", id=chunks.id, model_version=chunks.model_version, bytes=chunks.size)
+
+    def _note_taken(self) -> None:
+        self._position, self._version = self._replica.position, self._replica.model.version
+        self._taken = self._clock.time()
+
+    def _open_writer(self) -> Writer:
+        self._writer = self._writer or self._cluster.writer()
+        return self._writer

@@ -1,37 +1,60 @@
-"""Reading and replacing a service's model from outside, while its workers run."""
+"""Reading and changing a service's model from outside, while its workers run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from difflib import get_close_matches
 
-from stream_nb.errors import InputError
+import msgspec
+
+from stream_nb.errors import InputError, quote
 from stream_nb.model.model import Model
 
 from ..config import Config
 from ..kafka.connect import connect
-from ..kafka.port import Cluster, Offsets, Partition, Reader
+from ..kafka.port import Cluster, Partition, Reader
 from ..kafka.scan import scan, span
 from ..worker.topics import prepare_state_topics
-from .learning_log import ENTRY, Reset, load_offsets, note_offsets, store_offsets
+from .learning_log import ENTRY, Drop, Reset
+from .ledger import Ledger
 from .replica import Replica, StateLostError, StateReplacedError
-from .snapshots import Manifest, Origin, SnapshotStore
+from .snapshots import Chunks, Manifest, Origin, SnapshotStore
+from .stored_config import StoredConfig
+from .transactional_ids import admin_writer, fence_format_1
 
 
 class StoredModel:
     def __init__(self, cluster: Cluster, config: Config, snapshots: SnapshotStore) -> None:
         self._cluster = cluster
         self._config = config
+        self._given = StoredConfig.of(config)
         self._log = Partition(config.log_topic, 0)
         self.snapshots = snapshots
 
-    def current(self) -> tuple[Model, Offsets, int]:
-        """The model as a worker starting now would have it, its offsets and its log position."""
-        while True:
-            with (
-                suppress(StateReplacedError),
-                closing(Replica(self._cluster, self._config, self.snapshots)) as replica,
-            ):
-                replica.catch_up("latest")
-                return replica.model, replica.offsets, replica.position
+    def current(self) -> tuple[Model, Ledger]:
+        """The model as a worker starting now would have it, and how far that has read."""
+        with closing(self._caught_up(self._given)) as replica:
+            replica.require_own_name()
+            return replica.model, replica.ledger
+
+    def owner(self) -> StoredConfig | None:
+        """The config that the name belongs to, even if its model is lost."""
+        return self._ledger().owner
+
+    def drop_classes(self, names: Sequence[str], *, others: bool) -> tuple[list[str], Chunks]:
+        """Drop these, or all others. Returns those that go, and a snapshot that still has them."""
+        cluster, ledger = self._cluster, self._ledger()
+        self._given.require_related(ledger.owner, self._config.name)
+        with closing(self._served(ledger)) as replica, closing(cluster.writer()) as uploader:
+            classes = replica.model.classes
+            drop = Drop(_known_classes(names, classes, listed=others), others)
+            if not (dropped := drop.among(classes)):
+                raise InputError("the model has no other class, so there is nothing to drop")
+            before = replica.save(uploader, "replaced")
+        with closing(admin_writer(cluster, self._config.name)) as writer:
+            writer.begin()
+            writer.append(self._log, b"drop", ENTRY.seal(drop))
+            writer.commit()
+        return dropped, before
 
     def roll_back(self, snapshot_id: str | None) -> Manifest:
         """To that snapshot, or to the newest one that has learned less than the served model."""
@@ -50,64 +73,119 @@ class StoredModel:
             raise InputError(
                 f"snapshot {fitting[0].chunks.id} is damaged ({error}); pick another with --to"
             ) from None
-        self.replace(model, "rollback", {})
+        if model.schema.specs.keys().isdisjoint(self._given.features):
+            self._given.require_related(self.owner(), self._config.name)
+        self.replace(model, "rollback", Ledger())
         return fitting[0]
 
-    def replace(self, model: Model, origin: Origin, learned_to: Offsets) -> Offsets:
-        """Serve `model` from now on, and return the input offsets that the service goes on from.
+    def replace(self, model: Model, origin: Origin, learned_to: Ledger) -> Ledger:
+        """Serve `model` from now on, and return how far the service goes on from.
 
         `learned_to` only counts for partitions that the service has never read.
         """
         config, cluster, store = self._config, self._cluster, self.snapshots
-        model = model.reconfigured(config.feature_schema, config.model)
-        with closing(cluster.writer()) as uploader:
-            # So that this can be undone. A model that is lost or no longer fits cannot be saved.
-            with suppress(StateLostError, InputError):
-                old, offsets, position = self.current()
-                if old.version:
-                    saved = store.upload(uploader, old)
-                    store.publish(uploader, saved, "replaced", position, store_offsets(offsets))
-            chunks = store.upload(uploader, model)
+        with closing(cluster.reader()) as reader:
+            ledger, stale = self._ledger_so_far(reader)
+            newest = self._joined_with(ledger.owner)
+            model = newest.build(model)
+            fence_format_1(cluster, config, ledger)
+            with closing(cluster.writer()) as uploader:
+                # So that this can be undone. A model that is lost cannot be saved.
+                with suppress(StateLostError, InputError), closing(self._served(ledger)) as old:
+                    if old.model.version:
+                        old.save(uploader, "replaced")
+                chunks = store.upload(uploader, model)
 
-        with (
-            closing(cluster.reader()) as reader,
-            closing(cluster.writer(f"{config.name}-admin")) as writer,
-        ):
-            kept = store.kept()
-            offsets, end = self._offsets_so_far(reader, kept)
-            writer.begin()
-            at = writer.append(self._log, b"reset", ENTRY.seal(Reset(chunks.id)))
-            self._read_offsets(reader, at, offsets)
-            offsets = {p: at for p, at in learned_to.items() if p.topic in config.inputs} | offsets
-            store.publish(writer, chunks, origin, at + 1, store_offsets(offsets))
-            for manifest in kept:
-                if manifest.log_position > end:  # from a log that was deleted; it would sort first
+            with closing(admin_writer(cluster, config.name)) as writer:
+                writer.begin()
+                at = writer.append(self._log, b"reset", ENTRY.seal(Reset(chunks.id)))
+                self._read_into(ledger, reader, at)
+                self._adopt_offsets(ledger, learned_to)
+                ledger.config = newest
+                log_id = cluster.topic_id(config.log_topic)
+                store.publish(writer, chunks, origin, at + 1, log_id, ledger)
+                for manifest in stale:
                     store.delete(writer, manifest.chunks)
-            writer.commit()
-        return offsets
+                writer.commit()
+        return ledger
 
-    def _offsets_so_far(self, reader: Reader, kept: list[Manifest]) -> tuple[Offsets, int]:
-        """The input offsets at the log's end, and that end. The group's fill any gap."""
-        cluster = self._cluster
-        offsets = load_offsets(kept[0].offsets) if kept else {}
-        position = kept[0].log_position if kept else 0
+    def _served(self, ledger: Ledger) -> Replica:
+        """As the newest config has it. Format 1 did not keep that, so the given one stands in."""
+        owner = ledger.owner
+        known = owner and (ledger.config or not owner.is_related(self._given))
+        return self._caught_up(owner if known else self._given)
+
+    def _caught_up(self, built_for: StoredConfig | None) -> Replica:
+        while True:
+            with suppress(StateReplacedError):
+                replica = Replica(self._cluster, self._config, self.snapshots, built_for=built_for)
+                try:
+                    replica.catch_up("latest")
+                except BaseException:
+                    replica.close()
+                    raise
+                return replica
+
+    def _joined_with(self, owner: StoredConfig | None) -> StoredConfig:
+        """The given config may be older or newer than the workers', so both keep their features."""
+        given = self._given
+        if not owner or not given.is_related(owner):
+            return given
+        return msgspec.structs.replace(
+            given, inputs=given.inputs or owner.inputs, features=owner.features | given.features
+        )
+
+    def _adopt_offsets(self, ledger: Ledger, learned_to: Ledger) -> None:
+        inputs, offsets = self._config.inputs, learned_to.offsets_within(ledger.topic_ids)
+        unread = set(inputs) - ledger.topics
+        ids = {topic: id for topic, id in learned_to.topic_ids.items() if topic in unread}
+        ledger.topic_ids = ids | ledger.topic_ids
+        ledger.offsets = {p: at for p, at in offsets.items() if p.topic in inputs} | ledger.offsets
+
+    def _ledger(self) -> Ledger:
+        with closing(self._cluster.reader()) as reader:
+            return self._ledger_so_far(reader)[0]
+
+    def _ledger_so_far(self, reader: Reader) -> tuple[Ledger, list[Manifest]]:
+        """At the log's end, where the group's offsets fill any gap.
+
+        Also the snapshots of a deleted log that would sort before any of this one.
+        """
+        cluster, kept = self._cluster, self.snapshots.kept()
+        ledger, position = (kept[0].ledger(), kept[0].log_position) if kept else (Ledger(), 0)
         first, end = span(cluster, self._log)
-        whole = first <= position <= end
+        same_log = not kept or kept[0].is_of_log(cluster.topic_id(self._log.topic))
+        whole = same_log and first <= position <= end
         reader.seek({self._log: position if whole else first})
-        self._read_offsets(reader, end, offsets)
-        if not whole or not offsets:
+        self._read_into(ledger, reader, end)
+        if kept and not ledger.owner:
+            with suppress(ValueError):
+                ledger.last_features = self.snapshots.load(kept[0].chunks).schema.specs
+        if not whole or not ledger.offsets:
             inputs = [
                 Partition(topic, number)
                 for topic in self._config.subscriptions
                 for number in range(cluster.partition_count(topic) or 0)
             ]
-            offsets |= cluster.committed_offsets(self._config.name, inputs)
-        return offsets, end
+            ledger.offsets |= cluster.committed_offsets(self._config.name, inputs)
+        return ledger, [manifest for manifest in kept if manifest.log_position > end]
 
-    def _read_offsets(self, reader: Reader, end: int, offsets: Offsets) -> None:
+    def _read_into(self, ledger: Ledger, reader: Reader, end: int) -> None:
         for _, _, value in scan(reader, self._log, end):
             with suppress(ValueError):  # replacing the model is the remedy for a damaged entry
-                note_offsets(offsets, ENTRY.open(value))
+                ledger.note(ENTRY.open(value))
+
+
+def _known_classes(names: Sequence[str], classes: list[str], *, listed: bool) -> list[str]:
+    """With `listed`, a name that is no class is a list of them, parted by commas."""
+    if listed:
+        names = [n for name in names for n in ([name] if name in classes else name.split(","))]
+    for name in names:
+        if name not in classes:
+            nearest = ", ".join(map(quote, get_close_matches(name, classes, cutoff=0)))
+            hint = f"The nearest are {nearest}" if classes else "It has none yet"
+            raise InputError(f"the model has no class {quote(name)}; nothing was dropped. {hint}.")
+    return list(names)
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from stream_nb.model.classifier import DecidingModel
 from stream_nb.model.model import Model
 
 from ..config import Config, kafka_settings, load_config, make_config
+from ..model_store.ledger import Ledger
 from ..model_store.model_files import read_with_offsets, save_with_offsets
 from .entrants import challenger
 from .pieces import timed
@@ -49,14 +50,14 @@ def run_replay(
 ) -> Results:
     _check(request)
     given = load_config(request.config) if request.config else None
-    saved, learned_to = read_with_offsets(request.model) if request.model else (None, {})
+    saved, learned_to = read_with_offsets(request.model) if request.model else (None, Ledger())
     kafka, start = kafka_settings(given, request.bootstrap), request.start or learned_to
     slack = given.slack_ms if given else MAX_SLACK
     with ExitStack() as stack:
         source = stack.enter_context(
             open_source(request.source, kafka, request.csv, start, request.end, slack)
         )
-        if request.start is None and source.end.keys() & learned_to.keys():
+        if request.start is None and source.end.keys() & learned_to.offsets.keys():
             tell(f"starting where {request.model} left off; --from 0 reads everything")
         config = _configure(request, given, saved, source, tell)
         for note in source.notes:
@@ -86,7 +87,9 @@ def run_replay(
     if results.rejections and sum(results.rejections.values()) == results.records:
         raise InputError(f"every record was rejected. The first, at {results.first_rejections[0]}")
     if request.save:
-        save_with_offsets(request.save, model, learned_to | source.end)
+        offsets = learned_to.offsets_within(source.topic_ids) | source.end
+        reached = Ledger(offsets, learned_to.topic_ids | source.topic_ids)
+        save_with_offsets(request.save, model, reached)
     if request.report:
         from stream_nb.report.page import render_report  # its plotting library is slow to import
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from stream_nb.errors import InputError
+from stream_nb.errors import InputError, StreamNBError
 from stream_nb.files.csv_layout import CsvOptions
 from stream_nb.files.reader import RecordFile, open_records
 from stream_nb.join.clock import MAX_SLACK
@@ -18,6 +18,7 @@ from stream_nb.join.clock import MAX_SLACK
 from ..kafka.connect import connect
 from ..kafka.port import Offsets, check_topic_name
 from ..kafka.settings import KafkaSettings
+from ..model_store.ledger import Ledger, look_up_ids
 from .history import History
 from .pieces import Piece
 
@@ -37,6 +38,7 @@ class Source:
     unit: str = "offset"  # what places a record in it
     topics: list[str] = field(default_factory=list)
     end: Offsets = field(default_factory=dict)
+    topic_ids: dict[str, str] = field(default_factory=dict)
     _sampled: deque[Piece] = field(default_factory=deque)
 
     def sample(self) -> list[dict[str, Any]]:
@@ -60,17 +62,22 @@ def open_source(
     spec: str,
     kafka: KafkaSettings,
     csv: CsvOptions,
-    start: str | Offsets | None = None,
+    start: str | Ledger | None = None,
     end: str | None = None,
     slack: int = MAX_SLACK,
 ) -> Iterator[Source]:
     if spec.startswith("kafka:"):
         topics = [check_topic_name(t.strip()) for t in spec.removeprefix("kafka:").split(",")]
         with closing(connect(kafka)) as cluster:
-            history = History(cluster, topics, start, end, slack)
+            ids = look_up_ids(cluster, topics)
+            history = History(cluster, topics, _topic_start(start, ids), end, slack)
             with closing(history.pieces()) as merged:
                 name = _config_name(topics[0])
-                yield Source(name, merged, history.progress, topics=topics, end=history.end)
+                yield Source(
+                    name, merged, history.progress, topics=topics, end=history.end, topic_ids=ids
+                )
+            if look_up_ids(cluster, topics) != ids:
+                raise StreamNBError(f"a topic of {spec} was deleted while it was being read")
     else:
         first, last = _record_number(start, "--from", 0), _record_number(end, "--to", sys.maxsize)
         if first > last:
@@ -90,6 +97,17 @@ def open_source(
             )
 
 
+def _topic_start(start: str | Ledger | None, ids: dict[str, str]) -> str | Offsets | None:
+    if not isinstance(start, Ledger):
+        return start
+    if recreated := start.recreated(ids):
+        raise InputError(
+            f"the model's offsets are those of another topic named {recreated[0]!r}, which was"
+            " deleted or is in another cluster. Say where to start: --from 0 reads everything."
+        )
+    return start.offsets
+
+
 def _read_ahead(pieces: Iterator[Piece], thread: ThreadPoolExecutor) -> Iterator[Piece]:
     """Arrow's parser and the kernel both release the GIL, so they can run side by side."""
     coming = thread.submit(next, pieces, None)
@@ -102,7 +120,7 @@ def _config_name(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]+", "-", text).strip("-")[:60] or "stream"
 
 
-def _record_number(bound: str | Offsets | None, option: str, default: int) -> int:
+def _record_number(bound: str | Ledger | None, option: str, default: int) -> int:
     if not isinstance(bound, str):
         return default
     if not bound.isdecimal():

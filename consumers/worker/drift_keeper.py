@@ -2,12 +2,13 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 
 import msgspec
 import structlog
 
+from stream_nb.drift.alarm import Alarm
 from stream_nb.drift.watch import DriftWatch, References
 from stream_nb.formats.sealed import SealedFormat
 from stream_nb.step_result import StepResult
@@ -16,6 +17,7 @@ from ..clock import Clock
 from ..config import Config
 from ..kafka.port import Cluster, Partition, Writer
 from ..kafka.scan import scan, span
+from .size_limits import message_room
 
 log = structlog.get_logger()
 
@@ -26,12 +28,18 @@ _SAVE_EVERY_S = 10
 class DriftKeeper:
     """References belong to a set of partitions, since another set may hold other traffic."""
 
-    def __init__(self, cluster: Cluster, config: Config, clock: Clock) -> None:
+    def __init__(
+        self, cluster: Cluster, config: Config, clock: Clock, store_is_lost: Callable[[], bool]
+    ) -> None:
+        self._store_is_lost = store_is_lost
+        self._store_room = message_room(cluster, config.snapshots_topic)
+        self._alarm_room = message_room(cluster, config.drift_topic)
         self._clock = clock
         self._cluster = cluster
         self._config = config
         self._store = Partition(config.snapshots_topic, 2)
         self._key = b""
+        self._said_too_large = False
         self._saved = self._clock.monotonic()
         self.unsaved = False
         self.watch = DriftWatch(config.feature_schema)
@@ -45,7 +53,7 @@ class DriftKeeper:
         if key == self._key:
             return
         self._key, self.unsaved, stored = key, False, None
-        first, end = span(self._cluster, self._store)
+        first, end = (0, 0) if self._store_is_lost() else span(self._cluster, self._store)
         if first < end:
             with closing(self._cluster.reader()) as reader:
                 reader.seek({self._store: first})
@@ -62,21 +70,45 @@ class DriftKeeper:
         """The step's alarms; and the references with them, so that a restart repeats none."""
         self.unsaved |= bool(result.scored)
         for alarm in result.alarms:
-            record = {
-                "model": self._config.name,
-                "kind": alarm.kind,
-                "feature": alarm.feature,
-                "message": alarm.message,
-                "before": alarm.before,
-                "after": alarm.after,
-            }
-            key = (alarm.feature or alarm.kind).encode()
-            writer.send(self._config.drift_topic, key, msgspec.json.encode(record))
+            self._write_alarm(writer, alarm)
             self.make_due()
         if self.due:
-            sealed = REFERENCES.seal(self.watch.references())
-            writer.send(self._store.topic, self._key, sealed, partition=self._store.number)
-            self._saved, self.unsaved = self._clock.monotonic(), False
+            self._saved = self._clock.monotonic()
+            # Writing to a deleted topic would fail the step, and with it drop the model.
+            if not self._store_is_lost():
+                self._write_references(writer)
 
     def make_due(self) -> None:
         self._saved = -math.inf
+
+    def save_again(self) -> None:
+        """For a store that has lost them."""
+        self.unsaved = bool(self._key)
+        self.make_due()
+
+    def _write_alarm(self, writer: Writer, alarm: Alarm) -> None:
+        record = {
+            "model": self._config.name,
+            "kind": alarm.kind,
+            "feature": alarm.feature,
+            "message": alarm.message,
+            "before": alarm.before,
+            "after": alarm.after,
+        }
+        key, value = (alarm.feature or alarm.kind).encode(), msgspec.json.encode(record)
+        if len(key) + len(value) <= self._alarm_room:
+            writer.send(self._config.drift_topic, key, value)
+        else:
+            log.error("a drift alarm is over its topic's max.message.bytes", bytes=len(value))
+
+    def _write_references(self, writer: Writer) -> None:
+        sealed, self.unsaved = REFERENCES.seal(self.watch.references()), False
+        if len(sealed) <= self._store_room:
+            writer.send(self._store.topic, self._key, sealed, partition=self._store.number)
+        elif not self._said_too_large:
+            self._said_too_large = True
+            log.warning(
+                "the drift references are over max.message.bytes, so a restart starts new ones",
+                topic=self._store.topic,
+                bytes=len(sealed),
+            )

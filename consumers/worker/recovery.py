@@ -11,6 +11,7 @@ from ..kafka.connect import connect
 from ..kafka.port import KafkaTroubleError
 from ..model_store.replica import StateReplacedError
 from ..monitoring.monitor import Monitor
+from .claim import Claim
 from .pacing import ClientAdvice
 from .session import Session
 
@@ -21,10 +22,12 @@ _MAX_BACKOFF_S = 5.0
 _SETTLED_S = 60
 
 
-def run_worker(config: Config, monitor: Monitor, stop: Event) -> None:
+def run_worker(
+    config: Config, monitor: Monitor, stop: Event, *, replace_config: bool = False
+) -> None:
     """Serve until `stop` is set. Once Kafka has answered, any outage is waited out."""
     connected, advice = False, ClientAdvice(config.kafka.client)
-    backoff = _FIRST_BACKOFF_S
+    claim, backoff = Claim(config, replace=replace_config), _FIRST_BACKOFF_S
     while not stop.is_set():
         monitor.health.beat()
         started = time.monotonic()
@@ -32,7 +35,7 @@ def run_worker(config: Config, monitor: Monitor, stop: Event) -> None:
             try:
                 cluster = cleanup.enter_context(closing(connect(config.kafka)))
                 connected = True
-                session = Session(cluster, config, monitor, advice, cleanup)
+                session = Session(cluster, config, monitor, advice, claim, cleanup)
                 while not stop.is_set():
                     session.turn()
                 session.finish()

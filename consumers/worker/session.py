@@ -18,12 +18,16 @@ from ..kafka.port import Assignment, Cluster, Offsets, Partition
 from ..model_store.replica import Replica
 from ..model_store.snapshots import SnapshotStore
 from ..model_store.snapshotter import Snapshotter
+from ..model_store.transactional_ids import fence
 from ..monitoring.monitor import Monitor
+from .claim import Claim
 from .drift_keeper import DriftKeeper
 from .join_topics import JoinTopics
 from .kernels import load_kernels
 from .pacing import FIRST_STEP_RECORDS, JOIN_STEP_RECORDS, ClientAdvice, next_step_records
-from .takeover import fence, resume_offsets
+from .size_limits import require_room
+from .takeover import resume_offsets
+from .topic_watch import TopicWatch, await_inputs
 from .topics import prepare_topics
 from .transactions import Transactions
 
@@ -42,13 +46,19 @@ class Session:
         config: Config,
         monitor: Monitor,
         advice: ClientAdvice,
+        claim: Claim,
         cleanup: ExitStack,
         clock: Clock = time,
     ) -> None:
         self._cluster, self._config, self._clock = cluster, config, clock
         self._monitor, self._advice = monitor, advice
+        if claim.made:
+            await_inputs(cluster, config)
         self._topics = prepare_topics(cluster, config)
+        require_room(cluster, config)
+        self._watch = TopicWatch(cluster, config)
         store = cleanup.enter_context(closing(SnapshotStore(cluster, config, clock)))
+        claim.replace_unrelated(cluster, store)
         self._replica = replica = cleanup.enter_context(
             closing(Replica(cluster, config, store, monitor.health.beat, clock))
         )
@@ -58,10 +68,11 @@ class Session:
         # The slow parts come before joining, so that they hold up no peer.
         load_kernels(replica.model.mode, monitor.health.beat)
         replica.catch_up("stable")
+        claim.make(cluster, replica)
         monitor.restored(replica.model, replica.damaged_snapshots)
         if replica.base:
             monitor.snapshot(replica.base.created)
-        self._drift = DriftKeeper(cluster, config, clock)
+        self._drift = DriftKeeper(cluster, config, clock, lambda: self._snapshotter.topic_is_lost)
         join = self._join_topics = None
         if config.labels:
             settings = config.join_settings(self._topics.join_partitions, durable=True)
@@ -77,7 +88,7 @@ class Session:
         self._member = cleanup.enter_context(
             closing(cluster.member(config.name, config.subscriptions))
         )
-        self._partitions: list[Partition] = []
+        self._assignment = Assignment([], None)
         self._transactions: Transactions | None = None  # while it has a partition
         cleanup.callback(self._close_transactions)
         self._log_end = 0
@@ -97,6 +108,7 @@ class Session:
             self._take_over(assignment)
         else:
             self._replica.follow()
+            self._replica.require_own_name()
             while messages or due:
                 messages, due = self._step(messages), bool(join and join.queued)
             self._keep_house()
@@ -118,6 +130,8 @@ class Session:
 
     def finish(self) -> None:
         """Save what would make the next start quicker."""
+        self._snapshotter.hurry()
+        self._rescue_snapshots()
         self._drift.make_due()
         self._commit_without_records({})
         if self._takes_snapshots and self._snapshotter.unsaved:
@@ -126,13 +140,15 @@ class Session:
     def _take_over(self, assignment: Assignment) -> None:
         cluster, config, replica, offsets = self._cluster, self._config, self._replica, {}
         self._close_transactions()
-        self._partitions = partitions = assignment.partitions
+        self._assignment, partitions = assignment, assignment.partitions
         if partitions:
             writer = fence(cluster, config.name, partitions)
             self._transactions = Transactions(
-                writer, assignment, config, self._topics, replica, self._drift
+                writer, assignment, config, self._topics, self._watch, replica, self._drift
             )
-            offsets = resume_offsets(cluster, config, replica, writer, partitions, self._clock)
+            offsets = resume_offsets(
+                cluster, config, replica, self._watch, writer, assignment, self._clock
+            )
             self._drift.resume(partitions)
             self._pipeline = replace(self._pipeline, watch=self._drift.watch)
         if self._join_topics:
@@ -170,6 +186,8 @@ class Session:
             self._member.focus(self._join_topics.note_positions(self._member) or self._partitions)
         if self._clock.monotonic() - self._housekept < _HOUSEKEEPING_S:
             return
+        self._watch.require_same()
+        self._rescue_snapshots()
         positions = {partition: self._member.position(partition) for partition in self._partitions}
         # Past transaction markers, so that their expiry is not taken for lost input.
         stored = self._replica.offsets
@@ -189,10 +207,20 @@ class Session:
         self._housekept = self._clock.monotonic()
 
     @property
+    def _partitions(self) -> list[Partition]:
+        return self._assignment.partitions
+
+    @property
     def _takes_snapshots(self) -> bool:
         return Partition(self._config.inputs[0], 0) in self._partitions
 
     def _snapshot(self) -> None:
-        self._replica.catch_up("latest")
-        self._snapshotter.take()
-        self._monitor.snapshot(self._clock.time())
+        if self._snapshotter.take():
+            self._monitor.snapshot(self._clock.time())
+
+    def _rescue_snapshots(self) -> None:
+        if self._snapshotter.rescue():
+            self._monitor.snapshot(self._clock.time())
+            if not self._member.rebalancing:
+                self._take_over(self._assignment)  # for a writer that never knew the old topic
+                self._drift.save_again()

@@ -1,6 +1,4 @@
-"""Taking over partitions: fence their last owners, then find where each one resumes."""
-
-from concurrent.futures import ThreadPoolExecutor
+"""Taking over partitions: where each one resumes."""
 
 import structlog
 
@@ -8,47 +6,59 @@ from stream_nb.errors import StreamNBError
 
 from ..clock import Clock
 from ..config import Config
-from ..kafka.port import Cluster, Offsets, Partition, Writer, partitions_of
-from ..model_store.learning_log import ENTRY, Start, store_offsets
+from ..kafka.port import Assignment, Cluster, Offsets, Partition, Writer, partitions_of
+from ..model_store.learning_log import ENTRY, Entry, Recreated, Start, store_offsets
 from ..model_store.replica import Replica, StateLostError
 from ..times import parse_moment
+from .topic_watch import TopicWatch
 
 log = structlog.get_logger()
-
-
-def fence(cluster: Cluster, name: str, partitions: list[Partition]) -> Writer:
-    """Abort whatever a dead owner left open under any of these ids; keep the first one's writer."""
-    first, *others = (f"{name}-{topic}-{number}" for topic, number in partitions)
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda id: cluster.writer(id).close(), others))
-    return cluster.writer(first)
 
 
 def resume_offsets(
     cluster: Cluster,
     config: Config,
     replica: Replica,
+    topics: TopicWatch,
     writer: Writer,
-    partitions: list[Partition],
+    assignment: Assignment,
     clock: Clock,
 ) -> Offsets:
     """The learning log decides, since it alone agrees with the model and never expires."""
+
+    def record(entry: Entry, group_offsets: Offsets | None = None) -> None:
+        writer.begin()
+        offset = writer.append(replica.log, b"start", ENTRY.seal(entry))
+        writer.commit(group_offsets, assignment)
+        replica.catch_up(offset + 1)
+
+    partitions, ledger = assignment.partitions, replica.ledger
+    ids_before = dict(ledger.topic_ids)
     committed = cluster.committed_offsets(config.name, partitions)
     # Only the high watermark is sure to be past the last owner's final transaction.
     replica.catch_up("latest")
-    if committed and not replica.offsets:
+    replica.require_own_name()
+    topics.require_same()
+    if committed and not ledger.offsets:
         raise StateLostError(
             f"group {config.name!r} has committed offsets, but {config.log_topic!r} has no trace"
             " of them, so that topic was deleted or another application uses the group"
         )
-    if not replica.offsets.keys() >= set(partitions):
-        entry = Start(store_offsets(_start_offsets(cluster, config, replica.offsets, clock)))
-        writer.begin()
-        offset = writer.append(replica.log, b"start", ENTRY.seal(entry))
-        writer.commit()
-        replica.catch_up(offset + 1)
+    for topic in ledger.recreated(topics.ids):
+        first = _accept_new_topic(cluster, config, topic, ledger.offsets)
+        entry = Recreated(topic, ledger.topic_ids[topic], topics.ids[topic], store_offsets(first))
+        record(entry, first)  # or the group's old offsets would look like a wish to skip
+    if set(partitions) - ledger.offsets.keys() or topics.ids.keys() - ledger.topic_ids.keys():
+        starts = _start_offsets(cluster, config, ledger.offsets, clock)
+        record(Start(store_offsets(starts), topics.ids))
+    renewed = ledger.recreated(ids_before)
+    committed = {p: offset for p, offset in committed.items() if p.topic not in renewed}
+    return _checked(cluster, config, {p: ledger.offsets[p] for p in partitions}, committed)
 
-    offsets = {partition: replica.offsets[partition] for partition in partitions}
+
+def _checked(cluster: Cluster, config: Config, offsets: Offsets, committed: Offsets) -> Offsets:
+    """The stored offsets, held against the group's and against what the partitions hold."""
+    partitions = list(offsets)
     first, end = cluster.offsets(partitions, "earliest"), cluster.offsets(partitions, "latest")
     for partition, stored in offsets.items():
         moved = committed.get(partition, stored)
@@ -58,9 +68,12 @@ def resume_offsets(
             offsets[partition] = moved
         elif moved < stored:
             log.warning("ignoring a rewound group offset, which would learn twice", **details)
-        if not first[partition] <= offsets[partition] <= end[partition]:
-            _accept_loss(config, partition, offsets[partition], first[partition], end[partition])
-            offsets[partition] = first[partition]
+        offset, low, high = offsets[partition], first[partition], end[partition]
+        if not low <= offset <= high:
+            cause = "records expired unread" if offset < low else "it was recreated or truncated"
+            loss = f"{partition} must resume at offset {offset}, but runs from {low} to {high}"
+            _accept_loss(config, f"{loss}: {cause}", low)
+            offsets[partition] = low
     return offsets
 
 
@@ -78,9 +91,24 @@ def _start_offsets(cluster: Cluster, config: Config, known: Offsets, clock: Cloc
     return offsets
 
 
-def _accept_loss(config: Config, partition: Partition, offset: int, first: int, end: int) -> None:
-    cause = "records expired unread" if offset < first else "the topic was recreated or truncated"
-    loss = f"{partition} must resume at offset {offset}, but runs from {first} to {end}: {cause}"
+def _accept_new_topic(cluster: Cluster, config: Config, topic: str, stored: Offsets) -> Offsets:
+    """Where to read a topic that was deleted and created again."""
+    if topic == config.waiting_topic:  # deleting it is the remedy for a damaged one
+        log.error("the topic was deleted; the events that waited in it are lost", topic=topic)
+        return {}
+    first, partition = (
+        cluster.offsets(partitions_of(cluster, [topic]), "earliest"),
+        Partition(topic, 0),
+    )
+    loss = (
+        f"{partition} must resume at offset {stored.get(partition, 0)}, but the topic was deleted"
+        " and recreated, and whatever was unread in it is lost"
+    )
+    _accept_loss(config, loss, first[partition])
+    return first
+
+
+def _accept_loss(config: Config, loss: str, first: int) -> None:
     if not config.topics.skip_lost_input:
         raise StreamNBError(
             f"{loss}. To accept the loss and go on from offset {first}, start once with"

@@ -10,10 +10,10 @@ from ..kafka.port import Assignment, Offsets, Partition, Writer
 from ..model_store.learning_log import Step, step_entries, store_offsets
 from ..model_store.replica import Replica
 from .drift_keeper import DriftKeeper
+from .size_limits import DEAD_LETTER_OVERHEAD
+from .topic_watch import TopicWatch
 from .topics import OutputTopics
 
-# Room for a dead letter's headers and Kafka's framing.
-_DEAD_LETTER_OVERHEAD = 4096
 _MAX_ERROR_BYTES = 2048
 
 
@@ -25,6 +25,7 @@ class Transactions:
     _assignment: Assignment
     _config: Config
     _topics: OutputTopics
+    _watch: TopicWatch
     _replica: Replica
     _drift: DriftKeeper
 
@@ -54,8 +55,10 @@ class Transactions:
     def commit(self, result: StepResult) -> None:
         """Commit what `write` queued, together with the group's offsets."""
         offsets = self._offsets(result)
+        # A client reads on in a recreated topic, from its position in the old one.
+        self._watch.require_same({partition.topic for partition in offsets})
         self._writer.commit(offsets, self._assignment)
-        self._replica.offsets |= offsets
+        self._replica.ledger.offsets |= offsets
         self._replica.clocks |= result.join.clocks
 
     def close(self) -> None:
@@ -72,8 +75,15 @@ class Transactions:
 
     def _write_log_entries(self, result: StepResult) -> None:
         replica, offsets = self._replica, store_offsets(self._offsets(result))
-        header = Step(offsets, replica.model.mode, None, None, store_offsets(result.join.clocks))
-        for entry in step_entries(header, result.learned) if offsets else ():
+        if not offsets:
+            return
+        ids = {topic: id for topic, _, _ in offsets if (id := self._watch.ids.get(topic))}
+        clocks = store_offsets(result.join.clocks)
+        header = Step(offsets, replica.model.mode, clocks=clocks, topic_ids=ids)
+        entries = step_entries(header, result.learned)
+        classes = {name for rows, _ in result.learned for name in rows.classes}
+        replica.note_own_step(len(entries), classes)
+        for entry in entries:
             self._writer.send(
                 replica.log.topic, replica.own_key, entry, partition=replica.log.number
             )
@@ -89,7 +99,7 @@ class Transactions:
             ("partition", b"%d" % partition),
             ("offset", b"%d" % offset),
         ]
-        room = max(0, self._topics.dead_letter_bytes - _DEAD_LETTER_OVERHEAD)
+        room = max(0, self._topics.dead_letter_bytes - DEAD_LETTER_OVERHEAD)
         if (size := len(key or b"") + len(value)) > room:
             headers.append(("truncated_from", b"%d" % size))
             key = key and key[: room // 2]

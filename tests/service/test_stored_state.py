@@ -162,7 +162,7 @@ def import_model(service, path):
 def test_an_export_warm_starts_another_service_where_it_left_off(service, simulate, tmp_path):
     records = mixed_records(200)
     serve(service, records[:100]).stop()
-    save_with_offsets(tmp_path / "m.snb", *service.stored().current()[:2])
+    save_with_offsets(tmp_path / "m.snb", *service.stored().current())
     second = simulate(model={"mode": "classic"})
     second.send(records)
     import_model(second, tmp_path / "m.snb")

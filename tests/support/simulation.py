@@ -15,6 +15,7 @@ from stream_nb.consumers.model_store.snapshots import SnapshotStore
 from stream_nb.consumers.model_store.stored_model import StoredModel
 from stream_nb.consumers.monitoring.collector import Collector
 from stream_nb.consumers.monitoring.monitor import Monitor
+from stream_nb.consumers.worker.claim import Claim
 from stream_nb.consumers.worker.pacing import ClientAdvice
 from stream_nb.consumers.worker.session import Session
 from support.memory_cluster import MemoryCluster
@@ -45,8 +46,10 @@ class OperatedCluster(MemoryCluster):
     def add_partition(self, topic):
         self._logs[topic].append(type(self._logs[topic][0])())
 
-    def delete_topic(self, topic):
-        del self._logs[topic], self._configs[topic]
+    def recreate_topic(self, topic, partitions=1, config=None):
+        """Groups keep their offsets in it, as they do for a moment in Kafka."""
+        self.delete_topic(topic)
+        self.create_topic(topic, partitions, config or {})
 
     def reset_group(self, group, offsets):
         self._groups[group].offsets = dict(offsets)
@@ -82,13 +85,14 @@ class ManualClock:
 class SimulatedWorker:
     """An error that `serve` would recover from, or exit on, comes out of `turn`."""
 
-    def __init__(self, cluster, config, clock):
+    def __init__(self, cluster, config, clock, claim):
+        self.config, self.claim = config, claim
         self.monitor = Monitor(
             config.name, list(config.features), clock.time, joining=config.labels is not None
         )
         with ExitStack() as cleanup:
             advice = ClientAdvice(config.kafka.client)
-            self._session = Session(cluster, config, self.monitor, advice, cleanup, clock)
+            self._session = Session(cluster, config, self.monitor, advice, claim, cleanup, clock)
             self._cleanup = cleanup.pop_all()
         self.running = True
 
@@ -139,8 +143,16 @@ class Simulation:
             self.settings[section] = {k: v for k, v in merged.items() if v is not None}
         self.config = Config(**self.settings)
 
-    def start(self):
-        self.workers.append(SimulatedWorker(self.cluster, self.config, self.clock))
+    def start(self, *, replace_config=False):
+        return self._add(self.config, Claim(self.config, replace=replace_config))
+
+    def recover(self, worker):
+        """As the same process does after an error from Kafka."""
+        worker.kill()
+        return self._add(worker.config, worker.claim)
+
+    def _add(self, config, claim):
+        self.workers.append(SimulatedWorker(self.cluster, config, self.clock, claim))
         self.settle()
         return self.workers[-1]
 

@@ -1,0 +1,64 @@
+"""All that the learning log adds up to, other than the model."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from ..kafka.port import Cluster, Offsets
+from .learning_log import Configured, Entry, Recreated, Start, Step, TopicIds, load_offsets
+from .stored_config import StoredConfig
+
+
+def look_up_ids(cluster: Cluster, topics: Iterable[str]) -> TopicIds:
+    return {topic: id for topic in topics if (id := cluster.topic_id(topic))}
+
+
+@dataclass
+class Ledger:
+    """How far each partition has been read, of which topic exactly, and under which config."""
+
+    offsets: Offsets = field(default_factory=dict)
+    topic_ids: TopicIds = field(default_factory=dict)
+    config: StoredConfig | None = None  # the newest
+    # Format 1 has no configs. Its last rows or its snapshot tell the features.
+    last_features: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def topics(self) -> set[str]:
+        return {partition.topic for partition in self.offsets}
+
+    @property
+    def owner(self) -> StoredConfig | None:
+        """The config that the name belongs to, as far as that can be told."""
+        if self.config or not self.last_features:
+            return self.config
+        return StoredConfig(sorted(self.topics), self.last_features, {})
+
+    def recreated(self, current: TopicIds) -> list[str]:
+        """The topics whose id is another than it knows."""
+        return [topic for topic, id in current.items() if self.topic_ids.get(topic, id) != id]
+
+    def offsets_within(self, current: TopicIds) -> Offsets:
+        """Its offsets, without those that belong to an earlier topic of the same name."""
+        gone = self.recreated(current)
+        return {p: offset for p, offset in self.offsets.items() if p.topic not in gone}
+
+    def note(self, entry: Entry) -> None:
+        match entry:
+            case Step():
+                step = Ledger(load_offsets(entry.offsets), entry.topic_ids)
+                self.offsets |= step.offsets_within(self.topic_ids)
+                if entry.rows:
+                    self.last_features = msgspec.json.decode(entry.rows.features)
+            case Start():
+                self.offsets |= load_offsets(entry.offsets) | self.offsets
+                self.topic_ids = entry.topic_ids | self.topic_ids
+            case Recreated() if self.topic_ids.get(entry.topic) == entry.was:
+                others = self.offsets_within({entry.topic: entry.id})
+                self.offsets = others | load_offsets(entry.offsets)
+                self.topic_ids[entry.topic] = entry.id
+            # Of two services that start under one name at once, the first keeps it.
+            case Configured() if not self.config or self.config.is_related(entry.config):
+                self.config = entry.config

@@ -1,0 +1,47 @@
+"""What the log keeps of a config: enough to tell another service's, and to build its model."""
+
+from typing import Any, Self
+
+import msgspec
+
+from stream_nb.errors import InputError, quote
+from stream_nb.model.model import Model
+from stream_nb.model.settings import ModelSettings
+from stream_nb.records.schema import Schema
+
+from ..config import Config
+
+
+class StoredConfig(msgspec.Struct, frozen=True):
+    inputs: list[str]
+    features: dict[str, Any]
+    model: dict[str, Any]
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        settings = config.model.model_dump(mode="json", exclude_defaults=True)
+        return cls(config.inputs, config.feature_schema.specs, settings)
+
+    def is_related(self, other: "StoredConfig") -> bool:
+        """Whether they share an input or a feature."""
+        return not (
+            set(self.inputs).isdisjoint(other.inputs)
+            and self.features.keys().isdisjoint(other.features)
+        )
+
+    def require_related(self, stored: "StoredConfig | None", name: str) -> None:
+        if stored and not self.is_related(stored):
+            raise InputError(
+                f"the name {name!r} belongs to a service that reads {quote(stored.inputs)} with"
+                f" the features {quote(list(stored.features))}, and this config shares none of"
+                " them. Choose another `name`, or take this one over with an empty model:"
+                " `stream-nb serve --replace-config`."
+            )
+
+    def builds_same_model(self, other: "StoredConfig") -> bool:
+        return (self.features, self.model) == (other.features, other.model)
+
+    def build(self, learned: Model | None = None) -> Model:
+        """A model with these features and settings, that knows what `learned` does."""
+        schema, settings = Schema.parse(self.features), ModelSettings.model_validate(self.model)
+        return learned.reconfigured(schema, settings) if learned else Model(schema, settings)

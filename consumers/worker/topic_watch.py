@@ -1,0 +1,30 @@
+"""Noticing that a topic which a session relies on was deleted, even if it is back already."""
+
+from collections.abc import Iterable
+
+from ..config import Config
+from ..kafka.port import Cluster, KafkaTroubleError
+from ..model_store.ledger import look_up_ids
+
+
+class TopicWatch:
+    """To be made before anything is read from the topics."""
+
+    def __init__(self, cluster: Cluster, config: Config) -> None:
+        self._cluster = cluster
+        waiting = [config.waiting_topic] if config.labels else []
+        self.ids = look_up_ids(cluster, [*config.subscriptions, *waiting])  # for the log to keep
+        self._watched = self.ids | look_up_ids(cluster, [config.log_topic])
+
+    def require_same(self, topics: Iterable[str] | None = None) -> None:
+        """Of these topics, or of all. The next session decides what a deletion means."""
+        for topic in self._watched if topics is None else topics:
+            if topic in self._watched and self._cluster.topic_id(topic) != self._watched[topic]:
+                raise KafkaTroubleError(f"topic {topic!r} was deleted")
+
+
+def await_inputs(cluster: Cluster, config: Config) -> None:
+    """An input that vanishes under a running worker is waited for, like a broker."""
+    for topic in config.inputs:
+        if cluster.partition_count(topic) is None:
+            raise KafkaTroubleError(f"topic {topic!r} was deleted, and does not exist again yet")
