@@ -69,11 +69,22 @@ def export(config_file: ConfigFile, file: ModelFile) -> None:
 
 
 @app.command("import")
-def import_(config_file: ConfigFile, file: ModelFile) -> None:
+def import_(
+    config_file: ConfigFile,
+    file: ModelFile,
+    trust_offsets: Annotated[
+        bool,
+        typer.Option(
+            "--trust-offsets", help="The inputs are exact copies of the topics that the file read."
+        ),
+    ] = False,
+) -> None:
     """Serve a saved model from now on."""
     from ..model_store.model_files import read_with_offsets
 
     model, learned_to = read_with_offsets(file)
+    if trust_offsets:
+        learned_to.topic_ids.clear()
     with _open(config_file, create=True) as stored:
         ledger = stored.replace(model, "import", learned_to)
     print(f"Imported model_version {model.version:,} from {file}.")

@@ -8,8 +8,18 @@ import numpy as np
 import pytest
 from support.streams import FEATURES
 
-from stream_nb.consumers.model_store.learning_log import ENTRY, Reset, Start, unpack_evidence
+from stream_nb.consumers.model_store.learning_log import (
+    ENTRY,
+    Configured,
+    Drop,
+    Recreated,
+    Reset,
+    Start,
+    learned_in,
+    unpack_evidence,
+)
 from stream_nb.consumers.model_store.snapshots import MANIFEST
+from stream_nb.consumers.model_store.stored_config import StoredConfig
 from stream_nb.errors import StreamNBError
 from stream_nb.join.events import unpack_events
 from stream_nb.join.formats import CHANGES, FORWARD, forward_messages
@@ -105,6 +115,33 @@ def test_snapshot_manifest_version_1_opens_whole():
     assert msgspec.structs.astuple(manifest.chunks) == ("0a1b2c3d", 3, 1_000_000, 2, 10, 11)
     assert (manifest.origin, manifest.created) == ("worker", 1e9)
     assert (manifest.log_position, manifest.offsets) == (42, [("events", 0, 8)])
+
+
+CONFIG = StoredConfig(["events"], {"size": "gaussian"}, {"alpha": 0.5})
+
+
+def test_learning_log_version_2_opens_whole():
+    start, recreated, configured, part, step, drop, reset = map(
+        ENTRY.open, messages("learning-log-v2.msgpack")
+    )
+    assert start == Start([("events", 0, 5)], {"events": "old"})
+    assert recreated == Recreated("events", "old", "new", [("events", 0, 0)])
+    assert (configured, drop, reset) == (Configured(CONFIG), Drop(["a"], True), Reset("0a1b2c3d"))
+    assert (step.offsets, step.clocks) == ([("events", 0, 8)], [("events", 0, 1001)])
+    assert (step.topic_ids, step.mode, step.parts) == ({"events": "new"}, "adaptive", 1)
+    on_arrival, late = learned_in(msgspec.structs.replace(step, learned=part.data + step.learned))
+    assert (len(unpack_batch(on_arrival.rows)), on_arrival.late) == (3, None)
+    rows = unpack_batch(late.rows)
+    model = Model(rows.schema, ModelSettings())
+    assert_the_two_late_rows(rows, unpack_evidence(late.late, rows, model))
+
+
+def test_snapshot_manifest_version_2_opens_whole():
+    (manifest,) = map(MANIFEST.open, messages("snapshot-manifest-v2.msgpack"))
+    assert msgspec.structs.astuple(manifest.chunks) == ("0a1b2c3d", 3, 1_000_000, 2, 10, 11)
+    assert (manifest.log_position, manifest.offsets) == (42, [("events", 0, 8)])
+    assert (manifest.topic_ids, manifest.log_id) == ({"events": "new"}, "log")
+    assert manifest.config == CONFIG
 
 
 def test_damage_and_newer_versions_are_told_apart():

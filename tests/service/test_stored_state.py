@@ -159,15 +159,29 @@ def import_model(service, path):
     service.stored().replace(model, "import", learned_to)
 
 
-def test_an_export_warm_starts_another_service_where_it_left_off(service, simulate, tmp_path):
+def test_an_export_warm_starts_another_service_where_it_left_off(service, tmp_path):
     records = mixed_records(200)
     serve(service, records[:100]).stop()
     save_with_offsets(tmp_path / "m.snb", *service.stored().current())
-    second = simulate(model={"mode": "classic"})
-    second.send(records)
-    import_model(second, tmp_path / "m.snb")
-    second.start()
-    assert essence(second.predictions()) == one_by_one(records, FEATURES)[100:]
+    service.send(records[100:])
+    service.rename("second")
+    import_model(service, tmp_path / "m.snb")
+    service.start()
+    assert essence(service.predictions()) == one_by_one(records, FEATURES)[100:]
+
+
+def test_an_exports_offsets_do_not_count_in_a_recreated_topic(service, tmp_path):
+    serve(service, mixed_records(100)).stop()
+    save_with_offsets(tmp_path / "m.snb", *service.stored().current())
+    service.cluster.recreate_topic("in")
+    service.send(mixed_records(200))
+    service.rename("second")
+    import_model(service, tmp_path / "m.snb")
+    with pytest.raises(StreamNBError, match="deleted and recreated"):
+        service.start()
+    service.configure(topics={"skip_lost_input": True})
+    service.start()
+    assert len(service.predictions()) == 200
 
 
 def test_features_may_come_and_go_but_not_change_kind(service):

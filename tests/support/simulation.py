@@ -143,17 +143,23 @@ class Simulation:
             self.settings[section] = {k: v for k, v in merged.items() if v is not None}
         self.config = Config(**self.settings)
 
-    def start(self, *, replace_config=False):
-        return self._add(self.config, Claim(self.config, replace=replace_config))
+    def rename(self, name):
+        """From now on it stands for another service on the same cluster."""
+        self.settings["name"] = name
+        self.configure()
+
+    def start(self, *, replace_config=False, settle=True):
+        return self._add(self.config, Claim(self.config, replace=replace_config), settle)
 
     def recover(self, worker):
         """As the same process does after an error from Kafka."""
         worker.kill()
         return self._add(worker.config, worker.claim)
 
-    def _add(self, config, claim):
+    def _add(self, config, claim, settle=True):
         self.workers.append(SimulatedWorker(self.cluster, config, self.clock, claim))
-        self.settle()
+        if settle:
+            self.settle()
         return self.workers[-1]
 
     def send(self, records, topic="in", **options):
@@ -177,10 +183,10 @@ class Simulation:
             self.settle()
 
     def predictions(self):
-        return [json.loads(message.value) for message in self.cluster.read("m.predictions")]
+        return [json.loads(m.value) for m in self.cluster.read(self.config.predictions_topic)]
 
     def dead_letters(self):
-        return self.cluster.read("m.dead-letters")
+        return self.cluster.read(self.config.dead_letters_topic)
 
     def stored(self):
         """What the `model` commands work on."""
