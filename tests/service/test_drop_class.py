@@ -21,8 +21,10 @@ def test_every_worker_drops_the_classes_and_keeps_all_else(simulate, mode):
     service.send(records[100:200], partition=1)  # before either has looked at the log
     service.wait(2)
     service.send(records[200:])
-    service.send([{"size": 1}], partition=1)
-    assert [set(p["probabilities"]) for p in service.predictions()[-2:]] == [{"a", "b", "c"}] * 2
+    for partition in (0, 1):
+        service.send([{"id": "probe", "size": 1}], partition=partition)
+    probed = [set(p["probabilities"]) for p in service.predictions() if p["id"] == "probe"]
+    assert probed == [{"a", "b", "c"}] * 2
     for worker in workers:
         worker.stop()
     counts = {name: sum(r["label"] == name for r in records) for name in "abc"}

@@ -130,6 +130,7 @@ def test_one_row_may_be_larger_than_the_logs_messages(simulate):
     service = simulate({f"text{n}": "multinomial" for n in range(8)})
     service.cluster.create_topic(LOG.topic, 1, STATE | {"max.message.bytes": "1000000"})
     words = [f"{n:05}{'x' * 40}" for n in range(2750)]
+    service.cluster.recreate_topic("in", config={"max.message.bytes": "2000000"})
     service.send([{"label": "a"} | dict.fromkeys(service.config.features, words)])
     service.start().kill()
     assert sum(len(message.value) for message in service.cluster.read(LOG.topic)) > 1_000_000
