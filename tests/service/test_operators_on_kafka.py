@@ -1,9 +1,16 @@
 """What operators do to a running service, on real Kafka. The logic is tested in simulation."""
 
+from contextlib import closing
+
 import pytest
 from support.service import run_command
 from support.streams import mixed_records
 from support.topics import wait_for
+
+from stream_nb.consumers.config import load_config
+from stream_nb.consumers.kafka.connect import connect
+from stream_nb.consumers.model_store.model_files import read_with_offsets
+from stream_nb.consumers.model_store.stored_model import open_stored_model
 
 
 @pytest.mark.parametrize("client", ["kafka-python", "confluent"])
@@ -54,3 +61,18 @@ def test_deleted_snapshots_a_dropped_class_and_a_recreated_input(make_service, c
     served = service.predictions()
     assert [prediction["id"] for prediction in served] == list(range(1300))
     assert set(served[-1]["probabilities"]) == {"a", "b", "c"}
+
+
+def test_a_replays_offsets_keep_their_topics_id_unless_an_import_trusts_them(service, tmp_path):
+    saved, config = tmp_path / "m.snb", load_config(service.path)
+    service.send(mixed_records(20))
+    replayed = run_command("replay", f"kafka:{service.input}", "-c", service.path, "--save", saved)
+    assert replayed.returncode == 0, replayed.stderr
+    with closing(connect(config.kafka)) as cluster:
+        ids = {service.input: cluster.topic_id(service.input)}
+    assert read_with_offsets(saved)[1].topic_ids == ids
+
+    assert service.model_command("import", saved, "--trust-offsets").returncode == 0
+    with open_stored_model(config) as stored:
+        ledger = stored.current()[1]
+    assert (ledger.offsets, ledger.topic_ids) == ({(service.input, 0): 20}, {})
