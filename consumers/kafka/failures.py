@@ -6,9 +6,10 @@ from .port import KafkaTroubleError
 from .settings import KafkaSettings
 
 # The Kafka protocol's codes for errors that no retry will mend.
+TOO_LARGE_CODES = {10, 18}  # a message, a batch
 REFUSAL_CODES = {
     *(29, 30, 31, 53),  # not authorized: for a topic, a group, the cluster, a transactional id
-    *(10, 18),  # too large: a message, a batch
+    *TOO_LARGE_CODES,
     *(26, 38, 50, 87),  # invalid: session time-out, replication, transaction time-out, record
     44,  # a policy violation
 }

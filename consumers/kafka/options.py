@@ -30,7 +30,9 @@ _TUNING: list[_Row] = [
     ("consumer", "max_poll_interval_ms", "max.poll.interval.ms", port.MAX_POLL_INTERVAL_MS),
     # In confluent-kafka a change of partitions waits for the fetch in flight.
     ("consumer", "fetch_max_wait_ms", "fetch.wait.max.ms", (250, 100)),
-    ("consumer", "fetch_max_bytes", "fetch.max.bytes", port.MAX_POLL_BYTES),
+    # confluent-kafka unpacks a whole fetch at once, and zstd can shrink records 4,000-fold.
+    # A batch that is larger than this still arrives, alone.
+    ("consumer", "fetch_max_bytes", "fetch.max.bytes", (port.MAX_POLL_BYTES, 48 * 2**10)),
     ("consumer", "max_partition_fetch_bytes", "max.partition.fetch.bytes", 2 * 2**20),
     ("consumer", None, "fetch.queue.backoff.ms", 5),
     ("consumer", None, "fetch.error.backoff.ms", 50),
@@ -91,6 +93,12 @@ def given_options(settings: KafkaSettings) -> dict[str, Any]:
         if name in keys:
             raise InputError(f"kafka.options.{name}: set kafka.{keys[name]} instead")
     return given
+
+
+def batch_bytes(settings: KafkaSettings) -> int:
+    """The size at which the client closes a batch of several messages."""
+    options = client_options(settings.client, "producer", given_options(settings))
+    return int(options[("batch_size", "batch.size")[_COLUMN[settings.client]]])
 
 
 def client_options(client: str, role: Role, configured: Mapping[str, Any]) -> dict[str, Any]:

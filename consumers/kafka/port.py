@@ -21,7 +21,7 @@ CONNECT_TIMEOUT_S = 8
 CALL_TIMEOUT_S = 15
 JOIN_PATIENCE_S = 60
 MAX_MESSAGE_BYTES = 8 * 2**20
-MAX_POLL_BYTES = 8 * 2**20  # a poll stops taking more once it is past this
+MAX_POLL_BYTES = 8 * 2**20  # a poll stops taking more once its keys and values are past this
 
 
 class KafkaTroubleError(StreamNBError):
@@ -30,6 +30,10 @@ class KafkaTroubleError(StreamNBError):
 
 class KafkaRefusalError(StreamNBError):
     """The cluster said no, and will again until someone changes a permission or a limit."""
+
+
+class TooLargeError(KafkaRefusalError):
+    """A message or a batch is over its topic's limit."""
 
 
 Data = bytes | None  # a key or a value
@@ -140,8 +144,8 @@ class Cluster(Protocol):
     def close(self) -> None: ...
 
 
-def refusal(doing: str, cause: object) -> KafkaRefusalError:
-    return KafkaRefusalError(
+def refusal(doing: str, cause: object, too_large: bool = False) -> KafkaRefusalError:
+    return (TooLargeError if too_large else KafkaRefusalError)(
         f"Kafka refused while {doing}: {cause}. Check this user's ACLs and the topic's settings"
         " against docs/security.md."
     )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import structlog
 
 from stream_nb.errors import InputError
+from stream_nb.formats.sealed import ENTRY_BYTES
 
 from ..config import Config
 from ..kafka.port import MAX_MESSAGE_BYTES, Cluster, KafkaRefusalError, partitions_of
@@ -107,4 +108,11 @@ def _ensure(cluster: Cluster, spec: _Spec) -> int:
                 f"topic {spec.topic!r} has {key}={actual[key]}, which would lose or hoard the"
                 f" model's state. Set it to {value}."
             )
+    if (limit := int(actual.get("max.message.bytes", MAX_MESSAGE_BYTES))) <= ENTRY_BYTES:
+        log.warning(
+            "max.message.bytes is too low for a large step or snapshot, which would stop the"
+            f" worker. Set it to {MAX_MESSAGE_BYTES}",
+            topic=spec.topic,
+            limit=limit,
+        )
     return count

@@ -22,14 +22,14 @@ class Bench:
     """The port, an independent client, and fresh names, on one broker."""
 
     def __init__(self, broker, client, cleanup):
-        self._broker, self._client, self._cleanup = broker, client, cleanup
+        self._broker, self.client, self._cleanup = broker, client, cleanup
         self.name = f"p{uuid.uuid4().hex[:8]}"
         self.topics = Topics(broker.bootstrap)
         self.cluster = self.connect()
 
     def connect(self, **options):
         settings = KafkaSettings(
-            bootstrap_servers=self._broker.bootstrap, client=self._client, options=options
+            bootstrap_servers=self._broker.bootstrap, client=self.client, options=options
         )
         return self.closed_later(connect(settings))
 
@@ -158,6 +158,12 @@ def kafka(request):
             yield MemoryBench(cleanup)
         else:
             yield Bench(request.getfixturevalue("broker"), request.param, cleanup)
+
+
+@pytest.fixture(params=CLIENTS)
+def real(request, broker):
+    with ExitStack() as cleanup:
+        yield Bench(broker, request.param, cleanup)
 
 
 @pytest.fixture(scope="session")

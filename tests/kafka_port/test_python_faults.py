@@ -193,7 +193,7 @@ def test_a_bug_in_a_thread_of_the_client_is_trouble_that_new_clients_get_over(
 ):
     output, writer = frail.topic(), frail.transaction()
     writer.append(output, b"k", b"lost")
-    sender, healthy = writer._producer._sender, getattr(owner, method)
+    sender, healthy = writer._writer._producer._sender, getattr(owner, method)
 
     def buggy(self, *arguments, **options):
         if self in (sender, sender._client._net):

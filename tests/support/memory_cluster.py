@@ -197,7 +197,7 @@ class MemoryCluster:
         config = self.topic_config(topic)
         size = len(key or b"") + len(value or b"") + sum(len(k) + len(v) for k, v in headers)
         if size + _BATCH_OVERHEAD_BYTES > min(int(config["max.message.bytes"]), MAX_MESSAGE_BYTES):
-            raise refusal(f"writing to {topic!r}", "the message is too large")
+            raise refusal(f"writing to {topic!r}", "the message is too large", too_large=True)
         if key is None and "compact" in config["cleanup.policy"]:
             raise refusal(f"writing to {topic!r}", "a compacted topic needs keys")
         if number is None:
@@ -242,7 +242,7 @@ class MemoryReader:
                     reached = message.offset
                     break
                 taken.append(message)
-                count, size = count + 1, size + len(message.value or b"")
+                count, size = count + 1, size + len(message.key or b"") + len(message.value or b"")
             self._positions[partition] = reached
             if taken:
                 keys, values, _, _, offsets, times = map(list, zip(*taken, strict=True))

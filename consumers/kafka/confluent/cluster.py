@@ -17,6 +17,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
 
 from ..failures import cannot_connect
+from ..fitting_writer import FittingWriter
 from ..port import (
     CALL_TIMEOUT_S,
     CONNECT_TIMEOUT_S,
@@ -169,14 +170,17 @@ class ConfluentCluster:
     def member(self, group: str, topics: Sequence[str]) -> ConfluentMember:
         return ConfluentMember(self._consumer(group), group, topics)
 
-    def writer(self, transactional_id: str | None = None) -> ConfluentWriter:
-        return ConfluentWriter(self._settings, transactional_id)
+    def writer(self, transactional_id: str | None = None) -> FittingWriter:
+        writer = ConfluentWriter(self._settings, transactional_id)
+        return FittingWriter(writer, self, self._settings)
 
     def close(self) -> None:
         self._admin = None  # it closes when its last reference goes
 
     def _consumer(self, group: str) -> Any:
-        return open_client(Consumer, "consumer", self._settings, {"group.id": group})
+        # message.max.bytes limits nothing that is read, but may not exceed fetch.max.bytes.
+        own = {"group.id": group, "message.max.bytes": 1000}
+        return open_client(Consumer, "consumer", self._settings, own)
 
 
 def _is_electing(error: Exception) -> bool:

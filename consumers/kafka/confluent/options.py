@@ -10,7 +10,7 @@ from confluent_kafka import KafkaError, KafkaException
 from stream_nb.errors import InputError, StreamNBError
 
 from .. import port
-from ..failures import REFUSAL_CODES
+from ..failures import REFUSAL_CODES, TOO_LARGE_CODES
 from ..options import Role, client_options, given_options
 from ..settings import KafkaSettings
 
@@ -54,7 +54,7 @@ def failure(error: Any, doing: str) -> StreamNBError:
     if error.code() == KafkaError._AUTO_OFFSET_RESET:
         return port.KafkaTroubleError(f"an offset is no longer in its topic: {error.str()}")
     if error.code() in REFUSAL_CODES:
-        return port.refusal(doing, error.str().rstrip("."))
+        return port.refusal(doing, error.str().rstrip("."), error.code() in TOO_LARGE_CODES)
     return port.KafkaTroubleError(f"Kafka failed while {doing}: {error.str()}")
 
 

@@ -11,11 +11,12 @@ from confluent_kafka import KafkaError, Message, TopicPartition
 from stream_nb.records.messages import NO_MESSAGES, Messages, concatenate_messages
 
 from ..membership import Membership
-from ..port import MAX_POLL_BYTES, Assignment, KafkaRefusalError, Offsets, Partition
+from ..port import MAX_POLL_BYTES, Assignment, Data, KafkaRefusalError, Offsets, Partition
 from ..time_limit import close_quietly
 from .options import failure, translated
 
-_SIP = 2000  # messages taken from the client at a time, between looks at their size
+_SIP = 100  # messages taken from the client at a time, between looks at their size
+_LARGE_KEY_BYTES = 2000  # on average; a full queue of such keys takes 80 MB
 # The client reports these while it carries on by itself.
 _PASSING = {KafkaError._TRANSPORT, KafkaError._MAX_POLL_EXCEEDED, KafkaError.UNKNOWN_TOPIC_OR_PART}
 
@@ -28,6 +29,7 @@ class ConfluentReader:
         self._consumer = consumer
         self._sought: Offsets = {}
         self._reading: list[Partition] = []
+        self._resting = False
 
     def seek(self, offsets: Offsets) -> None:
         self._sought = dict(offsets)
@@ -40,28 +42,44 @@ class ConfluentReader:
             self._assign(list(partitions))
 
     def _assign(self, partitions: list[Partition]) -> None:
-        self._reading = partitions
+        self._reading, self._resting = partitions, False
         with translated("seeking"):
             self._consumer.assign([TopicPartition(*p, self._sought[p]) for p in partitions])
 
     def poll(self, timeout: float, max_records: int) -> Messages:
+        if self._resting:
+            self._assign(self._reading)
+        messages: list[Any] = []
+        keys: list[Data] = []
+        values: list[Data] = []
+        key_bytes = value_bytes = 0
         with translated("reading"):
-            # consume() would wait for all that it was asked for.
-            messages = self._consumer.consume(min(max_records, _SIP), 0)
-            if not messages and timeout and (first := self._consumer.poll(timeout)) is not None:
-                messages = [first]
-            values = list(map(Message.value, messages))
-            size = sum(map(len, filter(None, values)))
-            while messages and len(messages) < max_records and size < MAX_POLL_BYTES:
-                if not (more := self._consumer.consume(min(max_records - len(messages), _SIP), 0)):
+            while len(messages) < max_records and key_bytes + value_bytes < MAX_POLL_BYTES:
+                # consume() would wait for all that it was asked for.
+                sip = self._consumer.consume(min(max_records - len(messages), _SIP), 0)
+                if not (sip or messages) and timeout:
+                    sip = [] if (first := self._consumer.poll(timeout)) is None else [first]
+                if not sip:
                     break
-                messages += more
-                values += map(Message.value, more)
-                size += sum(map(len, filter(None, values[-len(more) :])))
+                messages += sip
+                keys += map(Message.key, sip)
+                values += map(Message.value, sip)
+                key_bytes += sum(map(len, filter(None, keys[-len(sip) :])))
+                value_bytes += sum(map(len, filter(None, values[-len(sip) :])))
         if any(map(Message.error, messages)):
             messages = list(filter(self._is_record, messages))
-            values = list(map(Message.value, messages))
-        return self._as_columns(messages, values) if messages else NO_MESSAGES
+            keys, values = _contents(messages)
+        if not messages:
+            return NO_MESSAGES
+        if key_bytes > max(MAX_POLL_BYTES // 2, _LARGE_KEY_BYTES * len(messages)):
+            self._rest()
+        return self._as_columns(messages, keys, values)
+
+    def _rest(self) -> None:
+        """Fetch nothing until the next poll: the client's limit on its queue leaves keys out."""
+        reading = self._reading
+        self.focus([])
+        self._reading, self._resting = reading, True
 
     def position(self, partition: Partition) -> int:
         with translated("reading"):
@@ -77,27 +95,33 @@ class ConfluentReader:
             raise failure(error, f"reading {message.topic() or 'its topics'}")
         return error is None
 
-    def _as_columns(self, messages: list[Any], values: list[bytes | None]) -> Messages:
+    def _as_columns(self, messages: list[Any], keys: list[Data], values: list[Data]) -> Messages:
         if len(self._reading) == 1:
-            return _columns(self._reading[0], messages, values)
+            return _columns(self._reading[0], messages, keys, values)
         shares = defaultdict(list)
         places = zip(map(Message.topic, messages), map(Message.partition, messages), strict=True)
         for place, message in zip(places, messages, strict=True):
             shares[place].append(message)
         return concatenate_messages(
             [
-                _columns(Partition._make(place), share, list(map(Message.value, share)))
+                _columns(Partition._make(place), share, *_contents(share))
                 for place, share in shares.items()
             ]
         )
 
 
-def _columns(partition: Partition, messages: list[Any], values: list[Any]) -> Messages:
+def _contents(messages: list[Any]) -> tuple[list[Data], list[Data]]:
+    return list(map(Message.key, messages)), list(map(Message.value, messages))
+
+
+def _columns(
+    partition: Partition, messages: list[Any], keys: list[Data], values: list[Data]
+) -> Messages:
     first, last = messages[0].offset(), messages[-1].offset()
     gapless = last - first + 1 == len(messages)
     offsets: Any = np.arange(first, last + 1) if gapless else list(map(Message.offset, messages))
     stamps = np.fromiter(map(itemgetter(1), map(Message.timestamp, messages)), np.int64)
-    return Messages.of(partition, offsets, stamps, list(map(Message.key, messages)), values)
+    return Messages.of(partition, offsets, stamps, keys, values)
 
 
 class ConfluentMember(ConfluentReader, Membership):
@@ -114,6 +138,10 @@ class ConfluentMember(ConfluentReader, Membership):
             return self._deliverable(super().poll(timeout, max_records))
         except KafkaRefusalError as refusal:
             raise KafkaRefusalError(f"in group {self._group!r}: {refusal}") from None
+
+    def _rest(self) -> None:
+        if not (self.rebalancing or self._assignment):  # else it must not resume before `seek`
+            super()._rest()
 
     def _on_assign(self, consumer: Any, partitions: list[Any]) -> None:
         """Fetches nothing until `seek`. The client calls this from within a poll."""

@@ -1,8 +1,8 @@
 """Writers, through confluent-kafka."""
 
 from collections import deque
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import repeat
 from typing import Any
 
@@ -24,10 +24,16 @@ from ..time_limit import within
 from .options import failure, open_client, translated
 
 _ANY_PARTITION = -1
-_PURGED = {KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT}
+_AFTER_EFFECTS = {KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT, KafkaError._STATE}
 
 
 class ConfluentWriter(GuardedWriter):
+    """No local variable may hold the producer or a method of it while a call can fail.
+
+    The traceback would keep it from `close`, for the garbage collector to destroy in any thread,
+    and that frees the producer's thread-local state before its destructor uses it.
+    """
+
     def __init__(self, settings: KafkaSettings, transactional_id: str | None) -> None:
         super().__init__(translated)
         self._reports = reports = list[Any]()
@@ -51,20 +57,20 @@ class ConfluentWriter(GuardedWriter):
         partition: int | None = None,
         headers: Headers = (),
     ) -> None:
-        with self._doing(f"writing to {topic!r}"):
+        with self._producing(topic):
             number = _ANY_PARTITION if partition is None else partition
             self._producer.produce(topic, value, key, number, self._report, headers=list(headers))
 
     def send_many(
         self, topic: str, keys: Column, values: Column, keyless_partition: int | None = None
     ) -> None:
-        produce = self._producer.produce
         keyless = _ANY_PARTITION if keyless_partition is None else keyless_partition
         numbers = [keyless if key is None else _ANY_PARTITION for key in keys]
         # The client fails a transaction in which any send failed, so those need no report each.
         report = None if self._transactional else self._report
-        with self._doing(f"writing to {topic!r}"):
-            deque(map(produce, repeat(topic), values, keys, numbers, repeat(report)), maxlen=0)
+        with self._producing(topic):
+            arguments = repeat(topic), values, keys, numbers, repeat(report)
+            deque(map(self._producer.produce, *arguments), maxlen=0)
 
     def append(self, partition: Partition, key: bytes, value: bytes | None) -> int:
         reports, sent = self._reports, []
@@ -73,7 +79,7 @@ class ConfluentWriter(GuardedWriter):
             reports.append((error, message))
             sent.append(message)
 
-        with self._doing(f"writing to {partition.topic!r}"):
+        with self._producing(partition.topic):
             self._producer.produce(partition.topic, value, key, partition.number, report)
         self.flush()
         return int(sent[0].offset())
@@ -100,10 +106,14 @@ class ConfluentWriter(GuardedWriter):
         with self._doing("committing"):
             if offsets and assignment:
                 wanted = [TopicPartition(*partition, at) for partition, at in offsets.items()]
-                send = self._producer.send_offsets_to_transaction
+
+                def send() -> None:
+                    self._producer.send_offsets_to_transaction(
+                        wanted, assignment.generation, CALL_TIMEOUT_S
+                    )
+
                 # It ignores its own time limit while the group's coordinator is down.
-                call = partial(send, wanted, assignment.generation, CALL_TIMEOUT_S)
-                within(CALL_TIMEOUT_S, "committing", call)
+                within(CALL_TIMEOUT_S, "committing", send)
             self._producer.commit_transaction(CALL_TIMEOUT_S)
             self._in_transaction = False
 
@@ -117,9 +127,17 @@ class ConfluentWriter(GuardedWriter):
             with suppress(KafkaException):
                 producer.purge()
 
+    @contextmanager
+    def _producing(self, topic: str) -> Iterator[None]:
+        with self._doing(f"writing to {topic!r}"):
+            try:
+                yield
+            except KafkaException as error:
+                raise KafkaException(self._root_cause(error.args[0])) from None
+
     def _root_cause(self, error: Any) -> Any:
-        """A failed transaction purges its queued sends, and tells why only to its next call."""
-        if self._in_transaction and error.code() in _PURGED:
+        """A failed transaction purges and refuses sends, and tells why only to its next call."""
+        if self._in_transaction and error.code() in _AFTER_EFFECTS:
             try:
                 self._producer.begin_transaction()
             except KafkaException as cause:

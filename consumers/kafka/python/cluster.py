@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from threading import Lock
 from typing import Any, TypeVar
 from uuid import UUID
 
@@ -10,6 +11,7 @@ from kafka import TopicPartition, errors
 from kafka.admin import ConfigResource, OffsetSpec
 
 from ..failures import cannot_connect
+from ..fitting_writer import FittingWriter
 from ..port import CALL_TIMEOUT_S, KafkaTroubleError, Landmark, Offsets, Partition, topic_id_text
 from ..settings import KafkaSettings
 from ..time_limit import close_quietly, retried, within
@@ -26,6 +28,8 @@ class PythonCluster:
         capture_client_log()
         patch_client()
         self._settings = settings
+        # Writers ask from their own threads, and the client fails calls that find it busy.
+        self._describing = Lock()
         client_log.connection_failure = ""
         try:
             self._admin = connected_client("admin", settings)
@@ -66,10 +70,11 @@ class PythonCluster:
 
     def topic_config(self, topic: str) -> dict[str, str]:
         resources = [ConfigResource("TOPIC", topic)]
-        described = _call(
-            f"reading the settings of {topic!r}",
-            lambda: self._admin.describe_configs(resources, config_filter="all"),
-        )
+        with self._describing:
+            described = _call(
+                f"reading the settings of {topic!r}",
+                lambda: self._admin.describe_configs(resources, config_filter="all"),
+            )
         return {name: entry["value"] for name, entry in described["topic"][topic].items()}
 
     def offsets(self, partitions: Sequence[Partition], at: Landmark | int) -> Offsets:
@@ -112,8 +117,8 @@ class PythonCluster:
     def member(self, group: str, topics: Sequence[str]) -> PythonMember:
         return PythonMember(connected_client("consumer", self._settings, group_id=group), topics)
 
-    def writer(self, transactional_id: str | None = None) -> PythonWriter:
-        return PythonWriter(self._settings, transactional_id)
+    def writer(self, transactional_id: str | None = None) -> FittingWriter:
+        return FittingWriter(PythonWriter(self._settings, transactional_id), self, self._settings)
 
     def close(self) -> None:
         close_quietly(self._admin.close)

@@ -6,14 +6,18 @@ Each one works round a fault that no public hook reaches.
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from itertools import islice
 from typing import Any
 
+from kafka.consumer.fetcher import Fetcher
 from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
+from kafka.producer.sender import Sender
 from kafka.record.default_records import DefaultRecordBatch
 
-from ..port import CALL_TIMEOUT_S, KafkaTroubleError
+from ..port import CALL_TIMEOUT_S, MAX_POLL_BYTES, KafkaTroubleError
 from ..time_limit import close_quietly
 
+_add_to_poll = Fetcher._append
 _read_message = DefaultRecordBatch._read_msg
 _receive_tcp, _receive_ssl = KafkaTCPTransport._sock_recv, KafkaSSLTransport._sock_recv
 
@@ -90,6 +94,35 @@ def patch_client() -> None:
     DefaultRecordBatch._read_msg = _read_leniently
     KafkaTCPTransport._sock_recv = _data_first(_receive_tcp)
     KafkaSSLTransport._sock_recv = _data_first(_receive_ssl)
+    Fetcher._append, Fetcher.PartitionRecords.take = _add_while_room, _take_while_room
+    # Splitting a refused batch wakes flush() early, which raises "Future not done". It also
+    # reuses sequence numbers that later batches already hold.
+    Sender._can_split = lambda *_: False
+
+
+def _add_while_room(fetcher: Any, polled: Any, fetched: Any, wanted: int, advance: bool) -> int:
+    """The client bounds a poll only in records, and a fetch only in compressed bytes."""
+    if not polled:
+        fetcher.room = MAX_POLL_BYTES
+    fetched.last_byte = fetched.bytes_read + fetcher.room
+    added = _add_to_poll(fetcher, polled, fetched, wanted, advance)
+    fetcher.room = fetched.last_byte - fetched.bytes_read
+    return int(added) if fetcher.room > 0 else wanted  # which ends the poll
+
+
+def _take_while_room(fetched: Any, wanted: int) -> list[Any]:
+    fetched._maybe_raise_next_inline_exception()
+    records = []
+    try:
+        for record in islice(fetched.record_iterator, wanted):
+            records.append(record)
+            if fetched.bytes_read >= fetched.last_byte:
+                break
+    except Exception as error:
+        if not records:
+            raise
+        fetched._next_inline_exception = error  # for the next poll, so that these are not lost
+    return records
 
 
 def _read_leniently(batch: Any) -> Any:

@@ -14,7 +14,7 @@ from pydantic import Field, NonNegativeInt, TypeAdapter, ValidationError
 from stream_nb.errors import InputError
 
 from .. import port
-from ..failures import REFUSAL_CODES
+from ..failures import REFUSAL_CODES, TOO_LARGE_CODES
 from ..options import Role, client_options, given_options
 from ..settings import KafkaSettings
 from .internals import open_client
@@ -128,5 +128,5 @@ def translated(doing: str) -> Iterator[None]:
     except (errors.KafkaError, OSError) as error:
         cause = error.__cause__ if isinstance(error.__cause__, _REFUSALS) else error
         if isinstance(cause, _REFUSALS):
-            raise port.refusal(doing, cause) from None
+            raise port.refusal(doing, cause, cause.errno in TOO_LARGE_CODES) from None
         raise port.KafkaTroubleError(f"Kafka failed while {doing}: {error}") from None
