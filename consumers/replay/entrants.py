@@ -22,6 +22,8 @@ from stream_nb.step_result import StepResult
 
 from ..config import Config, load_config
 
+_MOST_RECORDS = 16_000  # in a step, whose result holds each one's probability of every class
+
 
 def step_length(records_read: int, label_delay: int = 0) -> int:
     """Records in a step with [labels]. A label is learned at the end of its step, so a step is
@@ -62,7 +64,7 @@ class Entrant:
         """The pipeline's results, with positions in the whole source. These begin at `first`."""
         start = 0
         while start < len(messages):
-            end = start + self._step_end - self._read if self.join else len(messages)
+            end = start + (self._step_end - self._read if self.join else _MOST_RECORDS)
             part = messages.take(slice(start, end))
             yield self._process(part, first + start)
             start, self._read = start + len(part), self._read + len(part)
