@@ -26,7 +26,7 @@ def large_key(number):
 
 
 def distinct_label(number):
-    return b"%d" % number, {"x": number, "label": f"{number:01000}"}
+    return b"%d" % number, {"x": number, "label": f"{number:x>1000}"}
 
 
 # What each record is, and the longer of the two backlogs.
