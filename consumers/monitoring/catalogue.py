@@ -92,5 +92,8 @@ STARTING_AT_ZERO = (
 )
 STARTING_AT_ZERO_IF_JOINING = (
     *(("late_labels_total", o) for o in ("joined", "assumed", "duplicate", "conflict", "orphan")),
-    *(("unlearned_events_total", r) for r in ("expired", "evicted", "repeated", "no_id")),
+    *(
+        ("unlearned_events_total", r)
+        for r in ("expired", "evicted", "repeated", "no_id", "too_large")
+    ),
 )

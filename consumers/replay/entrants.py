@@ -1,5 +1,6 @@
 """The classifiers that a replay runs side by side, each in a pipeline of its own."""
 
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median_high
@@ -53,7 +54,14 @@ class Entrant:
             self.join = LateJoin(config.join_settings(1, durable=False)._replace(slack_ms=FOREVER))
         self._partition = self.join and self.join.own(0)
         self._pipeline = Pipeline(
-            config.decoder(), self.delay or classifier, None, self.join, watch, encoding
+            config.decoder(),
+            self.delay or classifier,
+            None,
+            self.join,
+            watch,
+            encoding,
+            # It cuts no prediction, but a step ends early once its output is large.
+            max_prediction_bytes=sys.maxsize if encoding else None,
         )
         self._forwards: list[bytes] = []
         self._clocks: Offsets = {}
@@ -66,8 +74,10 @@ class Entrant:
         while start < len(messages):
             end = start + (self._step_end - self._read if self.join else _MOST_RECORDS)
             part = messages.take(slice(start, end))
-            yield self._process(part, first + start)
-            start, self._read = start + len(part), self._read + len(part)
+            result = self._process(part, first + start)
+            done = len(part) - len(result.unprocessed)
+            yield result
+            start, self._read = start + done, self._read + done
             if self.join and self._read == self._step_end:
                 self._step_end += step_length(self._read, self._label_delay)
                 yield from self.end_step(first + start - 1)

@@ -11,12 +11,25 @@ from stream_nb.join.clock import MAX_SLACK, NEVER, ReadAhead
 from stream_nb.records.batch import Indices
 from stream_nb.records.messages import NO_MESSAGES, Messages, concatenate_messages
 
-from ..kafka.port import Cluster, KafkaTroubleError, Offsets, Partition, Reader, partitions_of
+from ..kafka.port import (
+    MAX_POLL_BYTES,
+    Cluster,
+    KafkaTroubleError,
+    Offsets,
+    Partition,
+    Reader,
+    partitions_of,
+)
 from ..times import parse_moment
 from .pieces import Piece
 
 _POLL_RECORDS = 10_000
+_READ_AHEAD_BYTES = 16 * 2**20  # for each partition; past it, times are judged by what has come
 _PATIENCE_S = 30
+
+
+def _bytes(messages: Messages) -> int:
+    return messages.size + sum(map(len, filter(None, messages.keys)))
 
 
 class _Queue:
@@ -34,12 +47,18 @@ class _Queue:
     def finished(self) -> bool:
         return self.position >= self.end
 
+    def has_room(self, records: int, size: int) -> bool:
+        """Always, while it has nothing to merge: the others may be waiting for it."""
+        ready = len(self.times)
+        return not ready or (ready < records and _bytes(self._messages) < size)
+
     def add(self, polled: Messages, position: int) -> None:
         """Records whose time is in doubt get one only when enough others have followed."""
         wanted = polled.take(slice(polled.offsets.searchsorted(self.end)))
         self._messages = concatenate_messages([self._messages, wanted])
         self.position = position
-        steady = self._ahead.read(wanted.times, last=self.finished)
+        full = _bytes(self._messages.take(slice(len(self.times), None))) > _READ_AHEAD_BYTES
+        steady = self._ahead.read(wanted.times, last=self.finished or full)
         self._messages.times[len(self.times) :][: len(steady)] = steady
         times = np.maximum.accumulate(np.concatenate([[self.latest], steady]))
         self.times, self.latest = np.concatenate([self.times, times[1:]]), int(times[-1])
@@ -95,8 +114,8 @@ class History:
 
     def _fill(self, reader: Reader, queues: list[_Queue]) -> None:
         """Poll until something moves. A partition that is far ahead of the others waits."""
-        room = _POLL_RECORDS // len(queues) + 1
-        wanted = {queue.partition: queue for queue in queues if len(queue.times) < room}
+        room = _POLL_RECORDS // len(queues) + 1, MAX_POLL_BYTES // len(queues)
+        wanted = {queue.partition: queue for queue in queues if queue.has_room(*room)}
         reader.focus(list(wanted))
         deadline = time.monotonic() + _PATIENCE_S
         while time.monotonic() < deadline:

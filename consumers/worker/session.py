@@ -25,7 +25,7 @@ from .drift_keeper import DriftKeeper
 from .join_topics import JoinTopics
 from .kernels import load_kernels
 from .pacing import FIRST_STEP_RECORDS, JOIN_STEP_RECORDS, ClientAdvice, next_step_records
-from .size_limits import require_room
+from .size_limits import fit_forwards
 from .takeover import resume_offsets
 from .topic_watch import TopicWatch, await_inputs
 from .topics import prepare_topics
@@ -55,7 +55,6 @@ class Session:
         if claim.made:
             await_inputs(cluster, config)
         self._topics = prepare_topics(cluster, config)
-        require_room(cluster, config)
         self._watch = TopicWatch(cluster, config)
         store = cleanup.enter_context(closing(SnapshotStore(cluster, config, clock)))
         claim.replace_unrelated(cluster, store)
@@ -118,6 +117,7 @@ class Session:
         assert self._transactions
         started = time.process_time()
         result = self._pipeline.process(messages, round(self._clock.time() * 1000))
+        fit_forwards(result, self._topics.event_bytes)
         self._transactions.write(result)
         self._transactions.commit(result)
         self._report(result)
@@ -169,6 +169,8 @@ class Session:
             log.warning(f"{alarm.kind} drift", change=alarm.message)
         if evicted := result.join.unlearned["evicted"]:
             log.error("labels.max_waiting is reached; gave up the oldest events", events=evicted)
+        if large := result.join.unlearned["too_large"]:
+            log.error("events over the join's max.message.bytes will not be learned", events=large)
         self._monitor.committed(result)
         self._monitor.model(self._replica.model)
 

@@ -5,14 +5,13 @@ from typing import NamedTuple
 import structlog
 
 from stream_nb.errors import InputError
-from stream_nb.formats.sealed import ENTRY_BYTES
 
 from ..config import Config
 from ..kafka.port import MAX_MESSAGE_BYTES, Cluster, KafkaRefusalError, partitions_of
+from .size_limits import event_room, message_limit, warn_of_low_limits
 
 log = structlog.get_logger()
 
-_DEFAULT_MESSAGE_BYTES = 1_048_588
 _LARGE = {"max.message.bytes": str(MAX_MESSAGE_BYTES)}
 # Workers trim these topics themselves, and Kafka frees disk a whole segment at a time.
 _FOREVER = {"retention.ms": "-1", "retention.bytes": "-1"}
@@ -36,6 +35,7 @@ class OutputTopics(NamedTuple):
     prediction_bytes: int
     dead_letter_bytes: int
     join_partitions: int
+    event_bytes: int
 
 
 def prepare_state_topics(cluster: Cluster, config: Config) -> None:
@@ -60,17 +60,15 @@ def prepare_topics(cluster: Cluster, config: Config) -> OutputTopics:
     partitions = _ensure(cluster, _Spec(config.predictions_topic, widest, {}, deleting))
     _ensure(cluster, _Spec(config.dead_letters_topic, 1, {}, deleting | _LARGE))
     _ensure(cluster, _Spec(config.drift_topic, 1, {}, deleting))
+    join_partitions = _prepare_join(cluster, config, widest)
+    warn_of_low_limits(cluster, config)
     return OutputTopics(
         partitions,
-        _message_limit(cluster, config.predictions_topic),
-        _message_limit(cluster, config.dead_letters_topic),
-        _prepare_join(cluster, config, widest),
+        message_limit(cluster, config.predictions_topic),
+        message_limit(cluster, config.dead_letters_topic),
+        join_partitions,
+        event_room(cluster, config),
     )
-
-
-def _message_limit(cluster: Cluster, topic: str) -> int:
-    limit = cluster.topic_config(topic).get("max.message.bytes")
-    return min(int(limit or _DEFAULT_MESSAGE_BYTES), MAX_MESSAGE_BYTES)
 
 
 def _prepare_join(cluster: Cluster, config: Config, partitions: int) -> int:
@@ -108,11 +106,4 @@ def _ensure(cluster: Cluster, spec: _Spec) -> int:
                 f"topic {spec.topic!r} has {key}={actual[key]}, which would lose or hoard the"
                 f" model's state. Set it to {value}."
             )
-    if (limit := int(actual.get("max.message.bytes", MAX_MESSAGE_BYTES))) <= ENTRY_BYTES:
-        log.warning(
-            "max.message.bytes is too low for a large step or snapshot, which would stop the"
-            f" worker. Set it to {MAX_MESSAGE_BYTES}",
-            topic=spec.topic,
-            limit=limit,
-        )
     return count

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from stream_nb.errors import InputError
+from stream_nb.pipeline import Pipeline
 
 
 def write(labels, classes=""):
@@ -73,3 +74,21 @@ def test_labels_outside_the_listed_classes_are_counted(replay):
     found = replay(*words, "--compare", "other.toml")
     assert found["rejections"] == {"unknown_class": 50}
     assert found["classes"].keys() == found["compared"]["other.toml"]["classes"].keys() == {*"ab"}
+
+
+def test_predictions_with_long_class_names_are_written_whole_in_bounded_steps(replay, monkeypatch):
+    steps, process = [], Pipeline.process
+
+    def measured(*arguments):
+        result = process(*arguments)
+        steps.append(sum(part.size for part in result.predictions))
+        return result
+
+    monkeypatch.setattr(Pipeline, "process", measured)
+    monkeypatch.setattr("stream_nb.pipeline._STEP_OUTPUT_BYTES", 500_000)
+    labels = ids(8, 1000) * 60
+    found = replay(*write(labels))
+    assert [prediction["label"] for prediction in found["predictions"]] == labels
+    assert [prediction["model_version"] for prediction in found["predictions"]] == [*range(480)]
+    assert {len(prediction["probabilities"]) for prediction in found["predictions"][8:]} == {8}
+    assert max(steps) < 700_000 < sum(steps) / 5

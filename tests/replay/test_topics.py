@@ -1,8 +1,11 @@
 import random
+from types import SimpleNamespace
 
+import numpy as np
 from support.streams import mixed_records
 
 from stream_nb.consumers.replay import history
+from stream_nb.records.messages import Messages, concatenate_messages
 
 START = 1_600_000_000_000  # 2020-09-13T12:26:40Z
 
@@ -75,3 +78,43 @@ def test_a_replay_ends_on_gaps_open_transactions_and_an_empty_topic(service, rep
             end(30)
     assert [prediction["id"] for prediction in replay(*words)["predictions"]] == [0, 2]
     producer.abort_transaction(30)
+
+
+def test_a_partition_that_is_ahead_waits_with_few_bytes(monkeypatch):
+    count, value, held = 3000, bytes(200_000), []
+
+    class Reader:
+        """Each poll brings five records of every partition. Partition 1 is an hour ahead."""
+
+        def seek(self, offsets):
+            self.at = dict(offsets)
+
+        def focus(self, partitions):
+            self.partitions = partitions
+
+        def position(self, partition):
+            return self.at[partition]
+
+        def poll(self, *_):
+            parts = []
+            for partition in self.partitions:
+                offsets = np.arange(5) + self.at[partition]
+                times = START + offsets + partition.number * 3_600_000
+                parts.append(Messages.of(partition, offsets, times, [None] * 5, [value] * 5))
+                self.at[partition] += 5
+            held.append(sum(self.at.values()) - merged)
+            return concatenate_messages(parts)
+
+        def close(self):
+            pass
+
+    reader, merged = Reader(), 0
+    cluster = SimpleNamespace(
+        partition_count=lambda topic: 2,
+        offsets=lambda partitions, at: dict.fromkeys(partitions, 0 if at == "earliest" else count),
+        reader=lambda: reader,
+    )
+    for piece in history.History(cluster, ["in"]).pieces():
+        merged += len(piece)
+    assert merged == 2 * count
+    assert max(held) * len(value) < 50e6

@@ -3,6 +3,7 @@
 import struct
 
 import pytest
+from support.simulation import logged
 from support.streams import FEATURES, as_messages, mixed_records
 
 from stream_nb.consumers.kafka.port import KafkaTroubleError, Partition
@@ -147,13 +148,35 @@ def test_one_row_may_be_larger_than_the_logs_messages(simulate):
         ("m.waiting", 1_048_588),
     ],
 )
-def test_a_topic_that_a_record_could_overflow_is_refused_with_the_remedy(simulate, topic, limit):
+def test_a_topic_that_a_record_could_overflow_is_served_with_one_warning(simulate, topic, limit):
     service = simulate(labels={"wait": "1h"})
     prepare_topics(service.cluster, service.config)
     settings = service.cluster.topic_config(topic) | {"max.message.bytes": str(limit)}
     service.cluster.recreate_topic(topic, service.cluster.partition_count(topic), settings)
-    with pytest.raises(InputError, match=f"--alter --topic {topic} --add-config max.message"):
+    with logged() as entries:
         service.start()
+    (warning,) = (entry["event"] for entry in entries if "max.message.bytes" in entry["event"])
+    assert f"--alter --topic {topic} --add-config max.message.bytes=8388608" in warning
+    service.send([{"id": 1, "size": 1}, {"id": 1, "label": "a"}, b"{"])
+    assert (service.model()["model_version"], len(service.dead_letters())) == (1, 1)
+
+
+@pytest.mark.parametrize("limit", [1_048_588, 100_000])
+@pytest.mark.parametrize("topic", ["m.join", "m.waiting"])
+def test_what_is_too_large_for_the_joins_topics_loses_only_its_own_join(simulate, topic, limit):
+    service = simulate({"text": "multinomial"}, labels={"wait": "1h"})
+    service.cluster.recreate_topic("in", config={"max.message.bytes": "2000000"})
+    service.cluster.create_topic(topic, 1, STATE | {"max.message.bytes": str(limit)})
+    words = [f"{n:05}{'x' * 995}" for n in range(limit // 900)]
+    service.send([{"id": id, "text": words if id == 2 else "few"} for id in range(4)])
+    service.send([{"id": id, "label": "a", "note": words if id == 1 else ""} for id in range(4)])
+    with logged() as entries:
+        worker = service.start()
+    assert (len(service.predictions()), service.model()["model_version"]) == (4, 2)
+    assert worker.metric("unlearned_events_total", "too_large") == 1
+    assert sum("will not be learned" in entry["event"] for entry in entries) == 1
+    (letter,) = service.dead_letters()
+    assert (dict(letter.headers)["reason"], letter.value[:8]) == (b"too_large", b'{"id": 1')
 
 
 def test_dead_letters_and_drift_alarms_fit_the_smallest_topics(simulate):
