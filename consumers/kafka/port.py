@@ -5,7 +5,7 @@ Every call returns or raises within a time limit. Readers see committed records 
 
 import base64
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from stream_nb.errors import InputError, StreamNBError, quote
@@ -110,6 +110,9 @@ class Writer(Protocol):
 class Cluster(Protocol):
     def partition_count(self, topic: str) -> int | None:
         """None when there is no such topic."""
+
+    def ask_topic_id(self, topic: str) -> Callable[[], str | None]:
+        """`topic_id` in the background. Only writers may be used until its answer is taken."""
 
     def topic_id(self, topic: str) -> str | None:
         """Asked of a broker each time; a topic that is deleted and created again has a new one.

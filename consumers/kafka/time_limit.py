@@ -12,8 +12,7 @@ from .port import KafkaTroubleError
 T = TypeVar("T")
 
 
-def within(seconds: float, doing: str, call: Callable[[], T]) -> T:
-    """A call that overruns is left behind on a daemon thread, so its client must be closed."""
+def in_background(doing: str, call: Callable[[], T]) -> Future[T]:
     outcome: Future[T] = Future()
 
     def run() -> None:
@@ -23,6 +22,12 @@ def within(seconds: float, doing: str, call: Callable[[], T]) -> T:
             outcome.set_exception(error)
 
     threading.Thread(target=run, name=doing, daemon=True).start()
+    return outcome
+
+
+def within(seconds: float, doing: str, call: Callable[[], T]) -> T:
+    """A call that overruns is left behind on a daemon thread, so its client must be closed."""
+    outcome = in_background(doing, call)
     if not wait([outcome], seconds).done:
         raise KafkaTroubleError(f"Kafka did not answer within {seconds:g} s while {doing}")
     return outcome.result()

@@ -110,6 +110,7 @@ class Session:
             self._replica.require_own_name()
             while messages or due:
                 messages, due = self._step(messages), bool(join and join.queued)
+                self._monitor.health.beat()  # one poll can make thousands of steps
             self._keep_house()
 
     def _step(self, messages: Messages) -> Messages:

@@ -1,6 +1,6 @@
 """Noticing that a topic which a session relies on was deleted, even if it is back already."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Container
 
 from ..config import Config
 from ..kafka.port import Cluster, KafkaTroubleError
@@ -16,10 +16,15 @@ class TopicWatch:
         self.ids = look_up_ids(cluster, [*config.subscriptions, *waiting])  # for the log to keep
         self._watched = self.ids | look_up_ids(cluster, [config.log_topic])
 
-    def require_same(self, topics: Iterable[str] | None = None) -> None:
+    def require_same(
+        self, topics: Container[str] | None = None, meanwhile: Callable[[], None] = lambda: None
+    ) -> None:
         """Of these topics, or of all. The next session decides what a deletion means."""
-        for topic in self._watched if topics is None else topics:
-            if topic in self._watched and self._cluster.topic_id(topic) != self._watched[topic]:
+        wanted = (topic for topic in self._watched if topics is None or topic in topics)
+        answers = {topic: self._cluster.ask_topic_id(topic) for topic in wanted}
+        meanwhile()
+        for topic, answer in answers.items():
+            if answer() != self._watched[topic]:
                 raise KafkaTroubleError(f"topic {topic!r} was deleted")
 
 

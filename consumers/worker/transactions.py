@@ -56,7 +56,7 @@ class Transactions:
         """Commit what `write` queued, together with the group's offsets."""
         offsets = self._offsets(result)
         # A client reads on in a recreated topic, from its position in the old one.
-        self._watch.require_same({partition.topic for partition in offsets})
+        self._watch.require_same({partition.topic for partition in offsets}, self._writer.flush)
         self._writer.commit(offsets, self._assignment)
         self._replica.ledger.offsets |= offsets
         self._replica.clocks |= result.join.clocks

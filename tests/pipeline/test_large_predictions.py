@@ -1,7 +1,11 @@
 import json
+from itertools import pairwise
 
 from support.simulation import logged
 from support.streams import mixed_records
+
+from stream_nb.consumers.monitoring.health import Health
+from stream_nb.pipeline import Pipeline
 
 LONG_LABELS = [{"id": n, "size": n, "label": chr(0x1F600 + n) * 1024} for n in range(260)]
 
@@ -33,3 +37,14 @@ def test_a_record_whose_key_leaves_no_room_is_a_dead_letter(simulate):
     assert [prediction["id"] for prediction in service.predictions()] == [0, 2]
     ((key, _, headers, *_),) = service.dead_letters()
     assert (key, dict(headers)["reason"]) == (b"k" * 1900, b"too_large")
+
+
+def test_every_step_of_one_poll_is_a_sign_of_life(simulate, monkeypatch):
+    service, calls, process = simulate(), [], Pipeline.process
+    service.start()
+    monkeypatch.setattr("stream_nb.pipeline._STEP_OUTPUT_BYTES", 1000)
+    monkeypatch.setattr(Health, "beat", lambda _: calls.append("beat"))
+    monkeypatch.setattr(Pipeline, "process", lambda *given: calls.append("step") or process(*given))
+    service.send(mixed_records(100))
+    assert calls.count("step") > 3
+    assert ("step", "step") not in pairwise(calls)

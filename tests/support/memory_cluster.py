@@ -132,6 +132,10 @@ class MemoryCluster:
     def partition_count(self, topic):
         return len(self._logs[topic]) if topic in self._logs else None
 
+    def ask_topic_id(self, topic):
+        found = self.topic_id(topic)
+        return lambda: found
+
     def topic_id(self, topic):
         return self._topic_ids[topic] if topic in self._logs else None
 

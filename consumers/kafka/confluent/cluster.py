@@ -2,7 +2,7 @@
 
 import struct
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -79,17 +79,13 @@ class ConfluentCluster:
         return len(described.partitions)
 
     def topic_id(self, topic: str) -> str | None:
+        return self.ask_topic_id(topic)()
+
+    def ask_topic_id(self, topic: str) -> Callable[[], str | None]:
         asked = self._admin.describe_topics(
             TopicCollection([topic]), request_timeout=CALL_TIMEOUT_S
         )
-        error = asked[topic].exception()
-        if error and error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
-            return None
-        with translated(f"looking up topic {topic!r}"):
-            found = asked[topic].result().topic_id
-        # Its own text is in another Base64 alphabet than Kafka's.
-        halves = found.get_most_significant_bits(), found.get_least_significant_bits()
-        return topic_id_text(struct.pack(">qq", *halves))
+        return lambda: _topic_id(topic, asked[topic])
 
     def create_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
         new = NewTopic(topic, partitions, config=dict(config))
@@ -181,6 +177,17 @@ class ConfluentCluster:
         # message.max.bytes limits nothing that is read, but may not exceed fetch.max.bytes.
         own = {"group.id": group, "message.max.bytes": 1000}
         return open_client(Consumer, "consumer", self._settings, own)
+
+
+def _topic_id(topic: str, asked: Any) -> str | None:
+    error = asked.exception()
+    if error and error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+        return None
+    with translated(f"looking up topic {topic!r}"):
+        found = asked.result().topic_id
+    # Its own text is in another Base64 alphabet than Kafka's.
+    halves = found.get_most_significant_bits(), found.get_least_significant_bits()
+    return topic_id_text(struct.pack(">qq", *halves))
 
 
 def _is_electing(error: Exception) -> bool:

@@ -14,7 +14,7 @@ from ..failures import cannot_connect
 from ..fitting_writer import FittingWriter
 from ..port import CALL_TIMEOUT_S, KafkaTroubleError, Landmark, Offsets, Partition, topic_id_text
 from ..settings import KafkaSettings
-from ..time_limit import close_quietly, retried, within
+from ..time_limit import close_quietly, in_background, retried, within
 from .internals import close_consumer, patch_client
 from .options import capture_client_log, client_log, connected_client, translated
 from .reader import PythonMember, PythonReader
@@ -44,6 +44,9 @@ class PythonCluster:
         found = self._describe(topic).get("topic_id")
         return topic_id_text(UUID(str(found)).bytes) if found else None
 
+    def ask_topic_id(self, topic: str) -> Callable[[], str | None]:
+        return in_background("looking up a topic", partial(self.topic_id, topic)).result
+
     def _describe(self, topic: str) -> dict[str, Any]:
         """Empty when there is no such topic."""
 
@@ -56,7 +59,8 @@ class PythonCluster:
                 raise error(topic)
             return dict(described)
 
-        return _call(f"looking up topic {topic!r}", describe)
+        with self._describing:
+            return _call(f"looking up topic {topic!r}", describe)
 
     def create_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
         def create() -> None:
