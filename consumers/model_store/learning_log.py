@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_nb.formats.sealed import ENTRY_BYTES, SealedFormat
 from stream_nb.model.model import Model
-from stream_nb.model.saved_evidence import EvidenceTable, SavedEvidence
+from stream_nb.model.saved_evidence import EvidenceTable, SavedEvidence, converted_levels
 from stream_nb.model.settings import Mode
 from stream_nb.records.batch import Batch
 from stream_nb.records.packing import PackedBatch, pack_batch
@@ -133,16 +133,15 @@ def _pack_evidence(saved: SavedEvidence) -> PackedEvidence:
 
 
 def unpack_evidence(evidence: PackedEvidence, rows: Batch, model: Model) -> SavedEvidence:
-    """Evidence that rests on other features than the model's is left out."""
     kept = np.frombuffer(evidence.kept, np.uint8).reshape(len(rows)) > 0
     levels = np.frombuffer(evidence.levels, np.uint8).reshape(
         kept.sum(), len(evidence.classes), evidence.views
     )
     late = np.ones(len(rows), np.bool_)
-    if (rows.schema, evidence.views) != (model.schema, model.evidence_bytes):
-        return SavedEvidence(
-            late, np.full(len(rows), -1), EvidenceTable.blank(0, model.evidence_bytes)
-        )
+    if not (kept.any() and model.evidence_bytes):
+        blank = EvidenceTable.blank(0, model.evidence_bytes)
+        return SavedEvidence(late, np.full(len(rows), -1), blank)
+    levels = converted_levels(levels, rows.schema, model.schema)
     return SavedEvidence(
         late, np.where(kept, kept.cumsum() - 1, -1), EvidenceTable(levels, evidence.classes)
     )

@@ -8,6 +8,7 @@ from stream_nb.evaluation.results import Curve
 from stream_nb.evaluation.verdicts import Verdicts
 from stream_nb.model.model import Model
 from stream_nb.model.scores import Scores
+from stream_nb.model.terms import term_name
 from stream_nb.records.batch import Batch, Indices, concatenate
 
 # Finer near 0 and 1, where a rare class's trade-off lies.
@@ -50,7 +51,7 @@ class Insights:
     def telling_features(self, model: Model) -> dict[str, float]:
         if len(model.classes) < 2 or not any(self._recent):
             return {}
-        (recent,), cells = self._recent, len(model.schema.term_names) * len(model.classes)
+        (recent,), cells = self._recent, model.terms * len(model.classes)
         batch = recent.take(np.arange(len(recent))[-(1 + _MAX_CONTRIBUTIONS // cells) :])
         scores = model.predict(batch, explain=True)
         assert scores.contributions is not None
@@ -58,6 +59,10 @@ class Insights:
         with np.errstate(invalid="ignore"):
             leads = scores.contributions[rows, :, first] - scores.contributions[rows, :, second]
         # Classic mode can give one row a lead that would swamp all the others.
-        means = np.minimum(np.abs(np.nan_to_num(leads)), 50).mean(axis=0)
-        ranked = zip(model.schema.term_names[1:], means[1:].tolist(), strict=True)
-        return dict(sorted(ranked, key=lambda item: -item[1]))
+        sizes = np.minimum(np.abs(np.nan_to_num(leads)), 50)
+        assert scores.terms is not None
+        told = (scores.terms > 0) & (scores.terms != 1 + len(model.schema.features))  # no curve
+        numbers, codes = np.unique(scores.terms[told], return_inverse=True)
+        means = np.bincount(codes, sizes[told]) / len(batch)
+        order = np.argsort(-means, kind="stable").tolist()
+        return {term_name(model.schema, numbers.item(at)): means.item(at) for at in order}

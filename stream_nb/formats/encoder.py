@@ -12,6 +12,7 @@ from msgspec import UNSET, UnsetType
 
 from stream_nb.formats.decoder import MAX_KEY_BYTES, Decoded, Id
 from stream_nb.model.scores import Scores
+from stream_nb.model.terms import term_names
 from stream_nb.records.batch import Codes
 from stream_nb.records.columns import Rejection
 from stream_nb.records.messages import WHOLE_FILE, DeadLetter, Messages
@@ -118,9 +119,11 @@ def _explanations(scores: Scores, schema: Schema) -> Iterable[_Explanation | Uns
     if scores.reasons is None:
         return repeat(UNSET)
     rivals, sources, terms, rests = scores.reasons
-    names = _names(sources, schema.term_names, None)
+    names = term_names(schema, sources)
     return (
-        UNSET if rival is None else _Explanation(rival, dict(zip(*top, strict=True)), rest)
+        UNSET
+        if rival is None
+        else _Explanation(rival, {n: t for n, t in zip(*top, strict=True) if n}, rest)
         for rival, rest, *top in zip(
             _names(rivals, scores.classes, None), rests.tolist(), names, terms.tolist(), strict=True
         )

@@ -16,7 +16,7 @@ import numpy as np
 from stream_nb.join.joiner import Release
 from stream_nb.model.adaptive.state import UNKNOWN_CLASS, Levels
 from stream_nb.model.classifier import ModelShape
-from stream_nb.model.saved_evidence import EvidenceTable, SavedEvidence
+from stream_nb.model.saved_evidence import EvidenceTable, SavedEvidence, converted_levels
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import MISSING, Batch, concatenate, recode
 from stream_nb.records.columns import build_batch
@@ -37,6 +37,7 @@ class _Event(msgspec.Struct, array_like=True, gc=False):
     probabilities: bytes  # float32
     evidence: bytes  # classes by bytes, or none
     baseline_guesses: Any  # in a replay
+    lasting: int = MISSING
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -81,6 +82,7 @@ def pack_events(batch: Batch, scores: Scores, saved: SavedEvidence) -> list[byte
         _row_bytes(scores.probabilities.astype("<f4")),
         map(evidence.__getitem__, saved.slots.tolist()),
         repeat(None) if scores.baseline_guesses is None else scores.baseline_guesses.tolist(),
+        repeat(MISSING) if scores.lasting is None else scores.lasting.tolist(),
     )
     return list(map(_encode, events))
 
@@ -98,6 +100,7 @@ def unpack_events(
     events, count = [_decode(release.event) for release in releases], len(releases)
 
     predicted, slots = np.full(count, MISSING, np.int32), np.full(count, -1)
+    lasting = predicted.copy()
     probabilities, batches = np.zeros((count, len(classes))), []
     levels: list[Levels] = []
     for key, rows in groups.items():
@@ -108,13 +111,15 @@ def unpack_events(
         probabilities[np.ix_(rows, columns)] = _table(
             (e.probabilities for e in own), "<f4", len(own), len(columns)
         )
-        size = len(columns) * width if then == schema else 0
-        if sample := [row for row in rows if size and len(events[row].evidence) == size]:
+        lasting[rows] = recode(np.array([event.lasting for event in own]), columns)
+        # Events of one context differ in size where an upgrade came between them.
+        for size in sorted({len(event.evidence) for event in own} - {0}) if width else ():
+            sample = [row for row in rows if len(events[row].evidence) == size]
+            evidence = (events[row].evidence for row in sample)
+            saved = _table(evidence, "u1", len(sample), len(columns), -1)
             slots[sample] = sum(map(len, levels)) + np.arange(len(sample))
             levels.append(np.full((len(sample), len(classes), width), UNKNOWN_CLASS, np.uint8))
-            levels[-1][:, columns] = _table(
-                (events[row].evidence for row in sample), "u1", len(sample), len(columns), width
-            )
+            levels[-1][:, columns] = converted_levels(saved, then, schema)
 
     order = np.argsort([row for rows in groups.values() for row in rows])
     batch = concatenate(batches).take(order) if len(batches) > 1 else batches[0]
@@ -123,7 +128,9 @@ def unpack_events(
         EvidenceTable(np.concatenate(levels), classes) if levels else EvidenceTable.blank(0, width)
     )
     guesses = [event.baseline_guesses for event in events]
-    served = Scores(classes, known, probabilities, predicted, np.zeros(count, np.int64))
+    served = Scores(
+        classes, known, probabilities, predicted, np.zeros(count, np.int64), lasting=lasting
+    )
     return Joined(
         batch,
         SavedEvidence(np.ones(count, np.bool_), slots, table),

@@ -70,10 +70,10 @@ class DecidingModel:
     def _explained(self, batch: Batch, saved: SavedEvidence | None) -> Scores:
         model, parts = self.model, []
         classes = min(len({*model.classes, *batch.classes}), model.settings.max_classes)
-        cells = len(batch) * (len(model.schema.features) + 1) * classes
+        cells = len(batch) * model.terms * classes
         for rows in np.array_split(np.arange(len(batch)), 1 + cells // _MAX_CONTRIBUTIONS):
             scores = model.run(batch.take(rows), saved and saved.take(rows), explain=True)
             scores = decide(scores, self.decisions)
             reasons = explain_decisions(scores, self.decisions.top_features)
-            parts.append(replace(scores, contributions=None, reasons=reasons))
+            parts.append(replace(scores, contributions=None, terms=None, reasons=reasons))
         return join_scores(parts)

@@ -50,6 +50,7 @@ def decide(scores: Scores, settings: DecisionSettings) -> Scores:
 
 def explain_decisions(scores: Scores, top: int) -> Reasons:
     assert scores.contributions is not None
+    assert scores.terms is not None
     decided, rows = scores.predicted, np.arange(len(scores.predicted))
     others = scores.probabilities.copy()
     leads = np.zeros(scores.contributions.shape[:2])
@@ -63,9 +64,10 @@ def explain_decisions(scores: Scores, top: int) -> Reasons:
             leads = scores.contributions[rows, :, decided] - scores.contributions[rows, :, rivals]
         # JSON has no infinity.
         leads = np.nan_to_num(leads, posinf=1e300, neginf=-1e300)
-    order = np.argsort(-np.abs(leads), axis=1, kind="stable").astype(np.int32)
+    order = np.argsort(np.where(scores.terms < 0, 1, -np.abs(leads)), axis=1, kind="stable")
     ranked = np.take_along_axis(leads, order, axis=1)
-    return Reasons(rivals, order[:, :top], ranked[:, :top], ranked[:, top:].sum(axis=1))
+    sources = np.take_along_axis(scores.terms, order[:, :top], axis=1)
+    return Reasons(rivals, sources, ranked[:, :top], ranked[:, top:].sum(axis=1))
 
 
 def _by_class(values: Mapping[str, float], classes: Sequence[str], default: float) -> Floats:

@@ -87,7 +87,7 @@ def load_model(data: bytes) -> tuple[Model, dict[str, Any]]:
         _require(isinstance(extra, dict), "its metadata is not an object")
         learned = _statistics(body, schema)
         if version == 1 and learned.adaptive:
-            add_arrays_of_version_2(learned)
+            add_arrays_of_version_2(learned, schema)
         return Model(schema, settings, learned), extra
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise InputError(f"the model file is inconsistent: {error}") from None

@@ -43,6 +43,7 @@ class Rows(NamedTuple):
     counts: Floats
     first_terms: Indices  # (discrete features,) where each feature begins in term_slots
     term_slots: Indices  # the model's slot for each of the batch's terms; -1 until it has one
+    term_hashes: Indices  # of the names of the batch's categories, which come first
     labels: Codes
     class_slots: Indices  # likewise for the batch's classes
     given_priors: Floats  # for the batch's classes
@@ -57,6 +58,8 @@ class Output(NamedTuple):
     known: Codes
     versions: Indices
     explaining: bool
+    pairs: Indices  # (rows if explaining, pairs' budget, 2) the features of each pair, or -1
+    lasting: Codes  # the class that the statistics which never fade would pick
 
 
 @entry_point

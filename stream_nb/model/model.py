@@ -12,7 +12,7 @@ import numpy as np
 from stream_nb.errors import InputError
 from stream_nb.model.adaptive.kernel import walk as walk_adaptive
 from stream_nb.model.adaptive.pruning import junk_classes, stale_terms
-from stream_nb.model.adaptive.state import EvidenceArrays
+from stream_nb.model.adaptive.state import SUMS, EvidenceArrays
 from stream_nb.model.adaptive.tables import AdaptiveTables, count_views
 from stream_nb.model.kernel import Output, walk
 from stream_nb.model.saved_evidence import SavedEvidence
@@ -20,6 +20,7 @@ from stream_nb.model.scores import Scores, join_scores
 from stream_nb.model.settings import DEFAULT_MODE, Mode, ModelSettings
 from stream_nb.model.statistics import Statistics
 from stream_nb.model.tables import Tables
+from stream_nb.model.terms import number_terms
 from stream_nb.records.batch import Batch, Mask
 from stream_nb.records.schema import Schema
 
@@ -61,7 +62,13 @@ class Model:
     @property
     def evidence_bytes(self) -> int:
         """Bytes of saved evidence per class, per prediction. Classic mode saves none."""
-        return count_views(self.schema) + 1 if self._adaptive else 0
+        return count_views(self.schema) + SUMS if self._adaptive else 0
+
+    @property
+    def terms(self) -> int:
+        """How many terms a score has at most."""
+        added = len(self._adaptive.state.pairs.members) + 1 if self._adaptive else 0
+        return 1 + len(self.schema.features) + added
 
     @property
     def version(self) -> int:
@@ -208,12 +215,15 @@ class Model:
             self._adaptive.fit(*tables.state.counts.shape)
         scored, classes = len(batch) if scoring else 0, len(tables.state.class_weights)
         explained = scored if explaining else min(scored, 1)
+        pairs = len(self._adaptive.state.pairs.members) if self._adaptive else 0
         output = Output(
-            evidence=np.zeros((explained, 1 + len(self.schema.features), classes)),
+            evidence=np.zeros((explained, self.terms, classes)),
             probabilities=np.zeros((scored, classes)),
             known=np.zeros(scored, np.int32),
             versions=np.zeros(scored, np.int64),
             explaining=explaining,
+            pairs=np.full((explained, pairs, 2), -1),
+            lasting=np.full(scored, -1, np.int32),
         )
         kernel = partial(walk, tables.state, rows, output)
         if adaptive := self._adaptive:
@@ -253,9 +263,16 @@ class Model:
     def _scores(self, output: Output) -> Scores:
         classes = self.classes
         probabilities = np.ascontiguousarray(output.probabilities[:, : len(classes)])
-        terms = output.evidence[:, :, : len(classes)] if output.explaining else None
         known = output.known[:, None] > np.arange(len(classes))
-        scores = Scores(classes, known, probabilities, output.known, output.versions, terms)
+        lasting = output.lasting if self._adaptive else None
+        scores = Scores(
+            classes, known, probabilities, output.known, output.versions, lasting=lasting
+        )
+        if output.explaining:
+            terms = number_terms(self.schema, output.pairs if self._adaptive else None, len(known))
+            scores = replace(
+                scores, contributions=output.evidence[..., : len(classes)], terms=terms
+            )
         return replace(scores, predicted=scores.best(probabilities))
 
 

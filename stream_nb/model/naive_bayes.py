@@ -16,6 +16,7 @@ from stream_nb.model.labels import dump_labels, load_labels, remember_label
 from stream_nb.model.model import Model
 from stream_nb.model.saved_evidence import EvidenceTable, SavedEvidence
 from stream_nb.model.settings import ModelSettings
+from stream_nb.model.terms import term_names
 from stream_nb.records.batch import Batch
 from stream_nb.records.schema import Schema
 
@@ -143,13 +144,16 @@ class NaiveBayes(MiniBatchClassifier):
     def explain_one(self, x: Row) -> dict[Any, dict[str, float]]:
         """What "prior" and each feature add to each class's joint log-likelihood.
 
+        Adaptive mode adds "calibration", and "a & b" for each pair of features that counts.
         A feature that is itself named "prior" appears as "prior (feature)".
         """
         schema = self._model.schema
         scores = self._model.predict(row_batch(schema, x), explain=True)
         assert scores.contributions is not None
+        assert scores.terms is not None
+        (names,) = term_names(schema, scores.terms)
         return {
-            self._labels[name]: dict(zip(schema.term_names, terms, strict=True))
+            self._labels[name]: {n: term for n, term in zip(names, terms, strict=True) if n}
             for name, terms in zip(scores.classes, scores.contributions[0].T.tolist(), strict=True)
         }
 

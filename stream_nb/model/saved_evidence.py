@@ -4,12 +4,15 @@ A label that comes late must judge those parts by what they said then, not by wh
 """
 
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from stream_nb.model.adaptive.state import UNKNOWN_CLASS, Levels
+from stream_nb.model.adaptive.state import MEMORIES, SUMS, UNKNOWN_CLASS, Levels
+from stream_nb.model.adaptive.tables import count_views
 from stream_nb.records.batch import Indices, Mask
+from stream_nb.records.schema import Schema
 
 
 class EvidenceTable:
@@ -49,3 +52,27 @@ class SavedEvidence(NamedTuple):
 
     def take(self, rows: Indices) -> "SavedEvidence":
         return SavedEvidence(self.late[rows], self.slots[rows], self.table)
+
+
+def converted_levels(levels: Levels, saved_for: Schema, schema: Schema) -> Levels:
+    """Evidence that an earlier release or config saved, for this model. The last axis changes.
+
+    A view or sum that did not exist then gave no evidence, which is the level 0.
+    """
+    if saved_for == schema and levels.shape[-1] == count_views(schema) + SUMS:
+        return levels
+    was, wanted = ({key: at for at, key in enumerate(_bytes(s))} for s in (saved_for, schema))
+    if not len(was) - SUMS < levels.shape[-1] <= len(was):
+        raise ValueError("the saved evidence does not fit its features")
+    converted = np.where(levels[..., :1] == UNKNOWN_CLASS, UNKNOWN_CLASS, 0).astype(np.uint8)
+    converted = converted.repeat(len(wanted), axis=-1)
+    shared = [key for key in wanted if was.get(key, len(was)) < levels.shape[-1]]
+    converted[..., [wanted[key] for key in shared]] = levels[..., [was[key] for key in shared]]
+    return converted
+
+
+def _bytes(schema: Schema) -> list[object]:
+    """What each byte of saved evidence stands for."""
+    bells = [("bell", feature) for feature in schema.numeric]
+    sources = [*schema.numeric, *schema.discrete, "prior", *bells]
+    return [*product(sources, range(MEMORIES)), *range(SUMS)]

@@ -1,7 +1,7 @@
 """What the model made of a batch."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ class Reasons(NamedTuple):
     """Why each row's class leads its rival. The terms and the rest add up to that lead."""
 
     rivals: Codes  # MISSING where there is no prediction or no other class
-    sources: Codes  # (rows, top), along the middle axis of `Scores.contributions`
+    sources: Indices  # (rows, top) the terms' numbers, or MISSING
     terms: Floats  # (rows, top), in log odds, largest first
     rest: Floats
 
@@ -27,10 +27,11 @@ class Scores:
     probabilities: Floats  # (rows, classes); 0 for a class that was not yet known
     predicted: Codes  # index into classes, or MISSING
     versions: Indices  # labelled records learned before each row
-    # (rows, the prior + schema.numeric + schema.discrete, classes). The softmax of their sum over
-    # the middle axis is `probabilities`.
+    # (rows, terms, classes). The softmax of their sum over the middle axis is `probabilities`.
     contributions: Floats | None = None
+    terms: Indices | None = None  # (rows, terms): each one's number (see terms.py), or MISSING
     reasons: Reasons | None = None
+    lasting: Codes | None = None  # adaptive mode: the class by the statistics that never fade
     baseline_guesses: Codes | None = None  # (rows, baselines), in a replay
 
     def best(self, merits: Floats) -> Codes:
@@ -54,16 +55,11 @@ class Scores:
         return np.array(sorted(range(len(self.classes)), key=self.classes.__getitem__), np.int32)
 
     def take(self, rows: Indices) -> "Scores":
-        return Scores(
-            self.classes,
-            self.known[rows],
-            self.probabilities[rows],
-            self.predicted[rows],
-            self.versions[rows],
-            None if self.contributions is None else self.contributions[rows],
-            self.reasons and Reasons._make(column[rows] for column in self.reasons),
-            None if self.baseline_guesses is None else self.baseline_guesses[rows],
-        )
+        arrays: dict[str, Any] = {
+            name: array[rows] for name, array in vars(self).items() if isinstance(array, np.ndarray)
+        }
+        reasons = self.reasons and Reasons._make(column[rows] for column in self.reasons)
+        return replace(self, reasons=reasons, **arrays)
 
 
 def join_scores(parts: Sequence[Scores]) -> Scores:
@@ -80,17 +76,19 @@ def join_scores(parts: Sequence[Scores]) -> Scores:
             wider[-1][..., own] = table
         return np.concatenate(wider)
 
-    reasons = [
-        part.reasons._replace(rivals=recode(part.reasons.rivals, own))
-        for part, own in zip(parts, columns, strict=True)
-        if part.reasons
-    ]
+    def recoded(codes: Iterable[Any]) -> Codes:
+        return np.concatenate(list(map(recode, codes, columns)))
+
+    first, reasons = parts[0], [part.reasons for part in parts if part.reasons]
+    joined = Reasons._make(map(np.concatenate, zip(*reasons, strict=True))) if reasons else None
     return Scores(
         list(slots),
         by_class(part.known for part in parts),
         by_class(part.probabilities for part in parts),
-        np.concatenate(list(map(recode, (part.predicted for part in parts), columns))),
+        recoded(part.predicted for part in parts),
         np.concatenate([part.versions for part in parts]),
-        None if parts[0].contributions is None else by_class(p.contributions for p in parts),
-        Reasons._make(map(np.concatenate, zip(*reasons, strict=True))) if reasons else None,
+        None if first.contributions is None else by_class(part.contributions for part in parts),
+        None if first.terms is None else np.vstack([p.terms for p in parts if p.terms is not None]),
+        joined and joined._replace(rivals=recoded(part.rivals for part in reasons)),
+        None if first.lasting is None else recoded(part.lasting for part in parts),
     )

@@ -1,6 +1,7 @@
 """The kernel's arrays and the names that index them."""
 
 import math
+import zlib
 from collections.abc import Collection, Sequence
 from functools import reduce
 from itertools import accumulate, chain, repeat
@@ -78,6 +79,7 @@ class Tables:
             map(vocabulary.get, terms, repeat(-1))
             for vocabulary, terms in zip(self.vocabularies, batch.terms, strict=True)
         )
+        categories = chain.from_iterable(batch.terms[:columns])
         return Rows(
             numbers=_plain(batch.numbers, np.float64),
             starts=starts,
@@ -85,6 +87,7 @@ class Tables:
             counts=np.concatenate(counts, dtype=np.float64),
             first_terms=np.array([0, *accumulate(map(len, batch.terms))][:-1], np.int64),
             term_slots=np.fromiter(term_slots, np.int64),
+            term_hashes=np.fromiter(map(zlib.crc32, map(str.encode, categories)), np.int64),
             labels=_plain(batch.labels, np.int32),
             class_slots=np.array([self.classes.get(name, -1) for name in batch.classes], np.int64),
             given_priors=self._given_priors(batch.classes),

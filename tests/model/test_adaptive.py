@@ -111,10 +111,21 @@ def test_features_come_and_go_with_the_rest_intact():
     assert dump_model(wider.reconfigured(model.schema, model.settings)) == dump_model(model)
 
 
-def test_the_golden_adaptive_file_predicts_and_learns_as_it_did():
-    model, extra = read_model(GOLDEN / "model-v1-adaptive.snb")
-    rows, expected = json.loads(extra["rows"]), extra["probabilities"]
-    np.testing.assert_allclose(model.run(batch_of(rows)).probabilities, expected, atol=1e-5)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_golden_adaptive_file_predicts_as_it_did_and_goes_on_learning(version):
+    model, _ = read_model(GOLDEN / f"model-v{version}-adaptive.snb")
+    expected = json.loads((GOLDEN / f"model-v{version}-adaptive.json").read_text())["probabilities"]
+    probe = batch_of(mixed_rows(20, seed=1))
+    for loaded in (model, load_model(dump_model(model))[0]):
+        np.testing.assert_allclose(loaded.predict(probe).probabilities, expected, atol=1e-6)
+    rng = np.random.default_rng(0)
+    rows = [
+        {"amount": a, "age": b, "label": f"c{int(a * b > 0)}"}
+        for a, b in rng.normal(size=(4000, 2))
+    ]
+    scores = model.run(batch_of(rows))
+    said = np.array(scores.classes)[scores.predicted]
+    assert np.mean(said[-500:] == [row["label"] for row in rows[-500:]]) > 0.9
 
 
 def test_a_damaged_adaptive_array_is_refused():
@@ -150,16 +161,14 @@ def test_hard_streams_cost_no_more_log_loss_than_in_classic_mode(make):
 
 
 def test_the_rare_class_is_ranked_about_as_well_as_in_classic_mode():
-    """No worse on average over five seeds, though up to 0.012 worse on a single one."""
-
     def precision(scores, actual):
         rare = scores.classes.index("1")
         return average_precision_score(actual == rare, scores.probabilities[:, rare])
 
     batches = (stream(*rare_positives(np.random.default_rng(seed), 20_000)) for seed in range(5))
     gains = [precision(*judged(each)) - precision(*judged(each, "classic")) for each in batches]
-    assert np.mean(gains) >= 0
-    assert min(gains) >= -0.012
+    assert np.mean(gains) > 0
+    assert min(gains) >= -0.01
 
 
 @pytest.mark.parametrize("name", ["Phishing", "Bananas", "ImageSegments", "Shuttle"])

@@ -67,7 +67,9 @@ def test_explanations_add_up_to_the_probabilities(make, priors):
     model, batch = make(ROWS, priors=priors), batch_of(mixed_rows(20, seed=1))
     contributions = model.predict(batch, explain=True).contributions
     joint = np.exp(contributions.sum(axis=1))
-    assert contributions.shape[1] == 1 + len(MIXED)
+    assert contributions.shape[1] == 1 + len(MIXED) + (
+        0 if make is classic else 1 + 6
+    )  # curve, pairs
     np.testing.assert_allclose(
         joint / joint.sum(axis=1, keepdims=True), model.predict(batch).probabilities, atol=1e-12
     )

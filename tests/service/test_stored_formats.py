@@ -56,7 +56,8 @@ def test_learning_log_version_1_opens_whole():
 
 def assert_the_two_late_rows(rows, saved):
     assert (saved.slots.tolist(), saved.table.classes) == ([0, -1], ["a", "b"])
-    assert saved.table.levels[0, :2, -6:].tolist() == [[41, *[0] * 5], [0, 80, 80, 80, 81, 91]]
+    # The last byte is the pairs' score, which these were served without.
+    assert saved.table.levels[0, :2, -7:].tolist() == [[41, *[0] * 6], [0, 80, 80, 80, 81, 91, 0]]
     model = Model(rows.schema, ModelSettings())
     model.learn(rows, saved)
     described = model.describe()

@@ -12,7 +12,7 @@ WEIGHED, PLAIN, _WW, _WP, _PP = range(5)  # the two shares, then the loss's summ
 FIRST_BLEND = (0.1, 0.8, 0.0, 0.0, 0.0)
 
 _LONGEST_WINDOW = 2000
-_LEAST_CURVATURE = 15.0
+_LEAST_CURVATURE = 60.0
 _LARGEST_STEP = 0.3
 _LARGEST_SHARE = 2.0
 

@@ -4,7 +4,16 @@ import math
 
 from stream_nb.model.adaptive.bins import find_bin
 from stream_nb.model.adaptive.fading import age_of
-from stream_nb.model.adaptive.state import BINS, DIRECT, FADING, MEMORIES, Adaptive, Scratch, Terms
+from stream_nb.model.adaptive.pairs import place_category, place_number
+from stream_nb.model.adaptive.state import (
+    BINS,
+    DIRECT,
+    FADING,
+    MEMORIES,
+    Adaptive,
+    Scratch,
+    Terms,
+)
 from stream_nb.model.adaptive.unseen import lend_to_unseen
 from stream_nb.model.adaptive.vector_math import larger, log_single, single, smaller
 from stream_nb.model.jit import compiled, inlined
@@ -81,10 +90,18 @@ def _locate(state: State, model: Adaptive, rows: Rows, row: int, out: Scratch) -
     for feature in range(len(state.pooled)):
         x, variance = rows.numbers[row, feature], state.pooled[feature, VARIANCE]
         out.bins[feature], out.standard[feature] = -1, 0.0
+        out.places[feature, 0] = -1
         if variance > _SMALLEST_VARIANCE and not math.isnan(x):
-            out.bins[feature] = feature * BINS + find_bin(model.edges, feature, x)
+            bin = find_bin(model.edges, feature, x)
+            out.bins[feature] = feature * BINS + bin
+            place_number(model, feature, bin, x, out)
             standard = (x - state.pooled[feature, MEAN]) / math.sqrt(variance)
             out.standard[feature] = min(max(standard, -_FARTHEST_STANDARD), _FARTHEST_STANDARD)
+    for column in range(state.first_text):
+        code, feature = rows.codes[rows.starts[column, row]], len(state.pooled) + column
+        out.places[feature, 0] = -1
+        if code >= 0:
+            place_category(feature, rows.term_hashes[rows.first_terms[column] + code], out)
 
 
 @inlined

@@ -5,11 +5,16 @@ import math
 import numpy as np
 
 from stream_nb.model.adaptive.blend import PLAIN, WEIGHED, train_blend
+from stream_nb.model.adaptive.calibration import calibration, likeliest, train_calibration
 from stream_nb.model.adaptive.evidence import FARTHEST, SOFTNESS, gather
 from stream_nb.model.adaptive.learning import remember, train
+from stream_nb.model.adaptive.pairs import score_pair, score_pairs, train_pairs, weight_of
 from stream_nb.model.adaptive.review import limited_weight, review, rows_held, total_weight
+from stream_nb.model.adaptive.screening import screen
 from stream_nb.model.adaptive.state import (
+    IN_USE,
     MEMORIES,
+    SKIPPED,
     UNKNOWN_CLASS,
     Adaptive,
     EvidenceArrays,
@@ -29,10 +34,13 @@ from stream_nb.model.kernel import (
     score_priors,
     softmax,
 )
-from stream_nb.records.batch import Floats
+from stream_nb.records.batch import Floats, Indices
 
 # Saved evidence takes a byte a view, on a square-root scale that is finest near 0.
 _LEVEL = SOFTNESS * math.log1p(FARTHEST / SOFTNESS) / (UNKNOWN_CLASS - 1) ** 2
+_WEIGHED_BYTE, _PAIRED_BYTE = -2, -1  # after the views'
+_EASY, _RAREST_TURN, _YOUNG = 0.1, 1 / 8, 3000  # see `_stands_for`
+_TRUST_RATE = 0.1
 _HEAVIEST = 100.0  # in average weights
 
 
@@ -64,6 +72,7 @@ def walk(
             if late:
                 _recall(saved.levels[slot], classes, out)
             _weigh(model, classes, out)
+            score_pairs(model.pairs, classes, out)
         if scoring:
             output.known[row], output.versions[row] = classes, state.tallies[VERSION]
             if classes:
@@ -90,29 +99,77 @@ def _correct(
     saved: EvidenceArrays,
     out: Scratch,
 ) -> None:
-    """Train the weights on their own score, then the blend on the final one."""
+    """Train each layer on the score up to it: the weights, the blend, the pairs, the curve."""
     classes, age = state.tallies[CLASSES], state.tallies[VERSION]
     weight = min(rows.weights[row] / total_weight(state) * rows_held(state, model), _HEAVIEST)
-    _chances(1.0, 0.0, saved, row, classes, out)
+    _sum_up(1.0, 0.0, 0.0, saved, row, classes, out)
+    softmax(out.errors, classes)
+    weight *= _stands_for(model, 1 - out.errors[actual]) if age > _YOUNG else 1.0
+    if weight == 0:
+        return
     for c in range(classes):
         out.errors[c] = weight * (out.errors[c] - (c == actual))
     train(state, model, rows, row, classes, out)
     if saved.late[row]:
         for c in range(classes):
-            out.weighed[c] = single(saved.levels[saved.slots[row], c, -1]) ** 2 * -_LEVEL
-    _chances(model.blend[WEIGHED], model.blend[PLAIN], saved, row, classes, out)
+            out.weighed[c] = single(saved.levels[saved.slots[row], c, _WEIGHED_BYTE]) ** 2 * -_LEVEL
+    weighed, plain = model.blend[WEIGHED], model.blend[PLAIN]
+    _sum_up(weighed, plain, 0.0, saved, row, classes, out)
+    softmax(out.errors, classes)
     train_blend(model.blend, out.errors[:classes], actual, weight, age, out)
+    _sum_up(weighed, plain, 1.0, saved, row, classes, out)
+    softmax(out.errors, classes)
+    train_pairs(model.pairs, actual, weight, classes, out)
+    screen(model.pairs, actual, weight, classes, out)
+    if saved.late[row]:
+        for c in range(classes):
+            out.paired[c] = single(saved.levels[saved.slots[row], c, _PAIRED_BYTE]) ** 2 * -_LEVEL
+    _sum_up(weighed, plain, model.trust[0], saved, row, classes, out)
+    train_calibration(model.curve, out.errors, classes, actual, weight)
+    if saved.late[row]:
+        softmax(out.errors, classes)
+        _train_trust(model.trust, actual, weight, classes, out)
 
 
 @inlined
-def _chances(
-    weighed: float, plain: float, saved: EvidenceArrays, row: int, classes: int, out: Scratch
+def _stands_for(model: Adaptive, error: float) -> float:
+    """How many records this one counts for in training, or 0. The statistics count them all.
+
+    To save time, a few of the records that were easily right stand for the rest.
+    """
+    share = min(max(error / _EASY, _RAREST_TURN), 1.0)
+    model.upkeep[SKIPPED] += share
+    if model.upkeep[SKIPPED] < 1:
+        return 0.0
+    model.upkeep[SKIPPED] -= 1
+    return 1 / share
+
+
+@inlined
+def _train_trust(trust: Floats, actual: int, weight: float, classes: int, out: Scratch) -> None:
+    """On the pairs' score as served. Since then they have learned labels, which flatters them."""
+    slope = -weight * out.paired[actual]
+    for c in range(classes):
+        slope += weight * out.errors[c] * out.paired[c]
+    trust[1] = 0.999 * trust[1] + slope * slope + 1e-20
+    trust[0] = min(max(trust[0] - _TRUST_RATE * slope / math.sqrt(trust[1] + 1), 0.0), 1.0)
+
+
+@inlined
+def _sum_up(
+    weighed: float,
+    plain: float,
+    paired: float,
+    saved: EvidenceArrays,
+    row: int,
+    classes: int,
+    out: Scratch,
 ) -> None:
-    """Put a blend's probabilities in `out.errors`, over the classes known at prediction time."""
+    """Put so much of each part in `out.errors`, for the classes known at prediction time."""
     for c in range(classes):
         unknown = saved.late[row] and saved.levels[saved.slots[row], c, 0] == UNKNOWN_CLASS
-        out.errors[c] = -math.inf if unknown else weighed * out.weighed[c] + plain * out.plain[c]
-    softmax(out.errors, classes)
+        score = weighed * out.weighed[c] + plain * out.plain[c] + paired * out.paired[c]
+        out.errors[c] = -math.inf if unknown else score
 
 
 @inlined
@@ -130,17 +187,28 @@ def _weigh(model: Adaptive, classes: int, out: Scratch) -> None:
 def _report(
     state: State, model: Adaptive, row: int, classes: int, out: Scratch, output: Output
 ) -> None:
-    scores = output.probabilities[row, :classes]
-    _shift_priors(state, scores)
+    scores, blend, trust = output.probabilities[row, :classes], model.blend, model.trust[0]
+    given = _shift_priors(state, scores)
     if output.explaining:
-        _explain(model, scores, out, output.evidence[row])
+        _explain(model, scores, out, output.evidence[row], output.pairs[row])
     for c in range(classes):
-        scores[c] += model.blend[WEIGHED] * out.weighed[c] + model.blend[PLAIN] * out.plain[c]
+        out.errors[c] = blend[WEIGHED] * out.weighed[c] + blend[PLAIN] * out.plain[c]
+        out.errors[c] += trust * out.paired[c]
+        scores[c] += out.errors[c]
+    top, shift = calibration(model.curve, out.errors, classes)
+    if given:  # the curve knows nothing of given priors, and must not change their winner either
+        winner, lead = likeliest(scores, classes)
+        room = 0.95 * (lead if winner == top else scores[winner] - scores[top])
+        shift = max(shift, -room) if winner == top else min(shift, room)
+    scores[top] += shift
+    if output.explaining:
+        output.evidence[row, 1 + len(out.direct), top] = shift
+    output.lasting[row] = likeliest(out.plain, classes)[0]
     softmax(scores, classes)
 
 
 @inlined
-def _shift_priors(state: State, scores: Floats) -> None:
+def _shift_priors(state: State, scores: Floats) -> bool:
     """Swap the learned priors for the given ones. Training never sees this, so cannot undo it."""
     learned, given = 0.0, False
     for c in range(len(scores)):
@@ -150,12 +218,21 @@ def _shift_priors(state: State, scores: Floats) -> None:
         score_priors(state, scores)
         for c in range(len(scores)):
             scores[c] -= math.log(state.class_weights[c]) - math.log(learned)
+    return given
 
 
 @compiled
-def _explain(model: Adaptive, shifts: Floats, out: Scratch, terms: Floats) -> None:
-    """The score as one term for the prior, then one for each feature."""
-    features = len(out.direct)
+def _explain(
+    model: Adaptive, shifts: Floats, out: Scratch, terms: Floats, members: Indices
+) -> None:
+    """The score as a term for the prior, each feature, the curve and each pair."""
+    features, pairs = len(out.direct), model.pairs
+    for pair in range(pairs.counters[IN_USE]):
+        share = model.trust[0] * weight_of(pairs, pair)
+        if share > 0 and score_pair(pairs, pair, len(shifts), out):
+            members[pair, 0], members[pair, 1] = pairs.members[pair, 0], pairs.members[pair, 1]
+            for c in range(len(shifts)):
+                terms[2 + features + pair, c] = share * out.pair_scores[c]
     for c in range(len(shifts)):
         terms[0, c] = shifts[c]
         for source in range(features + 1):
@@ -170,14 +247,15 @@ def _explain(model: Adaptive, shifts: Floats, out: Scratch, terms: Floats) -> No
 
 @inlined
 def _save(saved: Levels, classes: int, out: Scratch) -> None:
-    """Each view's evidence, then the weighed score."""
+    """Each view's evidence, then the weighed score, then the pairs' score."""
     saved[classes:] = UNKNOWN_CLASS
-    best = largest(out.weighed[:classes])
+    best, best_paired = largest(out.weighed[:classes]), largest(out.paired[:classes])
     for c in range(classes):
         levels, evidence = saved[c], out.evidence[c]
         for view in range(len(evidence)):
             levels[view] = _level(evidence[view])
-        levels[-1] = _level(single(out.weighed[c] - best))
+        levels[_WEIGHED_BYTE] = _level(single(out.weighed[c] - best))
+        levels[_PAIRED_BYTE] = _level(single(out.paired[c] - best_paired))
 
 
 @inlined

@@ -119,10 +119,11 @@ def remember(state: State, model: Adaptive, rows: Rows, row: int, c: int) -> Non
             kept = mass[view] / (mass[view] + weight)
             mass[view] += weight
             model.means[c, view] = x - kept * (x - model.means[c, view])
-        slot = feature * BINS + find_bin(model.edges, feature, x)
+        bin = find_bin(model.edges, feature, x)
+        slot = feature * BINS + bin
         model.bin_counts[slot, c] += weight
         count(model.bins, slot, c, weight, now, classes)
-        note_value(model, feature, x, now, classes)
+        note_value(model, feature, bin, x, c, now, classes)
     for column in range(len(state.sizes)):
         total = 0.0
         for entry in range(rows.starts[column, row], rows.starts[column, row + 1]):

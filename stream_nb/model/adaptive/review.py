@@ -36,8 +36,10 @@ def rows_held(state: State, model: Adaptive) -> float:
 
 @inlined
 def limited_weight(state: State, model: Adaptive, weight: float) -> float:
-    if state.tallies[CLASSES]:
-        weight = min(weight, _WEIGHT_RANGE * total_weight(state) / rows_held(state, model) + _TINY)
+    rows = rows_held(state, model)
+    mean = total_weight(state) / rows
+    if state.tallies[CLASSES] and weight > _WEIGHT_RANGE * mean:
+        weight = min(max(rows, _WEIGHT_RANGE / 10), _WEIGHT_RANGE) * mean + _TINY
     model.upkeep[HEAVIEST] = max(model.upkeep[HEAVIEST], weight)
     return weight
 

@@ -18,9 +18,17 @@ Levels = NDArray[np.uint8]
 HALF_LIVES = (np.inf, 500.0, 30.0, 2.0)  # in labelled records
 MEMORIES = len(HALF_LIVES)
 DIRECT = 0  # a term's cell has its direct score here, then its counts at the fading memories
-BINS = 16
+BINS = 32
+SHARE_BINS = 16  # of those, the most that come from dividing the values evenly
+KNOTS = 15  # of the calibration curve
+GRIDS = 3  # on which a pair scores its two values: by bin, and by rank at two widths
+PAIR_CELLS, SCREENING_CELLS = 2048, 128
+WEIGHT, WEIGHT_ENERGY, AGE = range(3)  # a pair's standing
+IN_USE, IN_ROUND, ROUNDS = range(3)
 RECENT_VALUES = 256
-HEAVIEST, DROPPED_ROWS = range(2)  # the largest weight since the last review; of dropped classes
+# The largest weight since the last review; dropped classes' records; see `kernel._stands_for`.
+HEAVIEST, DROPPED_ROWS, SKIPPED = range(3)
+SUMS = 2  # saved evidence has a byte for each view, then for the weighed and the pairs' score
 UNKNOWN_CLASS = 255  # in saved evidence: the model had not yet met that class
 
 # Smaller counts are flushed to 0, since arithmetic on denormal numbers is very slow.
@@ -36,6 +44,27 @@ class Terms(NamedTuple):
     cells: Singles  # (terms, classes, MEMORIES)
     touched: Indices  # the model version at which the cells were current
     energy: Singles  # the direct score's summed squared gradients
+
+
+class Cuts(NamedTuple):
+    """The search for edges at which the classes differ. Each bin tries one at a time."""
+
+    trials: Floats  # (numeric features, BINS) the value on trial, or infinite
+    sides: Singles  # (bins, classes, 2) records up to that value, and above it
+    telling: Indices  # (numeric features, BINS) 1 where the bin's upper edge was found so
+
+
+class Pairs(NamedTuple):
+    """The pairs of features in use, and those being screened. Text is in none."""
+
+    members: Indices  # (budget, 2) features, numeric then categorical
+    cells: Singles  # (budget, PAIR_CELLS, classes) scores, by a hash of the grid and the places
+    energy: Singles  # (budget, PAIR_CELLS)
+    standing: Floats  # (budget, 3)
+    candidates: Indices  # (screened at once, 2)
+    errors: Singles  # (candidates, SCREENING_CELLS, classes) summed over the round
+    agreement: Floats  # (candidates, 2) its sum, and its summed squares
+    counters: Indices  # pairs IN_USE, labels IN_ROUND, ROUNDS
 
 
 class Adaptive(NamedTuple):
@@ -59,6 +88,11 @@ class Adaptive(NamedTuple):
     class_seen: Indices  # (classes,) the count of labels at each one's last record
     refused: Indices  # (discrete features,) new names that found no room since the last pruning
     upkeep: Floats
+    ranks: Floats  # (numeric features, BINS + 1) the share of values below each bin
+    cuts: Cuts
+    pairs: Pairs
+    trust: Floats  # how far late labels have borne the pairs out, and that number's energy
+    curve: Floats  # (2, KNOTS); see calibration.py
 
 
 class Scratch(NamedTuple):
@@ -76,6 +110,9 @@ class Scratch(NamedTuple):
     plain: Floats  # (classes,) the textbook score
     errors: Floats  # (classes,)
     centred: Floats
+    places: Indices  # (features that may pair, GRIDS) a hash of its place on each, or -1
+    pair_scores: Floats  # (classes,) of one pair
+    paired: Floats  # (classes,) the pairs' weighted sum
 
 
 class EvidenceArrays(NamedTuple):

@@ -7,13 +7,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_nb.model.adaptive.blend import FIRST_BLEND
+from stream_nb.model.adaptive.pair_tables import (
+    export_pairs,
+    first_pairs,
+    restore_pairs,
+    with_classes,
+)
 from stream_nb.model.adaptive.state import (
     BINS,
     DROPPED_ROWS,
     FADING,
+    GRIDS,
+    KNOTS,
     MEMORIES,
     RECENT_VALUES,
+    SHARE_BINS,
     Adaptive,
+    Cuts,
     Scratch,
     Terms,
 )
@@ -24,6 +34,7 @@ from stream_nb.records.schema import Schema
 
 WHOLE_MODEL = ""  # stands where a feature's name would
 _FIRST_WEIGHTS = (0.125, 0.125, 0.1, 0.05)  # by memory, for up to 64 views
+_SIGNED = {"weights", "bell_weights", "blend", "curve", "cells", "recent", "means", "slopes"}
 
 _Part = tuple[str, NDArray[Any], Any]  # a name, an array, and an index into it
 
@@ -55,7 +66,16 @@ class AdaptiveTables:
             class_rows=np.zeros(0),
             class_seen=np.zeros(0, np.int64),
             refused=np.zeros(len(schema.discrete), np.int64),
-            upkeep=np.zeros(2),
+            upkeep=np.zeros(3),
+            ranks=np.zeros((numeric, BINS + 1)),
+            cuts=Cuts(
+                np.full((numeric, BINS), np.inf),
+                np.zeros((numeric * BINS, 0, 2), np.float32),
+                np.zeros((numeric, BINS), np.int64),
+            ),
+            pairs=first_pairs(schema),
+            trust=np.array([1.0, 0.0]),
+            curve=np.zeros((2, KNOTS)),
         )
 
     def fit(self, slots: int, classes: int) -> None:
@@ -73,6 +93,10 @@ class AdaptiveTables:
             slopes=enlarged(state.slopes, len(state.slopes), classes),
             class_rows=enlarged(state.class_rows, classes),
             class_seen=enlarged(state.class_seen, classes),
+            cuts=state.cuts._replace(sides=enlarged(state.cuts.sides, bins, classes, 2)),
+            pairs=with_classes(
+                state.pairs, lambda array: enlarged(array, *array.shape[:2], classes)
+            ),
         )
 
     def keep(self, slots: Indices, classes: Indices) -> None:
@@ -89,13 +113,17 @@ class AdaptiveTables:
             slopes=state.slopes.take(classes, 1),
             class_rows=state.class_rows[classes],
             class_seen=state.class_seen[classes],
+            cuts=state.cuts._replace(sides=state.cuts.sides.take(classes, 1)),
+            pairs=with_classes(state.pairs, lambda array: array.take(classes, 2)),
         )
 
     def export(self, classes: int, vocabularies: Sequence[Slots]) -> AdaptiveArrays:
-        return {
+        arrays = {
             owner: {name: _little_endian(array[index]).tobytes() for name, array, index in parts}
             for owner, parts in self._parts(classes, vocabularies)
         }
+        arrays[WHOLE_MODEL]["pairs"] = export_pairs(self.state.pairs, self._schema, classes)
+        return arrays
 
     def restore(self, stored: AdaptiveArrays, classes: int, vocabularies: Sequence[Slots]) -> None:
         """A feature that `stored` lacks stays new. Raises ValueError for what does not fit."""
@@ -106,6 +134,8 @@ class AdaptiveTables:
                 if values.size != blank.size or not _plausible(name, values):
                     raise ValueError(f"the array {name!r} of {owner or 'the model'!r} is not valid")
                 array[index] = values.reshape(blank.shape)
+        pairs = stored[WHOLE_MODEL].get("pairs", b"")
+        restore_pairs(pairs, self.state.pairs, self._schema, classes)
 
     def _parts(
         self, classes: int, vocabularies: Sequence[Slots]
@@ -136,6 +166,8 @@ class AdaptiveTables:
             ("blend", state.blend, slice(None)),
             ("class_rows", state.class_rows, known),
             ("class_seen", state.class_seen, known),
+            ("curve", state.curve, slice(None)),
+            ("trust", state.trust, slice(None)),
             ("upkeep", state.upkeep, slice(None)),
         ]  # fmt: skip
         for source, feature in enumerate(schema.numeric):
@@ -145,6 +177,10 @@ class AdaptiveTables:
                 *term_parts(state.bins, bins),
                 ("bin_counts", state.bin_counts, (bins, known)),
                 ("edges", state.edges, one),
+                ("ranks", state.ranks, one),
+                ("trials", state.cuts.trials, one),
+                ("sides", state.cuts.sides, (bins, known)),
+                ("telling", state.cuts.telling, one),
                 ("recent", state.recent, one),
                 ("seen", state.seen, one),
                 ("means", state.means, (known, views(source))),
@@ -178,6 +214,9 @@ class AdaptiveTables:
             plain=np.zeros(classes),
             errors=np.zeros(classes),
             centred=np.zeros(classes),
+            places=np.zeros((numeric + len(self._schema.categorical), GRIDS), np.int64),
+            pair_scores=np.zeros(classes),
+            paired=np.zeros(classes),
         )
 
 
@@ -196,9 +235,9 @@ def _little_endian(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def _plausible(name: str, values: NDArray[Any]) -> bool:
-    if name == "edges":
-        return not np.isnan(values).any()
-    unsigned = name.endswith(
-        ("energy", "mass", "counts", "seen", "touched", "rows", "refused", "upkeep")
-    )
+    if name == "telling":
+        return bool(np.isin(values, (0, 1)).all() and values.sum() <= BINS - SHARE_BINS)
+    if name in ("edges", "trials"):
+        return bool(not np.isnan(values).any() and (name == "trials" or values[-1] == np.inf))
+    unsigned = name not in _SIGNED
     return bool(np.isfinite(values).all() and not (unsigned and (values < 0).any()))
