@@ -8,7 +8,7 @@ from collections import Counter
 import numpy as np
 from harness import verdict
 from river import drift
-from support.drifting import FEATURE_CHANGES, Watched, outcomes, stationary
+from support.drifting import FEATURE_CHANGES, Watched, one_telling_feature, outcomes, stationary
 
 from stream_nb.drift.concept import ConceptDrift
 
@@ -38,7 +38,7 @@ def peer_delays(streams):
 
 def delay_verdict(what, runs, limit):
     """Each run must give one alarm, in time."""
-    delays = [run[0].row + 1 if len(run) == 1 else np.inf for run in runs]
+    delays = [run[0].row + 1 if len(run) == 1 and run[0].row >= 0 else np.inf for run in runs]
     measured = f"median {statistics.median(delays):,.0f}, worst {max(delays):,.0f}"
     example = next((run[0].message for run in runs if run), "")
     return verdict(what, f"{measured} ({example})", f"once, within {limit:,}", max(delays) <= limit)
@@ -91,6 +91,16 @@ def more_errors(seeds):
     return met
 
 
+def swapped_labels(swap_at, delay, seeds):
+    runs = []
+    for seed in seeds:
+        stream = one_telling_feature(np.random.default_rng(seed), swap_at + AFTER, swap_at)
+        alarms = Watched(schema=stream.schema, delay=delay).feed(stream)
+        runs.append([a._replace(row=a.row - swap_at) for a in alarms if a.kind == "concept"])
+    what = f"labels swap at row {swap_at:,}, and are {delay} rows late"
+    return delay_verdict(what, runs, 500)
+
+
 def rare_class(seeds):
     runs, streams = [], []
     for seed in seeds:
@@ -109,6 +119,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=10)
     seeds = range(parser.parse_args().seeds)
     met = [feature_change(what, seeds) for what in FEATURE_CHANGES]
+    met += [swapped_labels(at, delay, seeds) for at in (1000, 5000) for delay in (0, 100)]
     met += [more_errors(seeds), rare_class(seeds), false_alarms(seeds)]
     sys.exit(not all(met))
 

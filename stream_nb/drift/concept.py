@@ -1,4 +1,7 @@
-"""Whether the model has started to be wrong more often, overall or on one class."""
+"""Whether the model has started to be wrong more often, overall or on one class.
+
+Short memories can absorb a change at once, so the errors of the lasting statistics count too.
+"""
 
 import math
 from collections import deque
@@ -21,8 +24,10 @@ _GROUP = 16  # labels that go into ADWIN as one value
 _HISTORY, _SHORTEST_BASELINE = 512, 16  # groups
 _SUSPECT_FOR = 32  # groups after ADWIN sees a change
 _SPANS = (2, 4, 8, 16, 32, 64, 128)
-_CRITICAL_G = 32.0
+_CRITICAL_G, _CONFIRMING_G = 32.0, 12.0
+_WORTH_OVERALL, _WORTH_OTHERWISE = 0.05, 0.2  # rises in an error rate
 _SETTLING = 1000  # labels after a start or an alarm in which classes trade errors freely
+_LASTING_MEASURE = "the error rate of the lasting statistics alone"
 
 
 class _Errors:
@@ -46,8 +51,8 @@ class _Errors:
         errors = wrong[:whole].reshape(-1, _GROUP).sum(axis=1)
         return zip(rows[_GROUP - 1 - held :: _GROUP].tolist(), errors.tolist(), strict=True)
 
-    def add(self, errors: int) -> tuple[float, float] | None:
-        """The error rate before and after, on an alarm."""
+    def add(self, errors: int, witness: deque[int] | None = None) -> tuple[float, float] | None:
+        """The error rate before and after, on an alarm. A `witness` history must have risen too."""
         self.history.append(errors)
         if self._adwin.update(errors):
             self._suspect = _SUSPECT_FOR
@@ -58,74 +63,113 @@ class _Errors:
         if not self._suspect:
             return None
         self._suspect -= 1
-        return self._rise() if self._suspect % 2 else None
+        return self._rise(witness) if self._suspect % 2 else None
 
-    def _rise(self) -> tuple[float, float] | None:
-        sums = list(accumulate(reversed(self.history)))
-        pooled, rises = sums[-1] / len(sums) / _GROUP, []
-        for span in _SPANS:
-            if (older := len(sums) - span) < _SHORTEST_BASELINE:
-                break
-            before, after = (
-                (sums[-1] - sums[span - 1]) / older / _GROUP,
-                sums[span - 1] / span / _GROUP,
-            )
+    def _rise(self, witness: deque[int] | None) -> tuple[float, float] | None:
+        rises = {
+            span: (g, before, after)
+            for span, before, after in _splits(self.history)
             # A low error rate matters once it triples.
-            if after - before >= min(self._worth, max(2 * before, self._worth / 5)):
-                surprise = older * _divergence(before, pooled) + span * _divergence(after, pooled)
-                if (g := 2 * _GROUP * surprise) >= _CRITICAL_G:
-                    rises.append((g, before, after))
-        return max(rises)[1:] if rises else None
+            if after - before >= min(self._worth, max(2 * before, self._worth / 5))
+            and (g := _surprise(len(self.history), span, before, after)) >= _CRITICAL_G
+        }
+        if rises and witness is not None and not _has_risen(witness, max(rises)):
+            return None
+        return max(rises.values())[1:] if rises else None
 
 
 class ConceptDrift:
     """Any alarm restarts every detector, so that one change is one alarm."""
 
-    def __init__(self, histories: dict[str, list[int]] | None = None) -> None:
+    def __init__(
+        self, histories: dict[str, list[int]] | None = None, lasting_history: Iterable[int] = ()
+    ) -> None:
         self._watched = {n: self._new(n, past) for n, past in (histories or {}).items()}
+        self._lasting = _Errors(_WORTH_OTHERWISE, lasting_history)
         self._seen = _GROUP * len((histories or {}).get(OVERALL, ()))
+
+    @property
+    def lasting_history(self) -> list[int]:
+        return list(self._lasting.history)
 
     @property
     def histories(self) -> dict[str, list[int]]:
         return {name: list(errors.history) for name, errors in self._watched.items()}
 
     def update(
-        self, rows: Indices, labels: Codes, classes: Sequence[str], wrong: Mask
+        self, rows: Indices, labels: Codes, classes: Sequence[str], wrong: Mask, lasting_wrong: Mask
     ) -> list[Alarm]:
-        """`labels` and `wrong` hold one value for each of `rows`."""
+        """Each array holds one value for each of `rows`."""
         alarms = []
-        while alarm := self._first_alarm(rows, labels, classes, wrong):
+        while alarm := self._first_alarm(rows, labels, classes, wrong, lasting_wrong):
             alarms.append(alarm)
-            self._watched, self._seen = {}, 0
+            self._watched, self._lasting, self._seen = {}, _Errors(_WORTH_OTHERWISE), 0
             later = slice(rows.searchsorted(alarm.row, "right"), None)
-            rows, labels, wrong = rows[later], labels[later], wrong[later]
+            rows, labels = rows[later], labels[later]
+            wrong, lasting_wrong = wrong[later], lasting_wrong[later]
         return alarms
 
     def _first_alarm(
-        self, rows: Indices, labels: Codes, classes: Sequence[str], wrong: Mask
+        self, rows: Indices, labels: Codes, classes: Sequence[str], wrong: Mask, lasting_wrong: Mask
     ) -> Alarm | None:
         settled = max(0, _SETTLING - self._seen)
         self._seen += len(rows)
-        alarms = [self._feed(OVERALL, rows, wrong)]
+        alarms = [self._feed_overall(rows, wrong, lasting_wrong)]
         for code in np.flatnonzero(np.bincount(labels[settled:])).tolist():
             if classes[code] in self._watched or len(self._watched) <= MAX_WATCHED_CLASSES:
                 own = settled + np.flatnonzero(labels[settled:] == code)
-                alarms.append(self._feed(classes[code], rows[own], wrong[own]))
+                alarms.append(self._feed_class(classes[code], rows[own], wrong[own]))
         return min(filter(None, alarms), key=lambda alarm: alarm.row, default=None)
 
-    def _feed(self, name: str, rows: Indices, wrong: Mask) -> Alarm | None:
-        if name not in self._watched:
-            self._watched[name] = self._new(name)
-        watched = self._watched[name]
+    def _feed_overall(self, rows: Indices, wrong: Mask, lasting_wrong: Mask) -> Alarm | None:
+        served, lasting = self._errors_of(OVERALL), self._lasting
+        groups = zip(served.groups(rows, wrong), lasting.groups(rows, lasting_wrong), strict=True)
+        for (row, errors), (_, lasting_errors) in groups:
+            if rise := served.add(errors):
+                return Alarm(row, "concept", None, "the error rate", *rise)
+            # One outlier can spoil a bell curve for good. A real change also trips up the model.
+            if rise := lasting.add(lasting_errors, witness=served.history):
+                return Alarm(row, "concept", None, _LASTING_MEASURE, *rise)
+        return None
+
+    def _feed_class(self, name: str, rows: Indices, wrong: Mask) -> Alarm | None:
+        watched = self._errors_of(name)
         for row, errors in watched.groups(rows, wrong):
             if rise := watched.add(errors):
-                measure = f"the error rate on {quote(name)}" if name else "the error rate"
-                return Alarm(row, "concept", None, measure, *rise)
+                return Alarm(row, "concept", None, f"the error rate on {quote(name)}", *rise)
         return None
+
+    def _errors_of(self, name: str) -> _Errors:
+        if name not in self._watched:
+            self._watched[name] = self._new(name)
+        return self._watched[name]
 
     @staticmethod
     def _new(name: str, history: Iterable[int] = ()) -> _Errors:
-        return _Errors(0.05 if name == OVERALL else 0.2, history)
+        return _Errors(_WORTH_OVERALL if name == OVERALL else _WORTH_OTHERWISE, history)
+
+
+def _splits(history: deque[int]) -> Iterator[tuple[int, float, float]]:
+    """Each span of recent groups, with the error rate before it and in it."""
+    sums = list(accumulate(reversed(history)))
+    for span in _SPANS:
+        if (older := len(sums) - span) >= _SHORTEST_BASELINE:
+            yield span, (sums[-1] - sums[span - 1]) / older / _GROUP, sums[span - 1] / span / _GROUP
+
+
+def _has_risen(history: deque[int], longest_span: int) -> bool:
+    return any(
+        _surprise(len(history), span, before, after) >= _CONFIRMING_G
+        for span, before, after in _splits(history)
+        if span <= longest_span and after > before
+    )
+
+
+def _surprise(groups: int, span: int, before: float, after: float) -> float:
+    """The G statistic of a split."""
+    older = groups - span
+    pooled = (older * before + span * after) / groups
+    return 2 * _GROUP * (older * _divergence(before, pooled) + span * _divergence(after, pooled))
 
 
 def _divergence(share: float, expected: float) -> float:

@@ -14,7 +14,7 @@ from stream_nb.drift.predictions import PredictionDrift
 from stream_nb.drift.term_bins import TermBins
 from stream_nb.evaluation.verdicts import Basis, Verdicts
 from stream_nb.model.scores import Scores
-from stream_nb.records.batch import Batch
+from stream_nb.records.batch import Batch, Mask
 from stream_nb.records.schema import Schema
 
 
@@ -29,6 +29,7 @@ class References(msgspec.Struct):
     features: dict[str, tuple[str, _Stored]]  # with each one's kind
     predictions: _Stored
     errors: dict[str, dict[str, list[int]]]  # by basis, then by class
+    lasting_errors: dict[str, list[int]] = {}  # by basis
 
 
 class DriftWatch:
@@ -49,8 +50,12 @@ class DriftWatch:
             alarms += self.features.update(batch) + self._predictions.update(scores)
         if (informed := scores.informed[verdicts.rows]).any():
             rows, wrong = verdicts.rows[informed], ~verdicts.marks.right[informed]
-            concept = self._concepts.setdefault(basis, ConceptDrift())
-            alarms += concept.update(rows, batch.labels[rows], batch.classes, wrong)
+            lasting_wrong = _lasting_wrong(scores, verdicts)[informed]
+            if basis not in self._concepts:
+                self._concepts[basis] = ConceptDrift()
+            alarms += self._concepts[basis].update(
+                rows, batch.labels[rows], batch.classes, wrong, lasting_wrong
+            )
         return sorted(alarms, key=lambda alarm: alarm.row)
 
     def references(self) -> References:
@@ -61,6 +66,7 @@ class DriftWatch:
             },
             _store(*self._prediction_parts()),
             {basis: concept.histories for basis, concept in self._concepts.items()},
+            {basis: concept.lasting_history for basis, concept in self._concepts.items()},
         )
 
     def _restore(self, stored: References) -> None:
@@ -68,7 +74,10 @@ class DriftWatch:
             if feature.name in stored.features and stored.features[feature.name][0] == feature.kind:
                 _load(stored.features[feature.name][1], *self._feature_parts(source))
         _load(stored.predictions, *self._prediction_parts())
-        self._concepts = {basis: ConceptDrift(past) for basis, past in stored.errors.items()}
+        self._concepts = {
+            basis: ConceptDrift(past, stored.lasting_errors.get(basis, ()))
+            for basis, past in stored.errors.items()
+        }
 
     def _feature_parts(self, source: int) -> tuple[list[NDArray[Any]], TermBins]:
         features = self.features
@@ -79,6 +88,14 @@ class DriftWatch:
     def _prediction_parts(self) -> tuple[list[NDArray[Any]], TermBins]:
         arrays = [array for windows in self._predictions.windows for array in windows]
         return arrays, self._predictions.classes
+
+
+def _lasting_wrong(scores: Scores, verdicts: Verdicts) -> Mask:
+    """Where the lasting statistics' pick is unknown, as in classic mode, the served one stands."""
+    if scores.lasting is None:
+        return ~verdicts.marks.right
+    picks = scores.lasting[verdicts.rows]
+    return np.where(picks < 0, ~verdicts.marks.right, picks != verdicts.actual)
 
 
 def _store(arrays: list[NDArray[Any]], terms: TermBins) -> _Stored:

@@ -7,7 +7,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
-from support.drifting import FEATURE_CHANGES, SCHEMA, Watched, outcomes, stationary
+from support.drifting import (
+    FEATURE_CHANGES,
+    SCHEMA,
+    Watched,
+    one_telling_feature,
+    outcomes,
+    stationary,
+)
+from support.hard_streams import heavy_tails
 from support.streams import mixed_records
 
 from stream_nb.consumers.worker.drift_keeper import REFERENCES
@@ -16,6 +24,7 @@ from stream_nb.drift.features import FeatureDrift
 from stream_nb.drift.watch import DriftWatch
 from stream_nb.drift.windows import MIN_REFERENCE, Windows, advance
 from stream_nb.records.batch import concatenate
+from stream_nb.records.columns import build_batch
 from stream_nb.records.schema import Schema
 
 GOLDEN = Path(__file__).parents[1] / "golden"
@@ -72,9 +81,37 @@ def test_errors_on_a_small_class_alarm_though_the_overall_rate_barely_moves(rng)
     concept, rows = ConceptDrift(), np.arange(40_000)
     labels = (rng.random(len(rows)) < 0.02).astype(np.int32)
     wrong = rng.random(len(rows)) < np.where(labels & (rows > 30_000), 0.8, 0.1)
-    (alarm,) = concept.update(rows, labels, ["ok", "fraud"], wrong)
+    (alarm,) = concept.update(rows, labels, ["ok", "fraud"], wrong, wrong)
     assert alarm.row > 30_000
     assert "the error rate on 'fraud' rose" in alarm.message
+
+
+@pytest.mark.parametrize("delay", [0, 100])
+@pytest.mark.parametrize("swap_at", [1000, 5000])
+@pytest.mark.parametrize("seed", range(5))
+def test_swapped_labels_are_one_alarm_however_soon_the_model_recovers(seed, swap_at, delay):
+    stream = one_telling_feature(np.random.default_rng(seed), 15_000, swap_at)
+    (alarm,) = Watched(schema=stream.schema, delay=delay).feed(stream)
+    assert (alarm.kind, swap_at <= alarm.row < swap_at + 100) == ("concept", True)
+
+
+@pytest.mark.parametrize("stop", [0, 500, 900, 1010])
+def test_an_absorbed_change_names_the_lasting_statistics_even_after_a_restart(rng, stop):
+    stream = one_telling_feature(rng, 4000, 1000)
+    watched = Watched(schema=stream.schema)
+    assert watched.feed(stream.take(np.arange(stop))) == []
+    stored = REFERENCES.open(REFERENCES.seal(watched.watch.references()))
+    watched.watch = DriftWatch(stream.schema, stored)
+    (alarm,) = watched.feed(stream.take(np.arange(stop, 4000)))
+    assert alarm.message.startswith("the error rate of the lasting statistics alone rose")
+    assert alarm.before < 0.05 < 0.5 < alarm.after
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_outliers_that_spoil_only_the_lasting_statistics_raise_no_alarm(seed):
+    features, columns, labels = heavy_tails(np.random.default_rng(seed), 20_000)
+    stream, _ = build_batch(Schema.parse(features), len(labels), columns, labels)
+    assert Watched(schema=stream.schema).feed(stream) == []
 
 
 def test_a_rare_class_that_grows_is_found_without_labels(rng):

@@ -5,10 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from stream_nb.drift.watch import DriftWatch
+from stream_nb.evaluation.label_delay import LabelDelay
 from stream_nb.evaluation.verdicts import judge
+from stream_nb.model.classifier import DecidingModel
 from stream_nb.model.model import Model
 from stream_nb.model.settings import ModelSettings
 from stream_nb.records.batch import Bag, Batch, recode
+from stream_nb.records.columns import build_batch
 from stream_nb.records.schema import Schema
 
 KINDS = {
@@ -88,16 +91,25 @@ FEATURE_CHANGES = {
 }
 
 
-class Watched:
-    """A learning model under a drift watch."""
+def one_telling_feature(rng, rows, swap_at):
+    """It gives 98% accuracy. The two labels swap at that row."""
+    side = rng.random(rows) < 0.5
+    labels = np.where(side ^ (np.arange(rows) >= swap_at), "yes", "no").tolist()
+    columns = {"x": rng.normal(4.11 * side)}
+    return build_batch(Schema.parse({"x": "gaussian"}), rows, columns, labels)[0]
 
-    def __init__(self, mode="adaptive"):
-        self.model = Model(SCHEMA, ModelSettings(mode=mode))
-        self.watch = DriftWatch(SCHEMA)
+
+class Watched:
+    """A learning model under a drift watch. Its labels may be so many rows late."""
+
+    def __init__(self, mode="adaptive", schema=SCHEMA, delay=0):
+        self.model = Model(schema, ModelSettings(mode=mode))
+        self.watch = DriftWatch(schema)
+        self._learner = LabelDelay(DecidingModel(self.model), delay) if delay else self.model
 
     def feed(self, batch):
         """The batch's alarms."""
-        scores = self.model.run(batch)
+        scores = self._learner.start(batch)()
         verdicts = judge(batch, scores.classes, scores.predicted)
         return self.watch.update("on_arrival", batch, scores, verdicts)
 
@@ -105,4 +117,5 @@ class Watched:
 def outcomes(rng, count, error_rate):
     """Arguments for `ConceptDrift.update`: two even classes, wrong at that rate."""
     labels = rng.integers(2, size=count).astype(np.int32)
-    return np.arange(count), labels, ["no", "yes"], rng.random(count) < error_rate
+    wrong = rng.random(count) < error_rate
+    return np.arange(count), labels, ["no", "yes"], wrong, wrong
