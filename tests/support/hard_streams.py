@@ -49,6 +49,13 @@ def many_missing(rng, rows):
     return features, columns, labels
 
 
+def xor_among_noise(rng, rows, noise=50, together=2):
+    """The class is the parity of a few features, none of which says anything alone."""
+    table = rng.random((rows, noise + together))
+    telling = rng.choice(noise + together, together, replace=False)
+    return _numeric(table, (table[:, telling] > 0.5).sum(axis=1) % 2)
+
+
 HARD_STREAMS = (
     heavy_tails,
     leaves_its_range,
