@@ -8,10 +8,11 @@ It opens no socket and reads no clock.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 from stream_nb.drift.watch import DriftWatch
 from stream_nb.evaluation.verdicts import Basis, judge
-from stream_nb.formats.decoder import Decoded, Decoder
+from stream_nb.formats.decoder import Decoded
 from stream_nb.formats.encoder import bytes_per_prediction, encode_predictions, fit_predictions
 from stream_nb.join.arrivals import Arrivals
 from stream_nb.join.late_join import LateJoin
@@ -26,9 +27,13 @@ _STEP_OUTPUT_BYTES = 16 * 2**20
 _Predicted = tuple[Decoded, Scores, Arrivals | None]
 
 
+class Decodes(Protocol):
+    def decode(self, messages: Messages) -> Decoded: ...
+
+
 @dataclass(frozen=True)
 class Pipeline:
-    decoder: Decoder
+    decoder: Decodes
     classifier: Classifier
     derive: Callable[[Decoded], Decoded] | None = None  # adds features to decoded records
     join: LateJoin | None = None  # with [labels]

@@ -26,8 +26,17 @@ def replay(
     label: Label = None,
     mode: Annotated[Mode | None, Option(help="Overrides the config's.")] = None,
     label_delay: Annotated[
-        int, Option(min=0, max=10**9, metavar="N", help="Learn each label N records after its own.")
-    ] = 0,
+        str,
+        Option(
+            metavar="X", help='Learn each label this late: a number of records, or such as "7d".'
+        ),
+    ] = "0",
+    score_from: Annotated[
+        str | None,
+        Option(
+            metavar="X", help="Learn from the start, but score from this record number or time."
+        ),
+    ] = None,
     start: Annotated[
         str | None, Option("--from", metavar="X", help='An offset, a time, or an age such as "7d".')
     ] = None,
@@ -49,7 +58,7 @@ def replay(
         Path | None, Option(metavar="F", help="Save the model, for `model import`.")
     ] = None,
     time: Annotated[
-        str | None, Option(metavar="FIELD", help="A file's record times, for [labels].")
+        str | None, Option(metavar="FIELD", help="A file's record times; by default record.time.")
     ] = None,
     bootstrap: Bootstrap = None,
     delimiter: Delimiter = None,
@@ -58,6 +67,7 @@ def replay(
 ) -> None:
     """Evaluate on a file or on topics' history: predict each record, then learn it."""
     from ..replay.replaying import Request, run_replay
+    from ..replay.timing import ScoreFrom, parse_delay
     from .replay_view import as_document, print_summary, print_warnings, progress_bar
 
     configure_logs("warning")
@@ -66,7 +76,8 @@ def replay(
         config=config,
         label=label,
         mode=mode and mode.value,
-        label_delay=label_delay,
+        label_delay=parse_delay(label_delay),
+        score_from=None if score_from is None else ScoreFrom.parse(score_from),
         start=start,
         end=end,
         compare=compare or [],
@@ -87,9 +98,10 @@ def replay(
         and not results.model.metrics.labelled
         and not (predictions or results.late_labels)
     ):
+        scored = "records after --score-from" if score_from else f"{results.records:,} records"
         raise InputError(
-            f"none of the {results.records:,} records has a label. Name its field with --label,"
-            " or ask for --predictions."
+            f"none of the {scored} has a label."
+            " Name its field with --label, or ask for --predictions."
         )
     if as_json:
         print(json.dumps(as_document(results), indent=2))

@@ -11,7 +11,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-from stream_nb.evaluation.results import Results
+from stream_nb.evaluation.results import Contender, Metrics, Results
 
 from .logs import printable
 from .tables import print_table
@@ -41,31 +41,49 @@ def progress_bar() -> Iterator[Callable[[int, float | None], None]]:
 
 
 def as_document(results: Results) -> dict[str, Any]:
+    def scores(of: Callable[[Contender], Metrics]) -> dict[str, Any]:
+        return asdict(of(results.model)) | {
+            "baselines": {
+                "majority": of(results.majority).accuracy,
+                "no_change": of(results.no_change).accuracy,
+            },
+            "compared": {rival.name: asdict(of(rival)) for rival in results.challengers},
+        }
+
+    delay = results.label_delay
+    cautions = [_rejected(results)] if results.rejections else []
+    cautions += [results.verdict] if results.unbeaten or _only_warm_up(results) else []
     return {
         "records": results.records,
         "rejected": sum(results.rejections.values()),
-        **asdict(results.model.metrics),
-        "baselines": {
-            "majority": results.majority.metrics.accuracy,
-            "no_change": results.no_change.metrics.accuracy,
-        },
-        "compared": {rival.name: asdict(rival.metrics) for rival in results.challengers},
+        **scores(lambda contender: contender.metrics),
+        "warm_up": results.warm_up,
+        "after_warm_up": scores(lambda contender: contender.after_warm_up),
+        "score_from": results.score_from,
         "drift": list(map(asdict, results.drift)),
         "late_labels": results.late_labels,
         "rejections": results.rejections,
-        "warnings": results.warnings,
+        "warnings": results.warnings + cautions,
         "mode": results.mode,
-        "label_delay": results.label_delay,
+        "label_delay": None if delay.by_time else delay.amount,
+        "label_delay_seconds": delay.amount / 1000 if delay.by_time else None,
         "records_per_second": results.records_per_second,
     }
+
+
+def _rejected(results: Results) -> str:
+    return "rejected " + ", ".join(f"{n:,} {reason}" for reason, n in results.rejections.items())
+
+
+def _only_warm_up(results: Results) -> bool:
+    return bool(results.warm_up and not results.leading(results.model).labelled)
 
 
 def print_warnings(results: Results) -> None:
     lines = [f"warning: {warning}" for warning in results.warnings]
     if results.rejections:
-        counts = ", ".join(f"{count:,} {reason}" for reason, count in results.rejections.items())
         lines += [
-            f"warning: rejected {counts}. The first:",
+            f"warning: {_rejected(results)}. The first:",
             *map("  ".__add__, results.first_rejections),
         ]
     for line in lines:
@@ -74,7 +92,7 @@ def print_warnings(results: Results) -> None:
 
 def print_summary(results: Results) -> None:
     metrics = results.model.metrics
-    late = f", labels {results.label_delay:,} records late" if results.label_delay else ""
+    late = f", labels {results.label_delay.text} late" if results.label_delay else ""
     print(
         f"{results.records:,} records, {metrics.labelled:,} labelled,"
         f" {sum(results.rejections.values()):,} rejected; {results.mode} mode{late};"
@@ -82,8 +100,15 @@ def print_summary(results: Results) -> None:
     )
     if results.late_labels:
         print("Late labels:", ", ".join(f"{n:,} {what}" for what, n in results.late_labels.items()))
-    if metrics.labelled:
+    for sentence in results.scope:
+        print(sentence)
+    if (leading := results.leading(results.model)).rare_classes:
+        print("", *map(printable, results.rare_verdicts), sep="\n")
+        _print_classes(leading)
         _print_scores(results)
+    elif leading.labelled:
+        _print_scores(results)
+        _print_classes(leading)
     if results.drift:
         kinds = Counter(mark.kind for mark in results.drift)
         print("\nDrift alarms:", ", ".join(f"{count} {kind}" for kind, count in kinds.items()))
@@ -92,27 +117,40 @@ def print_summary(results: Results) -> None:
     print(f"\n{results.verdict}")
 
 
-def _print_scores(results: Results) -> None:
-    def cell(value: float | None, spec: str) -> str:
-        return "-" if value is None else format(value, spec)
+def _cell(value: float | None, spec: str) -> str:
+    return "-" if value is None else format(value, spec)
 
+
+def _print_scores(results: Results) -> None:
     contenders = [results.model, *results.challengers, results.majority, results.no_change]
     print_table(
         ["", "accuracy", "balanced", "macro F1", "kappa", "log loss", "ECE"],
         (
             [
                 name,
-                *(cell(share, ".1%") for share in (m.accuracy, m.balanced_accuracy)),
-                *(cell(value, ".3f") for value in (m.macro_f1, m.kappa, m.log_loss, m.ece)),
+                *(_cell(share, ".1%") for share in (m.accuracy, m.balanced_accuracy)),
+                *(_cell(value, ".3f") for value in (m.macro_f1, m.kappa, m.log_loss, m.ece)),
             ]
-            for name, m in ((contender.name, contender.metrics) for contender in contenders)
+            for name, m in (
+                (contender.name, results.leading(contender)) for contender in contenders
+            )
         ),
     )
-    classes = results.model.metrics.classes
+
+
+def _print_classes(metrics: Metrics) -> None:
+    classes = metrics.classes
     print_table(
-        ["class", "records", "precision", "recall"],
+        ["class", "records", "precision", "recall", "avg precision", "ROC AUC"],
         (
-            [name, f"{score.support:,}", f"{score.precision:.1%}", f"{score.recall:.1%}"]
+            [
+                name,
+                f"{score.support:,}",
+                f"{score.precision:.1%}",
+                f"{score.recall:.1%}",
+                _cell(score.average_precision, ".3f"),
+                _cell(score.roc_auc, ".3f"),
+            ]
             for name, score in islice(classes.items(), _SHOWN_CLASSES)
         ),
     )

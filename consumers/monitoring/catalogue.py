@@ -41,6 +41,9 @@ CATALOGUE = (
     _metric("precision_ratio", "class basis", "Precision over the last 5,000 labels."),
     _metric("recall_ratio", "class basis", "Recall over the last 5,000 labels."),
     _metric(
+        "average_precision_ratio", "class basis", "Average precision over the last 5,000 labels."
+    ),
+    _metric(
         "expected_accuracy_ratio",
         "",
         "Mean probability of the predicted class over the last 1,000 unlabelled records.",
@@ -57,7 +60,9 @@ CATALOGUE = (
         "late_labels_total", "outcome", "Late labels: joined, orphan, duplicate, conflict, assumed."
     ),
     _metric(
-        "unlearned_events_total", "reason", "Events given up: expired, evicted, repeated, no_id."
+        "unlearned_events_total",
+        "reason",
+        "Events given up: expired, evicted, repeated, no_id, too_large.",
     ),
     _metric(
         "waiting_records", "kind", "Events, and early labels, in this worker's part of the join."
@@ -68,6 +73,8 @@ CATALOGUE = (
     _metric("last_commit_timestamp_seconds", "", "When this worker last committed a step."),
     _metric("last_snapshot_timestamp_seconds", "", "When the newest known snapshot was taken."),
     _metric("model_version", "", "Labelled records that the model has learned."),
+    _metric("history_keys", "", "Keys whose history the derived features hold."),
+    _metric("history_evicted_keys_total", "", "Keys forgotten at history.max_keys."),
     _metric(
         "cap_reached", "cap", "1 once a class, category, token, series or event found no room."
     ),

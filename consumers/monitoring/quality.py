@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 import numpy as np
 
 from stream_nb.evaluation.baselines import Baselines
+from stream_nb.evaluation.ranking import Ranks
 from stream_nb.evaluation.verdicts import NO_MARKS, Confusion, Marks, Totals, Verdicts, join_marks
-from stream_nb.records.batch import Codes, Indices, Mask
+from stream_nb.records.batch import Codes, Floats, Indices, Mask
 
 from .catalogue import Sample
-from .classes import MAX_CLASS_SERIES, SERIES_SLOTS, ClassSeries, series_slots
+from .classes import FIRST_CLASS_SERIES, MAX_CLASS_SERIES, SERIES_SLOTS, ClassSeries, series_slots
 
 SHORT_WINDOW = 1_000
 LONG_WINDOW = 5_000  # for figures that spread their labels over bins or classes
@@ -32,6 +34,7 @@ class Tally:
     cells: Codes = field(default_factory=lambda: np.empty(0, np.int32))
     baselines_right: Mask = field(default_factory=lambda: np.empty((len(BASELINES), 0), np.bool_))
     marks: Marks = NO_MARKS
+    chances: dict[str, Floats] = field(default_factory=dict)  # by class
 
     def samples(self, basis: str, names: Sequence[str]) -> Iterator[Sample]:
         """`names` are those of the series slots."""
@@ -65,6 +68,11 @@ class Tally:
         for metric, totals in ("precision_ratio", counts.sum(0)), ("recall_ratio", counts.sum(1)):
             for slot in np.flatnonzero(totals[:MAX_CLASS_SERIES]).tolist():
                 yield metric, (names[slot], basis), float(counts[slot, slot] / totals[slot])
+        informed = self.marks.confidence > 0
+        actual = self.cells[informed] // SERIES_SLOTS
+        for slot in np.unique(actual[actual < MAX_CLASS_SERIES]).tolist():
+            ranks = Ranks.exact(self.chances[names[slot]][informed], actual == slot)
+            yield "average_precision_ratio", (names[slot], basis), ranks.average_precision or 0.0
 
 
 class Quality:
@@ -72,11 +80,11 @@ class Quality:
         self._classes = classes
         self._baselines = Baselines()
         self._tally = Tally()
-        self._pending: list[tuple[Codes, Codes, Codes, Marks]] = []
+        self._pending: list[tuple[Codes, Codes, Codes, Verdicts]] = []
         self._pending_labels = 0
 
     def add(self, verdicts: Verdicts) -> None:
-        rows, classes, actual, predicted, marks = verdicts
+        rows, classes, actual, predicted, *_ = verdicts
         if not len(rows):
             return
         series = (
@@ -85,7 +93,7 @@ class Quality:
         )
         # The baselines tell more classes apart than get a series.
         self._pending.append(
-            (*series, self._baselines.classes.encode_labels(actual, classes), marks)
+            (*series, self._baselines.classes.encode_labels(actual, classes), verdicts)
         )
         self._pending_labels += len(rows)
         if (
@@ -102,7 +110,8 @@ class Quality:
     def _count_pending(self) -> None:
         actuals, predictions, labels, parts = zip(*self._pending, strict=True)
         self._pending, self._pending_labels = [], 0
-        actual, marks, old = np.concatenate(actuals), join_marks(parts), self._tally
+        actual, old = np.concatenate(actuals), self._tally
+        marks = join_marks(part.marks for part in parts)
         cells = series_slots(actual) * SERIES_SLOTS + series_slots(np.concatenate(predictions))
         tracked = np.concatenate(labels)
         baselines_right = np.array(self._baselines.guess(tracked)) == tracked
@@ -113,7 +122,20 @@ class Quality:
             np.concatenate([old.cells, cells])[-LONG_WINDOW:],
             np.hstack([old.baselines_right, baselines_right])[:, -LONG_WINDOW:],
             join_marks([old.marks, marks]).last(LONG_WINDOW),
+            self._recent_chances(parts),
         )
+
+    def _recent_chances(self, parts: Sequence[Verdicts]) -> dict[str, Floats]:
+        """Also of classes with no series yet: after a restart, a rare one is slow to get one."""
+        old, before = self._tally.chances, np.zeros(len(self._tally.cells))
+        names = {*self._classes.names, *parts[-1].classes[:FIRST_CLASS_SERIES]}
+        columns = {name: [old.get(name, before)] for name in names}
+        for classes, alike in groupby(parts, lambda part: part.classes[: part.chances.shape[1]]):
+            table = np.concatenate([part.chances for part in alike])
+            known, unknown = dict(zip(classes, table.T, strict=True)), np.zeros(len(table))
+            for name, column in columns.items():
+                column.append(known.get(name, unknown))
+        return {name: np.concatenate(column)[-LONG_WINDOW:] for name, column in columns.items()}
 
 
 def _named(counts: Indices, names: Sequence[str]) -> Confusion:

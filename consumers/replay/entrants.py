@@ -10,6 +10,7 @@ import numpy as np
 
 from stream_nb.drift.watch import DriftWatch
 from stream_nb.evaluation.label_delay import LabelDelay
+from stream_nb.evaluation.results import Delay
 from stream_nb.evaluation.scorecard import Scorecard
 from stream_nb.join.horizon import ExpiryLimit
 from stream_nb.join.joiner import FOREVER
@@ -19,9 +20,10 @@ from stream_nb.model.model import Model
 from stream_nb.model.settings import Mode
 from stream_nb.pipeline import Pipeline
 from stream_nb.records.messages import NO_MESSAGES, Messages, Offsets
-from stream_nb.step_result import StepResult
+from stream_nb.step_result import Scored, StepResult
 
 from ..config import Config, load_config
+from .withheld import WithheldLabels
 
 _MOST_RECORDS = 16_000  # in a step, whose result holds each one's probability of every class
 
@@ -41,20 +43,26 @@ class Entrant:
         name: str,
         config: Config,
         classifier: Classifier,
-        delay: int,
+        delay: Delay,
         watch: DriftWatch | None = None,
         *,
         encoding: bool = False,
     ) -> None:
         self.scorecard = Scorecard(name)
-        self.delay = LabelDelay(classifier, delay) if delay else None
+        self.most_warm_up = FOREVER  # a challenger is let off no more records than the model
+        self.labelled_on_arrival = 0
+        self.delay = self.withheld = None
+        if delay and config.labels:
+            self.withheld = WithheldLabels(config.decoder(), config.record, delay)
+        elif delay:
+            self.delay = LabelDelay(classifier, delay.amount)
         self.join = None
         if config.labels:
             # The source has read ahead and steadied the times, so the join doubts none of them.
             self.join = LateJoin(config.join_settings(1, durable=False)._replace(slack_ms=FOREVER))
         self._partition = self.join and self.join.own(0)
         self._pipeline = Pipeline(
-            config.decoder(),
+            self.withheld or config.decoder(),
             self.delay or classifier,
             None,
             self.join,
@@ -66,6 +74,8 @@ class Entrant:
         self._forwards: list[bytes] = []
         self._clocks: Offsets = {}
         self._read, self._step_end, self._label_delay = 0, 1, 0
+        # Scores cover what arrived after this `progress` of the join; without one, any number.
+        self._scoring_after: int | None = 0
         self._pipeline.predict(NO_MESSAGES)  # loads the kernel, outside the timing
 
     def feed(self, messages: Messages, first: int) -> Iterator[StepResult]:
@@ -75,6 +85,8 @@ class Entrant:
             end = start + (self._step_end - self._read if self.join else _MOST_RECORDS)
             part = messages.take(slice(start, end))
             result = self._process(part, first + start)
+            if self.withheld:
+                self.withheld.hold()
             done = len(part) - len(result.unprocessed)
             yield result
             start, self._read = start + done, self._read + done
@@ -82,10 +94,23 @@ class Entrant:
                 self._step_end += step_length(self._read, self._label_delay)
                 yield from self.end_step(first + start - 1)
 
-    def end_step(self, record: int) -> Iterator[StepResult]:
+    def pause_scoring(self) -> None:
+        self._scoring_after = None
+
+    def start_scoring(self, record: int) -> Iterator[StepResult]:
+        """Score the records that come from now on, and no earlier one, however late its label."""
+        yield from self.end_step(record)
+        self._scoring_after = self.join.progress if self.join else 0
+
+    def end_step(self, record: int, *, last: bool = False) -> Iterator[StepResult]:
         """Join what the step forwarded; then expire what record time has passed."""
         if not (self.join and self._partition and self._clocks):
             return
+        while self.withheld and (labels := self.withheld.release(_MOST_RECORDS, ended=last)):
+            while labels:
+                result = self._process(labels, record)
+                labels = result.unprocessed
+                yield result
         values, self._forwards = self._forwards, []
         zeros = np.zeros(len(values), np.int64)
         yield self._process(
@@ -107,11 +132,29 @@ class Entrant:
             if scored.basis == "as_served":  # counted where it was learned
                 scored.positions = np.zeros(len(scored.batch), np.int64)
             scored.positions = first + scored.positions
-            self.scorecard.add(scored.positions, scored.verdicts)
+            self._score(scored, result)
         return result
 
+    def _score(self, scored: Scored, result: StepResult) -> None:
+        """It leaves in `scored` only the verdicts that count."""
+        rows = scored.verdicts.rows
+        if scored.basis == "on_arrival":
+            self.labelled_on_arrival += len(rows)
+        if self._scoring_after is None:
+            scored.verdicts = scored.verdicts.where(np.zeros(len(rows), np.bool_))
+        elif self._scoring_after and scored.basis == "as_served":
+            born = np.array([release.born for release in result.join.releases])
+            scored.verdicts = scored.verdicts.where(born[rows] > self._scoring_after)
+        warming = ~scored.scores.informed
+        if warming.any():
+            rows = scored.verdicts.rows
+            warming[rows[warming[rows]][max(self.most_warm_up - self.scorecard.warm_up, 0) :]] = (
+                False
+            )
+        self.scorecard.add(scored.positions, scored.verdicts, warming)
 
-def challenger(other: str, config: Config, delay: int) -> Entrant:
+
+def challenger(other: str, config: Config, delay: Delay) -> Entrant:
     """`other` is a mode, a config file, or the name of a river classifier."""
     if other in get_args(Mode):
         config = config.model_copy(

@@ -67,6 +67,17 @@ class Piece:
             )
         return np.array([known := known if at is None else at for at in times], np.int64)
 
+    def record_times(self, field: str | None) -> Indices:
+        return self.stamps(field, "offset") if field else self.messages.times
+
+    def split(self, count: int) -> tuple["Piece", "Piece"]:
+        """The first `count` records, and the others."""
+        if self.refused:
+            return self.between(0, count), self.between(count, len(self))
+        return Piece(self.messages.take(slice(count))), Piece(
+            self.messages.take(slice(count, None))
+        )
+
     def between(self, start: int, end: int) -> "Piece":
         """A file's rows from `start` up to `end`. Refused rows count too."""
         offsets = self.messages.offsets

@@ -1,7 +1,7 @@
 """A replay from its options to its results and files."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 from stream_nb.autoconfig.infer import infer
 from stream_nb.errors import InputError, quote
-from stream_nb.evaluation.results import Results
+from stream_nb.evaluation.results import Delay, Results
 from stream_nb.files.chunks import match_columns
 from stream_nb.files.csv_layout import CsvOptions
 from stream_nb.join.clock import MAX_SLACK
@@ -20,8 +20,9 @@ from ..config import Config, kafka_settings, load_config, make_config
 from ..model_store.ledger import Ledger
 from ..model_store.model_files import read_with_offsets, save_with_offsets
 from .entrants import challenger
-from .pieces import timed
+from .pieces import Piece, timed
 from .source import Source, open_source
+from .timing import ScoreFrom
 from .trial import Trial
 
 
@@ -31,7 +32,8 @@ class Request:
     config: Path | None
     label: str | None
     mode: str | None
-    label_delay: int
+    label_delay: Delay
+    score_from: ScoreFrom | None
     start: str | None
     end: str | None
     compare: list[str]
@@ -59,10 +61,11 @@ def run_replay(
         )
         if request.start is None and source.end.keys() & learned_to.offsets.keys():
             tell(f"starting where {request.model} left off; --from 0 reads everything")
-        config = _configure(request, given, saved, source, tell)
+        config, warnings = _configure(request, given, saved, source, tell)
         for note in source.notes:
             tell(note)
-        warnings = _check_columns(config, source) + _check_join(request, config, source)
+        time_field = _time_field(request, config, source)
+        warnings += _check_columns(config, source) + _check_join(request, config, source)
         schema, delay = config.feature_schema, request.label_delay
         model = saved.reconfigured(schema, config.model) if saved else Model(schema, config.model)
         on_progress(0, 0)
@@ -78,11 +81,18 @@ def run_replay(
             with_insights=bool(request.report),
             predictions=predictions,
             unit=source.unit,
+            scoring=not request.score_from,
         )
-        time_field = request.time_field
-        for piece in timed(source, time_field, source.unit, slack) if time_field else source:
+        pieces = timed(source, time_field, source.unit, slack) if time_field else source
+        for piece in _scoring_from(request, config, source, pieces, trial):
             trial.feed(piece)
             on_progress(trial.records, source.progress())
+        if config.labels and trial.labelled_on_arrival and not source.topics:
+            warnings.append(
+                f"{trial.labelled_on_arrival:,} labels were in their records' own rows and were"
+                " learned at once, though [labels] says that they come late. That flatters every"
+                " score: give their real delay, such as --label-delay 7d"
+            )
         results = trial.finish(request.source, warnings)
     if results.rejections and sum(results.rejections.values()) == results.records:
         raise InputError(f"every record was rejected. The first, at {results.first_rejections[0]}")
@@ -96,6 +106,24 @@ def run_replay(
         with _writing(request.report) as file:
             file.write(render_report(results).encode(errors="backslashreplace"))
     return results
+
+
+def _scoring_from(
+    request: Request, config: Config, source: Source, pieces: Iterable[Piece], trial: Trial
+) -> Iterator[Piece]:
+    """The pieces, cut where the trial is told to start scoring."""
+    skipped = 0 if source.topics else int(request.start or 0)
+    field = None
+    for piece in pieces:
+        bound = None if trial.scoring else request.score_from
+        if bound and (parts := bound.split(piece, skipped + trial.records, field)):
+            yield parts[0]
+            trial.start_scoring(skipped + trial.records)
+            yield parts[1]
+        else:
+            yield piece
+    if not trial.scoring:
+        raise InputError(f"--score-from is after the last of the {trial.records:,} records")
 
 
 def _check(request: Request) -> None:
@@ -122,36 +150,35 @@ def _configure(
     saved: Model | None,
     source: Source,
     tell: Callable[[str], None],
-) -> Config:
-    label = request.label
+) -> tuple[Config, list[str]]:
+    """With what was doubtful in inferring it."""
+    label, warnings = request.label, []
     if config is None:
         settings: dict[str, Any] = {"name": source.name}
         if saved:
             settings |= {"features": saved.schema.specs, "model": saved.settings.model_dump()}
         else:
             inferred = infer(source.sample(), label)
-            label = inferred.label
+            label, warnings = inferred.label, list(inferred.notes)
             settings |= {"features": inferred.features, "record": {"id": inferred.id or "id"}}
-            for line in _describe_choices(
-                inferred.features, inferred.left_out, label, inferred.notes
-            ):
+            for line in _describe_choices(inferred.features, inferred.left_out, label):
                 tell(line)
         settings["record"] = settings.get("record", {}) | {"label": label or "label"}
         config = make_config(settings, "the inferred config")
     if label in config.features:
         raise InputError(f"--label {label} is one of the features; remove it from them")
-    return config.model_copy(
+    config = config.model_copy(
         update={
             "record": config.record.model_copy(update={"label": label or config.record.label}),
             "model": config.model.model_copy(update={"mode": request.mode or config.model.mode}),
         }
     )
+    return config, warnings
 
 
 def _describe_choices(
-    features: dict[str, Any], left_out: dict[str, str], label: str | None, notes: list[str]
+    features: dict[str, Any], left_out: dict[str, str], label: str | None
 ) -> Iterator[str]:
-    yield from notes
     yield f"no config was given, so this predicts {label!r} from these (`init` prints a config):"
     by_kind: dict[str, list[str]] = {}
     for name, spec in features.items():
@@ -162,21 +189,38 @@ def _describe_choices(
         yield f"  left out {name}: {reason}"
 
 
+def _time_field(request: Request, config: Config, source: Source) -> str | None:
+    """The field that gives a file's records the times that Kafka would."""
+    if source.topics:
+        if request.time_field:
+            raise InputError("--time is for a file; for topics, set record.time in the config")
+        return None
+    field = request.time_field
+    needs = {
+        "labels.otherwise": config.labels and config.labels.otherwise,
+        "a duration in --label-delay": request.label_delay and request.label_delay.by_time,
+        "a time in --score-from": request.score_from and request.score_from.by_time,
+    }
+    if (need := next(filter(needs.get, needs), None)) and not field:
+        raise InputError(f"{need} needs record times; name the file's with --time FIELD")
+    return field
+
+
 def _check_join(request: Request, config: Config, source: Source) -> list[str]:
-    if request.time_field and (source.topics or not config.labels):
-        raise InputError("--time is for a file, with a config that has a [labels] section")
+    if request.label_delay.by_time and not config.labels:
+        raise InputError("a duration in --label-delay needs a [labels] section")
     if not config.labels:
         return []
-    if request.label_delay:
+    delay = request.label_delay
+    if delay.by_time and delay.amount > round(config.labels.wait * 1000):
         raise InputError(
-            "--label-delay imitates late labels, and [labels] joins real ones; use one"
+            f"--label-delay {delay.text} is longer than labels.wait, so no label would meet its"
+            " event. Raise labels.wait"
         )
-    if config.labels.otherwise and not (source.topics or request.time_field):
-        raise InputError("labels.otherwise needs record times; name the file's with --time FIELD")
     warnings = [
         f"the label topic {topic!r} is not in the source"
         for topic in config.label_shapes
-        if topic not in source.topics
+        if topic not in source.topics and not delay
     ]
     return warnings + ["--save leaves out the events that still wait"] * bool(request.save)
 

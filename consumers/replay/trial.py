@@ -2,15 +2,17 @@
 
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import BinaryIO
+
+import numpy as np
 
 from stream_nb.drift.watch import DriftWatch
 from stream_nb.errors import quote
 from stream_nb.evaluation.baselines import WithBaselines
 from stream_nb.evaluation.class_codes import TRACKED_CLASSES
 from stream_nb.evaluation.insights import Insights
-from stream_nb.evaluation.results import OTHER_CLASSES, DriftMark, Results
+from stream_nb.evaluation.results import OTHER_CLASSES, Delay, DriftMark, Results, sets_apart
 from stream_nb.evaluation.scorecard import Scorecard
 from stream_nb.evaluation.verdicts import judge
 from stream_nb.model.classifier import DecidingModel
@@ -31,13 +33,17 @@ class Trial:
         config: Config,
         classifier: DecidingModel,
         challengers: Sequence[Entrant],
-        delay: int,
+        delay: Delay,
         *,
         with_insights: bool,
         predictions: BinaryIO | None,
         unit: str,
+        scoring: bool = True,
     ) -> None:
-        """`unit` is what places a record in the source, such as "line"."""
+        """`unit` is what places a record in the source, such as "line".
+
+        Unless it is `scoring` from the start, it only learns until `start_scoring`.
+        """
         self._model, self._challengers, self._delay = classifier.model, challengers, delay
         self._predictions, self._unit = predictions, unit
         self._label_field = config.record.label
@@ -54,15 +60,34 @@ class Trial:
         self._late_labels = Counter({"joined": 0} if config.labels else {})
         self._started = time.perf_counter()
         self.records = 0
+        self.scoring = scoring
+        self._score_from: int | None = None
+        for entrant in () if scoring else (self._main, *challengers):
+            entrant.pause_scoring()
+
+    @property
+    def labelled_on_arrival(self) -> int:
+        return self._main.labelled_on_arrival
+
+    def start_scoring(self, number: int) -> None:
+        """`number` is what the source calls the next record."""
+        self._reject(self._run(lambda entrant: entrant.start_scoring(self.records - 1)))
+        self.scoring, self._score_from = True, number
 
     def feed(self, piece: Piece) -> None:
-        rejected = self._tally(self._main.feed(piece.messages, self.records))
+        rejected = self._run(lambda entrant: entrant.feed(piece.messages, self.records))
         if piece.refused:
             rejected = sorted([*rejected, *piece.refused], key=lambda row: row.message.offset)
         self._reject(rejected)
-        for rival in self._challengers:
-            deque(rival.feed(piece.messages, self.records), maxlen=0)
         self.records += len(piece)
+
+    def _run(self, steps: Callable[[Entrant], Iterable[StepResult]]) -> list[DeadLetter]:
+        """The model first, then the challengers. It returns the model's dead letters."""
+        rejected = self._tally(steps(self._main))
+        for rival in self._challengers:
+            rival.most_warm_up = self._main.scorecard.warm_up
+            deque(steps(rival), maxlen=0)
+        return rejected
 
     def _tally(self, steps: Iterable[StepResult]) -> list[DeadLetter]:
         """Count what the model's steps produced, and return their dead letters."""
@@ -88,9 +113,12 @@ class Trial:
 
     def _add_scored(self, scored: Scored) -> None:
         guesses, baselines = scored.scores.baseline_guesses, self._with_baselines.baselines
-        if guesses is not None and len(scored.verdicts.rows):
+        if guesses is not None and len(rows := scored.verdicts.rows):
+            counted, warming = np.zeros(len(guesses), np.bool_), ~scored.scores.informed
+            counted[rows] = True
             for card, guessed in zip(self._baseline_cards, guesses.T, strict=True):
-                card.add(scored.positions, judge(scored.batch, baselines.classes.names, guessed))
+                verdicts = judge(scored.batch, baselines.classes.names, guessed)
+                card.add(scored.positions, verdicts.where(counted[verdicts.rows]), warming)
         for alarm in scored.alarms:
             record = int(scored.positions[alarm.row]) + 1
             self._drift.append(DriftMark(record, alarm.kind, alarm.feature, alarm.message))
@@ -98,9 +126,7 @@ class Trial:
             self._insights.add(scored.batch, scored.scores, scored.verdicts)
 
     def finish(self, source: str, warnings: Iterable[str]) -> Results:
-        self._reject(self._tally(self._main.end_step(self.records - 1)))
-        for rival in self._challengers:
-            deque(rival.end_step(self.records - 1), maxlen=0)
+        self._reject(self._run(lambda entrant: entrant.end_step(self.records - 1, last=True)))
         if self._main.delay:
             self._main.delay.finish()
         if join := self._main.join:
@@ -109,7 +135,7 @@ class Trial:
         main = self._main.scorecard.contender(records)
         majority, no_change = (card.contender(records) for card in self._baseline_cards)
         rivals = [rival.scorecard.contender(records) for rival in self._challengers]
-        warnings = [*warnings, *_case_clashes(main.metrics.classes)]
+        warnings = [*warnings, *self._unjoined_labels(), *_case_clashes(main.metrics.classes)]
         warnings += self._too_many_classes(main.metrics.labelled)
         warnings += (
             f"model.max_{cap} was reached, so {ignored:,} values were not learned"
@@ -121,6 +147,7 @@ class Trial:
             for rival in rivals
             if rival.metrics.labelled != main.metrics.labelled
         )
+        warm_up = self._main.scorecard.warm_up
         return Results(
             source=source,
             mode=model.mode,
@@ -137,9 +164,27 @@ class Trial:
             drift=sorted(self._drift, key=lambda mark: mark.record),
             late_labels=dict(self._late_labels),
             reliability=self._main.scorecard.reliability(),
-            curves=self._insights.curves(),
+            curves=self._insights.curves(
+                main.after_warm_up if sets_apart(warm_up) else main.metrics
+            ),
+            warm_up=warm_up,
+            score_from=self._score_from,
             telling_features=self._insights.telling_features(model),
         )
+
+    def _unjoined_labels(self) -> Iterator[str]:
+        if not (withheld := self._main.withheld):
+            return
+        if withheld.without_id:
+            yield (
+                f"{withheld.without_id:,} labelled records have no id, so their labels could not be"
+                " joined. Name its field in record.id"
+            )
+        if orphans := self._late_labels["orphan"]:
+            yield (
+                f"{orphans:,} labels met no waiting event, so they were neither learned nor scored."
+                " labels.wait must cover --label-delay"
+            )
 
     def _too_many_classes(self, labelled: int) -> Iterator[str]:
         card = self._main.scorecard

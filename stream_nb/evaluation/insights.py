@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from stream_nb.evaluation.results import Curve
+from stream_nb.evaluation.results import Curve, Metrics
 from stream_nb.evaluation.verdicts import Verdicts
 from stream_nb.model.model import Model
 from stream_nb.model.scores import Scores
@@ -22,7 +22,6 @@ _MAX_CONTRIBUTIONS = 2**23
 class Insights:
     def __init__(self) -> None:
         self._histograms: dict[str, Indices] = {}  # by class: whether it is that, then the chance
-        self._labelled = 0
         self._recent: list[Batch] = []
 
     def add(self, batch: Batch, scores: Scores, verdicts: Verdicts) -> None:
@@ -34,18 +33,18 @@ class Insights:
                 cells = (verdicts.actual == slot) * len(THRESHOLDS) + bins[:, slot]
                 counts = np.bincount(cells, minlength=2 * len(THRESHOLDS)).reshape(2, -1)
                 self._histograms[name] = self._histograms.get(name, 0) + counts
-        self._labelled += len(bins)
 
-    def curves(self) -> dict[str, Curve]:
-        support = Counter({name: int(counts[1].sum()) for name, counts in self._histograms.items()})
+    def curves(self, metrics: Metrics) -> dict[str, Curve]:
+        """Recall is of each class's records in `metrics`, even from before the model had it."""
+        scored = metrics.classes.keys() & self._histograms.keys()
+        support = Counter({name: metrics.classes[name].support for name in sorted(scored)})
         curves = {}
         for name, records in (+support).most_common(_MAX_CURVES)[::-1]:
             at_least = self._histograms[name][:, ::-1].cumsum(axis=1)[:, ::-1]
             said, hits = at_least.sum(axis=0), at_least[1]
-            said[0] = self._labelled  # while the model lacked the class, it had no chance
-            curves[name] = Curve(
-                THRESHOLDS, hits / np.where(said > 0, said, np.nan), hits / records
-            )
+            said[0], hits[0] = metrics.labelled, records  # every record reaches 0
+            precision = hits / np.where(said > 0, said, np.nan)
+            curves[name] = Curve(THRESHOLDS, precision, hits / records, hits)
         return curves
 
     def telling_features(self, model: Model) -> dict[str, float]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from stream_nb.evaluation.class_codes import RARE, ClassCodes
+from stream_nb.evaluation.ranking import Ranking
 from stream_nb.evaluation.results import (
     NO_PREDICTION,
     OTHER_CLASSES,
@@ -15,38 +16,61 @@ from stream_nb.evaluation.results import (
     Reliability,
 )
 from stream_nb.evaluation.verdicts import Confusion, Totals, Verdicts
-from stream_nb.records.batch import Indices
+from stream_nb.records.batch import Codes, Indices, Mask
 
 _STRETCHES = 512
 
 
+class _Counts:
+    def __init__(self, codes: int) -> None:
+        self.cells = Counter[tuple[int, int]]()  # by the actual and the predicted code
+        self.hits = np.zeros(codes, np.int64)
+
+    def add(self, actual: Codes, predicted: Codes, right: Mask) -> None:
+        self.hits += np.bincount(actual[right], minlength=len(self.hits))
+        width = len(self.hits) + 1
+        cells = actual.astype(np.int64) * width + predicted % width
+        for cell, count in np.transpose(np.unique(cells, return_counts=True)).tolist():
+            self.cells[divmod(cell, width)] += count
+
+
 class Scorecard:
+    """The *warm-up* is the labelled records that were predicted before anything was learned."""
+
     def __init__(self, name: str) -> None:
         self._name = name
         self._classes = ClassCodes()
-        self._cells = Counter[tuple[int, int]]()  # by the actual and the predicted code
-        self._support, self._hits = np.zeros((2, self._classes.other + 1), np.int64)
-        self._totals = Totals()
+        self._support, self._informed = np.zeros((2, self._classes.other + 1), np.int64)
+        self._warm_up, self._after = _Counts(len(self._support)), _Counts(len(self._support))
+        self._totals, self._ranking = Totals(), Ranking()
         self._stretch = 1
         self._stretches = np.zeros((2, _STRETCHES), np.int64)  # labelled, right
 
-    def add(self, records: Indices, verdicts: Verdicts) -> None:
-        """`records` numbers the rows of the verdicts' batch, from 0."""
-        rows, classes, actual, predicted, marks = verdicts
+    def add(self, records: Indices, verdicts: Verdicts, warming: Mask) -> None:
+        """For each row of the verdicts' batch: its number from 0, and whether it is warm-up."""
+        rows, classes, actual, predicted, marks, chances = verdicts
         if not len(rows):
             return
         self._totals.add(marks)
         actual = self._classes.encode_labels(actual, classes)
-        predicted, width = self._classes.encode(predicted, classes), len(self._hits) + 1
+        predicted, right = self._classes.encode(predicted, classes), marks.right
         self._support += np.bincount(actual, minlength=len(self._support))
-        self._hits += np.bincount(actual[marks.right], minlength=len(self._hits))
-        cells = actual.astype(np.int64) * width + predicted % width
-        for cell, count in np.transpose(np.unique(cells, return_counts=True)).tolist():
-            self._cells[divmod(cell, width)] += count
+        if chances.size:
+            self._ranking.add(verdicts)
+            self._informed += np.bincount(actual[marks.confidence > 0], None, len(self._support))
         self._widen(int(records[rows].max()) + 1)
+        if (early := warming[rows]).any():
+            self._warm_up.add(actual[early], predicted[early], right[early])
+            rows, actual, predicted = rows[~early], actual[~early], predicted[~early]
+            right = right[~early]
+        self._after.add(actual, predicted, right)
         stretches = records[rows] // self._stretch
         self._stretches[0] += np.bincount(stretches, minlength=_STRETCHES)
-        self._stretches[1] += np.bincount(stretches[marks.right], minlength=_STRETCHES)
+        self._stretches[1] += np.bincount(stretches[right], minlength=_STRETCHES)
+
+    @property
+    def warm_up(self) -> int:
+        return self._warm_up.cells.total()
 
     @property
     def pooled(self) -> bool:
@@ -62,7 +86,9 @@ class Scorecard:
     def contender(self, records: int) -> Contender:
         self._widen(records)
         ends = np.minimum(np.arange(1, -(-records // self._stretch) + 1) * self._stretch, records)
-        return Contender(self._name, self._metrics(), ends, *self._stretches[:, : len(ends)])
+        whole, after = self._metrics(self._warm_up, self._after), self._metrics(self._after)
+        labelled, right = self._stretches[:, : len(ends)]
+        return Contender(self._name, whole, after, ends, labelled, right)
 
     def reliability(self) -> Reliability:
         counts, confidence, right = self._totals.bins
@@ -83,15 +109,17 @@ class Scorecard:
                 names[code] = name
         return names
 
-    def _metrics(self) -> Metrics:
-        totals, total = self._totals, self._totals.labelled
-        if (accuracy := totals.accuracy) is None:
-            return Metrics(0, None, None, None, None, None, None, {}, {})
+    def _metrics(self, *parts: _Counts) -> Metrics:
         names, cells, right = self._names(), Confusion(), Counter[str]()
-        for (row, column), count in self._cells.items():
-            cells[names[row], names[column]] += count
-        for name, count in zip(names, self._hits.tolist(), strict=False):
-            right[name] += count
+        for part in parts:
+            for (row, column), count in part.cells.items():
+                cells[names[row], names[column]] += count
+            for name, count in zip(names, part.hits.tolist(), strict=False):
+                right[name] += count
+        if not (total := cells.total()):
+            return Metrics(0, None, None, None, None, None, None, {}, {})
+        totals, accuracy = self._totals, right.total() / total
+        informed = dict(zip(names, self._informed.tolist(), strict=False))
         confusion: dict[str, dict[str, int]] = {}
         occurred, said = Counter[str](), Counter[str]()
         for (actual, predicted), count in sorted(cells.items()):
@@ -104,7 +132,11 @@ class Scorecard:
         ):
             hits, support, guesses = right[name], occurred[name], said[name]
             precision, recall = hits / max(guesses, 1), hits / max(support, 1)
-            classes[name] = ClassScore(support, precision, recall, 2 * hits / (support + guesses))
+            pool = self.pooled and name == OTHER_CLASSES
+            ranks = None if pool else self._ranking.ranks(name, informed[name])
+            ranking = (ranks.average_precision, ranks.roc_auc) if ranks else (None, None)
+            f1 = 2 * hits / (support + guesses)
+            classes[name] = ClassScore(support, precision, recall, f1, *ranking)
         by_chance = sum(count * said[name] for name, count in occurred.items()) / total**2
         metrics = Metrics(
             labelled=total,

@@ -43,6 +43,14 @@ class Verdicts(NamedTuple):
     actual: Codes
     predicted: Codes  # MISSING where there was no prediction
     marks: Marks
+    chances: Floats  # (rows, the classifier's classes); no columns where it gives no probabilities
+
+    def where(self, kept: Mask) -> "Verdicts":
+        if kept.all():
+            return self
+        marks = Marks._make(column[kept] for column in self.marks)
+        rows, actual, predicted = self.rows[kept], self.actual[kept], self.predicted[kept]
+        return Verdicts(rows, self.classes, actual, predicted, marks, self.chances[kept])
 
 
 def judge(
@@ -55,13 +63,14 @@ def judge(
     predicted, each = predicted[rows], np.arange(len(rows))
     right = actual == predicted
     if probabilities is None or not len(classes):
+        chances = np.empty((len(rows), 0))
         marks = Marks(right, np.zeros(len(rows)), np.zeros(len(rows)), right)
     else:
         chances, known = probabilities.take(rows, 0), actual < len(classes)
         likeliest = chances.argmax(axis=1)
         loss = -np.log(np.maximum(chances[each, actual * known] * known, _SMALLEST_CHANCE))
         marks = Marks(right, loss, chances[each, likeliest], actual == likeliest)
-    return Verdicts(rows, list(slots), actual, predicted, marks)
+    return Verdicts(rows, list(slots), actual, predicted, marks, chances)
 
 
 class Totals:

@@ -24,7 +24,7 @@ def render_report(results: Results) -> str:
         results.model, results.majority, results.no_change, results.challengers
     )
     return environment.get_template("report.html").render(
-        results=results, metrics=results.model.metrics, lines=lines
+        results=results, metrics=results.leading(results.model), lines=lines
     )
 
 

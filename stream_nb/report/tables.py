@@ -30,6 +30,7 @@ class TradeOff:
     threshold: float
     precision: float
     recall: float
+    found: int
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,9 @@ def round_thresholds(curve: Curve) -> list[TradeOff]:
         return []
     nearest = np.abs(curve.thresholds[:, None] - ROUND_THRESHOLDS).argmin(axis=0)
     return [
-        TradeOff(curve.thresholds[index], curve.precision[index], curve.recall[index])
+        TradeOff(
+            curve.thresholds[index], curve.precision[index], curve.recall[index], curve.found[index]
+        )
         for index in np.unique(nearest).tolist()
         if not np.isnan(curve.precision[index])
     ]

@@ -31,7 +31,14 @@ def test_labels_that_are_ids_give_short_output_and_a_warning(run):
     assert Path("r.html").stat().st_size < 300_000
     assert "'label' looks like an id" in found["warnings"][0]
     assert found["classes"] == {
-        "__other__": {"support": 3000, "precision": 0, "recall": 0, "f1": 0}
+        "__other__": {
+            "support": 3000,
+            "precision": 0,
+            "recall": 0,
+            "f1": 0,
+            "average_precision": None,
+            "roc_auc": None,
+        }
     }
     assert (found["accuracy"], found["baselines"]["no_change"], found["kappa"]) == (0, 0, None)
     with pytest.raises(InputError, match="looks like an id"):

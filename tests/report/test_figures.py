@@ -15,7 +15,8 @@ def test_each_point_is_the_accuracy_since_the_point_before(stretches):
     right, wrong = np.array(stretches, dtype=np.int64).reshape(-1, 2).T
     labelled = right + wrong
     ends, accuracy = accuracy_over_time(
-        Contender("model", None, np.arange(1, len(right) + 1), labelled, right), most_points=20
+        Contender("model", None, None, np.arange(1, len(right) + 1), labelled, right),
+        most_points=20,
     )
     start = 0
     for end, value in zip(ends.astype(int), accuracy, strict=True):

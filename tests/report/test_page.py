@@ -44,7 +44,14 @@ def test_the_numbers_are_in_their_places(show):
         scores = page.locator("#summary tbody td:nth-child(2)").all_inner_texts()
         assert scores == ["90.0%", "70.0%", "60.0%", "50.0%"]
         assert rows(page, "#confusion")[1] == ["fraud", "9", "9.0%", "90", "90.0%", "1", "1.0%"]
-        assert rows(page, "#classes")[1] == ["fraud", "100", "45.0%", "90.0%", "0.600"]
+        assert rows(page, "#classes")[1] == [
+            "fraud",
+            "100",
+            "45.0%",
+            "90.0%",
+            "0.600",
+            *"\N{EN DASH}" * 2,
+        ]
         assert rows(page, "#reliability")[0] == ["55.0%", "51.0%", "2,000"]
         assert page.inner_text("#thresholds [open] bdi") == "fraud"
         trade_offs = rows(page, "#thresholds [open]")

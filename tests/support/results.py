@@ -9,6 +9,7 @@ from stream_nb.evaluation.results import (
     ClassScore,
     Contender,
     Curve,
+    Delay,
     Metrics,
     Reliability,
     Results,
@@ -29,19 +30,21 @@ def contender(name, supports, skill):
     metrics = Metrics(labelled, *[skill if labelled else None] * 6, confusion, classes)
     ends = np.unique(np.linspace(0, labelled or 100, 513).astype(int))[1:]
     counts = np.diff(ends, prepend=0) * bool(labelled)
-    return Contender(name, metrics, ends, counts, np.random.default_rng(0).binomial(counts, skill))
+    return Contender(
+        name, metrics, metrics, ends, counts, np.random.default_rng(0).binomial(counts, skill)
+    )
 
 
 def make_results(supports, **changes):
     thresholds = np.arange(101) / 100
     precision = np.where(thresholds > 0.96, np.nan, 0.2 + 0.8 * thresholds)
-    curve = Curve(thresholds, precision, 1 - thresholds**2)
+    curve = Curve(thresholds, precision, 1 - thresholds**2, 100 - np.arange(101) ** 2 // 100)
     counts = np.array([0] * 5 + [sum(supports.values()) // 5] * 5)
     confidence = np.where(counts, np.arange(10) / 10 + 0.05, np.nan)
     fields = {
         "source": "payments.csv",
         "mode": "adaptive",
-        "label_delay": 0,
+        "label_delay": Delay(),
         "records": sum(supports.values()) or 100,
         "rejections": {},
         "first_rejections": [],

@@ -1,0 +1,58 @@
+"""`--label-delay` with [labels]: labels are taken out of their records, and come late instead."""
+
+import heapq
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+from stream_nb.evaluation.results import Delay
+from stream_nb.formats.decoder import Decoded, Decoder, Id, RecordFields
+from stream_nb.join.joiner import FOREVER
+from stream_nb.records.messages import WHOLE_FILE, Messages, Partition
+
+_ORIGIN = Partition("a label that was held back", WHOLE_FILE)
+
+
+class WithheldLabels:
+    """A decoder whose rows have no labels. It hands those out as late labels once they are due."""
+
+    def __init__(self, decoder: Decoder, fields: RecordFields, delay: Delay) -> None:
+        self._decoder, self._fields, self._delay = decoder, fields, delay
+        self._decoded: Decoded | None = None
+        # A heap: when each is due, its record's number and offset, its id, and the label.
+        self._held: list[tuple[int, int, int, Id, str]] = []
+        self._read, self._latest = 0, -1
+        self.without_id = 0
+
+    def decode(self, messages: Messages) -> Decoded:
+        self._decoded = decoded = self._decoder.decode(messages)
+        return replace(decoded, batch=decoded.batch.unlabelled())
+
+    def hold(self) -> None:
+        """Keep the labels of the last `decode`. A step may decode more records than it uses."""
+        assert self._decoded
+        decoded, messages, batch = self._decoded, self._decoded.messages, self._decoded.batch
+        numbers = self._read + np.arange(len(messages))
+        due = (messages.times if self._delay.by_time else numbers) + self._delay.amount
+        for row in np.flatnonzero(batch.labelled).tolist():
+            at, id = decoded.positions[row], decoded.ids[row]
+            if id is None:
+                self.without_id += 1
+            else:
+                place = due.item(at), numbers.item(at), messages.offsets.item(at)
+                heapq.heappush(self._held, (*place, id, batch.classes[batch.labels[row]]))
+        self._read += len(messages)
+        self._latest = max(self._latest, int(messages.times.max()))
+
+    def release(self, most: int, *, ended: bool) -> Messages:
+        """Up to `most` of those that are due. After the source has `ended`, all are."""
+        by_time, fields = self._delay.by_time, self._fields
+        now = FOREVER if ended else self._latest if by_time else self._read - 1
+        offsets, times, values = [], [], list[bytes]()
+        while self._held and self._held[0][0] <= now and len(values) < most:
+            due, _, offset, id, label = heapq.heappop(self._held)
+            offsets.append(offset)
+            times.append(due if by_time else self._latest)
+            values.append(msgspec.json.encode({fields.id: id, fields.label: label}))
+        return Messages.of(_ORIGIN, offsets, times, [None] * len(values), values)

@@ -1,0 +1,146 @@
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn import metrics
+
+from stream_nb.errors import InputError
+
+START, MINUTE = 1_600_000_000, 60
+
+
+@pytest.fixture
+def payments(run):
+    """3,000 labelled payments, a minute apart, and configs without and with [labels]."""
+    random = np.random.default_rng(1)
+    frauds = random.random(3000) < 0.04
+    rows = [
+        {
+            "id": n,
+            "at": START + n * MINUTE,
+            "amount": round(random.normal(2.5 * fraud), 3),
+            "label": "fraud" if fraud else "ok",
+        }
+        for n, fraud in enumerate(frauds.tolist())
+    ]
+    Path("in.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    lines = [rows[0], *(row.values() for row in rows)]
+    Path("in.csv").write_text("".join(",".join(map(str, line)) + "\n" for line in lines))
+    plain = 'name = "p"\nfeatures.amount = "gaussian"\n'
+    Path("plain.toml").write_text(plain)
+    Path("late.toml").write_text(f'{plain}labels.wait = "10h"\n')
+    return frauds
+
+
+def chances(found):
+    return np.array([p["probabilities"].get("fraud", 0) for p in found["predictions"]])
+
+
+def test_the_warm_up_is_set_apart_and_the_old_keys_still_count_it(payments, replay, run):
+    words = "in.csv", "-c", "plain.toml", "--label-delay", 1999
+    found = replay(*words, "--compare", "classic", "--compare", "GaussianNB")
+    said = np.array([p["prediction"] for p in found["predictions"]])
+    right = said == np.where(payments, "fraud", "ok")
+    after = found["after_warm_up"]
+    assert (found["labelled"], found["warm_up"], after["labelled"]) == (3000, 2000, 1000)
+    assert (found["accuracy"], after["accuracy"]) == (right.mean(), right[2000:].mean())
+    assert after["baselines"]["majority"] == pytest.approx(1 - payments[2000:].mean(), abs=0.002)
+    assert [scores["labelled"] for scores in after["compared"].values()] == [1000, 1000]
+    summary = run(*words).stdout
+    assert "warm-up of 2,000" in summary
+    assert f"The model ({after['accuracy']:.1%})" in summary
+    fraud = after["classes"]["fraud"]
+    lead = f"precision {fraud['precision']:.1%}, recall {fraud['recall']:.1%}"
+    assert summary.index(lead) < summary.index("kappa")
+
+
+def test_a_replay_that_is_all_warm_up_says_so(payments, replay):
+    found = replay("in.csv", "-c", "plain.toml", "--label-delay", 5000, "--report", "r.html")
+    assert found["after_warm_up"]["accuracy"] is None
+    assert found["warnings"][-1].startswith("All 3,000 labelled records")
+    assert found["warnings"][-1] in Path("r.html").read_text()
+
+
+def test_the_reports_thresholds_agree_with_the_predictions_and_the_json(payments, replay):
+    found = replay("in.csv", "-c", "plain.toml", "--label-delay", 1000, "--report", "r.html")
+    table = Path("r.html").read_text().partition("<details open>")[2].partition("</table>")[0]
+    rows = {row[0]: row[1:] for row in map(str.split, re.sub("<t[hd]>", " ", table).split("<tr>"))}
+    for threshold in (0.05, 0.2, 0.5):
+        assert int(rows[str(threshold)][2]) == payments[chances(found) >= threshold].sum()
+    after, whole = found["after_warm_up"]["classes"]["fraud"], found["classes"]["fraud"]
+    precision, recall, _, with_warm_up = rows["0.5"]
+    assert (precision, recall) == (f"{after['precision']:.1%}", f"{after['recall']:.1%}")
+    assert with_warm_up == f"{whole['recall']:.1%}"
+
+
+@pytest.mark.parametrize("mode", ["adaptive", "classic"])
+def test_average_precision_and_roc_auc_are_scikit_learns(payments, replay, mode):
+    found = replay("in.csv", "-c", "plain.toml", "--label-delay", 99, "--mode", mode)
+    scored, fraud = (payments[100:], chances(found)[100:]), found["classes"]["fraud"]
+    expected = metrics.average_precision_score(*scored), metrics.roc_auc_score(*scored)
+    assert (fraud["average_precision"], fraud["roc_auc"]) == pytest.approx(expected, abs=0.002)
+
+
+@pytest.mark.parametrize("config", ["plain.toml", "late.toml"])
+@pytest.mark.parametrize("bound", ["2000", "2020-09-14T21:46:40Z"])
+def test_score_from_scores_only_the_later_records_and_learns_all(payments, replay, config, bound):
+    words = "in.csv", "-c", config, "--time", "at", "--label-delay", 300, "--from", 100
+    found = replay(*words, "--score-from", bound, "--compare", "classic")
+    assert (found["score_from"], found["labelled"], found["warm_up"]) == (2000, 1000, 0)
+    assert found["compared"]["classic"]["labelled"] == 1000
+    assert found["predictions"][1900]["model_version"] > 1500
+    said = np.array([p["prediction"] == "fraud" for p in found["predictions"][1900:]])
+    assert found["accuracy"] == (said == payments[2000:]).mean()
+    assert found["baselines"]["majority"] == (~payments[2000:]).mean()
+
+
+@pytest.mark.parametrize(("source", "delay"), [("in.csv", "5h"), ("in.jsonl", "300")])
+def test_labels_in_the_rows_go_late_through_the_join(payments, replay, source, delay):
+    found = replay(source, "-c", "late.toml", "--time", "at", "--label-delay", delay)
+    assert found["late_labels"] == {"joined": 3000, "events_waiting": 0, "labels_waiting": 0}
+    assert (found["records"], found["labelled"]) == (3000, 3000)
+    assert not any("label" in prediction for prediction in found["predictions"])
+    # None is learned before it is due, or more than a step after.
+    behind = {n - p["model_version"] for n, p in enumerate(found["predictions"]) if n > 300}
+    assert 300 <= min(behind) <= max(behind) <= 360
+    assert not any("flatters" in warning for warning in found["warnings"])
+
+
+def test_labels_in_the_rows_without_a_delay_are_warned_of(payments, replay):
+    found = replay("in.csv", "-c", "late.toml", "--time", "at", "--to", 200)
+    assert "--label-delay" in found["warnings"][0]
+    assert f"warning: {found['warnings'][0]}" in found["said"]
+
+
+def test_labels_that_cannot_be_joined_are_warned_of(payments, replay):
+    found = replay("in.csv", "-c", "late.toml", "--time", "at", "--label-delay", 1000)
+    assert "labels.wait must cover" in found["warnings"][0]
+    Path("late.toml").write_text(Path("late.toml").read_text() + 'record.id = "absent"')
+    found = replay("in.csv", "-c", "late.toml", "--label-delay", 10, "--to", 50)
+    assert found["warnings"][0].startswith("50 labelled records have no id")
+
+
+def test_printed_cautions_are_in_the_json(payments, replay):
+    rows = [{"amount": 1, "label": "ab"[n // 3 % 2]} for n in range(300)] + [{"amount": "x"}]
+    Path("runs.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    rejected, verdict = replay("runs.jsonl", "-c", "plain.toml", "--mode", "classic")["warnings"]
+    assert rejected == "rejected 1 bad_value"
+    assert "does NOT beat" in verdict
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--label-delay", "soon"], "number of records"),
+        (["--label-delay", "1h"], "--time FIELD"),
+        (["--label-delay", "11h", "--time", "at"], "longer than labels.wait"),
+        (["--score-from", "2020-09-14"], "--time FIELD"),
+        (["--score-from", "then"], "--score-from: 'then'"),
+        (["--score-from", "20", "--to", "20"], "after the last"),
+    ],
+)
+def test_bad_usage_names_the_cause(payments, run, words, cause):
+    with pytest.raises(InputError, match=cause):
+        run("in.csv", "-c", "late.toml", *words)
