@@ -15,6 +15,7 @@ from stream_nb.records.fields import field_values
 from stream_nb.records.values import as_name
 
 from .kafka.port import Writer
+from .timestamps import Timestamps
 
 _FAULTS_SHOWN = 10
 # Few enough to be confirmed well inside the writer's time limit on a slow link.
@@ -26,6 +27,7 @@ class FileRows(NamedTuple):
     lines: Sequence[int]
     keys: Sequence[bytes | None]
     values: Sequence[bytes]
+    times: Sequence[int] | None = None
 
 
 class Outbox:
@@ -36,13 +38,14 @@ class Outbox:
         records: RecordFile,
         wanted: Sequence[str],
         key: str | None,
+        time_field: str | None,
         tell: Callable[[str], None],
     ) -> None:
         self.left_out = 0
         self.keyless = 0
         self._records = records
         self._tell = tell
-        self._key = key
+        self._key, self._time = key, time_field
         for note in records.notes:
             tell(note)
         names = records.names or []
@@ -51,27 +54,51 @@ class Outbox:
             tell(f"column {old!r} is sent as {new!r}, as the config spells it")
         self._names = [respelled.get(name, name) for name in names]
         if key and names:
-            self._key = _key_column(key, self._names)
+            self._key = _column("--key", key, self._names)
+        if time_field and names:
+            self._time = _column("--time", time_field, self._names)
 
-    def __iter__(self) -> Iterator[FileRows]:
+    def messages(self, timestamps: Timestamps | None) -> Iterator[FileRows]:
         for chunk in self._records.chunks:
             if isinstance(chunk, JsonChunk):
                 values = chunk.messages
-                rows = parse_each(values) if self._key else []
+                rows = parse_each(values) if self._key or self._time else []
             else:
                 rows = self._rows(chunk)
                 values = list(map(msgspec.json.encode, rows))
             keys: list[bytes | None] = [None] * len(values)
             if self._key:
                 keys = list(map(_as_key, field_values(rows, self._key)))
-                self.keyless += keys.count(None)
-            yield FileRows(chunk.lines.tolist(), keys, values)
+            messages = FileRows(chunk.lines.tolist(), keys, values)
+            if timestamps and self._time:
+                messages = self._timed(messages, field_values(rows, self._time), timestamps)
+            self.keyless += messages.keys.count(None) if self._key else 0
+            yield messages
+
+    def _timed(
+        self, messages: FileRows, cells: Sequence[object], timestamps: Timestamps
+    ) -> FileRows:
+        times = {}
+        for row, cell in enumerate(cells):
+            try:
+                times[row] = timestamps.of(cell)
+            except InputError as error:
+                self._leave_out(messages.lines[row], str(error))
+        return FileRows(
+            [messages.lines[row] for row in times],
+            [messages.keys[row] for row in times],
+            [messages.values[row] for row in times],
+            list(times.values()),
+        )
+
+    def _leave_out(self, line: int, why: str) -> None:
+        self.left_out += 1
+        if self.left_out <= _FAULTS_SHOWN:
+            self._tell(f"{self._records.unit} {line} was not sent: {why}")
 
     def _rows(self, chunk: TableChunk) -> list[dict[str, Any]]:
         for line, rejection in chunk.rejected.items():
-            self.left_out += 1
-            if self.left_out <= _FAULTS_SHOWN:
-                self._tell(f"line {line} was not sent: {rejection.error}")
+            self._leave_out(line, rejection.error)
         columns = dict(zip(self._names, chunk.columns.values(), strict=True))
         return TableChunk(chunk.lines, columns).objects()
 
@@ -98,7 +125,12 @@ class Sender:
             lines = messages.lines[part]
             self._pace(len(lines))
             self._unconfirmed = lines
-            self._writer.send_many(self._topic, messages.keys[part], messages.values[part])
+            keys, values = messages.keys[part], messages.values[part]
+            if messages.times is None:
+                self._writer.send_many(self._topic, keys, values)
+            else:
+                for key, value, at in zip(keys, values, messages.times[part], strict=True):
+                    self._writer.send(self._topic, key, value, timestamp=at)
             self._writer.flush()
             self.sent += len(lines)
             self._last_line, self._unconfirmed = lines[-1], ()
@@ -121,12 +153,12 @@ class Sender:
             self._due = max(self._due, now) + rows / self._rate
 
 
-def _key_column(key: str, names: Sequence[str]) -> str:
-    if column := match_names([key], names).get(key):
+def _column(option: str, field: str, names: Sequence[str]) -> str:
+    if column := match_names([field], names).get(field):
         return column
-    if key.partition(".")[0] in names:  # a field of a nested column
-        return key
-    raise InputError(f"--key {key!r} is not a column; the columns are {quote(list(names))}")
+    if field.partition(".")[0] in names:  # a field of a nested column
+        return field
+    raise InputError(f"{option} {field!r} is not a column; the columns are {quote(list(names))}")
 
 
 def _as_key(value: object) -> bytes | None:

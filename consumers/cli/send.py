@@ -23,6 +23,9 @@ def send(
     bootstrap: Bootstrap = None,
     rate: Annotated[float | None, Option(metavar="N", help="Rows a second.")] = None,
     key: Annotated[str | None, Option(metavar="FIELD", help="The message key.")] = None,
+    time: Annotated[
+        str | None, Option(metavar="FIELD", help="The Kafka timestamp; by default the present.")
+    ] = None,
     partitions: Annotated[
         int | None, Option(min=1, metavar="N", help="For a new topic; 1 by default.")
     ] = None,
@@ -41,6 +44,7 @@ def send(
     from ..kafka.connect import connect
     from ..kafka.port import check_topic_name
     from ..sending import Outbox, Sender
+    from ..timestamps import HISTORY_TOPIC, Timestamps
 
     configure_logs("warning")
     check_topic_name(topic)
@@ -51,13 +55,14 @@ def send(
     options = csv_options(delimiter, decimal, header)
 
     with open_records(file, options) as records:
-        outbox = Outbox(records, config.decoder().field_names if config else [], key, tell)
+        outbox = Outbox(records, config.decoder().field_names if config else [], key, time, tell)
         with closing(connect(settings)) as cluster:
-            _prepare_topic(cluster, topic, partitions)
+            _prepare_topic(cluster, topic, partitions, HISTORY_TOPIC if time else {})
+            stamps = Timestamps(time, topic, cluster.topic_config(topic), tell) if time else None
             with closing(cluster.writer()) as writer:
                 sender = Sender(writer, topic, rate, records.unit)
                 try:
-                    for messages in outbox:
+                    for messages in outbox.messages(stamps):
                         sender.send(messages)
                 except StreamNBError as error:
                     raise type(error)(f"{error}\n{sender.progress()}") from None
@@ -71,11 +76,14 @@ def send(
         raise InputError(f"rows not sent: {outbox.left_out:,}. Correct them and send them alone")
 
 
-def _prepare_topic(cluster: "Cluster", topic: str, partitions: int | None) -> None:
+def _prepare_topic(
+    cluster: "Cluster", topic: str, partitions: int | None, settings: dict[str, str]
+) -> None:
     existing = cluster.partition_count(topic)
     if existing is None:
         count = partitions or 1
-        cluster.create_topic(topic, count, {})
-        tell(f"created topic {topic} with {count} partition{'s' * (count != 1)}")
+        cluster.create_topic(topic, count, settings)
+        retention = " and unlimited retention" * bool(settings)
+        tell(f"created topic {topic} with {count} partition{'s' * (count != 1)}{retention}")
     elif partitions not in (None, existing):
         tell(f"topic {topic} exists, so its number of partitions stays {existing}")

@@ -46,10 +46,11 @@ class FittingWriter:
         value: Data,
         partition: int | None = None,
         headers: Headers = (),
+        timestamp: int | None = None,
     ) -> None:
         with self._adapting():
             self._make_room(topic, key, value, headers)
-            self._writer.send(topic, key, value, partition, headers)
+            self._writer.send(topic, key, value, partition, headers, timestamp)
 
     def send_many(
         self, topic: str, keys: Column, values: Column, keyless_partition: int | None = None

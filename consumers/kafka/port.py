@@ -85,7 +85,9 @@ class Writer(Protocol):
         value: Data,
         partition: int | None = None,
         headers: Headers = (),
-    ) -> None: ...
+        timestamp: int | None = None,
+    ) -> None:
+        """`timestamp` is in milliseconds since 1970, from 1; by default it is the present."""
 
     def send_many(
         self, topic: str, keys: Column, values: Column, keyless_partition: int | None = None

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import time
 import uuid
 from contextlib import closing
 from types import SimpleNamespace
@@ -10,6 +11,8 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
 from stream_nb.consumers import sending
 from stream_nb.consumers.cli.send import send
+from stream_nb.consumers.config import kafka_settings
+from stream_nb.consumers.kafka.connect import connect
 from stream_nb.consumers.kafka.port import MAX_MESSAGE_BYTES
 from stream_nb.errors import InputError, StreamNBError
 
@@ -80,6 +83,50 @@ def test_a_config_gives_the_broker_and_the_spelling(run, received, broker, tmp_p
     assert json.loads(received(1)[0].value()) == {"size": 1, "label": "a", "Other": "b"}
 
 
+@pytest.fixture
+def cluster(broker):
+    with closing(connect(kafka_settings(None, broker.bootstrap))) as cluster:
+        yield cluster
+
+
+@pytest.mark.parametrize("client", ["confluent", "kafka-python"])
+def test_rows_keep_their_own_times_in_a_topic_that_never_expires_them(
+    run, received, cluster, topic, client, monkeypatch, capsys
+):
+    monkeypatch.setenv("STREAM_NB_KAFKA__CLIENT", client)
+    run("At,n\n2018-06-11T00:00:24Z,1\n,2\n2018-06-10,3\n1970-01-01,4\n", time="at")
+    stamps = [message.timestamp()[1] for message in received(4)]
+    assert stamps == [1528675224000, 1528675224000, 1528588800000, 1]
+    assert cluster.topic_config(topic)["retention.ms"] == "-1"
+    assert "warning" not in capsys.readouterr().err
+
+
+def test_a_topic_that_would_expire_the_rows_is_warned_of_once(run, cluster, topic, capsys):
+    cluster.create_topic(topic, 1, {"retention.ms": "604800000"})
+    run(json.dumps({"at": time.time() - 86400}), time="at")
+    assert "warning" not in capsys.readouterr().err
+    run('{"at": 1528675224}\n' * 3, time="at")
+    assert capsys.readouterr().err.count("keeps records for 7 days") == 1
+
+
+def test_rows_whose_time_cannot_be_sent_are_named(run, received, cluster, topic, capsys):
+    limits = {f"message.timestamp.{side}.max.ms": "3600000" for side in ("before", "after")}
+    cluster.create_topic(topic, 1, limits)
+    times = [None, "soon", "2018-06-11", "2999-01-01", time.time()]
+    with pytest.raises(InputError, match="rows not sent: 4"):
+        run("".join(json.dumps({"at": at}) + "\n" for at in times), time="at")
+    causes = ["has a time", "not ISO 8601", *limits]
+    for said, cause in zip(capsys.readouterr().err.splitlines(), causes, strict=True):
+        assert cause in said
+    assert len(received(1)) == 1
+
+
+def test_a_topic_that_would_replace_the_times_is_refused(run, cluster, topic):
+    cluster.create_topic(topic, 1, {"message.timestamp.type": "LogAppendTime"})
+    with pytest.raises(InputError, match="CreateTime"):
+        run('{"at": 1528675224}\n', time="at")
+
+
 def test_ragged_rows_are_named_and_fail_the_command(run, received, capsys):
     with pytest.raises(InputError, match="rows not sent: 1"):
         run("a,b\n1,2\n3\n4,5\n")
@@ -98,6 +145,7 @@ def test_a_refused_message_says_how_far_the_file_got(run, received):
     ("options", "message"),
     [
         ({"key": "c"}, "--key 'c' is not a column"),
+        ({"time": "c"}, "--time 'c' is not a column"),
         ({"rate": 0}, "--rate"),
         ({"bootstrap": "not an address"}, "--bootstrap"),
         ({"decimal": "x"}, "--decimal"),

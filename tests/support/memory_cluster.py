@@ -321,11 +321,11 @@ class MemoryWriter(GuardedWriter):
         self._queue = []
         self._last_offset = None
 
-    def send(self, topic, key, value, *, partition=None, headers=()):
+    def send(self, topic, key, value, *, partition=None, headers=(), timestamp=None):
         with self._doing("writing"):
             if self._transactional_id and not self._transaction:
                 raise KafkaTroubleError("a transactional writer sends only in a transaction")
-            self._queue.append((topic, key, value, partition, list(headers)))
+            self._queue.append((topic, key, value, partition, list(headers), timestamp))
 
     def send_many(self, topic, keys, values, *, keyless_partition=None):
         for key, value in zip(keys, values, strict=True):
@@ -339,9 +339,9 @@ class MemoryWriter(GuardedWriter):
     def flush(self):
         with self._doing("writing"):
             queue, self._queue = self._queue, []
-            for message in queue:
+            for *message, timestamp in queue:
                 self._refuse_if_fenced()
-                self._last_offset = self._cluster._append(*message, self._transaction)
+                self._last_offset = self._cluster._append(*message, self._transaction, timestamp)
 
     def begin(self):
         with self._doing("beginning a transaction"):

@@ -56,10 +56,19 @@ class ConfluentWriter(GuardedWriter):
         value: Data,
         partition: int | None = None,
         headers: Headers = (),
+        timestamp: int | None = None,
     ) -> None:
         with self._producing(topic):
             number = _ANY_PARTITION if partition is None else partition
-            self._producer.produce(topic, value, key, number, self._report, headers=list(headers))
+            self._producer.produce(
+                topic,
+                value,
+                key,
+                number,
+                self._report,
+                timestamp=timestamp or 0,
+                headers=list(headers),
+            )
 
     def send_many(
         self, topic: str, keys: Column, values: Column, keyless_partition: int | None = None

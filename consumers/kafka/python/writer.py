@@ -37,9 +37,11 @@ class PythonWriter(GuardedWriter):
         value: Data,
         partition: int | None = None,
         headers: Headers = (),
+        timestamp: int | None = None,
     ) -> None:
         with self._doing(f"writing to {topic!r}"):
-            self._sends.append(self._producer.send(topic, value, key, list(headers), partition))
+            sent = self._producer.send(topic, value, key, list(headers), partition, timestamp)
+            self._sends.append(sent)
 
     def send_many(
         self, topic: str, keys: Column, values: Column, keyless_partition: int | None = None
