@@ -31,12 +31,14 @@ from stream_nb.join.clock import MAX_SLACK, slack_for
 from stream_nb.join.partition import JoinSettings
 from stream_nb.model.decisions import DecisionSettings
 from stream_nb.model.settings import ModelSettings
+from stream_nb.records.derivations import DEFAULT_MAX_KEYS
 from stream_nb.records.schema import Schema
+from stream_nb.records.times import parse_duration
 from stream_nb.records.values import as_name
 
 from .kafka.port import check_topic_name
 from .kafka.settings import KafkaSettings
-from .times import parse_duration, parse_moment
+from .times import parse_moment
 
 MAX_CONFIG_BYTES = 2**20
 
@@ -112,6 +114,10 @@ class SnapshotSettings(_Section):
     keep_hourly: int = Field(default=24, ge=0)
 
 
+class HistorySettings(_Section):
+    max_keys: int = Field(default=DEFAULT_MAX_KEYS, ge=1, le=2**30)
+
+
 class HttpSettings(_Section):
     listen: str = "127.0.0.1:9464"
 
@@ -142,6 +148,7 @@ class Config(BaseSettings):
     model: ModelSettings = ModelSettings()
     decisions: DecisionSettings = DecisionSettings()
     labels: LabelSettings | None = None
+    history: HistorySettings = HistorySettings()
     snapshots: SnapshotSettings = SnapshotSettings()
     http: HttpSettings = HttpSettings()
 
@@ -160,7 +167,7 @@ class Config(BaseSettings):
     @classmethod
     def _is_a_schema(cls, features: dict[str, Any]) -> dict[str, Any]:
         for name, spec in features.items():
-            if isinstance(spec, dict) and spec and not spec.keys() & {"kind", "binarize"}:
+            if isinstance(spec, dict) and spec and not spec.keys() & {"kind", "binarize", "derive"}:
                 raise InputError(f'quote a dotted name: "{name}.{next(iter(spec))}"')
         Schema.parse(features)
         return features
@@ -168,11 +175,11 @@ class Config(BaseSettings):
     @model_validator(mode="after")
     def _roles_do_not_overlap(self) -> Self:
         for role in ("label", "weight"):
-            if (field := getattr(self.record, role)) in self.features:
+            if (field := getattr(self.record, role)) in self.feature_schema.source_fields:
                 raise InputError(f"{field!r} is the {role} field, so it cannot be a feature")
         if self.labels and len(self.label_shapes) < len(self.labels.sources):
             raise InputError("labels.sources names a topic twice")
-        if self.labels and self.record.id in self.features:
+        if self.labels and self.record.id in self.feature_schema.source_fields:
             raise InputError(
                 f"{self.record.id!r} is the id that labels are joined by, so it cannot be a feature"
             )

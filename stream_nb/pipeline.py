@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from stream_nb.drift.watch import DriftWatch
+from stream_nb.evaluation.label_delay import LabelDelay
 from stream_nb.evaluation.verdicts import Basis, judge
 from stream_nb.formats.decoder import Decoded
 from stream_nb.formats.encoder import bytes_per_prediction, encode_predictions, fit_predictions
 from stream_nb.join.arrivals import Arrivals
 from stream_nb.join.late_join import LateJoin
-from stream_nb.model.classifier import Classifier
+from stream_nb.model.classifier import Classifier, ModelShape
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import Batch
 from stream_nb.records.messages import Messages
@@ -35,7 +36,6 @@ class Decodes(Protocol):
 class Pipeline:
     decoder: Decodes
     classifier: Classifier
-    derive: Callable[[Decoded], Decoded] | None = None  # adds features to decoded records
     join: LateJoin | None = None  # with [labels]
     watch: DriftWatch | None = None
     encoding: bool = True  # off where only the scores are wanted
@@ -50,7 +50,7 @@ class Pipeline:
         # The join's topic holds what earlier steps forwarded. All other messages are records.
         records = self.join.queue_forwarded(messages) if self.join else messages
         result = StepResult({}, records.times)
-        for decoded, scores, arrivals in self._predict_and_learn(records):
+        for decoded, scores, arrivals in self._predict_and_learn(records, now, result):
             if self.join and arrivals:  # unlabelled records and late labels go off to be joined
                 self.join.forward(arrivals, scores, now, result.join)
             result.add_records(decoded, self._score_and_watch("on_arrival", decoded.batch, scores))
@@ -65,25 +65,34 @@ class Pipeline:
 
     def predict(self, messages: Messages) -> StepResult:
         """Only the predictions and dead letters of `process`. It learns and remembers nothing."""
-        decoded = self._decode_and_derive(messages)
+        decoded = self.decoder.decode(messages)
+        if history := self.classifier.model.history:
+            history.peek(decoded.batch)
         scores = self.classifier.start(decoded.batch.unlabelled())()
         result = StepResult(messages.ends, messages.times, dead_letters=decoded.dead_letters)
         self._encode(decoded, scores, result)
         return result
 
-    def _decode_and_derive(self, records: Messages) -> Decoded:
-        """Each message becomes a row of features, a late label, a dead letter or a tombstone."""
-        decoded = self.decoder.decode(records)
-        return self.derive(decoded) if self.derive else decoded
+    def _derive(self, batch: Batch, now: int, result: StepResult) -> None:
+        """Each row gets features from its keys' histories, and is then entered in them."""
+        if (history := self.classifier.model.history) is None:
+            return
+        if isinstance(self.classifier, LabelDelay):  # it knows which labels have arrived
+            self.classifier.derive(history, batch, now)
+        else:
+            result.history.append(history.derive(batch, now))
 
-    def _predict_and_learn(self, records: Messages) -> Iterator[_Predicted]:
+    def _predict_and_learn(
+        self, records: Messages, now: int, result: StepResult
+    ) -> Iterator[_Predicted]:
         """Each row is predicted, and then learned if it has a label.
 
         Without a join, a large step goes in parts. While the model works on one, on another core,
         the caller finishes the part before it and the next one is decoded.
         """
         wait_for_previous = None
-        for decoded in self._decoded_parts(records):
+        for decoded in self._decode(records):
+            self._derive(decoded.batch, now, result)
             previous = wait_for_previous() if wait_for_previous else None
             background = not self.join and len(decoded.messages) < len(records)
             wait_for_previous = self._start(decoded, background=background)
@@ -92,13 +101,16 @@ class Pipeline:
         if wait_for_previous:
             yield wait_for_previous()
 
-    def _decoded_parts(self, records: Messages) -> Iterator[Decoded]:
-        """They end early once their predictions would be large, as with many long class names."""
+    def _decode(self, records: Messages) -> Iterator[Decoded]:
+        """Each message becomes a row of features, a late label, a dead letter or a tombstone.
+
+        The parts end early once their predictions would be large, as with many long class names.
+        """
         start, size, room = 0, len(records) if self.join else _PART_RECORDS, _STEP_OUTPUT_BYTES
         classes = set(self.classifier.model.classes)
         while start < len(records):
             rows = max(min(size, room // self._bytes_each(classes)), 1)
-            decoded = self._decode_and_derive(records.take(slice(start, start + rows)))
+            decoded = self.decoder.decode(records.take(slice(start, start + rows)))
             with_new = classes.union(decoded.batch.classes)
             if (output := len(decoded.batch) * self._bytes_each(with_new)) > room and rows > 1:
                 size = rows // 4
@@ -127,6 +139,9 @@ class Pipeline:
             self.classifier.learn(joined.batch, joined.saved)
             result.learned.append((joined.batch, joined.saved))
             result.scored.append(self._score_and_watch("as_served", joined.batch, joined.served))
+        if (history := self.classifier.model.history) and result.join.labelled:
+            result.history.append(join.labels_for_history(result.join))
+            history.enter(result.history[-1])
         result.offsets |= result.join.absorbed
         result.dead_letters += result.join.conflicts
 
@@ -134,6 +149,9 @@ class Pipeline:
         """Predictions are held against their labels, and the drift detectors see both."""
         verdicts = judge(batch, scores.classes, scores.predicted, scores.probabilities)
         alarms = self.watch.update(basis, batch, scores, verdicts) if self.watch else []
+        if self.watch and (unsteady := unsteady_features(self.classifier.model)):
+            self.watch.features.pass_over(unsteady)
+            alarms = [alarm for alarm in alarms if alarm.feature not in unsteady]
         return Scored(basis, batch, scores, verdicts, alarms)
 
     def _encode(self, decoded: Decoded, scores: Scores, result: StepResult) -> None:
@@ -142,3 +160,9 @@ class Pipeline:
         predictions, unfit = fit_predictions(decoded.accepted, values, self.max_prediction_bytes)
         result.predictions.append(predictions)
         result.dead_letters += unfit
+
+
+def unsteady_features(model: ModelShape) -> set[str]:
+    """Their changes are no drift: the calendar's, and those whose history is still filling."""
+    calendar = {f.name for f in model.schema.features if f.derivation and not f.derivation.by}
+    return calendar | (model.history.warming if model.history else set())

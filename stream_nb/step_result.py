@@ -8,6 +8,7 @@ import numpy as np
 
 from stream_nb.drift.alarm import Alarm, FeatureScore
 from stream_nb.evaluation.verdicts import Basis, Verdicts
+from stream_nb.features.stored import HistoryUpdate
 from stream_nb.formats.decoder import Decoded, Id
 from stream_nb.join.joiner import JoinResult
 from stream_nb.model.saved_evidence import SavedEvidence
@@ -38,6 +39,8 @@ class StepResult:
     dead_letters: list[DeadLetter] = field(default_factory=list)
     # The labelled rows in the order of learning, for the learning log.
     learned: list[tuple[Batch, SavedEvidence | None]] = field(default_factory=list)
+    # What was entered in the keys' histories, in order, for the learning log too.
+    history: list[HistoryUpdate] = field(default_factory=list)
     scored: list[Scored] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)  # its records, by kind
     join: JoinResult = field(default_factory=JoinResult)

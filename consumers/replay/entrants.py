@@ -64,13 +64,14 @@ class Entrant:
         self._pipeline = Pipeline(
             self.withheld or config.decoder(),
             self.delay or classifier,
-            None,
             self.join,
             watch,
             encoding,
             # It cuts no prediction, but a step ends early once its output is large.
             max_prediction_bytes=sys.maxsize if encoding else None,
         )
+        if classifier.model.history:
+            classifier.model.history.limit(config.history.max_keys)
         self._forwards: list[bytes] = []
         self._clocks: Offsets = {}
         self._read, self._step_end, self._label_delay = 0, 1, 0

@@ -1,6 +1,7 @@
 """Whether each feature still looks as it did. It needs no labels."""
 
 import math
+from collections.abc import Collection
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from stream_nb.drift.alarm import Alarm, FeatureScore
 from stream_nb.drift.term_bins import BINS, MISSING_BIN, TermBins
 from stream_nb.drift.windows import BLOCK, PSI_WORTH_AN_ALARM, Windows, advance, alarm_deviations
 from stream_nb.errors import quote
-from stream_nb.model.jit import entry_point
+from stream_nb.jit import entry_point
 from stream_nb.records.batch import MISSING, Batch, Codes, Floats
 from stream_nb.records.schema import Schema
 
@@ -50,6 +51,13 @@ class FeatureDrift:
                     self.windows.restart(source)
             start = end
         return alarms
+
+    def pass_over(self, names: Collection[str]) -> None:
+        """What these features have shown so far is neither a score nor their reference."""
+        for source, feature in enumerate(self.features):
+            if feature.name in names:
+                self.windows.restart(source)
+                self._peaks[:, source] = -1
 
     def take_scores(self) -> dict[str, FeatureScore]:
         """The highest score of each feature that was tested since the last call."""

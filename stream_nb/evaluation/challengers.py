@@ -12,6 +12,7 @@ import numpy as np
 from river import base, multiclass, preprocessing
 
 from stream_nb.errors import InputError, quote
+from stream_nb.features.history import History
 from stream_nb.model.classifier import PendingScores
 from stream_nb.model.saved_evidence import SavedEvidence
 from stream_nb.model.scores import Scores
@@ -51,6 +52,7 @@ class RiverChallenger:
         self._max_classes = max_classes
         self._name, self.schema = name, schema
         self.model, self.evidence_bytes = self, 0
+        self.history = History(schema) if schema.of_history else None
         model = river_classifier(name)
         family, gaussian = (
             type(model).__module__.split(".")[1],

@@ -1,38 +1,70 @@
-"""Test-then-train in which each label arrives a fixed number of rows after its record."""
+"""Test-then-train in which each label arrives some rows, or some time, after its record."""
 
 from collections import deque
+from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 
+from stream_nb.features.history import History, late_labels
 from stream_nb.model.classifier import Classifier, PendingScores
 from stream_nb.model.saved_evidence import EvidenceTable, SavedEvidence
-from stream_nb.records.batch import Batch, concatenate
+from stream_nb.records.batch import ARRIVAL, Batch, Indices, Mask, concatenate
 
-_SAVED_BYTES_PER_CLASS = 2**21
+_SAVED_BYTES_PER_CLASS = 2**23
+# Raw columns of a waiting row: the clock at which its label arrives, and its place among the rows
+# that saved their evidence, or -1.
+_DUE, _TURN = "due", "turn"
 
 
 class LabelDelay:
-    """A classifier that learns row `i` once row `i + delay` has been predicted."""
+    """A classifier that learns row `i` once row `i + delay` has been predicted.
 
-    def __init__(self, classifier: Classifier, delay: int) -> None:
+    With `by_time`, it learns it just before the first row that is `delay` milliseconds later.
+    """
+
+    def __init__(self, classifier: Classifier, delay: int, by_time: bool = False) -> None:
         self._classifier = classifier
         self.model = classifier.model
-        self._delay = delay
+        self._delay, self._by_time = delay, by_time
         self._waiting: deque[Batch] = deque()
-        self._predicted = self._learned = 0
-        # Past the budget, only every so-many-th row saves its evidence.
+        self._clock = -(2**62) if by_time else -1
+        self._labelled = self._learned = self._turns = 0
         width = self.model.evidence_bytes
-        self._stride = 1 + delay * width // _SAVED_BYTES_PER_CLASS
-        self._table = EvidenceTable.blank(delay // self._stride + 2 if width else 0, width)
+        slots = _SAVED_BYTES_PER_CLASS // max(width, 1)
+        self._table = EvidenceTable.blank(
+            (slots if by_time else min(slots, delay + 2)) if width else 0, width
+        )
+
+    def derive(self, history: History, batch: Batch, now: int) -> None:
+        """Before `start`: fill in the batch's features, from the labels that have arrived."""
+        clocks = self._clocks(batch)
+        rows, late = self._interleaved(
+            batch, clocks, self._due(self._queued(batch, clocks), clocks)
+        )
+        history.derive(rows, now, late)
+        batch.numbers[:] = rows.numbers[~late]
+        for at, feature in enumerate(batch.schema.categorical):
+            if feature.name in batch.schema.of_history:
+                batch.categories[:, at] = rows.categories[~late, at]
 
     def start(
         self, batch: Batch, saved: SavedEvidence | None = None, *, background: bool = False
     ) -> PendingScores:
         """It saves the rows' evidence itself, so it takes no `saved`."""
         assert saved is None
-        if len(batch):
-            self._waiting.append(batch)
-        return self._advance(batch, self._predicted + len(batch) - self._delay, background)
+        clocks = self._clocks(batch)
+        queued = self._queued(batch, clocks)
+        turns = np.full(len(batch), -1)
+        turns[batch.labelled] = queued.raw[_TURN] = self._take_turns(queued, clocks, batch.labelled)
+        due = self._due(queued, clocks)
+        rows, late = self._interleaved(replace(batch, raw={_TURN: turns}), clocks, due)
+        self._waiting += [queued] if len(queued) else []
+        self._forget(sum(map(len, due)))
+        self._clock = int(clocks[-1]) if len(clocks) else self._clock
+        saved = self._evidence(rows.raw[_TURN], late)
+        pending = self._classifier.start(rows, saved, background=background)
+        return lambda: pending().take(np.flatnonzero(~late))
 
     def learn(self, batch: Batch, saved: SavedEvidence) -> None:
         self._classifier.learn(batch, saved)
@@ -40,34 +72,59 @@ class LabelDelay:
     def finish(self) -> None:
         """Learn the labels that are still on their way."""
         while self._waiting:
-            first = self._waiting[0]
-            self._advance(first.take(np.arange(0)), self._learned + len(first), False)()
+            rows = self._waiting.popleft()
+            if self.model.history:
+                self.model.history.enter(late_labels(rows))
+            self.learn(rows, self._evidence(rows.raw[_TURN], np.ones(len(rows), np.bool_)))
 
-    def _advance(self, events: Batch, learn_to: int, background: bool) -> PendingScores:
-        due = self._take_waiting(max(0, learn_to - self._learned))
-        rows = concatenate([events.unlabelled(), *due])
-        late = np.arange(len(rows)) >= len(events)
-        numbers = np.arange(len(rows)) + np.where(
-            late, self._learned - len(events), self._predicted
+    def _clocks(self, batch: Batch) -> Indices:
+        if not self._by_time:
+            return self._clock + 1 + np.arange(len(batch))
+        assert batch.times is not None
+        latest: Indices = np.maximum.accumulate(batch.raw.get(ARRIVAL, batch.times))
+        return np.maximum(latest, self._clock)
+
+    def _queued(self, batch: Batch, clocks: Indices) -> Batch:
+        return replace(batch, raw=batch.raw | {_DUE: clocks + self._delay}).where(batch.labelled)
+
+    def _due(self, queued: Batch, clocks: Indices) -> list[Batch]:
+        """The rows whose labels arrive by the last of these clocks."""
+        if not len(clocks):
+            return []
+        parts = [*takewhile(lambda rows: rows.raw[_DUE][0] <= clocks[-1], self._waiting), queued]
+        return [rows.where(rows.raw[_DUE] <= clocks[-1]) for rows in parts]
+
+    def _interleaved(self, batch: Batch, clocks: Indices, due: list[Batch]) -> tuple[Batch, Mask]:
+        """The batch without its labels, with each due label where it arrives."""
+        after = (
+            2 * clocks.searchsorted(rows.raw[_DUE]) + (-1 if self._by_time else 1) for rows in due
         )
-        order = np.argsort(numbers + late * self._delay, kind="stable")
-        self._predicted += len(events)
-        self._learned += len(rows) - len(events)
+        order = np.argsort(np.concatenate([2 * np.arange(len(batch)), *after]), kind="stable")
+        return concatenate([batch.unlabelled(), *due]).take(order), order >= len(batch)
 
-        slots = np.full(len(rows), -1)
-        if size := len(self._table.levels):
-            slots = np.where(numbers % self._stride, -1, numbers // self._stride % size)
-        saved = SavedEvidence(late, slots, self._table).take(order)
-        pending = self._classifier.start(rows.take(order), saved, background=background)
-        return lambda: pending().take(np.flatnonzero(~saved.late))
+    def _take_turns(self, queued: Batch, clocks: Indices, labelled: Mask) -> Indices:
+        """Where more rows wait than there are slots, only every so-many-th saves its evidence."""
+        numbers, slots = self._labelled + np.arange(len(queued)), len(self._table.levels)
+        dues = np.concatenate([[-(2**62)], *(rows.raw[_DUE] for rows in self._due(queued, clocks))])
+        waiting = numbers - self._learned - (dues.searchsorted(clocks[labelled]) - 1)
+        saving = (numbers % (1 + waiting // max(slots, 1)) == 0) & (slots > 0)
+        self._labelled += len(queued)
+        return np.where(saving, self._turns + saving.cumsum() - 1, -1)
 
-    def _take_waiting(self, count: int) -> list[Batch]:
-        taken = []
+    def _evidence(self, turns: Indices, late: Mask) -> SavedEvidence:
+        """A slot is used again in turn, so a label may find its evidence gone."""
+        taken, slots = (
+            self._turns + ((turns >= 0) & ~late).cumsum(),
+            max(len(self._table.levels), 1),
+        )
+        self._turns = int(taken[-1]) if len(taken) else self._turns
+        kept = (turns >= 0) & (taken - turns <= slots)
+        return SavedEvidence(late, np.where(kept, turns % slots, -1), self._table)
+
+    def _forget(self, count: int) -> None:
+        self._learned += count
         while count:
-            batch = self._waiting.popleft()
-            if len(batch) > count:
-                self._waiting.appendleft(batch.take(np.arange(count, len(batch))))
-                batch = batch.take(np.arange(count))
-            taken.append(batch)
-            count -= len(batch)
-        return taken
+            rows = self._waiting.popleft()
+            if len(rows) > count:
+                self._waiting.appendleft(rows.take(np.arange(count, len(rows))))
+            count -= min(count, len(rows))

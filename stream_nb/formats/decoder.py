@@ -13,11 +13,12 @@ from stream_nb.errors import quote
 from stream_nb.files.chunks import json_number, match_columns
 from stream_nb.formats.json_columns import Columns, JsonColumns, parse_all, parse_each
 from stream_nb.records import values
-from stream_nb.records.batch import Batch, Indices, Mask
-from stream_nb.records.columns import Column, Rejection, build_batch
+from stream_nb.records.batch import ARRIVAL, Batch, Indices, Mask
+from stream_nb.records.columns import Column, Rejection
 from stream_nb.records.fields import ABSENT, field_value, field_values, find_field
-from stream_nb.records.messages import DeadLetter, Messages
+from stream_nb.records.messages import WHOLE_FILE, DeadLetter, Messages
 from stream_nb.records.schema import Schema
+from stream_nb.records.sources import read_batch, without_evidence
 
 MAX_KEY_BYTES = 2**16
 _ESCAPE = "backslashreplace"
@@ -26,13 +27,14 @@ Id = str | int | float | None
 
 
 class RecordFields(BaseModel):
-    """Where a record keeps its id, label and weight: the config's [record] section."""
+    """Where a record keeps its id, label, weight and time: the config's [record] section."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     id: str = Field(default="id", min_length=1)
     label: str = Field(default="label", min_length=1)
     weight: str | None = Field(default=None, min_length=1)
+    time: str | None = Field(default=None, min_length=1)  # by default, the Kafka timestamp
 
 
 class LabelShape(NamedTuple):
@@ -87,7 +89,11 @@ class Decoder:
         self._schema = schema
         self._fields = fields
         self._label_topics = label_topics
-        numeric = {feature.name for feature in schema.numeric} - set(dict(fields).values())
+        derived = schema.of_history.values()
+        numeric = {feature.name for feature in schema.numeric if not feature.derivation}
+        numeric |= {each.value_field for each in derived if each.value_field}
+        numeric -= {feature.name for feature in schema.discrete} | set(dict(fields).values())
+        numeric -= {field for each in derived for field in each.key_fields}
         self._json = JsonColumns(self.field_names, numeric)
 
     def decode(self, messages: Messages) -> Decoded:
@@ -97,9 +103,11 @@ class Decoder:
             columns = self._table_columns(messages.table, len(messages))
         else:
             columns, unparsed = self._json_columns(messages.values, shapes)
-        batch, ids, rejections = self._read(len(messages), columns, messages.keys)
+        batch, ids, rejections = self._read(messages, columns)
         rejections |= unparsed
-        blank, tombstones = _without_evidence(batch), []
+        blank, tombstones = without_evidence(batch), []
+        if [p.number for p in messages.partitions] == [WHOLE_FILE] and messages.times.any():
+            batch.raw[ARRIVAL] = messages.times
         late = self._late(blank, batch, ids, rejections)
         # A table's row names every feature, so it is valid however empty it is.
         for index in np.flatnonzero(blank & ~late).tolist() if messages.table is None else ():
@@ -163,18 +171,19 @@ class Decoder:
 
     @property
     def field_names(self) -> list[str]:
-        return [*self._schema.specs, *filter(None, dict(self._fields).values())]
+        return [*self._schema.source_fields, *filter(None, dict(self._fields).values())]
 
     def _read(
-        self, rows: int, column: Columns, keys: Sequence[bytes | None]
+        self, messages: Messages, column: Columns
     ) -> tuple[Batch, list[Id], dict[int, Rejection]]:
-        fields = self._fields
-        batch, bad_values = build_batch(
+        fields, keys = self._fields, messages.keys
+        batch, bad_values = read_batch(
             self._schema,
-            rows,
-            {name: column(name) for name in self._schema.specs},
-            column(fields.label),
-            column(fields.weight) if fields.weight else None,
+            column,
+            messages.times,
+            fields.time,
+            labels=column(fields.label),
+            weights=column(fields.weight) if fields.weight else None,
             label_field=fields.label,
             weight_field=fields.weight or "",
         )
@@ -203,10 +212,12 @@ class Decoder:
         return late
 
     def _names_a_feature(self, row: dict[str, Any]) -> bool:
-        return any(find_field(row, name) is not ABSENT for name in self._schema.specs)
+        names = [*self._schema.source_fields]
+        names += filter(None, [self._fields.time] if not names else ())
+        return not names or any(find_field(row, name) is not ABSENT for name in names)
 
     def _featureless(self, row: dict[str, Any], is_late_label: bool) -> Rejection:
-        fields = f"the configured features {quote(list(self._schema.specs))}"
+        fields = f"the configured features {quote(self._schema.source_fields)}"
         if is_late_label:
             error = f"the record has an id and a label but none of {fields}"
             return Rejection(
@@ -241,13 +252,6 @@ def _sorted_out(
             [batch.classes[code] for code in batch.labels[labels].tolist()],
         ),
     )
-
-
-def _without_evidence(batch: Batch) -> Mask:
-    blank = np.isnan(batch.numbers).all(axis=1) & (batch.categories < 0).all(axis=1)
-    for bag in batch.bags:
-        blank &= np.diff(bag.starts) == 0
-    return np.asarray(blank)
 
 
 def _read_ids(

@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from stream_nb.features.stored import HistoryUpdate
 from stream_nb.join.joiner import Release
 from stream_nb.model.adaptive.state import UNKNOWN_CLASS, Levels
 from stream_nb.model.classifier import ModelShape
@@ -38,6 +39,7 @@ class _Event(msgspec.Struct, array_like=True, gc=False):
     evidence: bytes  # classes by bytes, or none
     baseline_guesses: Any  # in a replay
     lasting: int = MISSING
+    keys: bytes = b""  # int64: those of `_label_keys`
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -70,6 +72,7 @@ def pack_events(batch: Batch, scores: Scores, saved: SavedEvidence) -> list[byte
             zip(map(names.__getitem__, bag.codes.tolist()), bag.counts.tolist(), strict=True)
         )
         terms.append([dict(pairs[start:end]) for start, end in pairwise(bag.starts.tolist())])
+    keys = [batch.raw[name] for name in _label_keys(batch.schema)]
     saved.table.align(scores.classes, len(scores.classes))
     evidence = [*_row_bytes(saved.table.levels), b""]
     events = map(
@@ -83,6 +86,7 @@ def pack_events(batch: Batch, scores: Scores, saved: SavedEvidence) -> list[byte
         map(evidence.__getitem__, saved.slots.tolist()),
         repeat(None) if scores.baseline_guesses is None else scores.baseline_guesses.tolist(),
         repeat(MISSING) if scores.lasting is None else scores.lasting.tolist(),
+        _row_bytes(np.column_stack(keys).astype("<i8")) if keys else repeat(b""),
     )
     return list(map(_encode, events))
 
@@ -136,6 +140,29 @@ def unpack_events(
         SavedEvidence(np.ones(count, np.bool_), slots, table),
         replace(served, baseline_guesses=np.array(guesses, np.int32)) if guesses[0] else served,
     )
+
+
+def labels_for_history(labelled: Sequence[Release], contexts: Mapping[int, bytes]) -> HistoryUpdate:
+    """These events' labels, with the keys whose label shares they count in."""
+    count, raw = len(labelled), dict[str, Any]()
+    for key in {release.context for release in labelled}:
+        rows = [row for row, release in enumerate(labelled) if release.context == key]
+        context = msgspec.msgpack.decode(contexts[key], type=_Context)
+        names = _label_keys(Schema.parse(context.features))
+        keys = _table(
+            (_decode(labelled[row].event).keys for row in rows), "<i8", len(rows), len(names)
+        )
+        for name, column in zip(names, keys.T, strict=True):
+            raw.setdefault(name, np.zeros(count, np.int64))[rows] = column
+    classes: dict[str, int] = {}
+    labels = np.array([classes.setdefault(r.label, len(classes)) for r in labelled], np.int32)
+    return HistoryUpdate(
+        np.zeros(count, np.int64), raw, np.zeros(count, np.bool_), labels, [*classes]
+    )
+
+
+def _label_keys(schema: Schema) -> list[str]:
+    return sorted({d.key_column for d in schema.of_history.values() if d.derive == "label_share"})
 
 
 def _rows(events: list[_Event], schema: Schema, labels: list[str]) -> Batch:

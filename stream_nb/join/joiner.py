@@ -45,6 +45,8 @@ class JoinResult:
     """What the join did in one step."""
 
     releases: list[Release] = field(default_factory=list)
+    # Events whose label became known, which with `otherwise` may be long before their release.
+    labelled: list[Release] = field(default_factory=list)
     conflicts: list[DeadLetter] = field(default_factory=list)
     labels: Counter[str] = field(default_factory=Counter)  # joined, orphan, duplicate, ...
     unlearned: Counter[str] = field(default_factory=Counter)  # events, by reason
@@ -149,6 +151,7 @@ class Joiner:
 
     def _join(self, event: Slot, label: str, time: int, result: JoinResult) -> None:
         result.labels["joined"] += 1
+        result.labelled.append(Release(event.context, event.event, label))
         result.delays.append(max(time - event.time, 0))
         time = max(time, event.time)
         if self._otherwise is None:
@@ -172,6 +175,7 @@ class Joiner:
         elif slot.state == WAITING and self._otherwise is not None:
             result.labels["assumed"] += 1
             result.releases.append(Release(slot.context, slot.event, self._otherwise, slot.born))
+            result.labelled.append(result.releases[-1])
 
     def _evict(self, slot: Slot, result: JoinResult) -> None:
         """An event's label may still come, so it is not assumed."""

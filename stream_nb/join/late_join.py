@@ -8,9 +8,16 @@ from collections import defaultdict, deque
 
 import numpy as np
 
+from stream_nb.features.stored import HistoryUpdate
 from stream_nb.join.arrivals import Arrivals
 from stream_nb.join.clock import RecordClock
-from stream_nb.join.events import Joined, describe_context, pack_events, unpack_events
+from stream_nb.join.events import (
+    Joined,
+    describe_context,
+    labels_for_history,
+    pack_events,
+    unpack_events,
+)
 from stream_nb.join.formats import forward_messages
 from stream_nb.join.joiner import Event, JoinResult, Label
 from stream_nb.join.partition import JoinPartition, JoinSettings
@@ -85,6 +92,9 @@ class LateJoin:
         for partition, owned in self.owned.items():
             owned.meet(items[partition], self.progress, room, result)
         return unpack_events(result.releases, self._contexts, model) if result.releases else None
+
+    def labels_for_history(self, result: JoinResult) -> HistoryUpdate:
+        return labels_for_history(result.labelled, self._contexts)
 
     def _dequeue(self, result: JoinResult) -> dict[Partition, list[Event | Label]]:
         """As many as fit in memory, together with the stored events that they name."""

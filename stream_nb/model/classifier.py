@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from stream_nb.features.history import History
 from stream_nb.model.decisions import DecisionSettings, decide, explain_decisions
 from stream_nb.model.model import Model
 from stream_nb.model.saved_evidence import SavedEvidence
@@ -27,6 +28,9 @@ class ModelShape(Protocol):
 
     @property
     def evidence_bytes(self) -> int: ...
+
+    @property
+    def history(self) -> History | None: ...
 
 
 class Classifier(Protocol):

@@ -14,6 +14,7 @@ import msgspec
 import numpy as np
 
 from stream_nb.errors import InputError
+from stream_nb.features.stored import StoredHistory
 from stream_nb.model.adaptive.tables import WHOLE_MODEL
 from stream_nb.model.adaptive.upgrade import add_arrays_of_version_2
 from stream_nb.model.kernel import MEAN, VARIANCE, WEIGHT
@@ -26,7 +27,7 @@ from stream_nb.records.values import MAX_NUMBER
 
 MAGIC = b"STREAMNB"
 FORMAT_VERSION = 2
-_CLASSIC_VERSION = 1  # version 2 changed only adaptive mode's arrays
+_CLASSIC_VERSION = 1  # version 2 changed only adaptive mode and derived features
 
 _HEADER = struct.Struct("<8sIQI")  # magic, format version, the body's length and its CRC-32
 _LARGEST = 10 * MAX_NUMBER**2  # above any variance, and far from overflow
@@ -46,6 +47,7 @@ class _Body(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     counted: dict[str, tuple[list[str], memoryview, memoryview]]
     extra: str  # JSON, whose integers have no size limit
     adaptive: AdaptiveArrays = {}
+    history: StoredHistory | None = None
 
 
 def dump_model(model: Model, extra: dict[str, Any] | None = None) -> bytes:
@@ -70,9 +72,11 @@ def dump_model(model: Model, extra: dict[str, Any] | None = None) -> bytes:
             },
             extra=json.dumps(extra or {}),
             adaptive=learned.adaptive,
+            history=learned.history,
         )
     )
-    version = FORMAT_VERSION if learned.adaptive else _CLASSIC_VERSION
+    derived = any(feature.derivation for feature in model.schema.features)
+    version = FORMAT_VERSION if learned.adaptive or derived else _CLASSIC_VERSION
     return _HEADER.pack(MAGIC, version, len(body), zlib.crc32(body)) + body
 
 
@@ -185,6 +189,7 @@ def _statistics(body: _Body, schema: Schema) -> Statistics:
         gaussian,
         counted,
         body.adaptive,
+        body.history,
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from stream_nb.errors import InputError
+from stream_nb.features.history import History
 from stream_nb.model.adaptive.kernel import walk as walk_adaptive
 from stream_nb.model.adaptive.pruning import junk_classes, stale_terms
 from stream_nb.model.adaptive.state import SUMS, EvidenceArrays
@@ -39,6 +40,9 @@ class Model:
     ) -> None:
         self.schema = schema
         self.settings = settings
+        # The pipeline derives features from it before they reach the model, which only keeps it.
+        stored = learned.history if learned else None
+        self.history = History(schema, stored) if schema.of_history else None
         self.start_afresh(learned.mode if learned else settings.mode or DEFAULT_MODE)
         if settings.mode not in (None, self.mode):
             raise InputError(
@@ -54,7 +58,7 @@ class Model:
             )
 
     def start_afresh(self, mode: Mode) -> None:
-        """Forget everything, and be an empty model in this mode."""
+        """Forget all that was learned, and be an empty model in this mode."""
         self.mode = mode
         self._tables = Tables(self.schema, self.settings)
         self._adaptive = AdaptiveTables(self.schema) if mode == "adaptive" else None
@@ -134,6 +138,8 @@ class Model:
             raise InputError(
                 'only models with mode="classic" merge: an adaptive one depends on order'
             )
+        if self.history:
+            raise InputError("models with features of a key's history do not merge")
         if other.schema != self.schema:
             differing = set(self.schema.features) ^ set(other.schema.features)
             name = min(feature.name for feature in differing)
@@ -157,6 +163,8 @@ class Model:
     def statistics(self) -> Statistics:
         """A copy of all that it has learned."""
         learned = self._tables.export(self.mode)
+        if self.history:
+            learned = replace(learned, history=self.history.export())
         if self._adaptive:
             self._adaptive.fit(*self._tables.state.counts.shape)
             arrays = self._adaptive.export(len(learned.classes), self._tables.vocabularies)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stream_nb.features.stored import StoredHistory
 from stream_nb.model.settings import Mode
 from stream_nb.records.batch import Floats
 from stream_nb.records.schema import Feature, Schema
@@ -38,6 +39,7 @@ class Statistics:
     gaussian: dict[str, Gaussian]
     counted: dict[str, Counted]
     adaptive: AdaptiveArrays = field(default_factory=dict)
+    history: StoredHistory | None = None
 
     def describe(self, schema: Schema) -> dict[str, Any]:
         return {

@@ -1,7 +1,7 @@
 """The columnar form in which records reach the kernel. It does not depend on any model."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 MISSING = -1
+ARRIVAL = "arrival"  # a raw column, for a file: its times, with any from a wrong clock mended
 BERNOULLI_TERMS = ("false", "true")
 
 
@@ -55,6 +56,9 @@ class Batch:
     labels: Codes  # MISSING where unlabelled
     classes: Sequence[str]
     weights: Floats
+    times: Indices | None = None  # milliseconds since 1970
+    # By name, what features are derived from: hashes of keys (int64), and numbers.
+    raw: dict[str, NDArray[Any]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -85,6 +89,8 @@ class Batch:
             labels,
             classes,
             self.weights[rows],
+            None if self.times is None else self.times[rows],
+            {name: column[rows] for name, column in self.raw.items()},
         )
 
     def unlabelled(self) -> "Batch":
@@ -113,6 +119,8 @@ class Batch:
             self.labels,
             self.classes,
             self.weights,
+            self.times,
+            self.raw,
         )
 
 
@@ -134,6 +142,8 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
         starts = np.concatenate([[0], *(np.diff(part.starts) for part in parts)]).cumsum()
         bags.append(Bag(starts, codes, np.concatenate([part.counts for part in parts])))
         terms.append(names)
+    times = [batch.times for batch in batches if batch.times is not None]
+    shared = [name for name in first.raw if all(name in batch.raw for batch in batches)]
     return Batch(
         first.schema,
         np.concatenate([batch.numbers for batch in batches]),
@@ -142,6 +152,8 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
         tuple(terms),
         *_join((batch.labels, batch.classes) for batch in batches),
         np.concatenate([batch.weights for batch in batches]),
+        np.concatenate(times) if len(times) == len(batches) else None,
+        {name: np.concatenate([batch.raw[name] for batch in batches]) for name in shared},
     )
 
 

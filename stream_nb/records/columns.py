@@ -39,8 +39,8 @@ def build_batch(
     """
     rejections: dict[int, Rejection] = {}
 
-    def field(name: str) -> _Field:
-        return _Field(name, features[name], rejections)
+    def field(name: str) -> Field:
+        return Field(name, features[name], rejections)
 
     numbers = np.empty((rows, len(schema.numeric)))
     for column, feature in enumerate(schema.numeric):
@@ -64,16 +64,16 @@ def build_batch(
 
     codes, classes = np.full(rows, MISSING, np.int32), list[str]()
     if labels is not None:
-        codes, classes = _Field(label_field, labels, rejections).names()
+        codes, classes = Field(label_field, labels, rejections).names()
     weighed = np.ones(rows)
     if weights is not None:
-        weighed = np.array(_Field(weight_field, weights, rejections).each(values.as_count), float)
+        weighed = np.array(Field(weight_field, weights, rejections).each(values.as_count), float)
         weighed[np.isnan(weighed)] = 1.0
     batch = Batch(schema, numbers, categories, tuple(bags), tuple(terms), codes, classes, weighed)
     return batch, rejections
 
 
-class _Field(NamedTuple):
+class Field(NamedTuple):
     """One column. Each reader takes a clean column whole, and any other value by value."""
 
     name: str

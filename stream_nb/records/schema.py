@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Literal, Self, get_args
 
 from stream_nb.errors import InputError, quote
+from stream_nb.records.derivations import Derivation
 
 Kind = Literal["gaussian", "categorical", "multinomial", "bernoulli"]
 MAX_FEATURES = 10_000
@@ -17,10 +18,14 @@ class Feature:
     name: str
     kind: Kind
     binarize: float = 0.0
+    derivation: Derivation | None = None
 
     @classmethod
     def parse(cls, name: str, spec: object) -> Self:
-        """Read `"gaussian"` or `{"kind": "bernoulli", "binarize": 1.0}`."""
+        """Read `"gaussian"` or `{"kind": "bernoulli", "binarize": 1.0}` or `{"derive": "hour"}`."""
+        if isinstance(spec, Mapping) and "derive" in spec:
+            derivation = Derivation.parse(name, spec)
+            return cls(name, derivation.kind, derivation=derivation)
         options: dict[str, Any] = dict(spec) if isinstance(spec, Mapping) else {"kind": spec}
         kind = options.pop("kind", None)
         if kind not in get_args(Kind):
@@ -35,6 +40,8 @@ class Feature:
 
     @property
     def spec(self) -> str | dict[str, Any]:
+        if self.derivation:
+            return self.derivation.spec
         return {"kind": self.kind, "binarize": self.binarize} if self.binarize else self.kind
 
 
@@ -77,6 +84,25 @@ class Schema:
     def discrete(self) -> tuple[Feature, ...]:
         """Features that have a vocabulary."""
         return self.categorical + self.text
+
+    @cached_property
+    def of_history(self) -> dict[str, Derivation]:
+        """The features that are derived from a key's history, by name."""
+        return {f.name: f.derivation for f in self.features if f.derivation and f.derivation.by}
+
+    @cached_property
+    def source_fields(self) -> list[str]:
+        """The fields that the features read, other than the time."""
+        fields = [feature.name for feature in self.features if not feature.derivation]
+        for derivation in self.of_history.values():
+            fields += filter(None, (*derivation.key_fields, derivation.value_field))
+        return list(dict.fromkeys(fields))
+
+    @cached_property
+    def needs_time(self) -> bool:
+        return any(
+            feature.derivation and feature.derivation.needs_time for feature in self.features
+        )
 
     @cached_property
     def term_names(self) -> list[str]:

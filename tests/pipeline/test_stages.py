@@ -1,6 +1,5 @@
 import json
 from contextlib import closing
-from dataclasses import replace
 
 import numpy as np
 from support.late_streams import split_labels
@@ -17,10 +16,10 @@ from stream_nb.pipeline import Pipeline
 from stream_nb.records.messages import NO_MESSAGES, concatenate_messages
 
 
-def pipeline_for(features=FEATURES, derive=None, join=None, **sections):
+def pipeline_for(features=FEATURES, join=None, **sections):
     config = Config(name="m", features=features, **sections)
     model = Model(config.feature_schema, config.model)
-    return Pipeline(config.decoder(), DecidingModel(model), derive, join)
+    return Pipeline(config.decoder(), DecidingModel(model), join)
 
 
 def published(result):
@@ -49,19 +48,6 @@ def test_the_read_only_call_gives_the_next_prediction_and_changes_nothing():
     assert dump_model(pipeline.classifier.model) == before
     served = pipeline.process(asked, 0)
     assert (published(answer), answer.dead_letters) == (published(served), served.dead_letters)
-
-
-def test_a_derive_stage_sees_each_row_s_time_and_key_and_what_it_adds_is_learned():
-    def time_plus_key(decoded):
-        rows = decoded.accepted
-        numbers = (rows.times + list(map(float, rows.keys))).reshape(-1, 1)
-        return replace(decoded, batch=replace(decoded.batch, numbers=numbers))
-
-    pipeline = pipeline_for({"x": "gaussian"}, time_plus_key)
-    messages = as_messages([b"{", {"x": 0, "label": "a"}], keys=[b"1", b"2"], times=[10, 20])
-    ((learned, _),) = pipeline.process(messages, 0).learned
-    assert learned.numbers.tolist() == [[22]]
-    assert pipeline.classifier.model.describe()["features"]["x"]["classes"]["a"]["mean"] == 22
 
 
 def test_a_label_topic_s_message_is_the_only_one_that_is_read_slowly(monkeypatch):

@@ -5,9 +5,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from stream_nb.jit import compiled, inlined
 from stream_nb.model.adaptive.fading import fade
 from stream_nb.model.adaptive.state import BINS, DIRECT, MEMORIES, SHARE_BINS, Adaptive
-from stream_nb.model.jit import compiled, inlined
 from stream_nb.records.batch import Floats
 
 _REVIEW_EARLY, _REVIEW_LATER = 16, 256  # values between two looks at the bins

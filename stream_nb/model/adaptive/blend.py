@@ -4,8 +4,8 @@ Where Naive Bayes's assumptions hold, hundreds of learned weights only add noise
 fitted by an online Newton method, find that out quickly; they also calibrate the probabilities.
 """
 
+from stream_nb.jit import inlined
 from stream_nb.model.adaptive.state import Scratch
-from stream_nb.model.jit import inlined
 from stream_nb.records.batch import Floats
 
 WEIGHED, PLAIN, _WW, _WP, _PP = range(5)  # the two shares, then the loss's summed curvature

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from stream_nb.jit import inlined
 from stream_nb.model.adaptive.state import KNOTS
-from stream_nb.model.jit import inlined
 from stream_nb.records.batch import Floats
 
 SHIFT, _CURVATURE = range(2)

@@ -2,6 +2,7 @@
 
 import math
 
+from stream_nb.jit import compiled, inlined
 from stream_nb.model.adaptive.bins import find_bin
 from stream_nb.model.adaptive.fading import age_of
 from stream_nb.model.adaptive.pairs import place_category, place_number
@@ -16,7 +17,6 @@ from stream_nb.model.adaptive.state import (
 )
 from stream_nb.model.adaptive.unseen import lend_to_unseen
 from stream_nb.model.adaptive.vector_math import larger, log_single, single, smaller
-from stream_nb.model.jit import compiled, inlined
 from stream_nb.model.kernel import MEAN, VARIANCE, VERSION, WEIGHT, Rows, State, term_slot
 from stream_nb.records.batch import Floats
 

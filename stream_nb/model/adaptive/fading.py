@@ -1,7 +1,7 @@
 """Lazy decay: a term's counts catch up with the model's clock only when it is touched."""
 
+from stream_nb.jit import inlined
 from stream_nb.model.adaptive.state import FADING, MEMORIES, NEGLIGIBLE, OLDEST, Terms
-from stream_nb.model.jit import inlined
 
 
 @inlined

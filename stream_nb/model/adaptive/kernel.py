@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from stream_nb.jit import compiled, entry_point, inlined
 from stream_nb.model.adaptive.blend import PLAIN, WEIGHED, train_blend
 from stream_nb.model.adaptive.calibration import calibration, likeliest, train_calibration
 from stream_nb.model.adaptive.evidence import FARTHEST, SOFTNESS, gather
@@ -22,7 +23,6 @@ from stream_nb.model.adaptive.state import (
     Scratch,
 )
 from stream_nb.model.adaptive.vector_math import dot, larger, single, smaller
-from stream_nb.model.jit import compiled, entry_point, inlined
 from stream_nb.model.kernel import (
     CLASSES,
     VERSION,

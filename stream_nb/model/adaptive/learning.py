@@ -2,6 +2,7 @@
 
 import math
 
+from stream_nb.jit import inlined
 from stream_nb.model.adaptive.bins import find_bin, note_value
 from stream_nb.model.adaptive.evidence import token_scale
 from stream_nb.model.adaptive.fading import count
@@ -16,7 +17,6 @@ from stream_nb.model.adaptive.state import (
     Terms,
 )
 from stream_nb.model.adaptive.vector_math import single
-from stream_nb.model.jit import inlined
 from stream_nb.model.kernel import CLASSES, VERSION, Rows, State, term_slot
 
 _WEIGHT_RATE = 0.1

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from stream_nb.jit import inlined
 from stream_nb.model.adaptive.state import (
     GRIDS,
     IN_USE,
@@ -20,7 +21,6 @@ from stream_nb.model.adaptive.state import (
     Scratch,
 )
 from stream_nb.model.adaptive.vector_math import single
-from stream_nb.model.jit import inlined
 from stream_nb.records.batch import Floats
 
 _FINER, _COARSER = 9, 4  # cells along a rank grid's side; their lines never meet

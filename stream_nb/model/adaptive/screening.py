@@ -5,6 +5,7 @@ One whose coarse cells keep erring in the same direction replaces a pair that ha
 
 import math
 
+from stream_nb.jit import compiled, inlined
 from stream_nb.model.adaptive.pairs import mix
 from stream_nb.model.adaptive.state import (
     AGE,
@@ -16,7 +17,6 @@ from stream_nb.model.adaptive.state import (
     Pairs,
     Scratch,
 )
-from stream_nb.model.jit import compiled, inlined
 
 _ROUND = 128  # labels that the pairs learn from
 _WORTH_A_TRY, _SURE = 0.5, 3.0  # in standard deviations

@@ -2,8 +2,8 @@
 
 import math
 
+from stream_nb.jit import compiled, inlined
 from stream_nb.model.adaptive.state import MEMORIES, Singles
-from stream_nb.model.jit import compiled, inlined
 from stream_nb.records.batch import Floats
 
 

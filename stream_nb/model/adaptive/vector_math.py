@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from stream_nb.jit import compiled_sum, inlined
 from stream_nb.model.adaptive.state import Singles
-from stream_nb.model.jit import compiled_sum, inlined
 from stream_nb.records.batch import Floats
 
 single = np.float32

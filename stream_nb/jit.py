@@ -19,7 +19,10 @@ def entry_point(function: Callable[P, R]) -> Callable[P, R]:
     """A kernel that Python calls: compiled on first use, and cached on disk."""
     # numba's cache notices edits to the function's own file only, not to those of its callees.
     here = Path(__file__)
-    sources = [here, here.with_name("kernel.py"), *sorted(here.parent.glob("adaptive/*.py"))]
+    patterns = ["model/kernel.py", "model/adaptive/*.py"]
+    if ".features." in function.__module__:
+        patterns = ["features/*.py"]
+    sources = [here, *(path for each in patterns for path in sorted(here.parent.glob(each)))]
     function.__qualname__ += f"_{zlib.crc32(b''.join(map(Path.read_bytes, sources))):08x}"
     kernel = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself

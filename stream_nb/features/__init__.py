@@ -1,0 +1,1 @@
+"""Features derived from each key's history."""

@@ -1,0 +1,69 @@
+"""Durations and records' times, as people and programs write them."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from stream_nb.errors import InputError, quote
+from stream_nb.records.values import BadValueError
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+DURATION = re.compile(rf"(\d{{1,9}}(?:\.\d+)?) ?({'|'.join(_SECONDS)})")
+_FIRST_MILLISECONDS = 1e11  # smaller numbers are seconds
+_LAST_MILLISECONDS = 253_402_300_800_000  # the year 10000
+
+
+def parse_duration(text: object) -> float:
+    """Seconds.
+
+    >>> parse_duration("1.5h")
+    5400.0
+    """
+    match = DURATION.fullmatch(text.strip()) if isinstance(text, str) else None
+    if not match:
+        raise InputError(f'{quote(text)} is not a duration such as "30s", "5m", "6h" or "7d"')
+    return float(match[1]) * _SECONDS[match[2]]
+
+
+def as_time(value: object) -> float:
+    """Milliseconds since 1970, from ISO 8601 (UTC unless it says), seconds or milliseconds.
+
+    >>> [as_time(value) for value in (12.5, "1600000000000", "1970-01-02", None)]
+    [12500.0, 1600000000000.0, 86400000.0, nan]
+    """
+    moment = value.strip() if isinstance(value, str) else value
+    if moment is None or moment == "" or moment != moment:
+        return np.nan
+    with suppress(ValueError, OverflowError):
+        if isinstance(moment, str):
+            numeric = re.fullmatch(r"\d+(\.\d+)?", moment) and len(moment) != len("20260131")
+            moment = float(moment) if numeric else datetime.fromisoformat(moment)
+        if isinstance(moment, np.datetime64):
+            moment = moment.astype("datetime64[ms]").item()
+        if isinstance(moment, date):
+            exact = moment if isinstance(moment, datetime) else datetime(*moment.timetuple()[:3])
+            return float(round(exact.replace(tzinfo=exact.tzinfo or UTC).timestamp() * 1000))
+        if isinstance(moment, Real) and not isinstance(moment, bool):
+            number = float(moment)
+            if 0 <= number < _LAST_MILLISECONDS:
+                return float(round(number * 1000 if number < _FIRST_MILLISECONDS else number))
+    problem = "is not a time: ISO 8601, or seconds or milliseconds since 1970"
+    raise BadValueError("bad_value", value, problem)
+
+
+def read_times(column: Any) -> Any:
+    """`as_time` of a clean column, all at once; None if it must be read value by value."""
+    types = {float} if isinstance(column, np.ndarray) else set(map(type, column))
+    with suppress(ValueError, OverflowError, TypeError):
+        if types <= {int, float} and (numbers := np.asarray(column)).dtype.kind in "iuf":
+            if not ((numbers < 0) | (numbers >= _LAST_MILLISECONDS)).any():
+                return np.round(numbers * np.where(numbers < _FIRST_MILLISECONDS, 1000.0, 1.0))
+        elif types == {str}:
+            moments = list(map(datetime.fromisoformat, column))
+            if all(moment.tzinfo for moment in moments):
+                return np.round(np.fromiter(map(datetime.timestamp, moments), float) * 1000)
+    return None
