@@ -1,11 +1,12 @@
 """Records' own times as Kafka timestamps, within what their topic takes and keeps."""
 
+import math
 import time
 from collections.abc import Callable, Mapping
 
 from stream_nb.errors import InputError
-
-from .times import parse_record_time
+from stream_nb.records.times import as_time
+from stream_nb.records.values import BadValueError
 
 # Retention goes by the timestamps, so a topic with any would drop old records within minutes.
 HISTORY_TOPIC = {
@@ -46,8 +47,11 @@ class Timestamps:
 
     def of(self, value: object) -> int:
         """A record without a time takes the last one's. Raises InputError if it cannot be sent."""
-        at = parse_record_time(value, self._field)
-        if (at := self._last if at is None else at) is None:
+        try:
+            own = as_time(value)
+        except BadValueError as bad:
+            raise InputError(f"field {self._field!r} {bad}") from None
+        if (at := self._last if math.isnan(own) else int(own)) is None:
             raise InputError(f"neither it nor any row before it has a time in {self._field!r}")
         age = round(time.time() * 1000) - at
         limit, setting = self._limits["before" if age > 0 else "after"]

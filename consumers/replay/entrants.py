@@ -51,11 +51,12 @@ class Entrant:
         self.scorecard = Scorecard(name)
         self.most_warm_up = FOREVER  # a challenger is let off no more records than the model
         self.labelled_on_arrival = 0
+        self.needs_time = config.feature_schema.needs_time
         self.delay = self.withheld = None
         if delay and config.labels:
             self.withheld = WithheldLabels(config.decoder(), config.record, delay)
         elif delay:
-            self.delay = LabelDelay(classifier, delay.amount)
+            self.delay = LabelDelay(classifier, delay.amount, delay.by_time)
         self.join = None
         if config.labels:
             # The source has read ahead and steadied the times, so the join doubts none of them.

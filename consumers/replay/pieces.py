@@ -13,11 +13,11 @@ from stream_nb.errors import InputError
 from stream_nb.files.chunks import Chunk, JsonChunk, TableChunk, match_names
 from stream_nb.formats.json_columns import parse_each
 from stream_nb.join.clock import ReadAhead
-from stream_nb.records.batch import Indices
+from stream_nb.records.batch import Floats
+from stream_nb.records.columns import Field, Rejection
 from stream_nb.records.fields import field_values
 from stream_nb.records.messages import WHOLE_FILE, DeadLetter, Message, Messages, Partition
-
-from ..times import parse_record_time
+from stream_nb.records.times import as_time, read_times
 
 
 @dataclass(frozen=True)
@@ -55,20 +55,20 @@ class Piece:
             return parse_each(self.messages.values)
         return TableChunk(self.messages.offsets, table).objects()
 
-    def stamps(self, field: str, unit: str) -> Indices:
-        """The times in that field. A record that lacks it has its neighbour's."""
-        if not (messages := self.messages):
-            return messages.times
-        field = match_names([field], list(messages.table or ())).get(field, field)
-        times = [parse_record_time(value, field) for value in field_values(self.objects(), field)]
-        if (known := next((at for at in times if at is not None), None)) is None:
-            raise InputError(
-                f"--time: no record from {unit} {messages.offsets[0]} on has the field {field!r}"
-            )
-        return np.array([known := known if at is None else at for at in times], np.int64)
+    def stamps(self, field: str, faults: dict[int, Rejection]) -> Floats:
+        """The times in that field, or NaN. `faults` gets the unreadable ones, by index."""
+        table = self.messages.table or {}
+        field = match_names([field], list(table)).get(field, field)
+        column = table[field] if field in table else field_values(self.objects(), field)
+        times = read_times(column)
+        return np.asarray(
+            Field(field, column, faults).each(as_time) if times is None else times, float
+        )
 
-    def record_times(self, field: str | None) -> Indices:
-        return self.stamps(field, "offset") if field else self.messages.times
+    def record_times(self, field: str | None) -> Floats:
+        """A record without a time in `field` has its message's."""
+        own = self.stamps(field, {}) if field else np.nan
+        return np.where(np.isnan(own), self.messages.times, own)
 
     def split(self, count: int) -> tuple["Piece", "Piece"]:
         """The first `count` records, and the others."""
@@ -88,8 +88,22 @@ class Piece:
         return Piece(self.messages.take(slice(*offsets.searchsorted([first, stop]))), refused)
 
 
-def timed(pieces: Iterable[Piece], field: str, unit: str, slack: int) -> Iterator[Piece]:
-    """A file's pieces, with steadied times from that field."""
+def _filled(last: float, stamps: Floats) -> Floats:
+    """Each NaN takes the time before it, or else the first."""
+    times = np.append(last, stamps)
+    known = ~np.isnan(times)
+    sources = np.maximum.accumulate(np.where(known, np.arange(len(times)), known.argmax()))
+    return times[sources[1:]]
+
+
+def timed(
+    pieces: Iterable[Piece], field: str, unit: str, slack: int, *, strict: bool
+) -> Iterator[Piece]:
+    """A file's pieces, with steadied times from that field. A record without has its neighbour's.
+
+    Unless it is `strict`, so has one whose time is unreadable, which the decoder then rejects.
+    """
+    last = np.nan
     ahead, held = ReadAhead(slack, round(time.time() * 1000)), deque[Piece]()
     times = np.empty(0, np.int64)
     for piece in chain(pieces, [None]):
@@ -97,7 +111,17 @@ def timed(pieces: Iterable[Piece], field: str, unit: str, slack: int) -> Iterato
             sure = ahead.read(times[:0], last=True)
         else:
             held.append(piece)
-            sure = ahead.read(piece.stamps(field, unit))
+            faults: dict[int, Rejection] = {}
+            stamps, offsets = _filled(last, piece.stamps(field, faults)), piece.messages.offsets
+            last = stamps[-1] if len(stamps) else last
+            if faults and (strict or np.isnan(last)):
+                raise InputError(f"{unit} {offsets[min(faults)]}: {faults[min(faults)].error}")
+            if len(stamps) and np.isnan(last):
+                raise InputError(
+                    f"no record from {unit} {offsets[0]} on has a time in {field!r}; name its"
+                    " field with --time"
+                )
+            sure = ahead.read(stamps.astype(np.int64))
         times = np.concatenate([times, sure])
         while held and len(held[0].messages) <= len(times):
             first = held.popleft()

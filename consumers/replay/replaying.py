@@ -19,7 +19,7 @@ from stream_nb.model.model import Model
 from ..config import Config, kafka_settings, load_config, make_config
 from ..model_store.ledger import Ledger
 from ..model_store.model_files import read_with_offsets, save_with_offsets
-from .entrants import challenger
+from .entrants import Entrant, challenger
 from .pieces import Piece, timed
 from .source import Source, open_source
 from .timing import ScoreFrom
@@ -64,12 +64,12 @@ def run_replay(
         config, warnings = _configure(request, given, saved, source, tell)
         for note in source.notes:
             tell(note)
-        time_field = _time_field(request, config, source)
         warnings += _check_columns(config, source) + _check_join(request, config, source)
         schema, delay = config.feature_schema, request.label_delay
         model = saved.reconfigured(schema, config.model) if saved else Model(schema, config.model)
         on_progress(0, 0)
         rivals = [challenger(other, config, delay) for other in request.compare]
+        time_field = _time_field(request, config, source, rivals)
         predictions = (
             stack.enter_context(_writing(request.predictions)) if request.predictions else None
         )
@@ -83,16 +83,14 @@ def run_replay(
             unit=source.unit,
             scoring=not request.score_from,
         )
-        pieces = timed(source, time_field, source.unit, slack) if time_field else source
+        pieces: Iterable[Piece] = source
+        if time_field:
+            pieces = timed(source, time_field, source.unit, slack, strict=not config.record.time)
         for piece in _scoring_from(request, config, source, pieces, trial):
             trial.feed(piece)
             on_progress(trial.records, source.progress())
-        if config.labels and trial.labelled_on_arrival and not source.topics:
-            warnings.append(
-                f"{trial.labelled_on_arrival:,} labels were in their records' own rows and were"
-                " learned at once, though [labels] says that they come late. That flatters every"
-                " score: give their real delay, such as --label-delay 7d"
-            )
+        if not (delay or source.topics):
+            warnings += _flattered(config, trial.labelled_on_arrival)
         results = trial.finish(request.source, warnings)
     if results.rejections and sum(results.rejections.values()) == results.records:
         raise InputError(f"every record was rejected. The first, at {results.first_rejections[0]}")
@@ -113,7 +111,7 @@ def _scoring_from(
 ) -> Iterator[Piece]:
     """The pieces, cut where the trial is told to start scoring."""
     skipped = 0 if source.topics else int(request.start or 0)
-    field = None
+    field = config.record.time if source.topics else None  # a file's are in its messages
     for piece in pieces:
         bound = None if trial.scoring else request.score_from
         if bound and (parts := bound.split(piece, skipped + trial.records, field)):
@@ -124,6 +122,22 @@ def _scoring_from(
             yield piece
     if not trial.scoring:
         raise InputError(f"--score-from is after the last of the {trial.records:,} records")
+
+
+def _flattered(config: Config, labels: int) -> Iterator[str]:
+    """For a file whose rows held so many labels, replayed without a delay."""
+    derived = config.feature_schema.of_history.values()
+    if labels and config.labels:
+        yield (
+            f"{labels:,} labels were in their records' own rows and were learned at once, though"
+            " [labels] says that they come late. That flatters every score: give their real delay,"
+            " such as --label-delay 7d"
+        )
+    elif labels and any(derivation.derive == "label_share" for derivation in derived):
+        yield (
+            "label_share counted each label as soon as its record was predicted. If labels really"
+            " come later, that flatters every score: give their delay, such as --label-delay 7d"
+        )
 
 
 def _check(request: Request) -> None:
@@ -167,9 +181,12 @@ def _configure(
         config = make_config(settings, "the inferred config")
     if label in config.features:
         raise InputError(f"--label {label} is one of the features; remove it from them")
+    record = {"label": label or config.record.label}
+    if request.time_field and config.record.time:
+        record["time"] = request.time_field
     config = config.model_copy(
         update={
-            "record": config.record.model_copy(update={"label": label or config.record.label}),
+            "record": config.record.model_copy(update=record),
             "model": config.model.model_copy(update={"mode": request.mode or config.model.mode}),
         }
     )
@@ -189,26 +206,31 @@ def _describe_choices(
         yield f"  left out {name}: {reason}"
 
 
-def _time_field(request: Request, config: Config, source: Source) -> str | None:
+def _time_field(
+    request: Request, config: Config, source: Source, rivals: list[Entrant]
+) -> str | None:
     """The field that gives a file's records the times that Kafka would."""
     if source.topics:
         if request.time_field:
             raise InputError("--time is for a file; for topics, set record.time in the config")
         return None
-    field = request.time_field
+    field = request.time_field or config.record.time
     needs = {
         "labels.otherwise": config.labels and config.labels.otherwise,
         "a duration in --label-delay": request.label_delay and request.label_delay.by_time,
         "a time in --score-from": request.score_from and request.score_from.by_time,
+        "a derived feature": config.feature_schema.needs_time,
+        "a challenger's derived feature": any(rival.needs_time for rival in rivals),
     }
     if (need := next(filter(needs.get, needs), None)) and not field:
-        raise InputError(f"{need} needs record times; name the file's with --time FIELD")
-    return field
+        raise InputError(
+            f"{need} needs record times; name the file's with --time FIELD, or with record.time"
+            " in the config"
+        )
+    return field if need or config.labels or request.time_field else None
 
 
 def _check_join(request: Request, config: Config, source: Source) -> list[str]:
-    if request.label_delay.by_time and not config.labels:
-        raise InputError("a duration in --label-delay needs a [labels] section")
     if not config.labels:
         return []
     delay = request.label_delay
@@ -229,11 +251,11 @@ def _check_columns(config: Config, source: Source) -> list[str]:
     """A table says at once which of the configured fields it lacks."""
     if source.columns is None:
         return []
-    label = config.record.label
-    found = match_columns([*config.features, label], source.columns)
-    missing = [name for name in config.features if name not in found]
+    label, fields = config.record.label, config.feature_schema.source_fields
+    found = match_columns([*fields, label], source.columns)
+    missing = [name for name in fields if name not in found]
     columns = f"The columns are {', '.join(map(quote, source.columns[:50]))}"
-    if len(missing) == len(config.features):
+    if missing and missing == fields:
         raise InputError(f"the file has none of the features {quote(missing)}. {columns}")
     warnings = [f"the file has no column for the features {quote(missing)}"] if missing else []
     if label not in found:

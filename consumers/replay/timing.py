@@ -7,8 +7,9 @@ import numpy as np
 
 from stream_nb.errors import InputError, quote
 from stream_nb.evaluation.results import Delay
+from stream_nb.records.times import parse_duration
 
-from ..times import parse_duration, parse_moment
+from ..times import parse_moment
 from .pieces import Piece
 
 _MOST_RECORDS = 10**9

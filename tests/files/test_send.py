@@ -115,7 +115,7 @@ def test_rows_whose_time_cannot_be_sent_are_named(run, received, cluster, topic,
     times = [None, "soon", "2018-06-11", "2999-01-01", time.time()]
     with pytest.raises(InputError, match="rows not sent: 4"):
         run("".join(json.dumps({"at": at}) + "\n" for at in times), time="at")
-    causes = ["has a time", "not ISO 8601", *limits]
+    causes = ["has a time", "not a time", *limits]
     for said, cause in zip(capsys.readouterr().err.splitlines(), causes, strict=True):
         assert cause in said
     assert len(received(1)) == 1

@@ -122,6 +122,58 @@ def test_labels_that_cannot_be_joined_are_warned_of(payments, replay):
     assert found["warnings"][0].startswith("50 labelled records have no id")
 
 
+DERIVED = """
+features.busy = { derive = "count", by = "shop", half_life = "1h" }
+features.risk = { derive = "label_share", of = "fraud", by = "shop", half_life = 4 }
+"""
+
+
+def test_a_duration_delays_as_the_same_number_of_records_does(payments, replay):
+    Path("timed.toml").write_text(Path("plain.toml").read_text() + 'record.time = "at"')
+    by_records = replay("in.csv", "-c", "plain.toml", "--label-delay", 299)
+    for words in (["in.csv", "-c", "plain.toml", "--time", "AT"], ["in.jsonl", "-c", "timed.toml"]):
+        found = replay(*words, "--label-delay", "5h")
+        assert found["warm_up"] == 300
+        assert (found["label_delay"], found["label_delay_seconds"]) == (None, 18_000)
+        assert chances(found) == pytest.approx(chances(by_records))
+
+
+@pytest.mark.parametrize("config", ["plain.toml", "late.toml"])
+def test_a_label_share_sees_no_label_before_its_delay(payments, replay, run, config):
+    """Each shop has one label, and all its payments within ten minutes."""
+    rows = [
+        {"id": n, "at": START + n * MINUTE, "shop": n // 10, "label": "fraud" if fraud else "ok"}
+        for n, fraud in enumerate(np.repeat(np.random.default_rng(0).random(150) < 0.3, 10))
+    ]
+    Path("shops.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    Path("derived.toml").write_text(Path(config).read_text() + DERIVED)
+    words = "shops.jsonl", "-c", "derived.toml"
+    with pytest.raises(InputError, match=r"a derived feature needs record times.*--time FIELD"):
+        run(*words)
+    with pytest.raises(InputError, match="a challenger's derived feature needs"):
+        run("in.csv", "-c", config, "--compare", "derived.toml")
+    at_once = replay(*words, "--time", "at")
+    assert at_once["classes"]["fraud"]["roc_auc"] > 0.9
+    assert "flatters" in at_once["warnings"][0]
+    late = replay(*words, "--time", "at", "--label-delay", "1h")
+    assert late["classes"]["fraud"]["roc_auc"] < 0.65
+
+
+def test_an_unreadable_time_is_rejected_or_ends_the_replay(payments, replay, run):
+    Path("in.csv").write_text(Path("in.csv").read_text().replace(str(START + MINUTE), "soon"))
+    Path("timed.toml").write_text(Path("late.toml").read_text() + 'record.time = "at"')
+    found = replay("in.csv", "-c", "timed.toml", "--label-delay", "1h", "--to", 200)
+    assert (found["rejections"], found["labelled"]) == ({"bad_value": 1}, 199)
+    with pytest.raises(InputError, match="line 3: field 'at' is 'soon'"):
+        run("in.csv", "-c", "late.toml", "--time", "at")
+
+
+def test_a_table_is_checked_for_the_fields_that_features_read(payments, replay):
+    Path("derived.toml").write_text(Path("plain.toml").read_text() + DERIVED)
+    found = replay("in.csv", "-c", "derived.toml", "--time", "at", "--to", 50)
+    assert found["warnings"][0] == "the file has no column for the features ['shop']"
+
+
 def test_printed_cautions_are_in_the_json(payments, replay):
     rows = [{"amount": 1, "label": "ab"[n // 3 % 2]} for n in range(300)] + [{"amount": "x"}]
     Path("runs.jsonl").write_text("\n".join(map(json.dumps, rows)))
@@ -137,6 +189,7 @@ def test_printed_cautions_are_in_the_json(payments, replay):
         (["--label-delay", "1h"], "--time FIELD"),
         (["--label-delay", "11h", "--time", "at"], "longer than labels.wait"),
         (["--score-from", "2020-09-14"], "--time FIELD"),
+        (["--time", "absent"], "no record from line 2 on has a time"),
         (["--score-from", "then"], "--score-from: 'then'"),
         (["--score-from", "20", "--to", "20"], "after the last"),
     ],
