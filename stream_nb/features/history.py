@@ -5,11 +5,19 @@ from typing import Any
 import numpy as np
 
 from stream_nb.features import key_table
-from stream_nb.features.kernel import FIRST_TIME, LABELS, RECORDS, Rows, tame_times, walk
+from stream_nb.features.kernel import (
+    ABSURDLY_AHEAD_MS,
+    FIRST_TIME,
+    LABELS,
+    RECORDS,
+    Rows,
+    tame_times,
+    walk,
+)
 from stream_nb.features.key_table import EVICTED, GROUP, LIMIT, NONE, USED, KeyTable
 from stream_nb.features.layout import Layout
 from stream_nb.features.stored import NO_GROUP, HistoryUpdate, StoredGroup, StoredHistory
-from stream_nb.records.batch import MISSING, Batch, Floats, Indices, Mask
+from stream_nb.records.batch import ARRIVAL, MISSING, Batch, Floats, Indices, Mask
 from stream_nb.records.derivations import DEFAULT_MAX_KEYS
 from stream_nb.records.schema import Schema
 from stream_nb.records.sources import NO_KEY
@@ -30,6 +38,10 @@ class History:
     @property
     def keys(self) -> int:
         return int(self._table.counters[USED])
+
+    @property
+    def max_keys(self) -> int:
+        return int(self._table.counters[LIMIT])
 
     @property
     def evicted(self) -> int:
@@ -59,7 +71,8 @@ class History:
         """
         assert batch.times is not None
         is_record = np.ones(len(batch), np.bool_) if late is None else ~late
-        times = batch.times.copy()
+        arrivals = batch.raw.get(ARRIVAL, batch.times)
+        times = np.where(batch.times > arrivals + ABSURDLY_AHEAD_MS, arrivals, batch.times)
         tamed = times[is_record]
         tame_times(tamed, self._last_time, now)
         times[is_record] = tamed
@@ -85,7 +98,7 @@ class History:
 
     def limit(self, max_keys: int) -> None:
         """From now on, keep at most so many."""
-        if max_keys != self._table.counters[LIMIT]:
+        if max_keys != self.max_keys:
             self._rebuild(*self._entries(), max_keys, self.evicted, 0)
 
     def export(self) -> StoredHistory:
@@ -101,8 +114,7 @@ class History:
                 {slot: rows[own, at].astype("<f8").tobytes() for at, slot in enumerate(slots)},
                 tuple(self._tallies[group].tolist()),
             )
-        max_keys = int(self._table.counters[LIMIT])
-        return StoredHistory(stored, max_keys, self.evicted, int(self._last_time[0]))
+        return StoredHistory(stored, self.max_keys, self.evicted, int(self._last_time[0]))
 
     def restore(self, stored: StoredHistory) -> None:
         """Become `stored`."""
@@ -143,7 +155,7 @@ class History:
             len(is_class), -1 if layout.share_classes else 0
         )
         flags = np.array(update.is_record), update.labels >= 0, hits[update.labels]
-        limit = int(self._table.counters[LIMIT])
+        limit = self.max_keys
         if remembering and min(self.keys + keys.size, limit) > len(self._table.keys):
             self._rebuild(*self._entries(), limit, self.evicted, 2 * self.keys + keys.size)
         out = np.full((count if deriving else 0, len(layout.plan.outputs)), np.nan)

@@ -18,7 +18,7 @@ SUMMED_AT, LATEST = range(2)  # a key's first slots: the times of its sums and i
 TOTAL, WEIGHT, LATEST_VALUE = range(3)  # the slots of a faded sum; a label share has the first two
 RECORDS, LABELS, FIRST_TIME = range(3)  # a group's tallies
 
-_ABSURDLY_AHEAD_MS = 30 * 86_400_000
+ABSURDLY_AHEAD_MS = 30 * 86_400_000
 
 
 class Plan(NamedTuple):
@@ -78,7 +78,7 @@ def walk(
 def tame_times(times: Indices, last: Indices, now: int) -> None:
     """A time far beyond both the wall clock and the record before it becomes that record's."""
     for row in range(len(times)):
-        if last[0] and times[row] > max(now, last[0]) + _ABSURDLY_AHEAD_MS:
+        if last[0] and times[row] > max(now, last[0]) + ABSURDLY_AHEAD_MS:
             times[row] = last[0]
         last[0] = times[row]
 

@@ -75,8 +75,7 @@ def dump_model(model: Model, extra: dict[str, Any] | None = None) -> bytes:
             history=learned.history,
         )
     )
-    derived = any(feature.derivation for feature in model.schema.features)
-    version = FORMAT_VERSION if learned.adaptive or derived else _CLASSIC_VERSION
+    version = FORMAT_VERSION if learned.adaptive or model.schema.derives else _CLASSIC_VERSION
     return _HEADER.pack(MAGIC, version, len(body), zlib.crc32(body)) + body
 
 

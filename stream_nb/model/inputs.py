@@ -1,28 +1,38 @@
 """Python dicts and pandas frames to batches. One bad value refuses the whole call."""
 
 import sys
+import time
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from stream_nb.errors import InputError
-from stream_nb.records.batch import Batch
-from stream_nb.records.columns import Column, build_batch
+from stream_nb.records.batch import Batch, Indices
+from stream_nb.records.columns import Column
 from stream_nb.records.fields import field_values
 from stream_nb.records.schema import Schema
+from stream_nb.records.sources import read_batch
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def row_batch(schema: Schema, x: Mapping[Any, Any], y: object = None, w: object = None) -> Batch:
+def row_batch(
+    schema: Schema, x: Mapping[Any, Any], time_field: str | None, y: object = None, w: object = None
+) -> Batch:
     if not hasattr(x, "items"):
         raise InputError(f"a row must be a dict of features, not a {type(x).__name__}")
     rows = [{str(name): value for name, value in x.items()}]
-    features = {name: _values(field_values(rows, name)) for name in schema.specs}
     labels, weights = (None if value is None else _values([value]) for value in (y, w))
-    batch, rejections = build_batch(schema, 1, features, labels, weights)
+    batch, rejections = read_batch(
+        schema,
+        lambda name: _values(field_values(rows, name)),
+        _now(1),
+        time_field,
+        labels=labels,
+        weights=weights,
+    )
     if rejections:
         raise InputError(rejections[0].error)
     return batch
@@ -31,6 +41,7 @@ def row_batch(schema: Schema, x: Mapping[Any, Any], y: object = None, w: object 
 def frame_batch(
     schema: Schema,
     frame: "pd.DataFrame",
+    time_field: str | None,
     y: Iterable[Any] | None = None,
     w: Iterable[Any] | None = None,
 ) -> Batch:
@@ -44,12 +55,22 @@ def frame_batch(
     for what, column in (("labels", labels), ("weights", weights)):
         if column is not None and len(column) != len(frame):
             raise InputError(f"there are {len(frame):,} rows and {len(column):,} {what}")
-    features = {name: _column(frame, name) for name in schema.specs}
-    batch, rejections = build_batch(schema, len(frame), features, labels, weights)
+    batch, rejections = read_batch(
+        schema,
+        lambda name: _column(frame, name),
+        _now(len(frame)),
+        time_field,
+        labels=labels,
+        weights=weights,
+    )
     if rejections:
         row = min(rejections)
         raise InputError(f"in the row at position {row}, {rejections[row].error}")
     return batch
+
+
+def _now(rows: int) -> Indices:
+    return np.full(rows, time.time_ns() // 10**6)
 
 
 def _column(frame: "pd.DataFrame", name: str) -> Column:

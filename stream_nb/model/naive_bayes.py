@@ -10,20 +10,20 @@ from pydantic import ValidationError
 from river.base import MiniBatchClassifier
 
 from stream_nb.errors import InputError
+from stream_nb.model.callers_rows import CallersRows, Row, ServedRow
 from stream_nb.model.file import read_model, write_model
-from stream_nb.model.inputs import frame_batch, row_batch
+from stream_nb.model.inputs import frame_batch
 from stream_nb.model.labels import dump_labels, load_labels, remember_label
 from stream_nb.model.model import Model
 from stream_nb.model.saved_evidence import EvidenceTable, SavedEvidence
 from stream_nb.model.settings import ModelSettings
 from stream_nb.model.terms import term_names
 from stream_nb.records.batch import Batch
+from stream_nb.records.derivations import DEFAULT_MAX_KEYS
 from stream_nb.records.schema import Schema
 
 if TYPE_CHECKING:
     import pandas as pd
-
-Row = Mapping[Any, Any]
 
 _DEFAULTS = ModelSettings()
 _FIRST_SLOT = np.zeros(1, np.int64)
@@ -39,6 +39,7 @@ class NaiveBayes(MiniBatchClassifier):
     features
         Each feature's kind: "gaussian", "categorical", "multinomial", "bernoulli", or
         `{"kind": "bernoulli", "binarize": 1.0}`. A dotted name reaches into nested dicts.
+        Or how it is derived: `{"derive": "count", "by": "card", "half_life": "1h"}`.
     mode
         "adaptive", which is the default, or "classic" for textbook Naive Bayes.
     alpha
@@ -51,6 +52,10 @@ class NaiveBayes(MiniBatchClassifier):
         Of one feature. Further ones give no evidence, until adaptive mode has dropped stale ones.
     max_tokens
         Likewise for the tokens of one feature.
+    time
+        The field with a row's time, for derived features. By default, the time of the call.
+    max_keys
+        How many keys have a history. The least recently seen go first.
 
     Examples
     --------
@@ -70,6 +75,8 @@ class NaiveBayes(MiniBatchClassifier):
         max_classes: int = _DEFAULTS.max_classes,
         max_categories: int = _DEFAULTS.max_categories,
         max_tokens: int = _DEFAULTS.max_tokens,
+        time: str | None = None,
+        max_keys: int = DEFAULT_MAX_KEYS,
     ) -> None:
         schema = Schema.parse(features)
         self.features = dict(features)
@@ -79,13 +86,17 @@ class NaiveBayes(MiniBatchClassifier):
         self.max_classes = max_classes
         self.max_categories = max_categories
         self.max_tokens = max_tokens
+        self.time = time
+        self.max_keys = max_keys
+        if not (isinstance(max_keys, int) and 1 <= max_keys <= 2**30):
+            raise InputError(f"max_keys: give a whole number from 1 to {2**30:,}")
         try:
             settings = ModelSettings(**{k: getattr(self, k) for k in _DEFAULTS.model_dump()})
         except ValidationError as invalid:
             fault = invalid.errors()[0]
             problem = fault["msg"].removeprefix("Value error, ")
             raise InputError(f"{fault['loc'][0]}: {problem}") from None
-        self._model = Model(schema, settings)
+        self._use(Model(schema, settings))
         self._labels: dict[str, Any] = {}
         self._warned = False
 
@@ -95,15 +106,20 @@ class NaiveBayes(MiniBatchClassifier):
         """Learn a row. One with a missing label or a weight of 0 teaches nothing.
 
         For a label that comes late, `served` is what `evidence_one` gave at prediction time.
+        Without it, the row also enters its keys' history, even if it has no label.
         """
         saved = SavedEvidence(np.array([True]), _FIRST_SLOT, served) if served else None
-        self._learn(row_batch(self._model.schema, x, y, w), [y], saved)
+        self._learn(self._rows.to_learn(x, y, w, served), [y], saved)
 
     def evidence_one(self, x: Row) -> EvidenceTable:
-        """An opaque note of what a prediction of this row now rests on, for `learn_one`."""
-        table = EvidenceTable.blank(1, self._model.evidence_bytes)
+        """An opaque note of what a prediction of this row now rests on, for `learn_one`.
+
+        The row enters its keys' history.
+        """
+        table = ServedRow.blank(1, self._model.evidence_bytes)
+        table.row = self._rows.to_serve(x)
         saved = SavedEvidence(np.array([False]), _FIRST_SLOT, table)
-        self._model.predict(row_batch(self._model.schema, x), saved)
+        self._model.predict(table.row, saved)
         return table
 
     def learn_many(
@@ -111,20 +127,21 @@ class NaiveBayes(MiniBatchClassifier):
     ) -> None:
         """Exactly what `learn_one` would do for each row in turn."""
         labels = list(y)
-        self._learn(frame_batch(self._model.schema, X, labels, w), labels)
+        batch = frame_batch(self._model.schema, X, self.time, labels, w)
+        self._learn(self._rows.entered(batch), labels)
 
     def predict_one(self, x: Row, **kwargs: Any) -> Any:
         """The likeliest label, or None before anything is learned."""
-        return self._predict(row_batch(self._model.schema, x))[0]
+        return self._predict(self._rows.to_predict(x))[0]
 
     def predict_many(self, X: "pd.DataFrame") -> "pd.Series":
         import pandas as pd
 
-        return pd.Series(self._predict(frame_batch(self._model.schema, X)), index=X.index)
+        return pd.Series(self._predict(self._frame(X)), index=X.index)
 
     def predict_proba_one(self, x: Row, **kwargs: Any) -> dict[Any, float]:
         """Sorted by class name, so that taking the maximum breaks ties as `predict_one` does."""
-        scores = self._model.predict(row_batch(self._model.schema, x))
+        scores = self._model.predict(self._rows.to_predict(x))
         pairs = zip(scores.classes, scores.probabilities[0].tolist(), strict=True)
         return {self._labels[name]: probability for name, probability in sorted(pairs)}
 
@@ -132,7 +149,7 @@ class NaiveBayes(MiniBatchClassifier):
         """A column for each label, sorted by class name."""
         import pandas as pd
 
-        scores = self._model.predict(frame_batch(self._model.schema, X))
+        scores = self._model.predict(self._frame(X))
         order = sorted(range(len(scores.classes)), key=scores.classes.__getitem__)
         labels = [self._labels[scores.classes[c]] for c in order]
         return pd.DataFrame(scores.probabilities[:, order], index=X.index, columns=labels)
@@ -148,7 +165,7 @@ class NaiveBayes(MiniBatchClassifier):
         A feature that is itself named "prior" appears as "prior (feature)".
         """
         schema = self._model.schema
-        scores = self._model.predict(row_batch(schema, x), explain=True)
+        scores = self._model.predict(self._rows.to_predict(x), explain=True)
         assert scores.contributions is not None
         assert scores.terms is not None
         (names,) = term_names(schema, scores.terms)
@@ -167,16 +184,30 @@ class NaiveBayes(MiniBatchClassifier):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model in one step. The file holds data only, never code."""
-        write_model(path, self._model, {"labels": dump_labels(self._labels)})
+        write_model(
+            path,
+            self._model,
+            {"labels": dump_labels(self._labels)} | ({"time": self.time} if self.time else {}),
+        )
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a saved model. One that the service learned has string labels."""
+    def load(cls, path: str | os.PathLike[str], time: str | None = None) -> Self:
+        """Read a saved model. One that the service learned has string labels, and no `time`."""
         model, extra = read_model(path)
         loaded = cls(model.schema.specs, **model.settings.model_dump())
-        loaded._model = model
+        loaded.time = time or extra.get("time")
+        loaded.max_keys = model.history.max_keys if model.history else loaded.max_keys
+        loaded._use(model)
         loaded._labels = load_labels(model.classes, extra.get("labels", {}))
         return loaded
+
+    def _use(self, model: Model) -> None:
+        self._model, self._rows = model, CallersRows(model, self.time)
+        if model.history:
+            model.history.limit(self.max_keys)
+
+    def _frame(self, X: "pd.DataFrame") -> Batch:
+        return self._rows.peeked(frame_batch(self._model.schema, X, self.time))
 
     def _predict(self, batch: Batch) -> list[Any]:
         scores = self._model.predict(batch)

@@ -5,7 +5,7 @@ A label that comes late must judge those parts by what they said then, not by wh
 
 from collections.abc import Sequence
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -23,7 +23,7 @@ class EvidenceTable:
         self.classes = list(classes)
 
     @classmethod
-    def blank(cls, slots: int, evidence_bytes: int) -> "EvidenceTable":
+    def blank(cls, slots: int, evidence_bytes: int) -> Self:
         return cls(np.empty((slots, 0, evidence_bytes), np.uint8), [])
 
     def align(self, classes: list[str], room: int) -> None:

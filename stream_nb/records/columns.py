@@ -9,7 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_nb.records import values
-from stream_nb.records.batch import BERNOULLI_TERMS, MISSING, Bag, Batch, Codes, Floats, recode
+from stream_nb.records.batch import (
+    BERNOULLI_TERMS,
+    MISSING,
+    Bag,
+    Batch,
+    Codes,
+    Floats,
+    Indices,
+    recode,
+)
 from stream_nb.records.schema import Schema
 
 Column = Sequence[Any] | NDArray[Any]
@@ -31,6 +40,7 @@ def build_batch(
     weights: Column | None = None,
     *,
     label_field: str = "label",
+    times: Indices | None = None,
     weight_field: str = "weight",
 ) -> tuple[Batch, dict[int, Rejection]]:
     """All rows as a batch, and the first fault of each bad row, which the caller must drop.
@@ -69,7 +79,9 @@ def build_batch(
     if weights is not None:
         weighed = np.array(Field(weight_field, weights, rejections).each(values.as_count), float)
         weighed[np.isnan(weighed)] = 1.0
-    batch = Batch(schema, numbers, categories, tuple(bags), tuple(terms), codes, classes, weighed)
+    batch = Batch(
+        schema, numbers, categories, tuple(bags), tuple(terms), codes, classes, weighed, times
+    )
     return batch, rejections
 
 

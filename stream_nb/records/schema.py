@@ -86,6 +86,10 @@ class Schema:
         return self.categorical + self.text
 
     @cached_property
+    def derives(self) -> bool:
+        return any(feature.derivation for feature in self.features)
+
+    @cached_property
     def of_history(self) -> dict[str, Derivation]:
         """The features that are derived from a key's history, by name."""
         return {f.name: f.derivation for f in self.features if f.derivation and f.derivation.by}

@@ -34,7 +34,11 @@ def read_batch(
 
     Features of a key's history stay missing until a `History` fills them in.
     """
-    rows, column = len(times), cache(column)
+    rows = len(times)
+    if not (time_field or schema.derives):
+        plain = {feature.name: column(feature.name) for feature in schema.features}
+        return build_batch(schema, rows, plain, times=times, **roles)
+    column = cache(column)
     features = {
         feature.name: column(feature.name)
         if not feature.derivation
