@@ -13,6 +13,7 @@ from .broker import broker
 from .demo import demo
 from .init import init
 from .replay import replay
+from .sample import sample
 from .send import send
 from .serve import serve
 
@@ -24,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, broker, send, serve, init, replay):
+for command in (demo, sample, broker, send, serve, init, replay):
     app.command()(command)
 app.add_typer(model.app, name="model")
 
