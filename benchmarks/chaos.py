@@ -15,6 +15,7 @@ from pathlib import Path
 
 import harness
 from support.chaos import FAULTS, Chaos, broker_cluster
+from support.histories import COUNTED
 from support.late_streams import add_label_topic
 from support.service import Service
 from support.streams import FEATURES
@@ -28,6 +29,7 @@ def main():
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--records", type=int, default=500_000)
     parser.add_argument("--late-labels", action="store_true")
+    parser.add_argument("--derived", action="store_true", help="also count each key's records")
     parser.add_argument("--clients", nargs="+", choices=["kafka-python", "confluent"], default=[])
     arguments = parser.parse_args()
     kinds = (*FAULTS, "wipe") if arguments.late_labels else FAULTS
@@ -39,6 +41,8 @@ def main():
     with broker_cluster(3) as brokers:
         bootstrap = ",".join(broker.bootstrap for broker in brokers)
         service = Service(bootstrap, folder, FEATURES, 6, snapshots={"every_records": 20_000})
+        if arguments.derived:
+            service.configure(features=COUNTED)
         if arguments.late_labels:
             add_label_topic(service, 4, wait="60s", otherwise="unlabelled")
         with closing(service):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
+from stream_nb.features.stored import HistoryUpdate, PackedUpdate, pack_update
 from stream_nb.formats.sealed import ENTRY_BYTES, SealedFormat
 from stream_nb.model.model import Model
 from stream_nb.model.saved_evidence import EvidenceTable, SavedEvidence, converted_levels
@@ -61,6 +62,18 @@ class Part(msgspec.Struct, tag="part"):
     data: bytes
 
 
+class Seen(msgspec.Struct, tag="seen"):
+    """Records and labels that the next step with the same key entered in the keys' histories.
+
+    Unlike a part it is whole by itself, so a reset in the middle of a step loses no record.
+    """
+
+    update: PackedUpdate
+    # Of the writer's config, to tell another service's.
+    inputs: list[str]
+    features: list[str]
+
+
 class Step(msgspec.Struct, tag="step", omit_defaults=True):
     """One committed step: the input offsets that it reached, and its labelled rows."""
 
@@ -92,7 +105,7 @@ class Drop(msgspec.Struct, tag="drop"):
         return [name for name in classes if (name in named) != self.others]
 
 
-Entry = Start | Recreated | Configured | Part | Step | Reset | Drop
+Entry = Start | Recreated | Configured | Seen | Part | Step | Reset | Drop
 ENTRY = SealedFormat("learning log entry", b"SNBL", 2, Entry)
 _LEARNED = msgspec.msgpack.Decoder(list[Learned])
 
@@ -103,6 +116,17 @@ def store_offsets(offsets: Offsets) -> StoredOffsets:
 
 def load_offsets(stored: StoredOffsets) -> Offsets:
     return {Partition(topic, number): offset for topic, number, offset in stored}
+
+
+def seen_entries(update: HistoryUpdate, writer: StoredConfig) -> list[bytes]:
+    """As many as its rows need."""
+    if not (rows := len(update.times)):
+        return []
+    entry = ENTRY.seal(Seen(pack_update(update), writer.inputs, list(writer.features)))
+    if len(entry) <= ENTRY_BYTES or (rows == 1 and len(update.classes) <= 1):
+        return [entry]
+    halves = update.take(slice(rows // 2)), update.take(slice(rows // 2, None))
+    return [entry for half in halves for entry in seen_entries(half, writer)]
 
 
 def step_entries(

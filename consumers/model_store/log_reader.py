@@ -8,7 +8,7 @@ import msgspec
 
 from ..kafka.port import Cluster, Partition
 from ..kafka.scan import scan
-from .learning_log import ENTRY, Entry, Part, Step, StoredOffsets
+from .learning_log import ENTRY, Entry, Part, Seen, Step, StoredOffsets
 
 _Message = tuple[int, bytes | None, bytes | None]  # offset, key and value
 # With its offset. None stands for an entry that the reader's own process wrote.
@@ -85,6 +85,8 @@ class LogReader:
                 entry = None if key == self._own_key else ENTRY.open(value)
             except ValueError as error:
                 raise DamagedEntryError(self._log, offset, error) from None
+            if isinstance(entry, Seen):
+                self._parts.setdefault(key, [])  # its step has begun
             if isinstance(entry, Part):
                 self._parts[key].append(entry.data)
             else:
@@ -93,9 +95,9 @@ class LogReader:
     def _whole(self, key: bytes | None, step: Step) -> Step:
         if step.rows:
             self._unmarked[key] = step.offsets
+        parts = self._parts.pop(key, [])
         if not step.parts:
             return step
-        parts = self._parts.pop(key, [])
         # Reading starts within a step only at a reset. Its rows went with the replaced model.
         learned = b"".join([*parts, step.learned]) if len(parts) == step.parts else b""
         return msgspec.structs.replace(step, learned=learned)

@@ -9,6 +9,7 @@ from typing import Literal
 import structlog
 
 from stream_nb.errors import InputError, StreamNBError
+from stream_nb.features.stored import unpack_update
 from stream_nb.model.settings import Mode
 from stream_nb.records.packing import unpack_batch
 
@@ -16,7 +17,7 @@ from ..clock import Clock
 from ..config import Config
 from ..kafka.port import Cluster, KafkaTroubleError, Offsets, Partition, Writer
 from ..kafka.scan import span
-from .learning_log import Drop, Reset, Step, learned_in, load_offsets, unpack_evidence
+from .learning_log import Drop, Reset, Seen, Step, learned_in, load_offsets, unpack_evidence
 from .ledger import Ledger
 from .log_reader import DamagedEntryError, Entries, LogReader
 from .snapshots import Chunks, Manifest, Origin, SnapshotStore
@@ -70,6 +71,7 @@ class Replica:
         self.ledger = Ledger()
         self.clocks: Offsets = {}  # input partitions' record times, as far as the log was read
         self.moved_by_peers: set[Partition] = set()
+        self.seen_rows = 0  # entered in the keys' histories since `base`, by any worker
         self.base: Manifest | None = None
         self.damaged_snapshots = 0
         self._followed = 0.0
@@ -115,8 +117,9 @@ class Replica:
         self._followed = self._clock.monotonic()
         self._apply(self._reader.arrived())
 
-    def note_own_step(self, entries: int, classes: set[str]) -> None:
+    def note_own_step(self, entries: int, classes: set[str], seen_rows: int) -> None:
         """This process has learned rows of these classes, and is logging them."""
+        self.seen_rows += seen_rows
         self._own_ahead += [classes] * entries
 
     def save(self, writer: Writer, origin: Origin) -> Chunks:
@@ -164,6 +167,8 @@ class Replica:
                         continue
                     case Step():
                         self._learn(offset, entry)
+                    case Seen():
+                        self._enter(offset, entry)
                     case Drop():
                         self._drop(entry)
                     case Reset(snapshot):
@@ -187,6 +192,17 @@ class Replica:
             if not owner or owner.is_related(StoredConfig(topics, rows.schema.specs, {})):
                 self._require_mode(step.mode)
                 self.model.learn(rows, unpack_evidence(late, rows, self.model) if late else None)
+
+    def _enter(self, offset: int, seen: Seen) -> None:
+        try:
+            update = unpack_update(seen.update)
+        except ValueError as error:
+            raise DamagedEntryError(self.log, offset, error) from None
+        self.seen_rows += len(update.times)
+        writer = StoredConfig(seen.inputs, dict.fromkeys(seen.features), {})
+        owner = self.ledger.config
+        if self.model.history and (not owner or owner.is_related(writer)):
+            self.model.history.enter(update)
 
     def _drop(self, drop: Drop) -> None:
         dropped = drop.among(self.model.classes)

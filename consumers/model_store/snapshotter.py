@@ -37,6 +37,7 @@ class Snapshotter:
         base = replica.base
         self._position = base.log_position if base else 0
         self._version = base.chunks.model_version if base else 0
+        self._seen_rows = 0
         # Counted from the stored one, so that a worker that keeps restarting still takes them.
         self._taken = base.created if base else self._clock.time()
         if replica.damaged_snapshots:
@@ -46,15 +47,20 @@ class Snapshotter:
     def due(self) -> bool:
         # A commit's marker moves the position by one, and changes nothing.
         grown = self._replica.position - self._position
+        # A snapshot costs as much as its keys, so it waits for at least as many records.
+        history = self._replica.model.history
+        enough_seen = max(self._settings.every_records, history.keys if history else 0)
         return grown > 1 and (
             self._replica.model.version - self._version >= self._settings.every_records
+            or self._replica.seen_rows - self._seen_rows >= enough_seen
             or self._clock.time() - self._taken >= self._settings.every
             or grown >= _MAX_LOG_OFFSETS
         )
 
     @property
     def unsaved(self) -> bool:
-        return self._replica.model.version != self._version
+        replica = self._replica
+        return (replica.model.version, replica.seen_rows) != (self._version, self._seen_rows)
 
     @property
     def topic_is_lost(self) -> bool:
@@ -134,7 +140,7 @@ class Snapshotter:
 
     def _note_taken(self) -> None:
         self._position, self._version = self._replica.position, self._replica.model.version
-        self._taken = self._clock.time()
+        self._seen_rows, self._taken = self._replica.seen_rows, self._clock.time()
 
     def _open_writer(self) -> Writer:
         self._writer = self._writer or self._cluster.writer()

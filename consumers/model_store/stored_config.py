@@ -7,20 +7,22 @@ import msgspec
 from stream_nb.errors import InputError, quote
 from stream_nb.model.model import Model
 from stream_nb.model.settings import ModelSettings
+from stream_nb.records.derivations import DEFAULT_MAX_KEYS
 from stream_nb.records.schema import Schema
 
 from ..config import Config
 
 
-class StoredConfig(msgspec.Struct, frozen=True):
+class StoredConfig(msgspec.Struct, frozen=True, omit_defaults=True):
     inputs: list[str]
     features: dict[str, Any]
     model: dict[str, Any]
+    max_keys: int = DEFAULT_MAX_KEYS
 
     @classmethod
     def of(cls, config: Config) -> Self:
         settings = config.model.model_dump(mode="json", exclude_defaults=True)
-        return cls(config.inputs, config.feature_schema.specs, settings)
+        return cls(config.inputs, config.feature_schema.specs, settings, config.history.max_keys)
 
     def is_related(self, other: "StoredConfig") -> bool:
         """Whether they share an input or a feature."""
@@ -39,9 +41,12 @@ class StoredConfig(msgspec.Struct, frozen=True):
             )
 
     def builds_same_model(self, other: "StoredConfig") -> bool:
-        return (self.features, self.model) == (other.features, other.model)
+        return msgspec.structs.replace(self, inputs=other.inputs) == other
 
     def build(self, learned: Model | None = None) -> Model:
         """A model with these features and settings, that knows what `learned` does."""
         schema, settings = Schema.parse(self.features), ModelSettings.model_validate(self.model)
-        return learned.reconfigured(schema, settings) if learned else Model(schema, settings)
+        model = learned.reconfigured(schema, settings) if learned else Model(schema, settings)
+        if model.history:
+            model.history.limit(self.max_keys)
+        return model

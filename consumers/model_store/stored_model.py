@@ -1,5 +1,6 @@
 """Reading and changing a service's model from outside, while its workers run."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from difflib import get_close_matches
@@ -7,6 +8,7 @@ from difflib import get_close_matches
 import msgspec
 
 from stream_nb.errors import InputError, quote
+from stream_nb.features.stored import with_labels_of, without_labels
 from stream_nb.model.model import Model
 
 from ..config import Config
@@ -14,7 +16,7 @@ from ..kafka.connect import connect
 from ..kafka.port import Cluster, Partition, Reader
 from ..kafka.scan import scan, span
 from ..worker.topics import prepare_state_topics
-from .learning_log import ENTRY, Drop, Reset
+from .learning_log import ENTRY, Drop, Reset, Seen, Step
 from .ledger import Ledger
 from .replica import Replica, StateLostError, StateReplacedError
 from .snapshots import Chunks, Manifest, Origin, SnapshotStore
@@ -84,29 +86,41 @@ class StoredModel:
         `learned_to` only counts for partitions that the service has never read.
         """
         config, cluster, store = self._config, self._cluster, self.snapshots
-        with closing(cluster.reader()) as reader:
+        # The writer fences other commands, so no other reset comes between the upload and this one.
+        with (
+            closing(admin_writer(cluster, config.name)) as writer,
+            closing(cluster.reader()) as reader,
+        ):
             ledger, stale = self._ledger_so_far(reader)
             newest = self._joined_with(ledger.owner)
-            model = newest.build(model)
+            model, history_to = newest.build(model), math.inf
             fence_format_1(cluster, config, ledger)
             with closing(cluster.writer()) as uploader:
                 # So that this can be undone. A model that is lost cannot be saved.
                 with suppress(StateLostError, InputError), closing(self._served(ledger)) as old:
                     if old.model.version:
                         old.save(uploader, "replaced")
+                    if old.built_for.is_related(newest):
+                        _keep_records(old.model, model)
+                        history_to = old.position
                 chunks = store.upload(uploader, model)
+            # Most of it before the transaction, which has little time.
+            end = cluster.offsets([self._log], "stable")[self._log]
+            missed = self._read_into(ledger, reader, end, history_to)
 
-            with closing(admin_writer(cluster, config.name)) as writer:
-                writer.begin()
-                at = writer.append(self._log, b"reset", ENTRY.seal(Reset(chunks.id)))
-                self._read_into(ledger, reader, at)
-                self._adopt_offsets(ledger, learned_to)
-                ledger.config = newest
-                log_id = cluster.topic_id(config.log_topic)
-                store.publish(writer, chunks, origin, at + 1, log_id, ledger)
-                for manifest in stale:
-                    store.delete(writer, manifest.chunks)
-                writer.commit()
+            writer.begin()
+            at = writer.append(self._log, b"reset", ENTRY.seal(Reset(chunks.id)))
+            missed += self._read_into(ledger, reader, at, history_to)
+            # Records that workers entered during the upload count again, on top of the snapshot.
+            for entry in [*missed, ENTRY.seal(Step([], model.mode))] if missed else []:
+                writer.send(self._log.topic, b"reset", entry, partition=self._log.number)
+            self._adopt_offsets(ledger, learned_to)
+            ledger.config = newest
+            log_id = cluster.topic_id(config.log_topic)
+            store.publish(writer, chunks, origin, at + 1, log_id, ledger)
+            for manifest in stale:
+                store.delete(writer, manifest.chunks)
+            writer.commit()
         return ledger
 
     def _served(self, ledger: Ledger) -> Replica:
@@ -132,7 +146,10 @@ class StoredModel:
         if not owner or not given.is_related(owner):
             return given
         return msgspec.structs.replace(
-            given, inputs=given.inputs or owner.inputs, features=owner.features | given.features
+            given,
+            inputs=given.inputs or owner.inputs,
+            features=owner.features | given.features,
+            max_keys=max(given.max_keys, owner.max_keys),
         )
 
     def _adopt_offsets(self, ledger: Ledger, learned_to: Ledger) -> None:
@@ -170,10 +187,24 @@ class StoredModel:
             ledger.offsets |= cluster.committed_offsets(self._config.name, inputs)
         return ledger, [manifest for manifest in kept if manifest.log_position > end]
 
-    def _read_into(self, ledger: Ledger, reader: Reader, end: int) -> None:
-        for _, _, value in scan(reader, self._log, end):
+    def _read_into(
+        self, ledger: Ledger, reader: Reader, end: int, seen_from: float = math.inf
+    ) -> list[bytes]:
+        """Returns the `Seen` entries from that offset on, without their labels."""
+        seen = []
+        for offset, _, value in scan(reader, self._log, end):
             with suppress(ValueError):  # replacing the model is the remedy for a damaged entry
-                ledger.note(ENTRY.open(value))
+                ledger.note(entry := ENTRY.open(value))
+                if isinstance(entry, Seen) and offset >= seen_from:
+                    entry.update = without_labels(entry.update)
+                    seen.append(ENTRY.seal(entry))
+        return seen
+
+
+def _keep_records(live: Model, new: Model) -> None:
+    """Input is never read twice, so `new` keeps its own records only if the service has none."""
+    if new.history and live.history and live.history.keys:
+        new.history.restore(with_labels_of(live.history.export(), new.history.export()))
 
 
 def _known_classes(names: Sequence[str], classes: list[str], *, listed: bool) -> list[str]:

@@ -75,6 +75,7 @@ class Monitor:
         self._unlabelled_chances = np.empty(0)
         self._histograms = {"latency_seconds": Durations.empty(LATENCY_BOUNDS_S)}
         self._peaks = Peaks()
+        self._evicted_keys = 0
         self._caps_logged: set[str] = set()
         self._journal = Journal()
         if joining:
@@ -120,6 +121,10 @@ class Monitor:
         with self._lock:
             self._series["model_version"][()] = model.version
             self._series["cap_reached"] = {(cap,): n > 0 for cap, n in model.capped.items()}
+            if history := model.history:
+                self._series["history_keys"][()] = history.keys
+                self._add("history_evicted_keys_total", history.evicted - self._evicted_keys)
+                self._evicted_keys = history.evicted
         for cap, ignored in model.capped.items():
             if ignored and cap not in self._caps_logged:
                 self._caps_logged.add(cap)
@@ -128,6 +133,7 @@ class Monitor:
                 )
 
     def restored(self, model: Model, damaged_snapshots: int) -> None:
+        self._evicted_keys = model.history.evicted if model.history else 0  # not this process's
         self.model(model)
         with self._lock:
             self._add("damaged_snapshots_total", damaged_snapshots)

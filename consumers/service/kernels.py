@@ -3,5 +3,5 @@
 from ..worker.kernels import run_kernels
 
 if __name__ == "__main__":
-    run_kernels("adaptive")
+    run_kernels("adaptive", history=True)
     run_kernels("classic")

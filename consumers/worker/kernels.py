@@ -18,9 +18,9 @@ from stream_nb.records.schema import Schema
 log = structlog.get_logger()
 
 
-def load_kernels(mode: Mode, on_progress: Callable[[], None]) -> None:
+def load_kernels(model: Model, on_progress: Callable[[], None]) -> None:
     with ThreadPoolExecutor(1) as thread:
-        loading = thread.submit(run_kernels, mode)
+        loading = thread.submit(run_kernels, model.mode, history=model.history is not None)
         if not wait([loading], 3).done:
             log.info("compiling the kernels; later starts take them from a cache")
         while not wait([loading], 1).done:
@@ -28,9 +28,11 @@ def load_kernels(mode: Mode, on_progress: Callable[[], None]) -> None:
         loading.result()
 
 
-def run_kernels(mode: Mode) -> None:
-    schema = Schema.parse({"x": "gaussian"})
+def run_kernels(mode: Mode, *, history: bool = False) -> None:
+    derived = {"n": {"derive": "count", "by": "x", "half_life": "1d"}} if history else {}
+    schema = Schema.parse({"x": "gaussian", **derived})
     classifier = DecidingModel(Model(schema, ModelSettings(mode=mode)))
     zeros, values = [0] * BLOCK, [b'{"x": 0}'] * BLOCK
     pipeline = Pipeline(Decoder(schema, RecordFields()), classifier, watch=DriftWatch(schema))
     pipeline.process(Messages.of(Partition("", 0), zeros, zeros, values, values), 0)
+    classifier.model.statistics()  # a snapshot lists the history's keys

@@ -65,7 +65,7 @@ class Session:
             closing(Snapshotter(cluster, config, store, replica, clock))
         )
         # The slow parts come before joining, so that they hold up no peer.
-        load_kernels(replica.model.mode, monitor.health.beat)
+        load_kernels(replica.model, monitor.health.beat)
         replica.catch_up("stable")
         claim.make(cluster, replica)
         monitor.restored(replica.model, replica.damaged_snapshots)

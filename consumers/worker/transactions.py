@@ -7,7 +7,7 @@ from stream_nb.step_result import StepResult
 
 from ..config import Config
 from ..kafka.port import Assignment, Offsets, Partition, Writer
-from ..model_store.learning_log import Step, step_entries, store_offsets
+from ..model_store.learning_log import Step, seen_entries, step_entries, store_offsets
 from ..model_store.replica import Replica
 from .drift_keeper import DriftKeeper
 from .size_limits import DEAD_LETTER_OVERHEAD
@@ -80,9 +80,12 @@ class Transactions:
         ids = {topic: id for topic, _, _ in offsets if (id := self._watch.ids.get(topic))}
         clocks = store_offsets(result.join.clocks)
         header = Step(offsets, replica.model.mode, clocks=clocks, topic_ids=ids)
-        entries = step_entries(header, result.learned)
+        entries = [e for each in result.history for e in seen_entries(each, replica.built_for)]
+        entries += step_entries(header, result.learned)
         classes = {name for rows, _ in result.learned for name in rows.classes}
-        replica.note_own_step(len(entries), classes)
+        replica.note_own_step(
+            len(entries), classes, sum(len(each.times) for each in result.history)
+        )
         for entry in entries:
             self._writer.send(
                 replica.log.topic, replica.own_key, entry, partition=replica.log.number

@@ -38,6 +38,18 @@ class HistoryUpdate(NamedTuple):
     labels: Codes
     classes: list[str]
 
+    def take(self, rows: slice) -> "HistoryUpdate":
+        """With only the classes that those rows have."""
+        labels = self.labels[rows]
+        used = np.unique(labels[labels >= 0])
+        return HistoryUpdate(
+            self.times[rows],
+            {name: column[rows] for name, column in self.raw.items()},
+            self.is_record[rows],
+            np.where(labels >= 0, used.searchsorted(labels), -1).astype(np.int32),
+            [self.classes[code] for code in used.tolist()],
+        )
+
 
 class PackedUpdate(msgspec.Struct):
     times: bytes
@@ -70,6 +82,11 @@ def unpack_update(packed: PackedUpdate) -> HistoryUpdate:
         raise ValueError("a label of its history is out of range")
     is_record = column(packed.is_record, "u1") > 0
     return HistoryUpdate(column(packed.times, "i8"), raw, is_record, labels, packed.classes)
+
+
+def without_labels(packed: PackedUpdate) -> PackedUpdate:
+    none = np.full(len(packed.is_record), -1, "<i4")
+    return msgspec.structs.replace(packed, labels=none.tobytes(), classes=[])
 
 
 def with_labels_of(live: StoredHistory, other: StoredHistory | None) -> StoredHistory:

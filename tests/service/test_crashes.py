@@ -3,6 +3,7 @@ import random
 import time
 
 from support.chaos import Chaos
+from support.histories import COUNTED
 from support.late_streams import add_label_topic
 from support.reference import essence, one_by_one
 from support.streams import FEATURES, mixed_records
@@ -16,6 +17,7 @@ def test_a_short_chaos_run_loses_and_repeats_nothing(make_service):
         service = make_service(
             bootstrap=broker.bootstrap, partitions=6, snapshots={"every_records": 2000}
         )
+        service.configure(features=COUNTED)
         chaos = Chaos(
             add_label_topic(service, 4), [broker], seed=1, clients=("kafka-python", "confluent")
         )

@@ -21,6 +21,7 @@ from stream_nb.consumers.model_store.learning_log import (
 from stream_nb.consumers.model_store.snapshots import MANIFEST
 from stream_nb.consumers.model_store.stored_config import StoredConfig
 from stream_nb.errors import StreamNBError
+from stream_nb.features.stored import unpack_update
 from stream_nb.join.events import unpack_events
 from stream_nb.join.formats import CHANGES, FORWARD, forward_messages
 from stream_nb.join.joiner import Label, Release
@@ -135,6 +136,15 @@ def test_learning_log_version_2_opens_whole():
     rows = unpack_batch(late.rows)
     model = Model(rows.schema, ModelSettings())
     assert_the_two_late_rows(rows, unpack_evidence(late.late, rows, model))
+
+
+def test_a_version_2_log_with_a_history_opens_whole():
+    configured, seen = map(ENTRY.open, messages("learning-log-history-v2.msgpack"))
+    assert (configured.config.max_keys, seen.inputs, seen.features) == (9, ["events"], ["spend"])
+    update = unpack_update(seen.update)
+    assert (update.times.tolist(), update.is_record.tolist()) == ([1000, 0], [True, False])
+    assert (update.labels.tolist(), update.classes) == ([-1, 0], ["fraud"])
+    assert [column.tolist() for column in update.raw.values()] == [[7, -8], [1.5, 2.5]]
 
 
 def test_snapshot_manifest_version_2_opens_whole():

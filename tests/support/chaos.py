@@ -11,6 +11,8 @@ from contextlib import ExitStack, contextmanager
 
 from stream_nb.consumers.dev.local_broker import LocalBroker, new_cluster_id
 from stream_nb.consumers.dev.ports import free_port
+from stream_nb.model.file import read_model
+from support.histories import COUNTED, counts_in
 from support.topics import wait_for
 from support.traffic import Feeder, LateFeeder, Tail
 from support.verifier import model_faults, output_faults, parsed, with_late_labels
@@ -91,14 +93,26 @@ class Chaos:
 
     def _verify(self):
         service = self._service
-        records = map(parsed, service.topics.read(service.input))
+        records = inputs = list(map(parsed, service.topics.read(service.input)))
+        features = service.settings["features"]
+        plain = {name: kind for name, kind in features.items() if name not in COUNTED}
         if self._labels:
             labels = map(parsed, service.topics.read(service.labels))
             records = with_late_labels(records, labels, self._labels.get("otherwise"))
         return [
             *output_faults(service.topics, [service.input], service.name),
-            *model_faults(records, service.settings["features"], service.model()),
+            *model_faults(records, plain, service.model()),
+            *(self._history_faults(inputs) if plain != features else []),
         ]
+
+    def _history_faults(self, records):
+        """Each key's count in an export must be the number of its records."""
+        path = self._service.path.with_suffix(".snb")
+        exported = self._service.model_command("export", path)
+        assert exported.returncode == 0, exported.stderr
+        sent = Counter(record["colour"] for record in records if record)
+        counts = counts_in(read_model(path)[0], list(sent))
+        return [] if counts == sent else [f"keys' counts: {counts} for {dict(sent)}"]
 
     def _drained(self):
         time.sleep(2)
