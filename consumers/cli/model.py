@@ -32,8 +32,10 @@ def show(
     as_json: Annotated[bool, typer.Option("--json", help="Every statistic, as JSON.")] = False,
 ) -> None:
     """Print the model's state and the snapshots that it can be rolled back to."""
+    from stream_nb.model.telling import telling_values
+
     from ..model_store.learning_log import store_offsets
-    from .model_view import print_model, print_snapshots
+    from .model_view import print_model, print_snapshots, print_telling_values
 
     with _open(config_file) as stored:
         snapshots = list(map(_describe_snapshot, stored.snapshots.kept()))
@@ -42,7 +44,9 @@ def show(
         except StreamNBError:
             print_snapshots(snapshots, sys.stderr)  # rolling back may be the remedy
             raise
+    telling = telling_values(model.statistics())
     described = model.describe() | {
+        "telling_values": telling,
         "offsets": [
             {"topic": topic, "partition": number, "offset": offset}
             for topic, number, offset in store_offsets(ledger.offsets)
@@ -54,6 +58,7 @@ def show(
         print(json.dumps(described, indent=2))
     else:
         print_model(described)
+        print_telling_values(telling)
         print_snapshots(snapshots, sys.stdout)
 
 

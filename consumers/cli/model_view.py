@@ -2,6 +2,8 @@
 
 from typing import Any, TextIO
 
+from stream_nb.model.telling import TellingValue
+
 from .tables import print_table
 
 _SHOWN_TERMS = 3
@@ -24,6 +26,25 @@ def print_model(described: dict[str, Any]) -> None:
             for label, statistics in feature["classes"].items()
         ),
     )
+
+
+def print_telling_values(by_class: dict[str, list[TellingValue]]) -> None:
+    rows = [
+        (
+            name,
+            v["feature"],
+            v["value"],
+            f"{v['count']:,.6g}",
+            f"{v['share']:.1%}",
+            f"{v['log_odds']:.2f}",
+        )
+        for name, values in by_class.items()
+        for v in values
+    ]
+    if rows:
+        print_table(
+            ["class", "feature", "telling value", "count", "share in class", "log odds"], rows
+        )
 
 
 def print_snapshots(snapshots: list[dict[str, Any]], file: TextIO) -> None:

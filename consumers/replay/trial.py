@@ -170,6 +170,7 @@ class Trial:
             warm_up=warm_up,
             score_from=self._score_from,
             telling_features=self._insights.telling_features(model),
+            telling_values=self._insights.telling_values(model),
         )
 
     def _unjoined_labels(self) -> Iterator[str]:

@@ -8,6 +8,7 @@ from stream_nb.evaluation.results import Curve, Metrics
 from stream_nb.evaluation.verdicts import Verdicts
 from stream_nb.model.model import Model
 from stream_nb.model.scores import Scores
+from stream_nb.model.telling import TellingValue, telling_values
 from stream_nb.model.terms import term_name
 from stream_nb.records.batch import Batch, Indices, concatenate
 
@@ -50,8 +51,9 @@ class Insights:
     def telling_features(self, model: Model) -> dict[str, float]:
         if len(model.classes) < 2 or not any(self._recent):
             return {}
-        (recent,), cells = self._recent, model.terms * len(model.classes)
-        batch = recent.take(np.arange(len(recent))[-(1 + _MAX_CONTRIBUTIONS // cells) :])
+        (recent,) = self._recent
+        cells = np.cumsum(model.explained_terms(recent)[::-1]) * len(model.classes)
+        batch = recent.take(np.arange(len(recent))[-1 - cells.searchsorted(_MAX_CONTRIBUTIONS) :])
         scores = model.predict(batch, explain=True)
         assert scores.contributions is not None
         rows, (first, second) = np.arange(len(batch)), np.argsort(-scores.probabilities)[:, :2].T
@@ -65,3 +67,7 @@ class Insights:
         means = np.bincount(codes, sizes[told]) / len(batch)
         order = np.argsort(-means, kind="stable").tolist()
         return {term_name(model.schema, numbers.item(at)): means.item(at) for at in order}
+
+    def telling_values(self, model: Model) -> dict[str, list[TellingValue]]:
+        found = telling_values(model.statistics())
+        return {name: values for name, values in found.items() if values}

@@ -44,6 +44,7 @@ class _Explanation(msgspec.Struct, gc=False):
     against: str
     contributions: dict[str, float]
     rest: float
+    values: dict[str, dict[str, float]]
 
 
 _FRAMING = 200  # bytes that Kafka adds to a message, at most
@@ -118,14 +119,19 @@ def _names(codes: Codes, names: Sequence[str], missing: object) -> Any:
 def _explanations(scores: Scores, schema: Schema) -> Iterable[_Explanation | UnsetType]:
     if scores.reasons is None:
         return repeat(UNSET)
-    rivals, sources, terms, rests = scores.reasons
+    rivals, sources, terms, rests, values = scores.reasons
     names = term_names(schema, sources)
     return (
         UNSET
         if rival is None
-        else _Explanation(rival, {n: t for n, t in zip(*top, strict=True) if n}, rest)
-        for rival, rest, *top in zip(
-            _names(rivals, scores.classes, None), rests.tolist(), names, terms.tolist(), strict=True
+        else _Explanation(rival, {n: t for n, t in zip(*top, strict=True) if n}, rest, by_feature)
+        for rival, rest, by_feature, *top in zip(
+            _names(rivals, scores.classes, None),
+            rests.tolist(),
+            values,
+            names,
+            terms.tolist(),
+            strict=True,
         )
     )
 

@@ -74,10 +74,13 @@ class DecidingModel:
     def _explained(self, batch: Batch, saved: SavedEvidence | None) -> Scores:
         model, parts = self.model, []
         classes = min(len({*model.classes, *batch.classes}), model.settings.max_classes)
-        cells = len(batch) * model.terms * classes
-        for rows in np.array_split(np.arange(len(batch)), 1 + cells // _MAX_CONTRIBUTIONS):
-            scores = model.run(batch.take(rows), saved and saved.take(rows), explain=True)
+        cells = np.cumsum(model.explained_terms(batch)) * classes
+        ends = np.flatnonzero(np.diff(cells // _MAX_CONTRIBUTIONS)) + 1
+        for rows in np.split(np.arange(len(batch)), ends):
+            part = batch.take(rows).with_schema(model.schema)
+            scores = model.run(part, saved and saved.take(rows), explain=True)
             scores = decide(scores, self.decisions)
-            reasons = explain_decisions(scores, self.decisions.top_features)
-            parts.append(replace(scores, contributions=None, terms=None, reasons=reasons))
+            reasons = explain_decisions(part, scores, self.decisions.top_features)
+            scores = replace(scores, contributions=None, terms=None, words=(), ranges=None)
+            parts.append(replace(scores, reasons=reasons))
         return join_scores(parts)

@@ -8,7 +8,8 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from stream_nb.model.scores import Reasons, Scores
-from stream_nb.records.batch import MISSING, Floats
+from stream_nb.model.value_terms import leading_values, leads_between
+from stream_nb.records.batch import MISSING, Batch, Floats
 
 _Share = Annotated[float, Field(gt=0, le=1)]
 _Cost = Annotated[float, Field(gt=0, le=1e12)]
@@ -48,7 +49,7 @@ def decide(scores: Scores, settings: DecisionSettings) -> Scores:
     return replace(scores, predicted=decided)
 
 
-def explain_decisions(scores: Scores, top: int) -> Reasons:
+def explain_decisions(batch: Batch, scores: Scores, top: int) -> Reasons:
     assert scores.contributions is not None
     assert scores.terms is not None
     decided, rows = scores.predicted, np.arange(len(scores.predicted))
@@ -60,14 +61,13 @@ def explain_decisions(scores: Scores, top: int) -> Reasons:
         rivals = np.where(
             (decided >= 0) & (scores.known.sum(axis=1) > 1), scores.best(others), MISSING
         )
-        with np.errstate(invalid="ignore"):  # a source may rule out both classes
-            leads = scores.contributions[rows, :, decided] - scores.contributions[rows, :, rivals]
-        # JSON has no infinity.
-        leads = np.nan_to_num(leads, posinf=1e300, neginf=-1e300)
+        terms = scores.contributions
+        leads = leads_between(terms[rows, :, decided], terms[rows, :, rivals])
     order = np.argsort(np.where(scores.terms < 0, 1, -np.abs(leads)), axis=1, kind="stable")
     ranked = np.take_along_axis(leads, order, axis=1)
     sources = np.take_along_axis(scores.terms, order[:, :top], axis=1)
-    return Reasons(rivals, sources, ranked[:, :top], ranked[:, top:].sum(axis=1))
+    values = leading_values(batch, scores, rivals, sources, ranked[:, :top])
+    return Reasons(rivals, sources, ranked[:, :top], ranked[:, top:].sum(axis=1), values)
 
 
 def _by_class(values: Mapping[str, float], classes: Sequence[str], default: float) -> Floats:

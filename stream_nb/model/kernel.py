@@ -60,6 +60,8 @@ class Output(NamedTuple):
     explaining: bool
     pairs: Indices  # (rows if explaining, pairs' budget, 2) the features of each pair, or -1
     lasting: Codes  # the class that the statistics which never fade would pick
+    words: Floats  # (the texts' entries if explaining, classes) each one's share of its text's term
+    ranges: Floats  # (rows if explaining, numeric features, 2) the edges of its bin, or NaN
 
 
 @entry_point
@@ -84,6 +86,8 @@ def walk(state: State, rows: Rows, output: Output) -> int:
                 for feature in range(len(state.sizes)):
                     scores = evidence[1 + numeric + feature, :classes]
                     _score_counted(state, rows, row, feature, scores)
+                if output.explaining:
+                    _score_words(state, rows, row, classes, output)
                 _posterior(evidence, output.probabilities[row, :classes])
         if rows.labels[row] >= 0 and rows.weights[row] > 0:
             learn_row(state, rows, row)
@@ -149,13 +153,26 @@ def term_slot(rows: Rows, feature: int, entry: int) -> int:
     return rows.term_slots[rows.first_terms[feature] + code] if code >= 0 else -1
 
 
+@inlined
+def words_of(rows: Rows, row: int, feature: int, output: Output) -> slice:
+    """Where a text lies in `output.words`. The categories' entries, which come first, have none."""
+    skipped = len(rows.codes) - len(output.words)
+    first, end = rows.starts[feature, row], rows.starts[feature, row + 1]
+    return slice(first - skipped, end - skipped)
+
+
+@inlined
+def _gives_evidence(state: State, slot: int) -> bool:
+    return slot >= 0 and (state.alpha != 0 or largest(state.counts[slot]) != 0)
+
+
 @compiled
 def _score_counted(state: State, rows: Rows, row: int, feature: int, scores: Floats) -> None:
     scores[:] = 0.0
     length = 0.0
     for entry in range(rows.starts[feature, row], rows.starts[feature, row + 1]):
         slot = term_slot(rows, feature, entry)
-        if slot < 0 or (state.alpha == 0 and largest(state.counts[slot]) == 0):
+        if not _gives_evidence(state, slot):
             continue
         length += rows.counts[entry]
         for c in range(len(scores)):
@@ -169,6 +186,21 @@ def _score_counted(state: State, rows: Rows, row: int, feature: int, scores: Flo
             scores[c] -= length * math.log(total)
         else:  # 0 / 0, whose limit as alpha shrinks is uniform
             scores[c] = -length * math.log(size)
+
+
+@compiled
+def _score_words(state: State, rows: Rows, row: int, classes: int, output: Output) -> None:
+    """What `_score_counted` adds up for each text, word by word."""
+    for feature in range(state.first_text, len(state.sizes)):
+        words, size = output.words[words_of(rows, row, feature, output)], state.sizes[feature]
+        for word in range(len(words)):
+            entry = rows.starts[feature, row] + word
+            slot = term_slot(rows, feature, entry)
+            for c in range(classes if _gives_evidence(state, slot) else 0):
+                count = state.counts[slot, c] + state.alpha
+                total = state.totals[feature, c] + state.alpha * size
+                likelihood = math.log(count) - math.log(total) if total > 0 else -math.log(size)
+                words[word, c] = rows.counts[entry] * likelihood
 
 
 @compiled

@@ -17,12 +17,12 @@ from stream_nb.model.adaptive.state import SUMS, EvidenceArrays
 from stream_nb.model.adaptive.tables import AdaptiveTables, count_views
 from stream_nb.model.kernel import Output, walk
 from stream_nb.model.saved_evidence import SavedEvidence
-from stream_nb.model.scores import Scores, join_scores
+from stream_nb.model.scores import Scores, Words, join_scores
 from stream_nb.model.settings import DEFAULT_MODE, Mode, ModelSettings
 from stream_nb.model.statistics import Statistics
 from stream_nb.model.tables import Tables
 from stream_nb.model.terms import number_terms
-from stream_nb.records.batch import Batch, Mask
+from stream_nb.records.batch import Batch, Indices, Mask
 from stream_nb.records.schema import Schema
 
 _ROWS_AFTER_PRUNING = 2048  # at a time, since each pruning has the rest encoded again
@@ -73,6 +73,10 @@ class Model:
         """How many terms a score has at most."""
         added = len(self._adaptive.state.pairs.members) + 1 if self._adaptive else 0
         return 1 + len(self.schema.features) + added
+
+    def explained_terms(self, batch: Batch) -> Indices:
+        """For each row, how many numbers explaining it takes for each class."""
+        return sum((np.diff(bag.starts) for bag in batch.bags), np.full(len(batch), self.terms))
 
     @property
     def version(self) -> int:
@@ -224,6 +228,7 @@ class Model:
         scored, classes = len(batch) if scoring else 0, len(tables.state.class_weights)
         explained = scored if explaining else min(scored, 1)
         pairs = len(self._adaptive.state.pairs.members) if self._adaptive else 0
+        words = sum(len(bag.codes) for bag in batch.bags) if explaining else 0
         output = Output(
             evidence=np.zeros((explained, self.terms, classes)),
             probabilities=np.zeros((scored, classes)),
@@ -232,6 +237,8 @@ class Model:
             explaining=explaining,
             pairs=np.full((explained, pairs, 2), -1),
             lasting=np.full(scored, -1, np.int32),
+            words=np.zeros((words, classes)),
+            ranges=np.full((scored if explaining else 0, len(self.schema.numeric), 2), np.nan),
         )
         kernel = partial(walk, tables.state, rows, output)
         if adaptive := self._adaptive:
@@ -246,7 +253,7 @@ class Model:
                 tables.register(batch, rows)
             if adaptive and saved:
                 saved.table.classes = self.classes
-            scores = self._scores(output)
+            scores = self._scores(batch, output)
             if stopped < 0 or not adaptive:
                 return scores, len(batch)
             self._prune(adaptive)
@@ -268,7 +275,7 @@ class Model:
         table.levels = np.require(table.levels, np.uint8, ["C", "W"])
         return EvidenceArrays(np.array(late, np.bool_), np.array(slots, np.int64), table.levels)
 
-    def _scores(self, output: Output) -> Scores:
+    def _scores(self, batch: Batch, output: Output) -> Scores:
         classes = self.classes
         probabilities = np.ascontiguousarray(output.probabilities[:, : len(classes)])
         known = output.known[:, None] > np.arange(len(classes))
@@ -278,8 +285,14 @@ class Model:
         )
         if output.explaining:
             terms = number_terms(self.schema, output.pairs if self._adaptive else None, len(known))
+            ends = np.cumsum([len(bag.codes) for bag in batch.bags], dtype=np.int64)
+            texts = np.split(output.words[:, : len(classes)], ends)
             scores = replace(
-                scores, contributions=output.evidence[..., : len(classes)], terms=terms
+                scores,
+                contributions=output.evidence[..., : len(classes)],
+                terms=terms,
+                words=tuple(map(Words, (bag.starts for bag in batch.bags), texts)),
+                ranges=output.ranges,
             )
         return replace(scores, predicted=scores.best(probabilities))
 

@@ -18,6 +18,7 @@ from stream_nb.model.model import Model
 from stream_nb.model.saved_evidence import EvidenceTable, SavedEvidence
 from stream_nb.model.settings import ModelSettings
 from stream_nb.model.terms import term_names
+from stream_nb.model.value_terms import value_terms
 from stream_nb.records.batch import Batch
 from stream_nb.records.derivations import DEFAULT_MAX_KEYS
 from stream_nb.records.schema import Schema
@@ -173,6 +174,16 @@ class NaiveBayes(MiniBatchClassifier):
             self._labels[name]: {n: term for n, term in zip(names, terms, strict=True) if n}
             for name, terms in zip(scores.classes, scores.contributions[0].T.tolist(), strict=True)
         }
+
+    def explain_values_one(self, x: Row) -> dict[Any, dict[str, dict[str, float]]]:
+        """Each feature's term in `explain_one`, by its words, its category or its number's range.
+
+        A range reads "13.5 < x <= 24.5", or "x = 20" where there are no bins, as in classic mode.
+        A missing feature has no values, and a word that was never learned has the term 0.
+        """
+        batch = self._rows.to_predict(x)
+        scores = self._model.predict(batch, explain=True)
+        return {self._labels[name]: terms for name, terms in value_terms(batch, scores, 0).items()}
 
     def merge(self, other: "NaiveBayes") -> None:
         """Learn all that `other` has learned. Both must be classic, with the same features."""

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from stream_nb.records.batch import MISSING, Codes, Floats, Indices, Mask, recode
+from stream_nb.records.batch import MISSING, Codes, Floats, Indices, Mask, recode, take_entries
 
 
 class Reasons(NamedTuple):
@@ -16,6 +17,18 @@ class Reasons(NamedTuple):
     sources: Indices  # (rows, top) the terms' numbers, or MISSING
     terms: Floats  # (rows, top), in log odds, largest first
     rest: Floats
+    values: NDArray[np.object_]  # for each row, {feature: {word, category or range: log odds}}
+
+
+class Words(NamedTuple):
+    """Each word's share of one text feature's term, in the order of the batch's bag."""
+
+    starts: Indices  # (rows + 1,)
+    terms: Floats  # (entries, classes)
+
+    def take(self, rows: Indices) -> "Words":
+        starts, entries = take_entries(self.starts, rows)
+        return Words(starts, self.terms[entries])
 
 
 @dataclass(frozen=True)
@@ -33,6 +46,8 @@ class Scores:
     reasons: Reasons | None = None
     lasting: Codes | None = None  # adaptive mode: the class by the statistics that never fade
     baseline_guesses: Codes | None = None  # (rows, baselines), in a replay
+    words: tuple[Words, ...] = ()  # with contributions: one for each text feature
+    ranges: Floats | None = None  # likewise: (rows, numeric features, 2) a bin's edges, or NaN
 
     def best(self, merits: Floats) -> Codes:
         """Each row's known class of the highest merit; a tie goes to the name that sorts first."""
@@ -59,7 +74,8 @@ class Scores:
             name: array[rows] for name, array in vars(self).items() if isinstance(array, np.ndarray)
         }
         reasons = self.reasons and Reasons._make(column[rows] for column in self.reasons)
-        return replace(self, reasons=reasons, **arrays)
+        words = tuple(text.take(rows) for text in self.words)
+        return replace(self, reasons=reasons, words=words, **arrays)
 
 
 def join_scores(parts: Sequence[Scores]) -> Scores:
@@ -79,6 +95,11 @@ def join_scores(parts: Sequence[Scores]) -> Scores:
     def recoded(codes: Iterable[Any]) -> Codes:
         return np.concatenate(list(map(recode, codes, columns)))
 
+    def one_text(texts: Sequence[Words]) -> Words:
+        starts = np.concatenate([[0], *(np.diff(text.starts) for text in texts)]).cumsum()
+        return Words(starts, by_class(text.terms for text in texts))
+
+    ranges = [part.ranges for part in parts if part.ranges is not None]
     first, reasons = parts[0], [part.reasons for part in parts if part.reasons]
     joined = Reasons._make(map(np.concatenate, zip(*reasons, strict=True))) if reasons else None
     return Scores(
@@ -91,4 +112,6 @@ def join_scores(parts: Sequence[Scores]) -> Scores:
         None if first.terms is None else np.vstack([p.terms for p in parts if p.terms is not None]),
         joined and joined._replace(rivals=recoded(part.rivals for part in reasons)),
         None if first.lasting is None else recoded(part.lasting for part in parts),
+        words=tuple(map(one_text, zip(*(part.words for part in parts), strict=True))),
+        ranges=np.concatenate(ranges) if ranges else None,
     )

@@ -35,10 +35,15 @@ class Bag:
         return cls(np.zeros(rows + 1, np.int64), np.empty(0, np.int32), np.empty(0))
 
     def take(self, rows: Indices) -> "Bag":
-        lengths = np.diff(self.starts)[rows]
-        starts = np.concatenate([[0], np.cumsum(lengths)])
-        entries = np.repeat(self.starts[rows] - starts[:-1], lengths) + np.arange(starts[-1])
+        starts, entries = take_entries(self.starts, rows)
         return Bag(starts, self.codes[entries], self.counts[entries])
+
+
+def take_entries(starts: Indices, rows: Indices) -> tuple[Indices, Indices]:
+    """For these rows of a bag: their new starts, and the entries that they hold."""
+    lengths = np.diff(starts)[rows]
+    taken = np.concatenate([[0], np.cumsum(lengths)])
+    return taken, np.repeat(starts[rows] - taken[:-1], lengths) + np.arange(taken[-1])
 
 
 @dataclass(frozen=True)

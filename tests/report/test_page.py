@@ -111,6 +111,10 @@ def test_users_text_stays_text(show):
         challengers=[contender(name, supports, 0.7) for name in AWKWARD],
         drift=[DriftMark(5, "feature", name, name) for name in AWKWARD],
         telling_features=dict.fromkeys(AWKWARD, 1.0),
+        telling_values={
+            name: [{"feature": name, "value": name, "count": 9, "share": 1, "log_odds": 2}]
+            for name in AWKWARD
+        },
     )
     with show(results) as page:
         assert page.text_content("h1") == text
@@ -118,6 +122,8 @@ def test_users_text_stays_text(show):
         for place in ("#confusion thead", "#classes", "#features", ".challenger"):
             assert page.locator(f"{place} bdi").all_text_contents() == AWKWARD
         assert page.locator(".events td.left").all_text_contents() == AWKWARD
+        for place in ("summary", "th", "td"):
+            assert page.locator(f"#values {place} bdi").all_text_contents() == AWKWARD
 
 
 def test_a_huge_result_is_cut_and_says_so(show):

@@ -39,7 +39,9 @@ def test_predictions_and_metrics_equal_a_record_by_record_loop(service):
     recent = sum(actual == predicted for actual, predicted in scored[-1000:]) / 1000
     assert worker.metric("accuracy_ratio", basis="on_arrival") == pytest.approx(recent)
     assert [worker.get(path)[0] for path in ("/healthz", "/readyz", "/other")] == [200, 200, 404]
-    assert service.model()["class_counts"] == Counter(actual for actual, _ in scored)
+    shown = service.model()
+    assert shown["class_counts"] == Counter(actual for actual, _ in scored)
+    assert shown["telling_values"].keys() == shown["class_counts"].keys()
     assert "size" in service.model_command("show").stdout
 
     for topic, policy in (("learning-log", "delete"), ("snapshots", "compact,delete")):

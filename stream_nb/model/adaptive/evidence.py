@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from stream_nb.jit import compiled, inlined
 from stream_nb.model.adaptive.bins import find_bin
 from stream_nb.model.adaptive.fading import age_of
@@ -22,7 +24,7 @@ from stream_nb.records.batch import Floats
 
 SOFTNESS = 1.5
 FARTHEST = 1e6
-_TEXTBOOK_FARTHEST = 10.0
+TEXTBOOK_FARTHEST = 10.0
 _FARTHEST_STANDARD = 4.0
 _TOKEN_LENGTH = 3.0
 
@@ -191,10 +193,8 @@ def _count_tokens(
 ) -> None:
     feature = len(state.pooled) + column
     view, terms = feature * MEMORIES, model.terms
-    smoothing = _bounded(state.alpha * state.sizes[column])
-    total = 1e-30
+    smoothing, total = token_smoothing(state, model, column, classes)
     for c in range(classes):
-        total += model.mass[c, view]
         for memory in range(MEMORIES):
             out.evidence[c, view + memory] = 0
     scale = token_scale(rows, row, column)
@@ -204,21 +204,54 @@ def _count_tokens(
             continue
         for memory in range(MEMORIES):
             out.present[view + memory] = 1
-        count = 1e-30
-        for c in range(classes):
-            count += state.counts[slot, c]
-        lent = smoothing * (count / total + 1 / state.sizes[column]) / 2
+        lent = lent_to_token(state, column, slot, smoothing, total, classes)
         age, times = age_of(terms, slot, state.tallies[VERSION]), rows.counts[entry]
         for c in range(classes):
-            lasting = (state.counts[slot, c] + lent) / (model.mass[c, view] + smoothing)
+            lasting = lasting_share(state, model, slot, c, view, lent, smoothing)
             out.direct[feature, c] += terms.cells[slot, c, DIRECT] * times * scale
             for memory in range(MEMORIES):
-                faded = terms.cells[slot, c, memory] * FADING[age, memory]
-                share = (faded + _BORROWED_TOKENS * lasting) / (
-                    model.mass[c, view + memory] + _BORROWED_TOKENS
-                )
-                share = share if memory else lasting
-                out.evidence[c, view + memory] += times * log_single(single(share + 1e-30))
+                likelihood = token_likelihood(model, slot, c, view, memory, age, lasting)
+                out.evidence[c, view + memory] += times * likelihood
+
+
+@inlined
+def token_smoothing(
+    state: State, model: Adaptive, column: int, classes: int
+) -> tuple[float, float]:
+    """A text's pseudo-count for each class, and the tokens of all classes."""
+    total = 1e-30
+    for c in range(classes):
+        total += model.mass[c, (len(state.pooled) + column) * MEMORIES]
+    return _bounded(state.alpha * state.sizes[column]), total
+
+
+@inlined
+def lent_to_token(
+    state: State, column: int, slot: int, smoothing: float, total: float, classes: int
+) -> float:
+    count = 1e-30
+    for c in range(classes):
+        count += state.counts[slot, c]
+    return smoothing * (count / total + 1 / state.sizes[column]) / 2  # type: ignore[no-any-return]
+
+
+@inlined
+def lasting_share(
+    state: State, model: Adaptive, slot: int, c: int, view: int, lent: float, smoothing: float
+) -> float:
+    seen = model.mass[c, view] + smoothing
+    return (state.counts[slot, c] + lent) / seen  # type: ignore[no-any-return]
+
+
+@inlined
+def token_likelihood(
+    model: Adaptive, slot: int, c: int, view: int, memory: int, age: int, lasting: float
+) -> np.float32:
+    """Its logarithm, at one memory. `view` is the text's first."""
+    faded = model.terms.cells[slot, c, memory] * FADING[age, memory]
+    share = (faded + _BORROWED_TOKENS * lasting) / (model.mass[c, view + memory] + _BORROWED_TOKENS)
+    share = share if memory else lasting
+    return log_single(single(share + 1e-30))
 
 
 @inlined
@@ -250,7 +283,7 @@ def _soften(numeric: int, classes: int, out: Scratch) -> None:
         for source in range(sources):
             view = (source + sources if source < numeric else source) * MEMORIES
             out.textbook[source, c] = (
-                max(evidence[view] - best[view], -_TEXTBOOK_FARTHEST) * out.present[view]
+                max(evidence[view] - best[view], -TEXTBOOK_FARTHEST) * out.present[view]
             )
         for view in range(len(best)):
             behind = smaller(best[view] - evidence[view], single(FARTHEST)) * out.present[view]

@@ -4,17 +4,16 @@ import math
 
 import numpy as np
 
-from stream_nb.jit import compiled, entry_point, inlined
+from stream_nb.jit import entry_point, inlined
 from stream_nb.model.adaptive.blend import PLAIN, WEIGHED, train_blend
 from stream_nb.model.adaptive.calibration import calibration, likeliest, train_calibration
 from stream_nb.model.adaptive.evidence import FARTHEST, SOFTNESS, gather
+from stream_nb.model.adaptive.explaining import explain
 from stream_nb.model.adaptive.learning import remember, train
-from stream_nb.model.adaptive.pairs import score_pair, score_pairs, train_pairs, weight_of
+from stream_nb.model.adaptive.pairs import score_pairs, train_pairs
 from stream_nb.model.adaptive.review import limited_weight, review, rows_held, total_weight
 from stream_nb.model.adaptive.screening import screen
 from stream_nb.model.adaptive.state import (
-    IN_USE,
-    MEMORIES,
     SKIPPED,
     UNKNOWN_CLASS,
     Adaptive,
@@ -34,7 +33,7 @@ from stream_nb.model.kernel import (
     score_priors,
     softmax,
 )
-from stream_nb.records.batch import Floats, Indices
+from stream_nb.records.batch import Floats
 
 # Saved evidence takes a byte a view, on a square-root scale that is finest near 0.
 _LEVEL = SOFTNESS * math.log1p(FARTHEST / SOFTNESS) / (UNKNOWN_CLASS - 1) ** 2
@@ -76,7 +75,7 @@ def walk(
         if scoring:
             output.known[row], output.versions[row] = classes, state.tallies[VERSION]
             if classes:
-                _report(state, model, row, classes, out, output)
+                _report(state, model, rows, row, classes, out, output)
             if slot >= 0:
                 _save(saved.levels[slot], classes, out)
         if training:
@@ -185,12 +184,12 @@ def _weigh(model: Adaptive, classes: int, out: Scratch) -> None:
 
 @inlined
 def _report(
-    state: State, model: Adaptive, row: int, classes: int, out: Scratch, output: Output
+    state: State, model: Adaptive, rows: Rows, row: int, classes: int, out: Scratch, output: Output
 ) -> None:
     scores, blend, trust = output.probabilities[row, :classes], model.blend, model.trust[0]
     given = _shift_priors(state, scores)
     if output.explaining:
-        _explain(model, scores, out, output.evidence[row], output.pairs[row])
+        explain(state, model, rows, row, scores, out, output)
     for c in range(classes):
         out.errors[c] = blend[WEIGHED] * out.weighed[c] + blend[PLAIN] * out.plain[c]
         out.errors[c] += trust * out.paired[c]
@@ -219,30 +218,6 @@ def _shift_priors(state: State, scores: Floats) -> bool:
         for c in range(len(scores)):
             scores[c] -= math.log(state.class_weights[c]) - math.log(learned)
     return given
-
-
-@compiled
-def _explain(
-    model: Adaptive, shifts: Floats, out: Scratch, terms: Floats, members: Indices
-) -> None:
-    """The score as a term for the prior, each feature, the curve and each pair."""
-    features, pairs = len(out.direct), model.pairs
-    for pair in range(pairs.counters[IN_USE]):
-        share = model.trust[0] * weight_of(pairs, pair)
-        if share > 0 and score_pair(pairs, pair, len(shifts), out):
-            members[pair, 0], members[pair, 1] = pairs.members[pair, 0], pairs.members[pair, 1]
-            for c in range(len(shifts)):
-                terms[2 + features + pair, c] = share * out.pair_scores[c]
-    for c in range(len(shifts)):
-        terms[0, c] = shifts[c]
-        for source in range(features + 1):
-            weighed = out.direct[source, c] if source < features else 0.0
-            for first in range(source * MEMORIES, len(model.weights), (features + 1) * MEMORIES):
-                for view in range(first, first + MEMORIES):
-                    weighed += model.weights[view] * out.evidence[c, view]
-            plain = out.textbook[source, c]
-            term = model.blend[WEIGHED] * weighed + model.blend[PLAIN] * plain
-            terms[(source + 1) % (features + 1), c] += term
 
 
 @inlined
