@@ -1,15 +1,35 @@
 """`stream-nb init`: a config inferred from a sample."""
 
 import sys
+from collections.abc import Iterable, Iterator
+from time import time_ns
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
 
 from stream_nb.errors import InputError
 
 from .options import Bootstrap, Decimal, Delimiter, Header, Label, Source, csv_options
 
+if TYPE_CHECKING:
+    from ..replay.pieces import Piece
+
+MAX_TRIAL_BYTES = 128 * 2**20
+
 
 def init(
     source: Source,
     label: Label = None,
+    time: Annotated[
+        str | None, Option(metavar="FIELD", help="The records' time, if it is not found.")
+    ] = None,
+    label_delay: Annotated[
+        str,
+        Option(
+            metavar="X",
+            help='Judge derived features with labels this late: records, or such as "7d".',
+        ),
+    ] = "0",
     bootstrap: Bootstrap = None,
     delimiter: Delimiter = None,
     decimal: Decimal = None,
@@ -18,15 +38,18 @@ def init(
     """Print a commented config, inferred from a source's first records."""
     from stream_nb.autoconfig.config_text import config_text
     from stream_nb.autoconfig.infer import infer
+    from stream_nb.autoconfig.propose import propose
 
     from ..config import MAX_CONFIG_BYTES, kafka_settings
     from ..replay.source import open_source
+    from ..replay.timing import parse_delay
     from .logs import configure_logs, tell
 
     configure_logs("warning")
-    kafka = kafka_settings(None, bootstrap)
+    kafka, delay = kafka_settings(None, bootstrap), parse_delay(label_delay)
     with open_source(source, kafka, csv_options(delimiter, decimal, header)) as records:
         found = infer(records.sample(), label, require_labels=False)
+        found = propose(found, _objects(records), time, delay, time_ns() // 10**6)
     # As bytes, because a config is UTF-8 whatever the terminal's encoding is.
     config = config_text(found, records.name, records.topics, bootstrap, records.notes).encode()
     if len(config) > MAX_CONFIG_BYTES:
@@ -37,3 +60,11 @@ def init(
     for note in (*records.notes, *found.notes):
         tell(note)
     sys.stdout.buffer.write(config)
+
+
+def _objects(pieces: Iterable["Piece"]) -> Iterator[list[dict[str, Any]]]:
+    size = 0
+    for piece in pieces:
+        yield piece.objects()
+        if (size := size + piece.size) >= MAX_TRIAL_BYTES:
+            return

@@ -1,6 +1,7 @@
 """An inference as a commented TOML config."""
 
 import textwrap
+from typing import Any
 
 import tomlkit
 
@@ -21,8 +22,12 @@ def config_text(
     lines += ["", "[topics]", _line("inputs", topics or [name], hint), "", "[record]"]
     if found.id is not None:
         lines.append(_line("id", found.id))
+    if found.time is not None:
+        lines.append(_line("time", found.time))
     lines += [_line("label", found.label, found.classes), "", "[features]"]
     lines += [_line(key, kind, found.verdicts[key].seen) for key, kind in found.features.items()]
+    for key, (spec, meaning) in found.derived.items():
+        lines += ["", f"# {meaning}", _line(key, _inline(spec))]
     if left_out := {key: v for key, v in found.verdicts.items() if v.objection}:
         lines += ["", "# Left out. To use one, remove the # before it."]
         lines += [f"# {_line(key, v.kind, v.objection)}" for key, v in left_out.items()]
@@ -33,10 +38,16 @@ def config_text(
     return "".join(f"{_printable(line)}\n" for line in lines)
 
 
-def _line(key: str, value: str | list[str], comment: str | None = None) -> str:
+def _line(key: str, value: object, comment: str | None = None) -> str:
     """Line by line, because filling one tomlkit table takes quadratic time."""
     setting = tomlkit.dumps({key: value}).removesuffix("\n")
     return f"{setting:<34}  # {comment}" if comment else setting
+
+
+def _inline(spec: dict[str, Any]) -> object:
+    table = tomlkit.inline_table()
+    table.update(spec)
+    return table
 
 
 def _printable(text: str) -> str:

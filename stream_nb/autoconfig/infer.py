@@ -1,6 +1,8 @@
 """The label, id and features that a sample of records suggests."""
 
+import dataclasses
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +30,11 @@ class Inference:
     notes: list[str]
     records: int
     classes: str  # what was seen of the label
+    fields: dict[str, Field]  # those of `verdicts`
+    has_late_labels: bool  # whether some come alone with an id
+    time: str | None = None
+    # Each derived feature's options, and what it means.
+    derived: dict[str, tuple[dict[str, Any], str]] = dataclasses.field(default_factory=dict)
 
     @property
     def features(self) -> dict[str, str]:
@@ -88,7 +95,17 @@ def infer(rows: list[Row], label: str | None, *, require_labels: bool = True) ->
                 f"{name!r} is {verdict.kind}, so {verdict.strays:,} of the sample's records will be"
                 " rejected for its value. Make those values null, or leave the field out"
             )
-    found = Inference(target.name, id_field, verdicts, unreachable, notes, len(rows), described)
+    found = Inference(
+        target.name,
+        id_field,
+        verdicts,
+        unreachable,
+        notes,
+        len(rows),
+        described,
+        fields,
+        bool(late_id),
+    )
     if not found.features:
         reasons = "".join(f"; {quote(n)}: {why}" for n, why in list(found.left_out.items())[:5])
         raise InputError(

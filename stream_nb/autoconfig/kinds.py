@@ -42,6 +42,7 @@ class Verdict:
     seen: str
     objection: str | None = None  # why it is left out
     is_id: bool = False
+    is_time: bool = False
     strays: int = 0  # values that the kind cannot read
 
 
@@ -102,7 +103,8 @@ def _judge_numbers(field: Field, distinct: NDArray[np.float64], strays: int) -> 
     whole = bool((distinct % 1 == 0).all())
     seen = f"{'whole ' * whole}numbers from {low:.7g} to {high:.7g}"
     if _is_time(field, low, high) and not named_as_id(field):
-        return Verdict("gaussian", seen, f"a timestamp, such as {quote(field.values[0])}")
+        objection = f"a timestamp, such as {quote(field.values[0])}"
+        return Verdict("gaussian", seen, objection, is_time=True)
     if whole:
         if len(distinct) == count and _is_counter(distinct):
             return Verdict("gaussian", seen, f"an id: a counter of {seen}", is_id=True)
@@ -152,7 +154,8 @@ def _judge_names(field: Field) -> Verdict:
     texts = [str(value) for value in thin(field.values)]
     examples = _examples(field)
     if _mostly(_DATE, field, share=0.9):
-        return Verdict("categorical", examples, f"a timestamp, such as {quote(texts[0])}")
+        objection = f"a timestamp, such as {quote(texts[0])}"
+        return Verdict("categorical", examples, objection, is_time=True)
     words = fmean(map(_count_words, texts))
     varied = distinct > min(count / 2, 1000)
     links = sum("://" in text or text.startswith("/") for text in texts) * 2 > len(texts)
