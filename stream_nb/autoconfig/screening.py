@@ -11,6 +11,8 @@ from stream_nb.records.batch import Batch, Floats, Indices, Mask
 MAX_CHOSEN = 8
 # A feature must save this share of the loss, and this many standard errors of that saving.
 _MIN_SAVING, _MIN_ERRORS = 0.005, 2.5
+# The error is taken over stretches of rows, since one burst of a class is one piece of luck.
+_STRETCHES = 20
 # Finer towards the ends, where a rare class tends to lie.
 _QUANTILES = 1 / (1 + np.exp(-np.linspace(-7, 7, 21)))
 _SMOOTHING = 2.0
@@ -24,13 +26,14 @@ def screen(batch: Batch, targets: Mask, candidates: list[str]) -> list[str]:
         bins[feature.name] = batch.categories[:, at].astype(np.int64) + 1
     given, chosen = [name for name in bins if name not in candidates], list[str]()
     fit = _Fit(targets, np.zeros((2, *targets.shape))).adding(np.zeros(len(batch), np.int64))
+    stretches = np.arange(len(batch)) * _STRETCHES // len(batch)
     while len(chosen) < MAX_CHOSEN:
         # Fitting these again keeps a near copy of one from passing for news.
         for name in (*given, *given, *chosen):
             fit = min(fit, fit.adding(bins[name]), key=lambda each: each.losses.sum())
         savings = {}
         for name in candidates:
-            saved = fit.losses - fit.adding(bins[name]).losses
+            saved = np.bincount(stretches, fit.losses - fit.adding(bins[name]).losses)
             noise = _MIN_ERRORS * saved.std() * len(saved) ** 0.5
             if name not in chosen and saved.sum() > max(noise, _MIN_SAVING * fit.losses.sum()):
                 savings[name] = saved.sum()
