@@ -4,7 +4,7 @@ import tomllib
 from datetime import date
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -102,9 +102,14 @@ class LabelSource(_Section):
 class LabelSettings(_Section):
     wait: Seconds = Field(gt=0)
     otherwise: ClassName | None = None
+    on_conflict: Literal["first", "latest"] = "first"
     sources: list[LabelSource] = []
     max_waiting: int = Field(default=20_000_000, ge=1)
     directory: Path | None = None
+
+    @property
+    def correcting(self) -> bool:
+        return self.on_conflict == "latest"
 
 
 class SnapshotSettings(_Section):
@@ -212,9 +217,13 @@ class Config(BaseSettings):
     @property
     def label_shapes(self) -> dict[str, LabelShape]:
         """By topic."""
+        retracting = bool(self.labels and self.labels.correcting)
         return {
             source.topic: LabelShape(
-                source.id or self.record.id, source.label or self.record.label, source.value
+                source.id or self.record.id,
+                source.label or self.record.label,
+                source.value,
+                retracting,
             )
             for source in (self.labels.sources if self.labels else ())
         }
@@ -232,7 +241,9 @@ class Config(BaseSettings):
         labels = self.labels
         assert labels
         rules = round(labels.wait * 1000), labels.otherwise, labels.max_waiting, labels.directory
-        return JoinSettings(self.join_topic, partitions, *rules, durable, self.slack_ms)
+        return JoinSettings(
+            self.join_topic, partitions, *rules, durable, self.slack_ms, labels.correcting
+        )
 
     @property
     def subscriptions(self) -> list[str]:

@@ -43,12 +43,13 @@ class LabelShape(NamedTuple):
     id: str
     label: str
     value: str | None  # a constant, in place of the label field
+    retracting: bool = False  # whether a tombstone takes back the label of the id in its key
 
 
 class LateLabels(NamedTuple):
     positions: Indices  # among the messages
     ids: list[Id]
-    labels: list[str]
+    labels: list[str | None]  # None takes one back
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,12 @@ class Decoder:
         for index in np.flatnonzero(blank & ~late).tolist() if messages.table is None else ():
             if (value := messages.values[index]) is None:
                 rejections.pop(index, None)
-                tombstones.append(index)
+                if index not in shapes or not shapes[index].retracting or ids[index] is None:
+                    tombstones.append(index)
+                elif bad_key := _read_ids([None], [messages.keys[index]], shapes[index].id)[1]:
+                    rejections[index] = bad_key[0]
+                else:
+                    late[index] = True
             elif index in rejections:
                 continue
             elif shape := shapes.get(index):
@@ -249,7 +255,7 @@ def _sorted_out(
         LateLabels(
             labels,
             [ids[index] for index in labels.tolist()],
-            [batch.classes[code] for code in batch.labels[labels].tolist()],
+            [batch.classes[code] if code >= 0 else None for code in batch.labels[labels].tolist()],
         ),
     )
 

@@ -35,8 +35,8 @@ class Changes(msgspec.Struct):
     size: int  # slots in the store after the step, to notice a lost message
 
 
-FORWARD = SealedFormat("join message", b"SNBJ", 1, Forward)
-CHANGES = SealedFormat("waiting-store change", b"SNBW", 1, Changes)
+FORWARD = SealedFormat("join message", b"SNBJ", 2, Forward)
+CHANGES = SealedFormat("waiting-store change", b"SNBW", 2, Changes)
 
 
 def forward_messages(

@@ -27,7 +27,7 @@ class Label(msgspec.Struct, array_like=True, tag=1, gc=False):
     id: str
     time: int
     since: int  # when its own wait for its event begins
-    label: str
+    label: str | None  # None takes the id's label back
     origin: Any  # its Message, for a dead letter
 
 
@@ -45,7 +45,7 @@ class JoinResult:
     """What the join did in one step."""
 
     releases: list[Release] = field(default_factory=list)
-    # Events whose label became known, which with `otherwise` may be long before their release.
+    # Events whose label became known or changed; with `otherwise`, long before their release.
     labelled: list[Release] = field(default_factory=list)
     conflicts: list[DeadLetter] = field(default_factory=list)
     labels: Counter[str] = field(default_factory=Counter)  # joined, orphan, duplicate, ...
@@ -61,8 +61,16 @@ class JoinResult:
 class Joiner:
     """Changes gather in `changed` until `flush`. None there stands for a deleted slot."""
 
-    def __init__(self, store: SlotStore, wait: int, otherwise: str | None, capacity: int) -> None:
-        self._store = store
+    def __init__(
+        self,
+        store: SlotStore,
+        wait: int,
+        otherwise: str | None,
+        capacity: int,
+        *,
+        correcting: bool = False,
+    ) -> None:
+        self._store, self._correcting = store, correcting
         self._wait, self._otherwise, self._capacity = wait, otherwise, capacity
         self.counts = store.count()
         self.changed: dict[str, Slot | None] = {}
@@ -109,77 +117,113 @@ class Joiner:
         elif item.time > old.deadline or (old.state == EARLY and old.time > deadline):
             self._settle(old, result)
             self._put(new)
+        elif old.state == EARLY and old.label is None:
+            result.labels["ignored"] += 1
+            self._put(replace(new, stated=old.stated))
         elif old.state == EARLY:
-            assert old.label is not None
-            self._join(new, old.label, old.time, result)
+            self._join(new, old, result)
         else:
             result.unlearned["repeated"] += 1
 
     def _on_label(self, item: Label, old: Slot | None, progress: int, result: JoinResult) -> None:
+        deadline = item.since + self._wait
+        new = Slot(item.id, EARLY, deadline, item.time, item.label, 0, None, progress, item.time)
         too_late = old is not None and item.time > old.deadline
         if old is None or (too_late and old.state in (EARLY, JOINED)):
             if old:
                 self._settle(old, result)
-            self._put(
-                Slot(
-                    item.id,
-                    EARLY,
-                    item.since + self._wait,
-                    item.time,
-                    item.label,
-                    0,
-                    None,
-                    progress,
-                )
-            )
+            self._put(new)
         elif old.state == WAITING and too_late:
             result.labels["orphan"] += 1
-        elif old.state == WAITING:
-            self._join(old, item.label, item.time, result)
-        elif item.label == old.label:
-            result.labels["duplicate"] += 1
-            if old.state == EARLY and item.time < old.time:  # the other may be too late to count
+        elif old.state != WAITING and item.label == old.label:
+            self._on_duplicate(new, old, result)
+        elif not self._correcting and item.label is not None and old.label is not None:
+            error = f"is labelled {quote(old.label)}, and now {quote(item.label)}"
+            self._refuse(item, error, result)
+        elif old.stated is not None and item.time < old.stated:
+            result.labels["ignored"] += 1
+            if old.state == EARLY and item.label is not None and item.time < old.time:
                 self._put(replace(old, time=item.time))
+        elif old.state == WAITING and item.label is None:
+            result.labels["ignored"] += 1
+            self._put(replace(old, stated=item.time))  # the label that it means may be read later
+        elif old.state == WAITING:
+            self._join(old, new, result)
+        elif old.state == JOINED or too_late:
+            self._on_late_correction(item, old.label or self._otherwise, result)
         else:
-            result.labels["conflict"] += 1
-            error = (
-                f"id {quote(item.id)} is labelled {quote(old.label)}, and now {quote(item.label)}"
-            )
-            result.conflicts.append(
-                DeadLetter(Message(*item.origin), Rejection("conflicting_label", error))
-            )
+            self._correct(old, new, result)
 
-    def _join(self, event: Slot, label: str, time: int, result: JoinResult) -> None:
+    def _on_duplicate(self, new: Slot, old: Slot, result: JoinResult) -> None:
+        result.labels["duplicate"] += 1
+        if old.state == EARLY and new.time < old.time:  # the other may be too late to count
+            self._put(replace(old, time=new.time))
+        elif self._correcting and (old.stated is None or new.time > old.stated):
+            self._put(replace(old, stated=new.time))
+
+    def _on_late_correction(self, item: Label, learned: str | None, result: JoinResult) -> None:
+        if (item.label or self._otherwise) == learned:
+            result.labels["duplicate"] += 1
+            return
+        change = "take that back" if item.label is None else f"change that to {quote(item.label)}"
+        self._refuse(item, f"is learned as {quote(learned)}; it is too late to {change}", result)
+
+    def _refuse(self, item: Label, why: str, result: JoinResult) -> None:
+        result.labels["conflict"] += 1
+        rejection = Rejection("conflicting_label", f"id {quote(item.id)} {why}")
+        result.conflicts.append(DeadLetter(Message(*item.origin), rejection))
+
+    def _correct(self, old: Slot, new: Slot, result: JoinResult) -> None:
+        """`new` replaces the label of an event that is held back, or that has not come."""
+        if old.state == EARLY and old.label is None:
+            result.labels["ignored"] += 1
+            self._put(new)
+            return
+        result.labels["retracted" if new.label is None else "corrected"] += 1
+        if old.state == EARLY:
+            self._put(replace(new, time=old.time, deadline=max(old.deadline, new.deadline)))
+            return
+        self._put(replace(old, label=new.label, time=max(old.time, new.time), stated=new.stated))
+        # A label share cannot forget one label, so it takes the new one as well.
+        if (label := new.label or self._otherwise) and label != (old.label or self._otherwise):
+            result.labelled.append(Release(old.context, old.event, label))
+
+    def _join(self, event: Slot, given: Slot, result: JoinResult) -> None:
+        label, time = given.label, max(given.time, event.time)
+        assert label is not None
         result.labels["joined"] += 1
         result.labelled.append(Release(event.context, event.event, label))
-        result.delays.append(max(time - event.time, 0))
-        time = max(time, event.time)
+        result.delays.append(time - event.time)
         if self._otherwise is None:
             result.releases.append(Release(event.context, event.event, label, event.born))
-            self._put(Slot(event.id, JOINED, time + self._wait, time, label, 0, None, event.born))
+            deadline = time + self._wait
+            self._put(
+                Slot(event.id, JOINED, deadline, time, label, 0, None, event.born, given.stated)
+            )
         else:
             # Learning it now, and the unlabelled ones only later, would skew the prior.
-            self._put(replace(event, state=LABELLED, time=time, label=label))
+            self._put(replace(event, state=LABELLED, time=time, label=label, stated=given.stated))
 
     def _settle(self, slot: Slot, result: JoinResult) -> None:
         self._drop(slot)
+        if slot.state == JOINED:
+            return
         if slot.state == EARLY:
             result.labels["orphan"] += 1
-        elif slot.state == LABELLED:
-            assert slot.label is not None
-            result.releases.append(Release(slot.context, slot.event, slot.label, slot.born))
-            remembered = slot.time + self._wait
-            self._put(replace(slot, state=JOINED, deadline=remembered, context=0, event=None))
-        elif slot.state == WAITING and self._otherwise is None:
+        elif (label := slot.label or self._otherwise) is None:
             result.unlearned["expired"] += 1
-        elif slot.state == WAITING and self._otherwise is not None:
+        elif slot.state == LABELLED:
+            result.releases.append(Release(slot.context, slot.event, label, slot.born))
+            memory = replace(slot, state=JOINED, label=label, context=0, event=None)
+            self._put(replace(memory, deadline=slot.time + self._wait))
+        else:
             result.labels["assumed"] += 1
-            result.releases.append(Release(slot.context, slot.event, self._otherwise, slot.born))
+            result.releases.append(Release(slot.context, slot.event, label, slot.born))
             result.labelled.append(result.releases[-1])
 
     def _evict(self, slot: Slot, result: JoinResult) -> None:
         """An event's label may still come, so it is not assumed."""
-        if slot.state == WAITING:
+        if slot.state != EARLY and slot.label is None:
             self._drop(slot)
             result.unlearned["evicted"] += 1
         else:

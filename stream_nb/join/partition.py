@@ -24,6 +24,7 @@ class JoinSettings(NamedTuple):
     directory: Path | None
     durable: bool  # whether steps report their changes, so that another owner can rebuild
     slack_ms: int  # the record clocks'
+    correcting: bool = False  # whether a later label replaces an earlier one
 
 
 class JoinPartition:
@@ -108,4 +109,5 @@ class JoinPartition:
     def _new_joiner(self) -> Joiner:
         settings = self._settings
         capacity = max(1, settings.max_waiting // settings.partitions)
-        return Joiner(self._store, settings.wait_ms, settings.otherwise, capacity)
+        rules = settings.wait_ms, settings.otherwise, capacity
+        return Joiner(self._store, *rules, correcting=settings.correcting)

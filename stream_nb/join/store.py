@@ -30,10 +30,11 @@ class Slot(msgspec.Struct, array_like=True, gc=False):
     state: int
     deadline: int
     time: int  # the label's if there is one, else the event's
-    label: str | None
+    label: str | None  # None also once a tombstone has taken it back
     context: int
     event: Any  # bytes, once the event's prediction is known
     born: int  # the join's progress when the id arrived
+    stated: int | None = None  # the time of the latest label or tombstone
 
 
 _COLUMNS = ", ".join(Slot.__struct_fields__)

@@ -22,10 +22,10 @@ def label(time, name="a", id="e"):
     return Label(id, time, time, name, ("labels", 0, time, None, b"{}"))
 
 
-def joined(*steps, otherwise=None, capacity=100, until=FOREVER):
+def joined(*steps, otherwise=None, capacity=100, until=FOREVER, correcting=False):
     found = JoinResult()
     with closing(SlotStore(None)) as store:
-        joiner = Joiner(store, WAIT, otherwise, capacity)
+        joiner = Joiner(store, WAIT, otherwise, capacity, correcting=correcting)
         for step in steps:
             joiner.meet(step, 0, found)
             joiner.flush()
@@ -64,6 +64,68 @@ def test_what_becomes_of_an_id(items, learned, counts, one_step):
     assert len(found.conflicts) == counts.get("conflict", 0)
 
 
+@pytest.mark.parametrize(
+    ("items", "learned", "shared", "counts"),
+    [
+        ([event(0), label(1), label(10, "b")], "b", "a b", "joined corrected"),
+        ([event(0), label(1), label(1, "b")], "b", "a b", "joined corrected"),
+        ([event(0), label(2), label(1, "b")], "a", "a", "joined ignored"),
+        ([event(0), label(1), label(5), label(3, "b")], "a", "a", "joined duplicate ignored"),
+        ([event(0), label(1), label(2, None)], "ok", "a ok", "joined retracted"),
+        ([event(0), label(1, "ok"), label(2, None)], "ok", "ok", "joined retracted"),
+        (
+            [event(0), label(1), label(2, None), label(3)],
+            "a",
+            "a ok a",
+            "joined retracted corrected",
+        ),
+        ([event(0), label(2, None), label(1)], "ok", "ok", "ignored ignored assumed"),
+        ([label(1), label(2, "b"), event(0)], "b", "b", "corrected joined"),
+        ([label(0), label(9, "b"), event(15)], "b", "b", "corrected joined"),
+        ([label(1), label(2, None), event(0)], "ok", "ok", "retracted ignored assumed"),
+        ([label(1, None), label(2), event(0)], "a", "a", "ignored joined"),
+        ([label(1, None)], "", "", "orphan"),
+        ([event(0), label(5), label(11, "b")], "a", "a", "joined conflict"),
+        ([event(0), label(5), label(11, None)], "a", "a", "joined conflict"),
+    ],
+)
+@pytest.mark.parametrize("one_step", [True, False])
+def test_the_latest_label_stands_until_its_event_is_due(items, learned, shared, counts, one_step):
+    steps = [items] if one_step else [[item] for item in items]
+    found = joined(*steps, otherwise="ok", correcting=True)
+    assert [release.label for release in found.releases] == learned.split()
+    assert [release.label for release in found.labelled] == shared.split()
+    assert found.labels + found.unlearned == Counter(counts.split())
+    assert len(found.conflicts) == found.labels["conflict"]
+
+
+def test_without_otherwise_only_an_early_label_can_be_corrected():
+    items = [label(1), label(2, "b"), event(3), label(4, "c"), label(5, None), label(1)]
+    found = joined(items, correcting=True)
+    assert [release.label for release in found.releases] == ["b"]
+    assert [letter.rejection.error for letter in found.conflicts] == [
+        "id 'e' is learned as 'b'; it is too late to change that to 'c'",
+        "id 'e' is learned as 'b'; it is too late to take that back",
+    ]
+    assert joined([label(1), label(2, None), event(3)], correcting=True).unlearned == {"expired": 1}
+
+
+def test_past_the_cap_an_event_whose_label_was_taken_back_is_not_assumed():
+    items = [event(0), label(1), label(2, None), event(3, "x")]
+    found = joined(items, otherwise="ok", capacity=1, until=0, correcting=True)
+    assert (found.unlearned, found.releases) == ({"evicted": 1}, [])
+
+
+@given(st.lists(st.sampled_from(["a", "b", "ok", None]), max_size=WAIT), st.data())
+def test_the_order_in_which_corrections_are_read_does_not_matter(names, data):
+    items = [event(0), *(label(time, name) for time, name in enumerate(names))]
+    found = joined(data.draw(st.permutations(items)), otherwise="ok", correcting=True)
+    latest = [None, *names][-1] or "ok"
+    assert [release.label for release in found.releases] == [latest]
+    assert (found.labelled[-1].label, found.conflicts) == (latest, [])
+    assert found.labels.total() - found.labels["assumed"] == len(names)
+
+
 def test_with_otherwise_both_classes_are_learned_at_the_same_age():
     items = [event(0, "x"), event(1, "y"), event(2, "z"), label(3, "fraud", "y")]
     assert joined(items, otherwise="ok", until=10).releases == []
@@ -100,6 +162,18 @@ def test_every_event_and_label_is_accounted_for_once(steps, otherwise):
     assert found.labels.total() - found.labels["assumed"] == sent[Label]
     assert len(found.releases) == found.labels["joined"] + found.labels["assumed"]
     assert joined(items, otherwise=otherwise).labels == found.labels
+
+
+TOMBSTONE = st.builds(label, st.integers(0, 40), st.none(), st.sampled_from("xy"))
+
+
+@given(st.lists(st.lists(ITEM | TOMBSTONE, max_size=5), max_size=5), st.sampled_from([None, "ok"]))
+def test_with_corrections_too_everything_is_accounted_for_once(steps, otherwise):
+    found = joined(*steps, otherwise=otherwise, correcting=True)
+    sent = Counter(type(item) for step in steps for item in step)
+    assert len(found.releases) + found.unlearned.total() == sent[Event]
+    assert found.labels.total() - found.labels["assumed"] == sent[Label]
+    assert len(found.releases) == found.labels["joined"] + found.labels["assumed"]
 
 
 def test_time_waits_for_a_backlog_but_not_for_an_idle_partition():

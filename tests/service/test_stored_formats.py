@@ -22,7 +22,7 @@ from stream_nb.consumers.model_store.snapshots import MANIFEST
 from stream_nb.consumers.model_store.stored_config import StoredConfig
 from stream_nb.errors import StreamNBError
 from stream_nb.features.stored import unpack_update
-from stream_nb.join.events import unpack_events
+from stream_nb.join.events import labels_for_history, unpack_events
 from stream_nb.join.formats import CHANGES, FORWARD, forward_messages
 from stream_nb.join.joiner import Label, Release
 from stream_nb.join.store import EARLY, JOINED, LABELLED, WAITING
@@ -109,7 +109,45 @@ def test_waiting_store_change_version_1_opens_whole():
         ("5", JOINED, 1900, 900, "b"),
     ]
     assert (changes.deletes, changes.size) == (["6"], 4)
+    assert {slot.stated for slot in slots} == {None}
     assert_the_two_events(slots[:2], changes.contexts)
+
+
+SENT = 1_699_999_999_970
+
+
+def assert_the_two_keyed_events(stored, contexts):
+    risk = {"derive": "label_share", "of": "b", "by": "shop", "half_life": 1}
+    model = Model(Schema.parse({"size": "gaussian", "risk": risk}), ModelSettings())
+    releases = [Release(s.context, s.event, name) for s, name in zip(stored, "ab", strict=True)]
+    joined = unpack_events(releases, contexts, model)
+    assert joined.batch.numbers.tolist() == [[0, 1.5], [1, 5.25]]
+    assert joined.served.predicted.tolist() == joined.served.lasting.tolist() == [0, 1]
+    assert joined.saved.table.levels[0, 1, :8].tolist() == [69, 75, 85, 77, 69, 74, 84, 75]
+    assert joined.saved.table.levels.shape == (2, 2, 22)
+    (keys,) = labels_for_history(releases, contexts).raw.values()
+    assert keys.tolist() == [-8296731658787463277, -298603077121352560]
+
+
+def test_join_message_version_2_opens_whole():
+    events, labels = map(FORWARD.open, messages("join-v2.msgpack"))
+    assert [(event.id, event.time) for event in events.items] == [("7", SENT), ("8", SENT)]
+    assert_the_two_keyed_events(events.items, events.contexts)
+    assert [(each.id, each.label) for each in labels.items[:2]] == [("7", "b"), ("8", "b")]
+    assert labels.items[2] == Label("7", SENT + 20, SENT + 20, None, ["labels", 0, 2, b"7", None])
+
+
+def test_waiting_store_change_version_2_opens_whole():
+    arrived, labelled = map(CHANGES.open, messages("waiting-v2.msgpack"))
+    assert [(s.id, s.state, s.label, s.stated) for s in arrived.puts + labelled.puts] == [
+        ("7", WAITING, None, None),
+        ("8", WAITING, None, None),
+        ("7", LABELLED, None, SENT + 20),
+        ("8", LABELLED, "b", SENT + 10),
+        ("9", EARLY, None, SENT + 20),
+    ]
+    assert (arrived.size, labelled.size) == (2, 3)
+    assert_the_two_keyed_events(labelled.puts[:2], labelled.contexts)
 
 
 def test_snapshot_manifest_version_1_opens_whole():
