@@ -29,6 +29,12 @@ class FeatureDrift:
         self._numbers = np.zeros((BLOCK, self._numeric))
         self._bins = np.zeros((BLOCK, len(self.terms)), np.int32)
         self._seen = 0
+        # A label share fades toward 0 for ever, and how near it has come means nothing.
+        self._shares = [
+            at
+            for at, feature in enumerate(self.features[: self._numeric])
+            if feature.derivation and feature.derivation.derive == "label_share"
+        ]
         self._peaks = np.full((2, len(self.features)), -1.0)
 
     def update(self, batch: Batch) -> list[Alarm]:
@@ -79,6 +85,7 @@ class FeatureDrift:
         return codes[: len(self.terms)]
 
     def _test_block(self) -> list[int]:
+        self._numbers[:, self._shares] = self._numbers[:, self._shares].round(1)
         if not self.windows.ages[: self._numeric].all():
             self._fit_edges()
         block, result = np.zeros((len(self.features), BINS)), np.empty_like(self._peaks)
