@@ -8,12 +8,13 @@ from stream_nb.drift.alarm import Alarm
 from stream_nb.drift.term_bins import BINS, MISSING_BIN, TermBins
 from stream_nb.drift.windows import BLOCK, PSI_WORTH_AN_ALARM, Windows, advance, alarm_deviations
 from stream_nb.model.scores import Scores
-from stream_nb.records.batch import Floats, recode
+from stream_nb.records.batch import Floats, Indices, recode
 
 _WINDOW_BLOCKS = (2, 6, 16)  # a rare class needs the long ones
 _SAID, _OTHERS, _CHANCES = range(3)
 _ODDS_WORTH_AN_ALARM = 2.5
 _CONFIRMING_ODDS = 1.3
+_MOST_SETTLING = 100_000  # records
 
 
 class PredictionDrift:
@@ -23,10 +24,12 @@ class PredictionDrift:
         self.windows = [Windows.empty(BINS, 3, blocks) for blocks in _WINDOW_BLOCKS]
         self.classes = TermBins()
         self._block = np.zeros((BINS, 3))
-        self._filled = 0
+        self._filled = self._settling = 0
         self._result = np.empty((2, BINS))
 
     def update(self, scores: Scores) -> list[Alarm]:
+        rows = self._settled(scores)
+        scores = scores if len(rows) == len(scores.predicted) else scores.take(rows)
         slots = np.arange(len(scores.classes), dtype=np.int32)
         class_bins = self.classes.of(slots, scores.classes)
         said = recode(scores.predicted, class_bins) % BINS
@@ -41,9 +44,20 @@ class PredictionDrift:
                 bin, before, after = change
                 name = self.classes.name(bin, scores.predicted[start:end], scores.classes)
                 measure = f"the share of predictions of {name}"
-                alarms.append(Alarm(end - 1, "prediction", None, measure, before, after))
+                alarms.append(Alarm(rows.item(end - 1), "prediction", None, measure, before, after))
             start = end
         return alarms
+
+    def _settled(self, scores: Scores) -> Indices:
+        """The rows after a warm-up without predictions, and after as many again.
+
+        Late labels take that long once more to judge the model's first predictions, and so tune it.
+        """
+        rows = np.flatnonzero(scores.informed)
+        self._settling = min(self._settling + len(scores.predicted) - len(rows), _MOST_SETTLING)
+        skipped = min(self._settling, len(rows))
+        self._settling -= skipped
+        return rows[skipped:]
 
     def _test_block(self, classes: int) -> tuple[int, float, float] | None:
         """The bin whose odds rose the most, or else fell, with its share before and after."""

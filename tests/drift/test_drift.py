@@ -40,6 +40,12 @@ def test_a_stationary_stream_raises_no_alarm(rng, positives):
     assert Watched().feed(stationary(rng, 100_000, positives)) == []
 
 
+@pytest.mark.parametrize("positives", [0.3, 0.02])
+def test_the_first_labels_arrival_is_no_prediction_drift(rng, positives):
+    alarms = Watched(delay=10_250).feed(stationary(rng, 50_000, positives))
+    assert [alarm for alarm in alarms if alarm.kind == "prediction"] == []
+
+
 @pytest.mark.parametrize("what", FEATURE_CHANGES)
 def test_one_change_is_one_alarm_that_names_its_feature(rng, what):
     (feature, change), drift = FEATURE_CHANGES[what], FeatureDrift(SCHEMA)
