@@ -1,0 +1,51 @@
+"""Backtests on the payments that `stream-nb sample` prints."""
+
+from pathlib import Path
+
+from support.prometheus import CONFIGS
+from typer.testing import CliRunner
+
+from stream_nb.consumers.cli.main import app
+
+VELOCITY = """
+name = "p"
+record.time = "time"
+features.velocity = { derive = "count", by = "card", half_life = "3d" }
+features.hour = { derive = "hour" }
+"""
+
+
+def sample(*options):
+    return CliRunner().invoke(app, ["sample", *map(str, options)]).stdout.splitlines(keepends=True)
+
+
+def feature_alarms(found):
+    return [alarm["feature"] for alarm in found["drift"] if alarm["kind"] == "feature"]
+
+
+def test_later_days_continue_the_same_stream():
+    header, *rows = sample("--days", 3)
+    assert sample("--after", 2, "--days", 1) == [header, *rows[4000:]]
+    assert sample("--days", 3, "--seed", 2)[1:] != rows
+
+
+def test_histories_find_frauds_that_the_raw_fields_hide(replay):
+    Path("in.csv").write_text("".join(sample()))
+    Path("raw.toml").write_text('name = "p"\nrecord.time = "time"\nfeatures.amount = "gaussian"')
+    derived, raw = (
+        replay("in.csv", "-c", config, "--label-delay", "2d", "--score-from", 20_000)
+        for config in (CONFIGS / "payments.toml", "raw.toml")
+    )
+    assert derived["classes"]["fraud"]["average_precision"] > 0.45
+    assert raw["classes"]["fraud"]["average_precision"] < 0.15
+    assert feature_alarms(derived) == []
+
+
+def test_a_history_that_fills_is_no_drift_but_a_change_in_it_is(replay):
+    Path("c.toml").write_text(VELOCITY)
+    rows = sample()
+    Path("in.csv").write_text("".join(rows))
+    assert feature_alarms(replay("in.csv", "-c", "c.toml")) == []
+    new_cards = [row.replace("Z,c", "Z,new") for row in sample("--after", 30, "--days", 2)[1:]]
+    Path("in.csv").write_text("".join(rows + new_cards))
+    assert feature_alarms(replay("in.csv", "-c", "c.toml"))[:1] == ["velocity"]
