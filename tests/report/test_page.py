@@ -70,7 +70,7 @@ def test_a_real_replay_reports_what_it_prints(browser, tmp_path):
     with open_page(browser, path.as_uri()) as page:
         assert page.inner_text(".model td") == f"{printed['accuracy']:.1%}"
         assert sum(int(row[1]) for row in rows(page, "#classes")) == 1250
-        assert sum(" & " not in name for name, *_ in rows(page, "#features")) == 9
+        assert sum("&" not in words for words in rows(page, "#features")) == 9
 
 
 def test_a_tie_with_a_baseline_is_not_shown_as_a_win(show):
