@@ -9,6 +9,7 @@ from stream_nb.autoconfig.infer import infer
 from stream_nb.autoconfig.propose import propose
 from stream_nb.consumers.cli.init import init
 from stream_nb.consumers.config import load_config
+from stream_nb.consumers.dev.payments import COLUMNS, payments
 from stream_nb.consumers.replay.timing import parse_delay
 from stream_nb.errors import InputError
 
@@ -133,3 +134,8 @@ def test_a_named_time_is_written_even_if_the_records_do_not_follow_it():
 def test_a_wrong_time_field_is_refused(time, error):
     with pytest.raises(InputError, match=error):
         proposed(ROWS[:100], time=time)
+
+
+def test_the_shipped_payments_get_their_card_and_terminal_features():
+    rows = [dict(zip(COLUMNS, row, strict=True)) for row in payments(range(15), seed=1)]
+    assert {("ratio", "card"), ("label_share", "terminal")} <= kept(proposed(rows, "1d"))
