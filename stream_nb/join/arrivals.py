@@ -44,7 +44,7 @@ class Arrivals:
     def _room_for_evidence(self, model: ModelShape) -> SavedEvidence:
         """For the waiting rows, or for a sample of them that is picked by their ids."""
         rows, width = self.rows, model.evidence_bytes
-        if (stride := 1 + width * len(model.classes) // _EVIDENCE_BYTES) > 1:
+        if (stride := evidence_stride(model)) > 1:
             # Bits that the choice of a partition does not use.
             rows = rows[[(zlib.crc32(id.encode()) >> 12) % stride == 0 for id in self._ids]]
         rows = rows if width else rows[:0]
@@ -52,6 +52,11 @@ class Arrivals:
         slots[rows] = np.arange(len(rows))
         late = np.zeros(len(slots), np.bool_)
         return SavedEvidence(late, slots, EvidenceTable.blank(len(rows), width))
+
+
+def evidence_stride(model: ModelShape) -> int:
+    """One event in so many keeps its evidence."""
+    return 1 + model.evidence_bytes * len(model.classes) // _EVIDENCE_BYTES
 
 
 def _canonical(ids: Sequence[Id]) -> list[str]:

@@ -14,6 +14,7 @@ import msgspec
 import numpy as np
 
 from stream_nb.features.stored import HistoryUpdate
+from stream_nb.join.arrivals import evidence_stride
 from stream_nb.join.joiner import Release
 from stream_nb.model.adaptive.state import UNKNOWN_CLASS, Levels
 from stream_nb.model.classifier import ModelShape
@@ -116,6 +117,10 @@ def unpack_events(
             (e.probabilities for e in own), "<f4", len(own), len(columns)
         )
         lasting[rows] = recode(np.array([event.lasting for event in own]), columns)
+        if width and not columns:  # an empty model served them, so the kernel fills these in
+            sample = rows[:: evidence_stride(model)]
+            slots[sample] = sum(map(len, levels)) + np.arange(len(sample))
+            levels.append(np.full((len(sample), len(classes), width), UNKNOWN_CLASS, np.uint8))
         # Events of one context differ in size where an upgrade came between them.
         for size in sorted({len(event.evidence) for event in own} - {0}) if width else ():
             sample = [row for row in rows if len(events[row].evidence) == size]

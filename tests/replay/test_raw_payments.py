@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pytest
 from support.prometheus import CONFIGS
 from typer.testing import CliRunner
 
@@ -39,6 +40,16 @@ def test_histories_find_frauds_that_the_raw_fields_hide(replay):
     assert derived["classes"]["fraud"]["average_precision"] > 0.45
     assert raw["classes"]["fraud"]["average_precision"] < 0.15
     assert feature_alarms(derived) == []
+
+
+@pytest.mark.parametrize("labels", ["", 'labels.wait = "9d"'])
+def test_the_first_late_labels_train_the_model_though_it_was_empty_when_it_served(replay, labels):
+    Path("in.csv").write_text("".join(sample("--days", 10)))
+    Path("c.toml").write_text(f"{labels}\n{(CONFIGS / 'payments.toml').read_text()}")
+    fraud = replay("in.csv", "-c", "c.toml", "--label-delay", "5d")["after_warm_up"]["classes"][
+        "fraud"
+    ]
+    assert fraud["precision"] > 0.3  # an untrained model has 0.19
 
 
 def test_a_history_that_fills_is_no_drift_but_a_change_in_it_is(replay):

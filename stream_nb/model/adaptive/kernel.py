@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from stream_nb.jit import entry_point, inlined
+from stream_nb.jit import compiled, entry_point, inlined
 from stream_nb.model.adaptive.blend import PLAIN, WEIGHED, train_blend
 from stream_nb.model.adaptive.calibration import calibration, likeliest, train_calibration
 from stream_nb.model.adaptive.evidence import FARTHEST, SOFTNESS, gather
@@ -64,10 +64,13 @@ def walk(
             rows.weights[row] = limited_weight(state, model, rows.weights[row])
         scoring = len(output.known) > 0 and not late
         training = actual >= 0 and classes > 1
-        if late:
+        unserved = late and training and slot >= 0 and _knew_no_class(saved.levels[slot], classes)
+        if late and not unserved:
             training = training and slot >= 0 and saved.levels[slot, actual, 0] != UNKNOWN_CLASS
         if classes and (scoring or training):
             gather(state, model, rows, row, classes, out)
+            if unserved:
+                _serve_now(model, saved.levels[slot], classes, out)
             if late:
                 _recall(saved.levels[slot], classes, out)
             _weigh(model, classes, out)
@@ -80,6 +83,8 @@ def walk(
                 _save(saved.levels[slot], classes, out)
         if training:
             _correct(state, model, rows, row, actual, saved, out)
+        if unserved:  # as it was, since peers learn from these same bytes
+            saved.levels[slot] = UNKNOWN_CLASS
         learned = learn_row(state, rows, row) if teaches else -1
         if learned >= 0:
             remember(state, model, rows, row, learned)
@@ -237,6 +242,22 @@ def _save(saved: Levels, classes: int, out: Scratch) -> None:
 def _level(evidence: np.float32) -> np.float32:
     level = np.sqrt(larger(evidence * single(-1 / _LEVEL), single(0)))
     return smaller(level + single(0.5), single(UNKNOWN_CLASS - 1))
+
+
+@inlined
+def _knew_no_class(saved: Levels, classes: int) -> bool:
+    known = 0
+    for c in range(classes):
+        known += saved[c, 0] != UNKNOWN_CLASS
+    return known == 0
+
+
+@compiled
+def _serve_now(model: Adaptive, saved: Levels, classes: int, out: Scratch) -> None:
+    """An empty model said nothing. Without this, nothing would train for a second label delay."""
+    _weigh(model, classes, out)
+    score_pairs(model.pairs, classes, out)
+    _save(saved, classes, out)
 
 
 @inlined
