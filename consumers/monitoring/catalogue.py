@@ -57,7 +57,9 @@ CATALOGUE = (
     ),
     _metric("feature_drift_psi", "feature", "Population stability index at that score."),
     _metric(
-        "late_labels_total", "outcome", "Late labels: joined, orphan, duplicate, conflict, assumed."
+        "late_labels_total",
+        "outcome",
+        "Late labels: joined, orphan, duplicate, conflict, assumed, corrected, retracted, ignored.",
     ),
     _metric(
         "unlearned_events_total",

@@ -1,6 +1,7 @@
 """The classifiers that a replay runs side by side, each in a pipeline of its own."""
 
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median_high
@@ -12,6 +13,7 @@ from stream_nb.drift.watch import DriftWatch
 from stream_nb.evaluation.label_delay import LabelDelay
 from stream_nb.evaluation.results import Delay
 from stream_nb.evaluation.scorecard import Scorecard
+from stream_nb.features.kernel import ABSURDLY_AHEAD_MS
 from stream_nb.join.horizon import ExpiryLimit
 from stream_nb.join.joiner import FOREVER
 from stream_nb.join.late_join import LateJoin
@@ -56,7 +58,8 @@ class Entrant:
         if delay and config.labels:
             self.withheld = WithheldLabels(config.decoder(), config.record, delay)
         elif delay:
-            self.delay = LabelDelay(classifier, delay.amount, delay.by_time)
+            latest = time.time_ns() // 10**6 + ABSURDLY_AHEAD_MS
+            self.delay = LabelDelay(classifier, delay.amount, delay.by_time, latest)
         self.join = None
         if config.labels:
             # The source has read ahead and steadied the times, so the join doubts none of them.

@@ -21,12 +21,15 @@ class LabelDelay:
     """A classifier that learns row `i` once row `i + delay` has been predicted.
 
     With `by_time`, it learns it just before the first row that is `delay` milliseconds later.
+    A record's time past `latest` is wrong, and moves no label.
     """
 
-    def __init__(self, classifier: Classifier, delay: int, by_time: bool = False) -> None:
+    def __init__(
+        self, classifier: Classifier, delay: int, by_time: bool = False, latest: int = 2**62
+    ) -> None:
         self._classifier = classifier
         self.model = classifier.model
-        self._delay, self._by_time = delay, by_time
+        self._delay, self._by_time, self._latest = delay, by_time, latest
         self._waiting: deque[Batch] = deque()
         self._clock = -(2**62) if by_time else -1
         self._labelled = self._learned = self._turns = 0
@@ -81,7 +84,8 @@ class LabelDelay:
         if not self._by_time:
             return self._clock + 1 + np.arange(len(batch))
         assert batch.times is not None
-        latest: Indices = np.maximum.accumulate(batch.raw.get(ARRIVAL, batch.times))
+        times = batch.raw.get(ARRIVAL, np.where(batch.times > self._latest, 0, batch.times))
+        latest: Indices = np.maximum.accumulate(times)
         return np.maximum(latest, self._clock)
 
     def _queued(self, batch: Batch, clocks: Indices) -> Batch:

@@ -190,7 +190,7 @@ def replayed(rows, delay=0, by_time=False, step=70):
     config = config_for(FEATURES)
     classifier = DecidingModel(Model(config.feature_schema, config.model))
     pipeline = Pipeline(
-        config.decoder(), LabelDelay(classifier, delay, by_time) if delay else classifier
+        config.decoder(), LabelDelay(classifier, delay, by_time, NOW) if delay else classifier
     )
     steps = (as_messages(rows[at : at + step]) for at in range(0, len(rows), step))
     parts = [part for each in steps for part in pipeline.process(each, NOW).predictions]
@@ -219,3 +219,12 @@ def test_a_late_label_counts_from_its_arrival_and_its_row_is_learned_as_served(p
             model.learn_one(rows[at - 11], rows[at - 11]["label"], served=served[at - 11])
     assert given == pytest.approx(replayed(rows, 11), abs=1e-4)
     assert given == pytest.approx(replayed(rows, 2 * HOUR * 1000, True, step=7), abs=1e-4)
+
+
+def test_a_record_from_the_far_future_brings_no_label_early_and_holds_none_back():
+    rows = payments(100)
+    wrong, usual = (
+        replayed([*rows[:50], {"t": t, "x": 1}, *rows[50:]], HOUR * 1000, by_time=True)
+        for t in ("9999-01-01", rows[49]["t"])
+    )
+    assert wrong[51:] == usual[51:]
