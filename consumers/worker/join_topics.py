@@ -14,6 +14,7 @@ from ..config import Config
 from ..kafka.port import Cluster, Member, Offsets, Partition, Reader, partitions_of
 from ..kafka.scan import scan, span
 from ..model_store.replica import Replica
+from .levelling import unread_from
 
 log = structlog.get_logger()
 
@@ -64,13 +65,20 @@ class JoinTopics:
             behind |= position < self._overdue.get(partition, 0)
         return list(self.join.owned) if behind else []
 
+    @property
+    def settled(self) -> bool:
+        """Whether all that was forwarded and due at the last `keep_house` is joined."""
+        return not (self._limits or self.join.due)
+
     def keep_house(self) -> None:
         if not (inboxes := list(self.join.owned)):
             return
         cluster, read, now = self._cluster, self._replica.offsets, round(self._clock.time() * 1000)
         # Not the stable end: labels in or behind a producer's open transaction are in Kafka too.
         ends = cluster.offsets(partitions_of(cluster, self._config.inputs), "latest")
-        limit = self._horizon.advance(ends, read, self._replica.clocks, self.join.progress, now)
+        clocks = self._replica.clocks
+        ahead = unread_from(self._replica.levels, clocks)
+        limit = self._horizon.advance(ends, read, clocks, self.join.progress, now, ahead)
         # Looked up after the log was read, so they cover all that those steps forwarded.
         ends = cluster.offsets([*inboxes, *map(self._changes, inboxes)], "latest")
         late = any(read[inbox] < self._inbox_ends.get(inbox, 0) for inbox in inboxes)

@@ -14,7 +14,8 @@ from stream_nb.step_result import StepResult
 
 from ..clock import Clock
 from ..config import Config
-from ..kafka.port import Assignment, Cluster, Offsets, Partition
+from ..kafka.port import Assignment, Cluster, Offsets, Partition, partitions_of
+from ..model_store.learning_log import Level
 from ..model_store.replica import Replica
 from ..model_store.snapshots import SnapshotStore
 from ..model_store.snapshotter import Snapshotter
@@ -24,6 +25,7 @@ from .claim import Claim
 from .drift_keeper import DriftKeeper
 from .join_topics import JoinTopics
 from .kernels import load_kernels
+from .levelling import Leveller
 from .pacing import FIRST_STEP_RECORDS, JOIN_STEP_RECORDS, ClientAdvice, next_step_records
 from .size_limits import fit_forwards
 from .takeover import resume_offsets
@@ -35,6 +37,7 @@ log = structlog.get_logger()
 
 _IDLE_POLL_S = 0.2
 _HOUSEKEEPING_S = 1.0
+_LEVELLING_S = 0.02  # a poll, while records are held back
 
 
 class Session:
@@ -90,6 +93,7 @@ class Session:
         self._assignment = Assignment([], None)
         self._transactions: Transactions | None = None  # while it has a partition
         cleanup.callback(self._close_transactions)
+        self._leveller: Leveller | None = None
         self._log_end = 0
         self._step_records = FIRST_STEP_RECORDS
         self._housekept = -_HOUSEKEEPING_S
@@ -100,7 +104,10 @@ class Session:
         join = self._pipeline.join
         due = join is not None and join.due
         limit = min(self._step_records, JOIN_STEP_RECORDS) if join else self._step_records
-        messages = self._member.poll(0 if due else _IDLE_POLL_S, limit)
+        patience = _IDLE_POLL_S
+        if self._leveller and self._first_held:
+            patience = 0 if self._leveller.has_ready(self._now) else _LEVELLING_S
+        messages = self._member.poll(0 if due else patience, limit)
         if self._member.rebalancing:
             self._monitor.health.ready = False
         elif assignment := self._member.take_assignment():
@@ -108,16 +115,20 @@ class Session:
         else:
             self._replica.follow()
             self._replica.require_own_name()
+            if self._leveller:
+                messages = self._leveller.pass_on(messages, self._now, limit)
             while messages or due:
                 messages, due = self._step(messages), bool(join and join.queued)
                 self._monitor.health.beat()  # one poll can make thousands of steps
+            if self._leveller and (news := self._leveller.take_news()):
+                self._commit_without_records({p: self._position(p) for p in news}, news)
             self._keep_house()
 
     def _step(self, messages: Messages) -> Messages:
         """Returns the messages that did not fit into this step."""
         assert self._transactions
         started = time.process_time()
-        result = self._pipeline.process(messages, round(self._clock.time() * 1000))
+        result = self._pipeline.process(messages, self._now)
         fit_forwards(result, self._topics.event_bytes)
         self._transactions.write(result)
         self._transactions.commit(result)
@@ -154,6 +165,9 @@ class Session:
             self._pipeline = replace(self._pipeline, watch=self._drift.watch)
         if self._join_topics:
             self._join_topics.resume(partitions, self._monitor.health.beat)
+        if config.labels and replica.model.history:
+            inputs = [partition for partition in partitions if partition.topic in config.inputs]
+            self._leveller = Leveller(inputs, round(config.labels.wait * 1000))
         self._member.seek(offsets)
         self._monitor.health.ready = True
         owned = " ".join(map(str, partitions)) or "none"
@@ -175,10 +189,12 @@ class Session:
         self._monitor.committed(result)
         self._monitor.model(self._replica.model)
 
-    def _commit_without_records(self, offsets: Offsets) -> None:
+    def _commit_without_records(
+        self, offsets: Offsets, levels: dict[Partition, Level] | None = None
+    ) -> None:
         if self._transactions and (offsets or self._drift.due):
             result = StepResult(offsets, NO_MESSAGES.times)
-            self._transactions.write(result)
+            self._transactions.write(result, levels)
             self._transactions.commit(result)
 
     def _keep_house(self) -> None:
@@ -186,12 +202,18 @@ class Session:
             self._snapshot()
         if self._join_topics:
             # Or a backlog of input would starve the join, and be predicted by a stale model.
-            self._member.focus(self._join_topics.note_positions(self._member) or self._partitions)
+            behind = self._join_topics.note_positions(self._member)
+            if self._leveller and self._first_held:  # then the leveller waits for the join
+                full = self._leveller.full
+                self._member.focus([p for p in self._partitions if p not in full])
+                self._level(self._leveller, self._join_topics)
+            else:
+                self._member.focus(behind or self._partitions)
         if self._clock.monotonic() - self._housekept < _HOUSEKEEPING_S:
             return
         self._watch.require_same()
         self._rescue_snapshots()
-        positions = {partition: self._member.position(partition) for partition in self._partitions}
+        positions = {partition: self._position(partition) for partition in self._partitions}
         # Past transaction markers, so that their expiry is not taken for lost input.
         stored = self._replica.offsets
         self._commit_without_records({p: at for p, at in positions.items() if at != stored[p]})
@@ -205,9 +227,31 @@ class Session:
         self._advice.note_lag(sum(lag.values()))
         self._monitor.model(self._replica.model)
         if self._join_topics:
+            if self._leveller:
+                self._level(self._leveller, self._join_topics)
             self._join_topics.keep_house()
             self._monitor.waiting(self._join_topics.join.waiting)
         self._housekept = self._clock.monotonic()
+
+    def _level(self, leveller: Leveller, join_topics: JoinTopics) -> None:
+        """A round: the join has taken in all that passed, so more may pass."""
+        if join_topics.settled and not leveller.has_ready(self._now):
+            cluster, replica = self._cluster, self._replica
+            ends = cluster.offsets(partitions_of(cluster, self._config.inputs), "stable")
+            leveller.advance(ends, replica.offsets, replica.levels, self._now)
+            if leveller.has_ready(self._now):
+                join_topics.keep_house()
+
+    def _position(self, partition: Partition) -> int:
+        return self._first_held.get(partition, self._member.position(partition))
+
+    @property
+    def _first_held(self) -> Offsets:
+        return self._leveller.first_held if self._leveller else {}
+
+    @property
+    def _now(self) -> int:
+        return round(self._clock.time() * 1000)
 
     @property
     def _partitions(self) -> list[Partition]:

@@ -7,7 +7,7 @@ from stream_nb.step_result import StepResult
 
 from ..config import Config
 from ..kafka.port import Assignment, Offsets, Partition, Writer
-from ..model_store.learning_log import Step, seen_entries, step_entries, store_offsets
+from ..model_store.learning_log import Level, Step, seen_entries, step_entries, store_offsets
 from ..model_store.replica import Replica
 from .drift_keeper import DriftKeeper
 from .size_limits import DEAD_LETTER_OVERHEAD
@@ -29,12 +29,12 @@ class Transactions:
     _replica: Replica
     _drift: DriftKeeper
 
-    def write(self, result: StepResult) -> None:
+    def write(self, result: StepResult, levels: dict[Partition, Level] | None = None) -> None:
         """Begin a transaction, and queue all of the step's outputs in it."""
         writer, config = self._writer, self._config
         writer.begin()
         # First, so that these large messages travel while the predictions are handed over.
-        self._write_log_entries(result)
+        self._write_log_entries(result, levels or {})
         for part in result.predictions:
             for partition, predictions in part.by_partition():
                 writer.send_many(
@@ -73,13 +73,15 @@ class Transactions:
         changed = {Partition(self._config.join_topic, n) for n, _ in result.join.changes}
         return {inbox: self._replica.offsets[inbox] for inbox in changed} | result.offsets
 
-    def _write_log_entries(self, result: StepResult) -> None:
+    def _write_log_entries(self, result: StepResult, levels: dict[Partition, Level]) -> None:
         replica, offsets = self._replica, store_offsets(self._offsets(result))
         if not offsets:
             return
         ids = {topic: id for topic, _, _ in offsets if (id := self._watch.ids.get(topic))}
         clocks = store_offsets(result.join.clocks)
         header = Step(offsets, replica.model.mode, clocks=clocks, topic_ids=ids)
+        header.levels = [(*partition, level) for partition, level in levels.items()]
+        replica.levels |= levels
         entries = [e for each in result.history for e in seen_entries(each, replica.built_for)]
         entries += step_entries(header, result.learned)
         classes = {name for rows, _ in result.learned for name in rows.classes}

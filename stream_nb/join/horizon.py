@@ -35,9 +35,18 @@ class Horizon:
         self._quiet_since = 0
 
     def advance(
-        self, ends: Offsets, read: Offsets, clocks: Mapping[Partition, int], progress: int, now: int
+        self,
+        ends: Offsets,
+        read: Offsets,
+        clocks: Mapping[Partition, int],
+        progress: int,
+        now: int,
+        unread_from: Offsets | None = None,
     ) -> ExpiryLimit:
-        """`ends` are all input partitions', looked up after `now`; `read` is how far they are."""
+        """`ends` are all input partitions', looked up after `now`; `read` is how far they are.
+
+        `unread_from` has the times that partitions' owners know from reading ahead.
+        """
         if ends != self._ends or any(read.get(p, 0) < end for p, end in ends.items()):
             self._ends, self._quiet_since = ends, now
         # Records tell the time while they flow, however old they are. Then the wall clock does.
@@ -48,7 +57,9 @@ class Horizon:
             # A new owner may have begun inside a burst, with no jump to show it.
             position = read.get(partition, 0)
             sure = position - self._first_read.setdefault(partition, position) > BURST
-            limit = ExpiryLimit(clocks.get(partition, NEVER) if sure else NEVER, FOREVER)
+            clock = clocks.get(partition, NEVER) if sure else NEVER
+            ahead = (unread_from or {}).get(partition, NEVER)
+            limit = ExpiryLimit(ahead if ahead > NEVER else clock, FOREVER)
             for barrier in (self._barriers.pop(partition, None), (end, present)):
                 if barrier and position < barrier[0]:
                     self._barriers[partition] = barrier
