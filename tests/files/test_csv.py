@@ -49,7 +49,7 @@ def read(tmp_path_factory):
 
 MESSY = {
     "clean": CLEAN,
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "byte-order mark": "\ufeff" + CLEAN,
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -100,7 +100,7 @@ def test_a_messy_file_gives_the_clean_result(read, name, chunk_bytes):
         ('a,b\n1,x\n2,"open\n3,"y"\n4,z\n', "line 3 has a quote that does not close"),
         ("a,b\n1,x\n2,é\n".encode("latin-1"), "line 3 is not UTF-8"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
-        (gzip.compress(CLEAN.encode())[:-9], "cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut short"),
         (b"PK\x03\x04\x14\x00\x00\x00", "spreadsheet"),
         ('[{"a": 1},\n {"a": 2}]', "JSON array"),
         ('{\n  "a": 1\n}', "many lines"),
