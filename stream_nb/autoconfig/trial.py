@@ -61,8 +61,9 @@ def try_derived(
         tried = {name: c for name, c in tried.items() if c.spec["derive"] != "label_share"}
         batch = batch.with_schema(_only(batch, [*found.features, *tried]))
         delay = Delay()
-    # Shares begin after one delay, and the model has learned from them after two.
-    screened, scored = (batch.labelled & (elapsed >= n * delay.amount) for n in (1, 2))
+    # Shares begin after one delay. The model counts them after two, and weighs them after three.
+    starts = delay.amount, min(3 * delay.amount, max(elapsed.max(initial=0) - delay.amount, 0))
+    screened, scored = (batch.labelled & (elapsed >= start) for start in starts)
     classes = [name for name in classes if (_has(batch, name) & scored).sum() >= MIN_LABELS]
     if not classes:
         why = f"that needs two classes with {MIN_LABELS} labels each to score"
