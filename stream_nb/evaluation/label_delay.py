@@ -93,10 +93,13 @@ class LabelDelay:
 
     def _due(self, queued: Batch, clocks: Indices) -> list[Batch]:
         """The rows whose labels arrive by the last of these clocks."""
+        return [rows.where(rows.raw[_DUE] <= clocks[-1]) for rows in self._reached(queued, clocks)]
+
+    def _reached(self, queued: Batch, clocks: Indices) -> list[Batch]:
+        """The waiting batches, whole, that may hold such rows."""
         if not len(clocks):
             return []
-        parts = [*takewhile(lambda rows: rows.raw[_DUE][0] <= clocks[-1], self._waiting), queued]
-        return [rows.where(rows.raw[_DUE] <= clocks[-1]) for rows in parts]
+        return [*takewhile(lambda rows: rows.raw[_DUE][0] <= clocks[-1], self._waiting), queued]
 
     def _interleaved(self, batch: Batch, clocks: Indices, due: list[Batch]) -> tuple[Batch, Mask]:
         """The batch without its labels, with each due label where it arrives."""
@@ -109,7 +112,8 @@ class LabelDelay:
     def _take_turns(self, queued: Batch, clocks: Indices, labelled: Mask) -> Indices:
         """Where more rows wait than there are slots, only every so-many-th saves its evidence."""
         numbers, slots = self._labelled + np.arange(len(queued)), len(self._table.levels)
-        dues = np.concatenate([[-(2**62)], *(rows.raw[_DUE] for rows in self._due(queued, clocks))])
+        reached = self._reached(queued, clocks)
+        dues = np.concatenate([[-(2**62)], *(rows.raw[_DUE] for rows in reached)])
         waiting = numbers - self._learned - (dues.searchsorted(clocks[labelled]) - 1)
         saving = (numbers % (1 + waiting // max(slots, 1)) == 0) & (slots > 0)
         self._labelled += len(queued)
