@@ -20,7 +20,7 @@ from stream_nb.formats.encoder import bytes_per_prediction, publish
 from stream_nb.formats.output import OutputSettings
 from stream_nb.join.arrivals import Arrivals
 from stream_nb.join.late_join import LateJoin
-from stream_nb.model.classifier import Classifier, ModelShape
+from stream_nb.model.classifier import Classifier
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import Batch, Mask
 from stream_nb.records.messages import Messages
@@ -170,9 +170,6 @@ class Pipeline:
         """Predictions are held against their labels, and the drift detectors see both."""
         verdicts = judge(batch, scores.classes, scores.predicted, scores.probabilities)
         alarms = self.watch.update(basis, batch, scores, verdicts) if self.watch else []
-        if self.watch and (unsteady := unsteady_features(self.classifier.model)):
-            self.watch.features.pass_over(unsteady)
-            alarms = [alarm for alarm in alarms if alarm.feature not in unsteady]
         return Scored(basis, batch, scores, verdicts, alarms)
 
     def _encode(
@@ -194,9 +191,3 @@ class Pipeline:
                 result.routed.append((topic, encode(routed, limit)))
                 left &= ~routed
         result.predictions.append(encode(left, self.max_prediction_bytes))
-
-
-def unsteady_features(model: ModelShape) -> set[str]:
-    """Their changes are no drift: the calendar's, and those whose history is still filling."""
-    calendar = {f.name for f in model.schema.features if f.derivation and not f.derivation.by}
-    return calendar | (model.history.warming if model.history else set())

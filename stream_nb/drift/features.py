@@ -1,7 +1,6 @@
 """Whether each feature still looks as it did. It needs no labels."""
 
 import math
-from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from stream_nb.drift.term_bins import BINS, MISSING_BIN, TermBins
 from stream_nb.drift.windows import BLOCK, PSI_WORTH_AN_ALARM, Windows, advance, alarm_deviations
 from stream_nb.errors import quote
 from stream_nb.jit import entry_point, vectorised
-from stream_nb.records.batch import MISSING, Batch, Codes, Floats, Indices
+from stream_nb.records.batch import MISSING, Batch, Codes, Floats, Indices, Mask
 from stream_nb.records.schema import Schema
 
 MAX_WATCHED = 1000  # of numeric features, and of the others
@@ -49,6 +48,10 @@ class FeatureDrift:
             for at, feature in enumerate(self.features[: self._numeric])
             if feature.derivation and feature.derivation.derive == "label_share"
         ]
+        # An hour or a weekday changes by design.
+        self._calendar = [
+            at for at, f in enumerate(self.features) if f.derivation and not f.derivation.by
+        ]
         self._peaks = np.full((2, len(self.features)), -1.0)
 
     def update(self, batch: Batch) -> list[Alarm]:
@@ -60,11 +63,17 @@ class FeatureDrift:
         if self._shares:
             numbers[:, self._shares] = numbers[:, self._shares].round(1)
         alarms, block, end = [], self._block, 0
+        warming = self._warming(batch)
         while end < len(batch) or block.filled[0] == BLOCK:
             if block.filled[0] == BLOCK:
                 self._fit_edges()
             tests = self.windows, self.edges, self._deviations, self._peaks
-            end += _take_rows(numbers[end:], bins[end:], block, *tests)
+            # Each test goes by what was warming at its own last row, however rows are batched.
+            stop = end + BLOCK - int(block.filled[0]) if warming else len(batch)
+            end += _take_rows(numbers[end:stop], bins[end:stop], block, *tests)
+            if block.filled[0] == 0:
+                self._pass_over([source for source, rows in warming.items() if rows[end - 1]])
+            self._pass_over(self._calendar)
             for source in np.flatnonzero(block.result[0] >= 1).tolist():
                 recent = [column[max(end - BLOCK, 0) : end] for column in codes]
                 alarms.append(self._explain(source, end - 1, recent, batch))
@@ -72,19 +81,29 @@ class FeatureDrift:
         self._seen += len(batch)
         return alarms
 
-    def pass_over(self, names: Collection[str]) -> None:
-        """What these features have shown so far is neither a score nor their reference."""
-        for source, feature in enumerate(self.features):
-            if feature.name in names:
-                self.windows.restart(source)
-                self._peaks[:, source] = -1
-
     def take_scores(self) -> dict[str, FeatureScore]:
         """The highest score of each feature that was tested since the last call."""
         tested = np.flatnonzero(self._peaks[0] >= 0).tolist()
         scores = {self.features[s].name: FeatureScore(*self._peaks[:, s].tolist()) for s in tested}
         self._peaks[:] = -1
         return scores
+
+    def _warming(self, batch: Batch) -> dict[int, Mask]:
+        """Return, for each source whose history is still filling, the rows at which it is."""
+        if not batch.warming:
+            return {}
+        return {
+            source: batch.warming[feature.name]
+            for source, feature in enumerate(self.features)
+            if feature.name in batch.warming and batch.warming[feature.name].any()
+        }
+
+    def _pass_over(self, sources: list[int]) -> None:
+        """Forget what these sources have shown: it is no alarm, no score and no reference."""
+        for source in sources:
+            self.windows.restart(source)
+            self._peaks[:, source] = -1
+            self._block.result[0, source] = 0
 
     def _codes(self, batch: Batch) -> list[Codes]:
         """One term a row for each discrete feature. A text's tokens are far from independent."""

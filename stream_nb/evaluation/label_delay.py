@@ -52,6 +52,7 @@ class LabelDelay:
         no_record[~late] = False if updates is None else updates
         history.derive(rows, now, no_record)
         batch.numbers[:] = rows.numbers[~late]
+        batch.warming.update({name: mask[~late] for name, mask in rows.warming.items()})
         for at, feature in enumerate(batch.schema.categorical):
             if feature.name in batch.schema.of_history:
                 batch.categories[:, at] = rows.categories[~late, at]

@@ -1,19 +1,11 @@
 """Each key's history of records and labels, from which features are derived."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from stream_nb.features import key_table
-from stream_nb.features.kernel import (
-    ABSURDLY_AHEAD_MS,
-    FIRST_TIME,
-    LABELS,
-    RECORDS,
-    Rows,
-    tame_times,
-    walk,
-)
+from stream_nb.features.kernel import ABSURDLY_AHEAD_MS, Rows, tame_times, walk
 from stream_nb.features.key_table import EVICTED, GROUP, LIMIT, NONE, USED, KeyTable
 from stream_nb.features.layout import Layout
 from stream_nb.features.stored import NO_GROUP, HistoryUpdate, StoredGroup, StoredHistory
@@ -22,7 +14,12 @@ from stream_nb.records.derivations import DEFAULT_MAX_KEYS
 from stream_nb.records.schema import Schema
 from stream_nb.records.sources import NO_KEY
 
-_WARM_HALF_LIVES, _WARM_RECORDS = 4, 20  # the latter for the average key
+
+class _Derived(NamedTuple):
+    """A row for each row, and a column for each feature that has a history."""
+
+    values: Floats
+    warming: Mask
 
 
 class History:
@@ -47,23 +44,6 @@ class History:
     def evicted(self) -> int:
         return int(self._table.counters[EVICTED])
 
-    @property
-    def warming(self) -> set[str]:
-        """The features whose values still change merely because the history is filling."""
-        names, now = set(), int(self._last_time[0])
-        for name, each in self.schema.of_history.items():
-            group = self._layout.groups.index(each.key_column)
-            tallies, keys = self._tallies[group], self._table.sizes[group]
-            if each.derive == "label_share":
-                enough = max(_WARM_RECORDS, _WARM_HALF_LIVES * each.half_life) * keys
-                warm = tallies[LABELS] > enough
-            else:
-                span = _WARM_HALF_LIVES * max(each.half_life, each.against)
-                warm = tallies[RECORDS] > _WARM_RECORDS * keys and now - tallies[FIRST_TIME] >= span
-            if not warm:
-                names.add(name)
-        return names
-
     def derive(self, batch: Batch, now: int, late: Mask | None = None) -> HistoryUpdate:
         """Fill in the batch's derived features, entering each row and its label after its own.
 
@@ -79,7 +59,9 @@ class History:
         update = HistoryUpdate(
             times, self._own(batch), is_record, batch.labels, list(batch.classes)
         )
-        self._fill(batch, self._walk(update, deriving=True, remembering=True), is_record)
+        derived = self._walk(update, deriving=True, remembering=True)
+        self._fill(batch, derived.values, is_record)
+        batch.warming.update(zip(self.schema.of_history, derived.warming.T, strict=True))
         return update
 
     def peek(self, batch: Batch) -> None:
@@ -89,7 +71,7 @@ class History:
         update = HistoryUpdate(
             batch.times, self._own(batch), is_record, batch.labels, [*batch.classes]
         )
-        self._fill(batch, self._walk(update, deriving=True, remembering=False), is_record)
+        self._fill(batch, self._walk(update, deriving=True, remembering=False).values, is_record)
 
     def enter(self, update: HistoryUpdate) -> None:
         """Records that were derived elsewhere, or labels that came late."""
@@ -143,7 +125,7 @@ class History:
         wanted = (*self._layout.groups, *self._layout.values)
         return {name: batch.raw[name] for name in wanted if name in batch.raw}
 
-    def _walk(self, update: HistoryUpdate, *, deriving: bool, remembering: bool) -> Floats:
+    def _walk(self, update: HistoryUpdate, *, deriving: bool, remembering: bool) -> _Derived:
         layout, count = self._layout, len(update.times)
         keys = np.full((count, len(layout.groups)), NO_KEY, np.int64)
         values = np.full((count, len(layout.values)), np.nan)
@@ -160,8 +142,9 @@ class History:
             self._rebuild(*self._entries(), limit, self.evicted, 2 * self.keys + keys.size)
         out = np.full((count if deriving else 0, len(layout.plan.outputs)), np.nan)
         rows = Rows(np.array(update.times), keys, values, *flags)
-        walk(layout.plan, self._table, self._tallies, rows, out, remembering)
-        return out
+        warming = np.zeros(out.shape, np.bool_)
+        walk(layout.plan, self._table, self._tallies, rows, out, warming, remembering)
+        return _Derived(out, warming)
 
     def _fill(self, batch: Batch, derived: Floats, rows: Mask) -> None:
         numeric, categorical = (

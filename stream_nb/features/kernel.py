@@ -32,6 +32,9 @@ class Plan(NamedTuple):
     shares: Indices  # (label shares, 2): group, first slot
     share_kept: Floats  # what one more label leaves of each
     outputs: Indices  # (features, 4): derive, group, its sum or share, a trend's other sum
+    warm_tallies: Indices  # (features,) RECORDS or LABELS: the tally that a feature warms up on
+    warm_counts: Floats  # (features,) how much of it the average key needs
+    warm_spans: Floats  # (features,) how long after its group's first record it can be warm
 
 
 class Rows(NamedTuple):
@@ -45,10 +48,21 @@ class Rows(NamedTuple):
 
 @entry_point
 def walk(
-    plan: Plan, table: KeyTable, tallies: Floats, rows: Rows, out: Floats, remembering: bool
+    plan: Plan,
+    table: KeyTable,
+    tallies: Floats,
+    rows: Rows,
+    out: Floats,
+    warming: Mask,
+    remembering: bool,
 ) -> None:
-    """`out` has a row for each row, or none."""
+    """Derive each row's features into `out`, and then enter the row if `remembering`.
+
+    `out` and `warming` have a row for each row, or none, and a column for each feature.
+    """
     for row in range(len(rows.times)):
+        for feature in range(len(plan.outputs) if len(warming) else 0):
+            warming[row, feature] = not _is_warm(plan, table, tallies, rows.times[row], feature)
         if rows.is_record[row]:
             for feature in range(len(plan.outputs) if len(out) else 0):
                 value = _derive(plan, table, rows, row, feature)
@@ -81,6 +95,15 @@ def tame_times(times: Indices, last: Indices, now: int) -> None:
         if last[0] and times[row] > max(now, last[0]) + ABSURDLY_AHEAD_MS:
             times[row] = last[0]
         last[0] = times[row]
+
+
+@inlined
+def _is_warm(plan: Plan, table: KeyTable, tallies: Floats, time: int, feature: int) -> bool:
+    """Tell whether the feature's values no longer change merely because the history is filling."""
+    group = plan.outputs[feature, 1]
+    needed = plan.warm_counts[feature] * table.sizes[group]
+    enough = tallies[group, plan.warm_tallies[feature]] > needed
+    return bool(enough and time - tallies[group, FIRST_TIME] >= plan.warm_spans[feature])
 
 
 @inlined

@@ -1,20 +1,38 @@
 """Where a schema's derived features keep their numbers in each key's row."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from stream_nb.features import kernel
-from stream_nb.records.derivations import value_column
+from stream_nb.records.derivations import Derivation, value_column
 from stream_nb.records.schema import Schema
 
 LABEL_SLOT = "share "  # begins the names of the slots that come from labels
 _TIMES = {"summed at": -math.inf, "latest": -math.inf}
+_WARM_HALF_LIVES = 4
+_WARM_RECORDS = 20  # or labels, of the average key
 
 
 def blank_of(slot: str) -> float:
     """What a new key has in the slot of this name."""
     return _TIMES.get(slot, math.nan if slot.endswith(f" {kernel.LATEST_VALUE}") else 0.0)
+
+
+class _WarmUp(NamedTuple):
+    """What a feature needs before its values are steady, as `kernel.Plan` describes it."""
+
+    tally: int
+    a_key: float
+    span: float
+
+
+def _warm_up(derivation: Derivation) -> _WarmUp:
+    half_lives = _WARM_HALF_LIVES * max(derivation.half_life, derivation.against)
+    if derivation.derive == "label_share":  # its half-life counts labels, not time
+        return _WarmUp(kernel.LABELS, max(_WARM_RECORDS, half_lives), -math.inf)
+    return _WarmUp(kernel.RECORDS, _WARM_RECORDS, half_lives)
 
 
 class Layout:
@@ -44,6 +62,7 @@ class Layout:
         blanks = np.zeros((len(self.groups), max(map(len, self.slots), default=0)))
         for blank, slots in zip(blanks, self.slots, strict=True):
             blank[: len(slots)] = list(slots.values())
+        warm_ups = [_warm_up(each) for each in derivations]
         self.plan = kernel.Plan(
             blanks,
             np.array(timed, np.bool_),
@@ -55,6 +74,9 @@ class Layout:
             np.array([spec[:2] for spec in self._shares], np.int64).reshape(-1, 2),
             np.array([0.5 ** (1 / spec[2]) for spec in self._shares], np.float64),
             np.array(outputs, np.int64).reshape(-1, 4),
+            np.array([each.tally for each in warm_ups], np.int64),
+            np.array([each.a_key for each in warm_ups], np.float64),
+            np.array([each.span for each in warm_ups], np.float64),
         )
 
     def _sum(self, group: int, field: str | None, half_life: float) -> int:

@@ -64,6 +64,8 @@ class Batch:
     times: Indices | None = None  # milliseconds since 1970
     # By name, what features are derived from: hashes of keys (int64), and numbers.
     raw: dict[str, NDArray[Any]] = field(default_factory=dict)
+    # By derived feature, the rows at which its history was still filling. `take` drops it.
+    warming: dict[str, Mask] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -14,6 +14,7 @@ from support.streams import as_messages
 
 from stream_nb import NaiveBayes
 from stream_nb.consumers.config import Config
+from stream_nb.drift.watch import DriftWatch
 from stream_nb.errors import InputError
 from stream_nb.evaluation.label_delay import LabelDelay
 from stream_nb.features.history import History
@@ -228,3 +229,26 @@ def test_a_record_from_the_far_future_brings_no_label_early_and_holds_none_back(
         for t in ("9999-01-01", rows[49]["t"])
     )
     assert wrong[51:] == usual[51:]
+
+
+@pytest.mark.parametrize("delay", [0, 100])
+def test_drift_alarms_after_a_warm_up_do_not_depend_on_the_size_of_the_steps(delay):
+    """The gap between a card's records doubles a little after 150 cards have 20 records each."""
+    features = {"gap": {"derive": "since_last", "by": "card"}}
+    times = START + np.where(np.arange(9000) < 6500, 1, 2).cumsum()
+    records = [{"t": t, "card": n % 150, "label": "ok"} for n, t in enumerate(times.tolist())]
+    messages = as_messages(records)
+
+    def alarms(step):
+        config = config_for(features)
+        model = DecidingModel(Model(config.feature_schema, config.model), config.decisions)
+        classifier = LabelDelay(model, delay) if delay else model
+        pipeline = Pipeline(config.decoder(), classifier, watch=DriftWatch(config.feature_schema))
+        parts = (messages.take(slice(at, at + step)) for at in range(0, len(messages), step))
+        found = [alarm for part in parts for alarm in pipeline.process(part, NOW).alarms]
+        return [alarm.message for alarm in found], pipeline.watch.references().features
+
+    expected = alarms(100)
+    assert expected[0] == ["the median of 'gap' rose from 150 to 300"]
+    for step in (333, 2900, 4000, 9000):
+        assert alarms(step) == expected
