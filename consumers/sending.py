@@ -12,7 +12,7 @@ from stream_nb.files.chunks import JsonChunk, TableChunk, match_names
 from stream_nb.files.reader import RecordFile
 from stream_nb.formats.json_values import parse_each
 from stream_nb.records.fields import field_values
-from stream_nb.records.values import as_name
+from stream_nb.records.values import as_text
 
 from .kafka.port import Writer
 from .timestamps import Timestamps
@@ -169,6 +169,6 @@ def _column(option: str, field: str, names: Sequence[str]) -> str:
 
 def _as_key(value: object) -> bytes | None:
     with suppress(ValueError):
-        if name := as_name(value):
+        if name := as_text(value):
             return name.encode()
     return None

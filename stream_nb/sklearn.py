@@ -191,5 +191,5 @@ def _require_distinct_names(classes: NDArray[Any]) -> None:
     if len(set(map(as_name, classes)) - {None}) < len(classes):
         raise InputError(
             f"among the labels {quote(classes.tolist())}, one is blank or two differ only in"
-            " spacing or Unicode form"
+            " spacing, Unicode form or the case of true or false"
         )

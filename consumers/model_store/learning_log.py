@@ -12,6 +12,7 @@ from stream_nb.model.saved_evidence import EvidenceTable, SavedEvidence, convert
 from stream_nb.model.settings import Mode
 from stream_nb.records.batch import Batch
 from stream_nb.records.packing import PackedBatch, pack_batch
+from stream_nb.records.values import respelled
 
 from ..kafka.port import Offsets, Partition
 from .stored_config import StoredConfig
@@ -110,7 +111,8 @@ class Drop(msgspec.Struct, tag="drop"):
     others: bool
 
     def among(self, classes: Sequence[str]) -> list[str]:
-        named = set(self.classes)
+        # An earlier release's `True` is kept as `true`. Dropped, it must not take `true` along.
+        named = set(map(respelled, self.classes) if self.others else self.classes)
         return [name for name in classes if (name in named) != self.others]
 
 

@@ -11,6 +11,7 @@ import msgspec
 from stream_nb.errors import InputError, quote
 from stream_nb.features.stored import with_labels_of, with_missing_slots_of, without_labels
 from stream_nb.model.model import Model
+from stream_nb.records.values import respelled
 
 from ..config import Config
 from ..kafka.connect import connect
@@ -228,6 +229,7 @@ def _known_classes(names: Sequence[str], classes: list[str], *, listed: bool) ->
     """With `listed`, a name that is no class is a list of them, parted by commas."""
     if listed:
         names = [n for name in names for n in ([name] if name in classes else name.split(","))]
+    names = list(map(respelled, names))
     for name in names:
         if name not in classes:
             nearest = ", ".join(map(quote, get_close_matches(name, classes, cutoff=0)))

@@ -16,6 +16,7 @@ from stream_nb.evaluation.verdicts import Basis, Verdicts
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import Batch, Mask
 from stream_nb.records.schema import Schema
+from stream_nb.records.values import respelled
 
 
 class _Stored(msgspec.Struct, array_like=True):
@@ -111,5 +112,10 @@ def _load(stored: _Stored, arrays: list[NDArray[Any]], terms: TermBins) -> None:
         raise ValueError(str(error)) from None
     for array, part in zip(arrays, np.split(values, sizes[:-1]), strict=True):
         array[:] = part.reshape(array.shape)
+    names = {name for _, name in stored.terms}
     for hashed, name in stored.terms:
+        if respelled(name) not in names:  # an earlier release's `True`
+            name = respelled(name)
+            hashed = zlib.crc32(name.encode())
+            names.add(name)
         terms.admit(hashed, name)

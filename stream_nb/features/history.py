@@ -8,11 +8,18 @@ from stream_nb.features import key_table
 from stream_nb.features.kernel import ABSURDLY_AHEAD_MS, Rows, tame_times, walk
 from stream_nb.features.key_table import EVICTED, GROUP, LIMIT, NONE, USED, KeyTable
 from stream_nb.features.layout import Layout
-from stream_nb.features.stored import NO_GROUP, HistoryUpdate, StoredGroup, StoredHistory
+from stream_nb.features.stored import (
+    NO_GROUP,
+    HistoryUpdate,
+    StoredGroup,
+    StoredHistory,
+    respelled_group,
+)
 from stream_nb.records.batch import ARRIVAL, MISSING, Batch, Floats, Indices, Mask
 from stream_nb.records.derivations import DEFAULT_MAX_KEYS
 from stream_nb.records.schema import Schema
 from stream_nb.records.sources import NO_KEY
+from stream_nb.records.values import respelled
 
 
 class _Derived(NamedTuple):
@@ -104,7 +111,7 @@ class History:
         parts: list[tuple[Any, ...]] = []
         self._tallies[:], self._last_time[0] = [0, 0, np.inf], stored.last_time
         for group, name in enumerate(layout.groups):
-            own = stored.groups.get(name, NO_GROUP)
+            own = respelled_group(stored.groups.get(name, NO_GROUP))
             keys, self._tallies[group] = np.frombuffer(own.keys, "<i8"), own.tallies
             rows = np.tile(blanks[group], (len(keys), 1))
             for at, slot in enumerate(layout.slots[group]):
@@ -132,7 +139,8 @@ class History:
         for table, names in ((keys, layout.groups), (values, layout.values)):
             for at, name in enumerate(names):
                 table[:, at] = update.raw.get(name, table[:, at])
-        is_class = [[name == of for of in layout.share_classes] for name in [*update.classes, None]]
+        classes = [*map(respelled, update.classes), None]  # an earlier release may have stored them
+        is_class = [[name == of for of in layout.share_classes] for name in classes]
         hits = np.array(is_class, np.bool_).reshape(
             len(is_class), -1 if layout.share_classes else 0
         )

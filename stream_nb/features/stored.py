@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from stream_nb.features.layout import LABEL_SLOT, blank_of
 from stream_nb.records.batch import Codes, Indices, Mask
+from stream_nb.records.sources import RESPELLED_KEYS
+from stream_nb.records.values import respelled
 
 
 class StoredGroup(msgspec.Struct):
@@ -20,6 +22,21 @@ class StoredGroup(msgspec.Struct):
 
 
 NO_GROUP = StoredGroup(b"", b"", {}, (0, 0, np.inf))
+
+
+def respelled_group(group: StoredGroup) -> StoredGroup:
+    """Rename `True` to `true` in the keys and label shares that an earlier release stored."""
+    keys = np.frombuffer(group.keys, "<i8").copy()
+    for other, key in RESPELLED_KEYS.items():
+        if key not in keys:
+            keys[keys == other] = key
+    slots = {}
+    for slot, data in group.slots.items():
+        words = slot.split(" ")  # of a share: its kind, half-life, class and part
+        if slot.startswith(LABEL_SLOT) and len(words) == 4:
+            words[2] = respelled(words[2])
+        slots[" ".join(words)] = data
+    return StoredGroup(keys.tobytes(), group.ages, slots, group.tallies)
 
 
 class StoredHistory(msgspec.Struct):

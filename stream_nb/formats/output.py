@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationInfo, field_validator
 from pydantic_settings import NoDecode
 
+from stream_nb.records.by_class import ByClass
 from stream_nb.records.messages import MessageHeaders
 
 # Schema Registry's. A prediction has its record's key, but a value of its own.
@@ -19,7 +20,7 @@ class OutputSettings(BaseModel):
     keep: Annotated[list[_Name], NoDecode] = []
     headers: Annotated[list[_Name] | StrictBool, NoDecode] = False
     top_classes: int | None = Field(default=None, ge=1)
-    routes: dict[str, str] = {}  # a topic, by class
+    routes: ByClass[str] = {}  # a topic for each
 
     @field_validator("keep", "headers", mode="before")
     @classmethod

@@ -16,7 +16,7 @@ from stream_nb.model.classifier import ModelShape
 from stream_nb.model.saved_evidence import EvidenceTable, SavedEvidence
 from stream_nb.records.batch import Codes, Indices
 from stream_nb.records.blobs import Blobs
-from stream_nb.records.values import as_name
+from stream_nb.records.values import as_text
 
 _EVIDENCE_BYTES = 2048  # an event, on average; past that, only a sample saves its evidence
 
@@ -98,4 +98,4 @@ def _canonical(ids: Sequence[Id]) -> Blobs:
         return Blobs.of_lines("\n".join([*map(str, ids), ""]).encode())
     if types == {str} and (words := Words.if_all(Blobs.of(list(map(str.encode, given))))):
         return _canonical(words)
-    return Blobs.of([(str(id) if type(id) is int else as_name(id) or "").encode() for id in ids])
+    return Blobs.of([(str(id) if type(id) is int else as_text(id) or "").encode() for id in ids])

@@ -28,6 +28,7 @@ from stream_nb.records.batch import MISSING, Batch, Indices, concatenate, recode
 from stream_nb.records.blobs import Blobs
 from stream_nb.records.columns import Coded, build_batch
 from stream_nb.records.schema import Schema
+from stream_nb.records.values import respelled
 
 
 class _Context(msgspec.Struct):
@@ -118,7 +119,10 @@ def unpack_events(releases: Slots, contexts: Mapping[int, bytes], model: ModelSh
         predicted[rows] = recode(heads["predicted"], columns)
         lasting[rows] = recode(heads["lasting"], columns)
         known[rows] = heads["known"][:, None]
-        probabilities[rows[:, None], columns] = heads["probabilities"]
+        if len(set(columns)) == len(columns):
+            probabilities[rows[:, None], columns] = heads["probabilities"]
+        else:  # an earlier release served both `True` and `true`
+            np.add.at(probabilities, (rows[:, None], columns), heads["probabilities"])
         guesses += guessed if guessed.values[0] else ()
         if width and not columns:  # an empty model served them, so the kernel fills these in
             sample = rows[:: evidence_stride(model)]
@@ -206,7 +210,7 @@ def _columns_of(tails: Blobs) -> list[Coded]:
 @lru_cache(maxsize=8)
 def _open_context(data: bytes) -> tuple[Schema, list[str]]:
     context = msgspec.msgpack.decode(data, type=_Context)
-    return Schema.parse(context.features), context.classes
+    return Schema.parse(context.features), list(map(respelled, context.classes))
 
 
 def _label_keys(schema: Schema) -> list[str]:

@@ -12,7 +12,14 @@ from stream_nb.join import rules_kernel as kernel
 from stream_nb.join.index_kernel import UNUSED
 from stream_nb.join.origins import refusal
 from stream_nb.join.rules_kernel import EFFECT, GONE, NO_OUTCOME, SLOT, Rules
-from stream_nb.join.slots import HEAD, NO_SLOTS, Slots, checksums_of, first_equals
+from stream_nb.join.slots import (
+    HEAD,
+    NO_SLOTS,
+    Slots,
+    checksums_of,
+    first_equal_labels,
+    first_equals,
+)
 from stream_nb.join.slots_kernel import NONE, Records
 from stream_nb.join.store import SlotStore, Stored
 from stream_nb.records.batch import Indices
@@ -113,7 +120,7 @@ class Joiner:
 
     def _load(self, *parts: Slots) -> tuple[Slots, Records, Rules]:
         rows = Slots.concatenate([*parts, self._otherwise])
-        labels = first_equals(rows.labels)
+        labels = first_equal_labels(rows.labels)
         kernel.load(rows.heads, labels, loaded := np.empty(len(rows), SLOT))
         return rows, loaded, Rules(self._wait, labels.item(-1), self._correcting)
 

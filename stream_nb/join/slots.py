@@ -18,6 +18,7 @@ from stream_nb.join import slots_kernel as kernel
 from stream_nb.join.slots_kernel import HEAD_BYTES, NONE, Records
 from stream_nb.records.batch import Codes, Indices
 from stream_nb.records.blobs import Blobs
+from stream_nb.records.values import respelled
 
 HEAD = np.dtype(
     [
@@ -160,6 +161,17 @@ def first_equals(blobs: Blobs) -> Indices:
     """
     table, firsts = np.full(2 << len(blobs).bit_length(), NONE), np.empty(len(blobs), np.int64)
     kernel.find_firsts(blobs.spans, hashes_of(blobs), table, firsts)
+    return firsts
+
+
+def first_equal_labels(labels: Blobs) -> Indices:
+    """As `first_equals`, but a `True` that an earlier release stored equals `true`."""
+    firsts = first_equals(labels)
+    by_name: dict[str, int] = {}
+    for first in np.flatnonzero(firsts == np.arange(len(firsts))).tolist():
+        earlier = by_name.setdefault(respelled(labels[first].decode()), first)
+        if earlier != first:
+            firsts[firsts == first] = earlier
     return firsts
 
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from stream_nb.model.scores import Reasons, Scores
 from stream_nb.model.value_terms import leading_values, leads_between
 from stream_nb.records.batch import MISSING, Batch, Floats
+from stream_nb.records.by_class import ByClass
 
 _Share = Annotated[float, Field(gt=0, le=1)]
 _Cost = Annotated[float, Field(gt=0, le=1e12)]
@@ -20,8 +21,8 @@ class DecisionSettings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    costs: dict[str, _Cost] = {}  # of missing a record of that class; 1 where not given
-    thresholds: dict[str, _Share] = {}
+    costs: ByClass[_Cost] = {}  # of missing a record of that class; 1 where not given
+    thresholds: ByClass[_Share] = {}
     abstain_below: float = Field(default=0.0, ge=0, le=1)
     top_features: int = Field(default=0, ge=0, le=100)
 

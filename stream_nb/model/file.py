@@ -19,6 +19,7 @@ from stream_nb.model.adaptive.tables import WHOLE_MODEL
 from stream_nb.model.adaptive.upgrade import add_arrays_of_version_2
 from stream_nb.model.kernel import MEAN, VARIANCE, WEIGHT
 from stream_nb.model.model import Model
+from stream_nb.model.respelling import respell_classes
 from stream_nb.model.settings import Mode, ModelSettings
 from stream_nb.model.statistics import CAPS, AdaptiveArrays, Counted, Gaussian, Statistics
 from stream_nb.records.batch import BERNOULLI_TERMS, Floats
@@ -91,7 +92,9 @@ def load_model(data: bytes) -> tuple[Model, dict[str, Any]]:
         learned = _statistics(body, schema)
         if version == 1 and learned.adaptive:
             add_arrays_of_version_2(learned, schema)
-        return Model(schema, settings, learned), extra
+        model = Model(schema, settings, learned)
+        respell_classes(model)
+        return model, extra
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise InputError(f"the model file is inconsistent: {error}") from None
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from stream_nb.errors import InputError, quote
-from stream_nb.records.values import as_name
+from stream_nb.records.values import as_name, respelled
 
 _NUMPY_TYPES: dict[str, type] = {
     kind.__name__: kind for kind in (np.dtype(code).type for code in "?bhilqBHILQefdU")
@@ -36,7 +36,13 @@ def load_labels(classes: list[str], stored: object) -> dict[str, Any]:
     """A class without a stored label goes by its name."""
     if not isinstance(stored, dict):
         raise InputError("the model file is inconsistent: its labels are not an object")
-    return {name: _load_label(name, stored.get(name, [name, None])) for name in classes}
+    by_name = respelled_labels(stored)
+    return {name: _load_label(name, by_name.get(name, [name, None])) for name in classes}
+
+
+def respelled_labels(labels: Mapping[str, Any]) -> dict[str, Any]:
+    """Key the labels that an earlier release stored by today's names. The first form stays."""
+    return {respelled(name): labels[name] for name in reversed(list(labels))}
 
 
 def _load_label(name: str, stored: Any) -> object:

@@ -14,7 +14,7 @@ from stream_nb.model.callers_rows import CallersRows, ServedRow
 from stream_nb.model.cautions import ExpectedFields, sorted_by_label
 from stream_nb.model.file import dump_model, load_model, read_model, write_model
 from stream_nb.model.inputs import frame_batch, named_row
-from stream_nb.model.labels import dump_labels, load_labels, remember_label
+from stream_nb.model.labels import dump_labels, load_labels, remember_label, respelled_labels
 from stream_nb.model.model import Model
 from stream_nb.model.one_row import OneRow
 from stream_nb.model.saved_evidence import EvidenceTable, SavedEvidence
@@ -240,6 +240,7 @@ class NaiveBayes(MiniBatchClassifier):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._use(load_model(state["_model"])[0])
+        self._labels = respelled_labels(self._labels)
 
     def _use(self, model: Model) -> None:
         self._model, self._rows = model, CallersRows(model, self.time)

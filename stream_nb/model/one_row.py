@@ -3,7 +3,7 @@
 import math
 import threading
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -77,7 +77,7 @@ class OneRow(threading.local):
         if stopped >= 0:
             self._model.prune()
 
-    def _encode(self, x: Mapping[str, Any]) -> tuple[Rows, list[list[str]]]:
+    def _encode(self, x: Mapping[str, Any]) -> tuple[Rows, list[Sequence[str]]]:
         """As `build_batch` and `Tables.encode` would, with the terms of each discrete feature."""
         schema, rows = self._model.schema, self._rows
         rows.numbers[0] = [
@@ -90,7 +90,8 @@ class OneRow(threading.local):
         if not schema.discrete:
             return rows, []
 
-        terms: list[list[str]] = []
+        tables = self._model.tables
+        terms: list[Sequence[str]] = []
         for feature in schema.categorical:
             given = field_value(x, feature.name)
             if feature.kind == "bernoulli":
@@ -100,18 +101,18 @@ class OneRow(threading.local):
                 name = None if flag is None else BERNOULLI_TERMS[flag]
             else:
                 name = _read(feature.name, given, values.as_name)
-            terms.append([name] if name else [])
+            terms.append(tables.as_learned(len(terms), [name]) if name else [])
         hashes = [zlib.crc32(name.encode()) for names in terms for name in names]
         codes, counts = [0 if names else MISSING for names in terms], [1.0] * len(terms)
         for feature in schema.text:
             bag = _read(feature.name, field_value(x, feature.name), values.as_bag)
             rows.starts[len(terms)] = len(codes), len(codes) + len(bag)
-            terms.append(list(bag))
+            terms.append(tables.as_learned(len(terms), list(bag)))
             codes += range(len(bag))
             counts += bag.values()
 
         first_terms, slots = [], list[int]()
-        for names, vocabulary in zip(terms, self._model.tables.vocabularies, strict=True):
+        for names, vocabulary in zip(terms, tables.vocabularies, strict=True):
             first_terms.append(len(slots))
             slots += [vocabulary.get(name, -1) for name in names]
         return rows._replace(

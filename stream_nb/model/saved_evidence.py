@@ -13,6 +13,7 @@ from stream_nb.model.adaptive.state import MEMORIES, SUMS, UNKNOWN_CLASS, Levels
 from stream_nb.model.adaptive.tables import count_views
 from stream_nb.records.batch import Indices, Mask
 from stream_nb.records.schema import Schema
+from stream_nb.records.values import respelled
 
 
 class EvidenceTable:
@@ -20,7 +21,7 @@ class EvidenceTable:
 
     def __init__(self, levels: Levels, classes: Sequence[str]) -> None:
         self.levels = levels  # (slots, classes and spare room, bytes)
-        self.classes = list(classes)
+        self.classes = list(map(respelled, classes))  # an earlier release may have stored them
 
     @classmethod
     def blank(cls, slots: int, evidence_bytes: int) -> Self:

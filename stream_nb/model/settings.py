@@ -7,7 +7,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from stream_nb.errors import quote
-from stream_nb.records.values import BadValueError, as_name, as_number
+from stream_nb.records.values import BadValueError, as_name, as_number, as_text, respelled
 
 Mode = Literal["adaptive", "classic"]
 DEFAULT_MODE: Mode = "adaptive"
@@ -65,7 +65,7 @@ def _given_priors(priors: Mapping[object, object]) -> dict[str, float]:
     given: dict[str, float] = {}
     for label, value in priors.items():
         try:
-            name, prior = as_name(label), as_number(value)
+            name, prior = as_text(label), as_number(value)
         except BadValueError as bad:
             raise ValueError(f"an entry of the priors {bad}") from None
         if name is None or name in given:
@@ -76,4 +76,7 @@ def _given_priors(priors: Mapping[object, object]) -> dict[str, float]:
     total = math.fsum(given.values())
     if abs(total - 1) > _SUM_TOLERANCE:
         raise ValueError(f"the priors add up to {total:g}, not 1")
-    return given
+    by_class: dict[str, float] = {}
+    for name, prior in given.items():  # `True` and `true` share one prior
+        by_class[respelled(name)] = min(by_class.get(respelled(name), 0) + prior, 1.0)
+    return by_class

@@ -15,6 +15,7 @@ from stream_nb.model.settings import Mode, ModelSettings
 from stream_nb.model.statistics import CAPS, Counted, Gaussian, Statistics, combine_moments
 from stream_nb.records.batch import BERNOULLI_TERMS, Batch, Floats, Indices, Mask
 from stream_nb.records.schema import Schema
+from stream_nb.records.values import BOOLEAN_SPELLINGS, RESPELLED
 
 Slots = dict[str, int]  # in order of arrival
 
@@ -75,11 +76,12 @@ class Tables:
             entries += len(bag.codes)
         codes = [batch.categories.T.ravel(), *(bag.codes for bag in batch.bags)]
         counts = [np.ones(rows * columns), *(bag.counts for bag in batch.bags)]
+        spelled = [self.as_learned(column, terms) for column, terms in enumerate(batch.terms)]
         term_slots = chain.from_iterable(
             map(vocabulary.get, terms, repeat(-1))
-            for vocabulary, terms in zip(self.vocabularies, batch.terms, strict=True)
+            for vocabulary, terms in zip(self.vocabularies, spelled, strict=True)
         )
-        categories = chain.from_iterable(batch.terms[:columns])
+        categories = chain.from_iterable(spelled[:columns])
         return Rows(
             numbers=_plain(batch.numbers, np.float64),
             starts=starts,
@@ -93,6 +95,23 @@ class Tables:
             given_priors=self.given_priors(batch.classes),
             weights=np.array(batch.weights, np.float64),  # a copy: adaptive mode limits them
         )
+
+    def as_learned(self, column: int, terms: Sequence[str]) -> Sequence[str]:
+        """Spell `true` and `false` as a model from an earlier release mostly learned them.
+
+        Its terms cannot be renamed, since pairs of features are stored by their hashes.
+        """
+        vocabulary = self.vocabularies[column]
+        if vocabulary.keys().isdisjoint(RESPELLED):
+            return terms
+
+        def count(term: str) -> float:
+            return float(self.state.counts[vocabulary[term]].sum()) if term in vocabulary else 0
+
+        learned = {
+            name: max((name, *others), key=count) for name, others in BOOLEAN_SPELLINGS.items()
+        }
+        return [learned.get(term, term) for term in terms]
 
     def reserve(self, rows: Rows) -> None:
         """Make room for every name that the kernel could admit from these rows."""

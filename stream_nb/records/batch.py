@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_nb.records.schema import Schema
+from stream_nb.records.values import RESPELLED, respelled
 
 Floats = NDArray[np.float64]
 Codes = NDArray[np.int32]
@@ -170,6 +171,13 @@ def _join(parts: Iterable[tuple[Codes, Sequence[str]]]) -> tuple[Codes, list[str
         for codes, names in parts
     ]
     return np.concatenate(joined), list(index)
+
+
+def respell(codes: Codes, names: list[str]) -> tuple[Codes, list[str]]:
+    """Give stored names one spelling of each boolean, as decoded names have."""
+    if RESPELLED.keys().isdisjoint(names):
+        return codes, names
+    return _join([(codes, list(map(respelled, names)))])
 
 
 def recode(codes: NDArray[Any], new_codes: Sequence[int] | NDArray[Any]) -> Codes:

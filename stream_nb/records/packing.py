@@ -1,5 +1,6 @@
 """A batch as stored in Kafka. The entry that holds it carries the format version."""
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -7,7 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_nb.records.batch import BERNOULLI_TERMS, Bag, Batch, Codes
+from stream_nb.records.batch import BERNOULLI_TERMS, Bag, Batch, Codes, respell
 from stream_nb.records.schema import Schema
 
 
@@ -67,7 +68,17 @@ def unpack_batch(packed: PackedBatch) -> Batch:
     )
     if not _consistent(batch):
         raise ValueError("its rows are inconsistent")
-    return batch
+    return _respelled(batch)
+
+
+def _respelled(batch: Batch) -> Batch:
+    """Rename `True` to `true` in rows that an earlier release stored."""
+    terms = list(map(list, batch.terms))
+    columns = [*batch.categories.T, *(bag.codes for bag in batch.bags)]
+    for column, codes in enumerate(columns):
+        codes[:], terms[column] = respell(codes, terms[column])
+    labels, classes = respell(batch.labels, list(batch.classes))
+    return replace(batch, terms=tuple(terms), labels=labels, classes=classes)
 
 
 @lru_cache(maxsize=8)

@@ -1,7 +1,7 @@
 """A record's fields to a batch, with what its derived features will be computed from."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -96,9 +96,21 @@ def _hashed(field: Field) -> Indices:
         codes, names = np.arange(len(column), dtype=np.int32), list(map(str.strip, column))
     else:
         codes, names = field.names()
-    encoded = [*map(str.encode, names), b""]  # the last is for MISSING; both give it 0
+    keys = _checksums([*names, ""])  # the last is for MISSING; both give it 0
+    for other, key in RESPELLED_KEYS.items():
+        keys[keys == other] = key
+    return keys[codes]
+
+
+def _checksums(names: Iterable[str]) -> Indices:
+    encoded = list(map(str.encode, names))
     high, low = (np.fromiter(map(f, encoded), np.int64) for f in (zlib.crc32, crc32c.crc32c))
-    return ((high << 32) | low)[codes]
+    return (high << 32) | low
+
+
+RESPELLED_KEYS: dict[int, int] = dict(
+    _checksums(pair).tolist() for pair in values.RESPELLED.items()
+)
 
 
 def _combined(parts: list[Indices]) -> Indices:

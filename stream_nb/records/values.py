@@ -20,6 +20,9 @@ MAX_NAME_LENGTH = 1024
 MAX_TOKENS = 50_000
 
 _FLAGS = {"true": True, "yes": True, "false": False, "no": False}
+# pandas writes the first of each pair; Excel and R write the second.
+BOOLEAN_SPELLINGS = {"true": ("True", "TRUE"), "false": ("False", "FALSE")}
+RESPELLED = {other: name for name, others in BOOLEAN_SPELLINGS.items() for other in others}
 
 
 class BadValueError(ValueError):
@@ -73,9 +76,20 @@ def as_count(value: object) -> float:
 def as_name(value: object) -> str | None:
     """A class, category or token as a trimmed string; None when it is missing.
 
-    >>> [as_name(value) for value in (1, 1.0, " 1 ", True, "")]
-    ['1', '1', '1', 'true', None]
+    >>> [as_name(value) for value in (1, 1.0, " 1 ", True, "True", "Yes", "")]
+    ['1', '1', '1', 'true', 'true', 'Yes', None]
     """
+    text = as_text(value)
+    return text and respelled(text)
+
+
+def respelled(name: str) -> str:
+    """Return the name with a boolean spelled as in JSON."""
+    return RESPELLED.get(name, name)
+
+
+def as_text(value: object) -> str | None:
+    """An id as a trimmed string, in which case always counts; None when it is missing."""
     if isinstance(value, str):
         name = unicodedata.normalize("NFC", value.strip())
         if len(name) > MAX_NAME_LENGTH:

@@ -10,13 +10,13 @@ def test_any_other_label_is_a_dead_letter_on_arrival_or_late(simulate):
     service.cluster.create_topic("labels", 1, {})
     worker = service.start()
     assert worker.series("rejections_total")["unknown_class",] == 0
-    service.send([{"size": 1, "label": label} for label in (True, "true", 1.0, " 1", "True", 0)])
+    service.send([{"size": 1, "label": label} for label in (True, "true", 1.0, " 1", "Yes", 0)])
     service.send([{"id": "e", "size": 1}, {"id": "e", "label": 2}])
     service.send([{"id": "e", "truth": "junk"}, {"id": "e", "truth": 1}], "labels")
     assert service.model()["class_counts"] == {"true": 2, "1": 3}
     assert worker.metric("rejections_total", "unknown_class") == 4
     errors = [dict(letter.headers)["error"] for letter in service.dead_letters()]
-    assert errors[0] == b"the label 'True' is not one of model.classes, ['true', '1']"
+    assert errors[0] == b"the label 'Yes' is not one of model.classes, ['true', '1']"
     assert len(errors) == 4
 
 
