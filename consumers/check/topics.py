@@ -7,8 +7,15 @@ from stream_nb.errors import StreamNBError
 
 from ..config import Config
 from ..kafka.port import Cluster, partitions_of
-from ..worker.size_limits import low_limits
-from ..worker.topics import TopicSpec, ask_for, join_specs, output_specs, require_fit, state_specs
+from ..worker.topics import (
+    TopicSpec,
+    ask_for,
+    join_specs,
+    output_specs,
+    require_fit,
+    state_specs,
+    topic_warnings,
+)
 from .findings import Finding, Verdict, findings
 
 
@@ -53,7 +60,9 @@ def _own_topic(cluster: Cluster, config: Config, spec: TopicSpec) -> Iterator[Ve
     require_fit(spec, count, settings)
     if not settings:
         yield "not checked", "its settings, which this user may not read"
-    elif warning := next(low_limits(cluster, config, [spec.topic]), None):
+        return
+    warnings = list(topic_warnings(cluster, config, [spec.topic]))
+    for warning in warnings:
         yield "warning", warning
-    else:
+    if not warnings:
         yield "ok", f"{count} partition(s), and its settings fit"

@@ -8,11 +8,13 @@ from .settings import KafkaSettings
 # The Kafka protocol's codes for errors that no retry will mend.
 TOO_LARGE_CODES = {10, 18}  # a message, a batch
 BAD_TOPIC_CODES = {17, 37, 38, 40, 44}  # its name, partitions, replication, settings; a policy
+INVALID_RECORD_CODE = 87
 REFUSAL_CODES = {
     *(29, 30, 31, 53),  # not authorized: for a topic, a group, the cluster, a transactional id
     *TOO_LARGE_CODES,
     *BAD_TOPIC_CODES,
-    *(26, 50, 87),  # invalid: session time-out, transaction time-out, record
+    INVALID_RECORD_CODE,
+    *(26, 50),  # invalid: session time-out, transaction time-out
     *(35, 43),  # unsupported: by the broker's version, by the topic's message format
 }
 _NO_MECHANISM, _NOT_ACCEPTED = r"Unsupported.?SASL.?mechanism", r"SASL.?Authentication"

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import repeat
 
-from stream_nb.records.messages import header_bytes
+from stream_nb.records.messages import MessageHeaders, header_bytes
 
 from .options import batch_bytes
 from .port import (
@@ -61,7 +61,7 @@ class FittingWriter:
         keys: Column,
         values: Column,
         keyless_partition: int | None = None,
-        headers: Sequence[Headers] | None = None,
+        headers: Sequence[MessageHeaders] | None = None,
     ) -> None:
         with self._adapting():
             if (room := self._room(topic)) is not None:
@@ -150,6 +150,6 @@ class FittingWriter:
             ) from None
 
 
-def _size(key: Data, value: Data, headers: Headers = ()) -> int:
+def _size(key: Data, value: Data, headers: MessageHeaders = ()) -> int:
     size = len(key or b"") + len(value or b"") + _RECORD_FRAMING
     return size + header_bytes(headers) if headers else size

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from stream_nb.errors import InputError, StreamNBError, quote
-from stream_nb.records.messages import Messages
+from stream_nb.records.messages import MessageHeaders, Messages
 from stream_nb.records.messages import Offsets as Offsets
 from stream_nb.records.messages import Partition as Partition
 
@@ -103,9 +103,9 @@ class Writer(Protocol):
         keys: Column,
         values: Column,
         keyless_partition: int | None = None,
-        headers: Sequence[Headers] | None = None,
+        headers: Sequence[MessageHeaders] | None = None,
     ) -> None:
-        """A key picks the partition as in the Java client."""
+        """A key picks the partition as in the Java client. A header's value may be null."""
 
     def append(self, partition: Partition, key: bytes, value: bytes | None) -> int:
         """Send, flush, and return the message's offset."""
@@ -178,6 +178,13 @@ def refusal(doing: str, cause: object, too_large: bool = False) -> KafkaRefusalE
     return (TooLargeError if too_large else KafkaRefusalError)(
         f"Kafka refused while {doing}: {cause}. Check this user's ACLs and the topic's settings"
         " against docs/security.md."
+    )
+
+
+def invalid_record(doing: str, cause: object) -> KafkaRefusalError:
+    return KafkaRefusalError(
+        f"Kafka refused while {doing}: {str(cause).rstrip('.')}. If the topic has"
+        " cleanup.policy=compact, it takes no record without a key: set cleanup.policy=delete."
     )
 
 

@@ -1,6 +1,6 @@
 """The topics that a service owns, and the settings that they must have."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import structlog
@@ -79,7 +79,7 @@ def prepare_topics(cluster: Cluster, config: Config) -> OutputTopics:
     prepare_state_topics(cluster, config)
     partitions = {spec.topic: _ensure(cluster, spec) for spec in output_specs(config, widest)}
     join_partitions = _prepare_join(cluster, config, widest)
-    for warning in low_limits(cluster, config, config.own_topics):
+    for warning in topic_warnings(cluster, config, config.own_topics):
         log.warning(warning)
     return OutputTopics(
         partitions,
@@ -89,6 +89,21 @@ def prepare_topics(cluster: Cluster, config: Config) -> OutputTopics:
         join_partitions,
         event_room(cluster, config),
     )
+
+
+def topic_warnings(cluster: Cluster, config: Config, topics: Sequence[str]) -> Iterator[str]:
+    """Yield a warning for each setting of these topics that would refuse some records."""
+    yield from low_limits(cluster, config, topics)
+    keyed_by_input = {config.predictions_topic, config.dead_letters_topic}
+    keyed_by_input.update(config.output.route_topics)
+    for topic in filter(keyed_by_input.__contains__, topics):
+        policy = cluster.topic_config(topic).get("cleanup.policy", "")
+        if "compact" in policy:
+            yield (
+                f"topic {topic!r} has cleanup.policy={policy}, so a record without a key would"
+                " stop the worker. Unless every input has a key, change it: kafka-configs.sh"
+                f" --alter --topic {topic} --add-config cleanup.policy=delete"
+            )
 
 
 def ask_for(spec: TopicSpec, create: Callable[[str, int, Mapping[str, str]], None]) -> None:

@@ -8,7 +8,7 @@ from stream_nb.records.messages import DeadLetter, MessageHeaders, Messages, hea
 from stream_nb.step_result import StepResult
 
 from ..config import Config
-from ..kafka.port import Assignment, Headers, Offsets, Partition, Writer
+from ..kafka.port import Assignment, Offsets, Partition, Writer
 from ..model_store.learning_log import Level, Step, seen_entries, step_entries, store_offsets
 from ..model_store.replica import Replica
 from .drift_keeper import DriftKeeper
@@ -117,7 +117,7 @@ class Transactions:
         for partition, part in predictions.by_partition():
             # Keeps keyless records in the order of their input partition.
             keyless = partition.number % self._topics.partitions[topic]
-            headers = list(map(_sendable, part.headers or ()))
+            headers = [own or () for own in part.headers or ()]
             self._writer.send_many(topic, part.keys, part.values, keyless, headers)
 
     def _write_by_partition(self, topic: str, messages: list[tuple[int, bytes]]) -> None:
@@ -125,11 +125,11 @@ class Transactions:
             values = [value for _, value in numbered]
             self._writer.send_many(topic, [None] * len(values), values, number)
 
-    def _as_sent(self, dead_letter: DeadLetter) -> tuple[bytes | None, bytes, Headers]:
+    def _as_sent(self, dead_letter: DeadLetter) -> tuple[bytes | None, bytes, MessageHeaders]:
         (topic, partition, offset, key, value, original), rejection = dead_letter
         value = value or b""
         error = rejection.error.encode(errors="backslashreplace")[:_MAX_ERROR_BYTES]
-        headers = [
+        headers: list[tuple[str, bytes | None]] = [
             ("reason", rejection.reason.encode()),
             ("error", error.decode(errors="ignore").encode()),
             ("topic", topic.encode()),
@@ -138,7 +138,7 @@ class Transactions:
         ]
         room = max(0, self._topics.dead_letter_bytes - DEAD_LETTER_OVERHEAD)
         size = len(key or b"") + len(value)
-        kept = [header for header in _sendable(original) if header[0] not in _OWN_HEADERS]
+        kept = [header for header in original if header[0] not in _OWN_HEADERS]
         if size + header_bytes(kept) <= room:
             headers += kept
         elif kept:
@@ -148,8 +148,3 @@ class Transactions:
             key = key and key[: room // 2]
             value = value[: room - len(key or b"")]
         return key, value, headers
-
-
-def _sendable(headers: MessageHeaders | None) -> Headers:
-    """kafka-python refuses to send a null value."""
-    return [(name, data or b"") for name, data in headers or ()]

@@ -133,6 +133,10 @@ class MemoryBench(Bench):
 
 
 class FrailBroker(LocalBroker):
+    def segments(self, topic):
+        """The files of its first partition, oldest first."""
+        return sorted(self._data_dir.glob(f"*/{topic}-0/*.log"))
+
     @contextmanager
     def paused(self):
         os.kill(self.pid, signal.SIGSTOP)
@@ -172,6 +176,7 @@ def frail_broker():
     properties = {
         "auto.create.topics.enable": "true",
         "group.min.session.timeout.ms": 1000,
+        "log.cleaner.backoff.ms": 100,
         # KAFKA-20734 may drop a commit's markers if the only broker is fenced, as after a pause.
         "broker.session.timeout.ms": 120_000,
     }

@@ -65,7 +65,7 @@ def test_top_classes_are_the_likeliest_and_change_nothing_else(simulate):
         (False, [KEY_SCHEMA]),
         ([], [KEY_SCHEMA]),
         (["traceparent", "hop"], [("hop", b"1"), TRACE, ("hop", b"2"), KEY_SCHEMA]),
-        (True, [("hop", b"1"), TRACE, ("null", b""), ("hop", b"2"), KEY_SCHEMA]),
+        (True, [("hop", b"1"), TRACE, ("null", None), ("hop", b"2"), KEY_SCHEMA]),
     ],
 )
 def test_headers_are_carried_in_order(simulate, wanted, expected):
@@ -127,7 +127,7 @@ def test_a_dead_letter_keeps_the_records_headers_while_they_fit(simulate):
     service.send([b"{"], headers=[TRACE, ("large", bytes(6000))])
     whole, cut = service.dead_letters()
     assert whole.headers[0] == ("reason", b"invalid_json")
-    assert whole.headers[5:] == [TRACE, ("null", b"")]
+    assert whole.headers[5:] == [TRACE, ("null", None)]
     assert (cut.value, cut.headers[5:]) == (b"{", [("omitted_headers", b"2")])
 
 
@@ -201,4 +201,4 @@ def test_a_trace_id_survives_on_kafka(make_service, client):
     assert output_faults(service.topics, [service.input], service.name, routes) == []
     for topic in ("review", "predictions", "dead-letters"):
         messages = service.topics.read(f"{service.name}.{topic}")
-        assert {tuple(m.headers()[-3:]) for m in messages} == {(TRACE, ("null", b""), TRACE)}
+        assert {tuple(m.headers()[-3:]) for m in messages} == {(TRACE, ("null", None), TRACE)}

@@ -35,7 +35,7 @@ def output_faults(topics, inputs, name, routes=None):
             if routes.get(prediction["prediction"], usual) != topic:
                 misrouted.append(f"misrouted to {topic}: {prediction}")
     for letter in topics.read(f"{name}.dead-letters"):
-        said = {key: value.decode() for key, value in letter.headers()}
+        said = {key: value and value.decode() for key, value in letter.headers()}
         source = said["topic"], int(said["partition"]), int(said["offset"])
         found[*source, "dead letter", letter.value()] += 1
     return [

@@ -12,7 +12,7 @@ from confluent_kafka import KafkaError, KafkaException
 from stream_nb.errors import InputError, StreamNBError
 
 from .. import port
-from ..failures import REFUSAL_CODES, TOO_LARGE_CODES
+from ..failures import INVALID_RECORD_CODE, REFUSAL_CODES, TOO_LARGE_CODES
 from ..options import Role, client_options, given_options
 from ..settings import KafkaSettings
 from ..sign_in.renewal import Tokens, tokens_for
@@ -68,6 +68,9 @@ def _connection(settings: KafkaSettings) -> dict[str, Any]:
 def failure(error: Any, doing: str) -> StreamNBError:
     if error.code() == KafkaError._AUTO_OFFSET_RESET:
         return port.KafkaTroubleError(f"an offset is no longer in its topic: {error.str()}")
+    # The second is for the valid records of a batch that was refused.
+    if error.code() in (INVALID_RECORD_CODE, KafkaError._INVALID_DIFFERENT_RECORD):
+        return port.invalid_record(doing, error.str())
     if error.code() in REFUSAL_CODES:
         return port.refusal(doing, error.str().rstrip("."), error.code() in TOO_LARGE_CODES)
     return port.KafkaTroubleError(f"Kafka failed while {doing}: {error.str()}")

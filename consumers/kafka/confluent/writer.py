@@ -8,6 +8,8 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
+from stream_nb.records.messages import MessageHeaders
+
 from ..guarded_writer import ABORT_TIMEOUT_S, GuardedWriter
 from ..port import (
     CALL_TIMEOUT_S,
@@ -78,7 +80,7 @@ class ConfluentWriter(GuardedWriter):
         keys: Column,
         values: Column,
         keyless_partition: int | None = None,
-        headers: Sequence[Headers] | None = None,
+        headers: Sequence[MessageHeaders] | None = None,
     ) -> None:
         keyless = _ANY_PARTITION if keyless_partition is None else keyless_partition
         numbers = [keyless if key is None else _ANY_PARTITION for key in keys]

@@ -4,21 +4,25 @@ They and `whole_batches` use its private names, which is why its version has an 
 """
 
 import ssl
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from kafka.errors import KafkaConnectionError, KafkaTimeoutError
+from kafka.errors import KafkaConnectionError, KafkaError, KafkaTimeoutError
 from kafka.net.selector import NetworkSelector
 from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
 from kafka.producer.sender import Sender
+from kafka.producer.transaction_manager import TransactionManager
 from kafka.protocol.frame import KafkaBytes
 
 from ..port import CALL_TIMEOUT_S, KafkaTroubleError
 from ..time_limit import close_quietly
+from .private_names import private_method, replace_method
 from .whole_batches import patch_fetcher
 
 _RECEIVE_BYTES = 2**20
+_run_selector = private_method(NetworkSelector, "run")
 
 
 def open_client(client_class: Any, options: dict[str, Any]) -> Any:
@@ -65,7 +69,8 @@ class Transactions:
     """A producer's transactions. Its own commit, abort and send-offsets have no time limit."""
 
     def __init__(self, producer: Any) -> None:
-        self._producer, self._manager = producer, producer._transaction_manager
+        self._producer = producer
+        self._manager = producer._transaction_manager
         # The producer enlists a partition under a lock on every send; once a transaction will do.
         self._enlist = cache(self._manager.maybe_add_partition_to_transaction)
         self._manager.maybe_add_partition_to_transaction = self._enlist
@@ -91,21 +96,44 @@ class Transactions:
 
 def patch_client() -> None:
     patch_fetcher()
-    KafkaTCPTransport._sock_recv = KafkaSSLTransport._sock_recv = _receive
-    KafkaBytes.read = _read
-    NetworkSelector.run = _run
+    replace_method(KafkaTCPTransport, "_sock_recv", _receive)
+    replace_method(KafkaSSLTransport, "_sock_recv", _receive)
+    replace_method(KafkaBytes, "read", _read)
+    replace_method(NetworkSelector, "run", _run)
+    replace_method(Sender, "_record_exceptions_fn", _fail_whole_batch)
+    replace_method(TransactionManager, "_maybe_fail_with_error", _fail_with_cause)
     # Splitting a refused batch wakes flush() early, which raises "Future not done". It also
     # reuses sequence numbers that later batches already hold.
-    Sender._can_split = lambda *_: False
+    replace_method(Sender, "_can_split", lambda *_: False)
 
 
-def _run(selector: Any, *arguments: Any, run: Any = NetworkSelector.run) -> Any:
+def _fail_whole_batch(
+    sender: Any, error: Exception, record_errors: Any, message: str | None
+) -> Callable[[int], Exception]:
+    """Give every record of a refused batch the broker's error, with its first reason.
+
+    The client gives it only to the records that the broker names, but a whole batch has one future.
+    """
+    reasons = [reason for _, reason in record_errors or () if reason]
+    explained = type(error)(reasons[0]) if reasons else error
+    return lambda index: explained
+
+
+def _fail_with_cause(manager: Any) -> None:
+    """Chain a failed transaction's error, so that a later send still shows a refusal as one."""
+    if manager.has_error():
+        raise KafkaError(
+            f"the transaction has failed: {manager.last_error}"
+        ) from manager.last_error
+
+
+def _run(selector: Any, *arguments: Any) -> Any:
     """A poll's time-out is left in a reference cycle with every calling frame, and their fetches.
 
     The collector counts objects, not bytes, so hundreds of megabytes would gather.
     """
     try:
-        return run(selector, *arguments)
+        return _run_selector(selector, *arguments)
     except KafkaTimeoutError as cyclic:
         raise type(cyclic)(*cyclic.with_traceback(None).args) from None
 

@@ -148,6 +148,8 @@ def translated(doing: str) -> Iterator[None]:
         raise port.KafkaTroubleError(f"an offset is no longer in its topic: {error}") from None
     except (errors.KafkaError, OSError) as error:
         cause = error.__cause__ if isinstance(error.__cause__, _REFUSALS) else error
+        if isinstance(cause, errors.InvalidRecordError):
+            raise port.invalid_record(doing, cause) from None
         if isinstance(cause, _REFUSALS):
             raise port.refusal(doing, cause, cause.errno in TOO_LARGE_CODES) from None
         raise port.KafkaTroubleError(f"Kafka failed while {doing}: {error}") from None

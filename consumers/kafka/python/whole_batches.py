@@ -20,16 +20,25 @@ from stream_nb.records.messages import NO_MESSAGES, Messages, Partition, concate
 
 from ..port import MAX_POLL_BYTES
 from .framing import Body, unframe
+from .private_names import private_method, replace_method
 
 _BATCH_HEADER = DefaultRecordBatch.HEADER_STRUCT.size
-_add_to_poll, _unpack_records = Fetcher._append, Fetcher.PartitionRecords._unpack_records
+_add_to_poll = private_method(Fetcher, "_append")
+_unpack_records = private_method(Fetcher.PartitionRecords, "_unpack_records")
+_contains_abort_marker = private_method(Fetcher.PartitionRecords, "_contains_abort_marker")
 
 
 def patch_fetcher() -> None:
     """A poll then gives, for each partition, a list of `Messages`."""
-    Fetcher._append = _add_while_room
-    Fetcher.PartitionRecords._unpack_records = _unpack_batches
-    Fetcher.PartitionRecords.take = _take
+    replace_method(Fetcher, "_append", _add_while_room)
+    replace_method(Fetcher.PartitionRecords, "_unpack_records", _unpack_batches)
+    replace_method(Fetcher.PartitionRecords, "_contains_abort_marker", _is_abort_marker)
+    replace_method(Fetcher.PartitionRecords, "take", _take)
+
+
+def _is_abort_marker(fetched: Any, batch: Any) -> bool:
+    """Allow for a marker that the log cleaner has emptied (KAFKA-7467). The client does not."""
+    return bool(batch.records_count and _contains_abort_marker(fetched, batch))
 
 
 class _WholeBatch(DefaultRecordBatch):  # type: ignore[misc]

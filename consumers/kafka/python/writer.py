@@ -7,6 +7,8 @@ from typing import Any
 
 from kafka import OffsetAndMetadata, TopicPartition
 
+from stream_nb.records.messages import MessageHeaders
+
 from ..guarded_writer import ABORT_TIMEOUT_S, GuardedWriter
 from ..port import (
     CALL_TIMEOUT_S,
@@ -53,7 +55,7 @@ class PythonWriter(GuardedWriter):
         keys: Column,
         values: Column,
         keyless_partition: int | None = None,
-        headers: Sequence[Headers] | None = None,
+        headers: Sequence[MessageHeaders] | None = None,
     ) -> None:
         producer = self._producer
         with self._doing(f"writing to {topic!r}"):
