@@ -6,6 +6,7 @@ from contextlib import closing
 from stream_nb.errors import InputError, StreamNBError
 from stream_nb.join.store import SlotStore
 
+from ..absent.classes import AbsentClasses
 from ..config import Config
 from ..kafka.connect import connect
 from ..kafka.port import Cluster, SignInError
@@ -48,13 +49,16 @@ def run_checks(config: Config) -> Iterator[Finding]:
         yield from findings("transactions", None, _transactions(cluster, config))
         yield from findings("stored model", None, _stored_model(cluster, config))
         failures = {each.subject for each in inputs if each.status == "failed"}
+        classes = set[str]()
         for topic in config.inputs:
             if topic in failures:
                 yield Finding("sample", topic, "not checked", "the input failed")
             elif registry[0].status == "failed":
                 yield Finding("sample", topic, "not checked", "the registry failed")
             else:
-                yield from findings("sample", topic, check_sample(cluster, config, topic))
+                yield from findings("sample", topic, check_sample(cluster, config, topic, classes))
+        for warning in AbsentClasses(config).take_warnings(sorted(classes), ended=True):
+            yield Finding("sample", None, "warning", warning)
 
 
 def _config(config: Config) -> Iterator[Verdict]:

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 
-from stream_nb.errors import quote
 from stream_nb.formats.decoder import Decoded
 from stream_nb.records.messages import Messages, concatenate_messages
 
+from ..absent.fields import AbsentFields
 from ..config import Config
 from ..kafka.port import (
     CALL_TIMEOUT_S,
@@ -24,24 +24,25 @@ _RECORDS = 1_000
 _MIN_A_PARTITION = 10  # offsets: transaction markers take some
 
 
-def check_sample(cluster: Cluster, config: Config, topic: str) -> Iterator[Verdict]:
+def check_sample(
+    cluster: Cluster, config: Config, topic: str, classes: set[str]
+) -> Iterator[Verdict]:
+    """Judge the topic's sample, and add its labels to `classes`."""
     if not (messages := _newest(cluster, topic)):
         yield "not checked", "it has no recent committed record. Send some, and check again"
         return
     schemas = config.registry and FetchedSchemas(config.registry)
     if schemas:
         schemas.wait_for(messages)
-    decoded = config.decoder(schemas.readers if schemas else None).decode(messages)
+    decoder = AbsentFields(config, schemas.readers if schemas else None)
+    decoded = decoder.decode(messages)
+    classes.update(decoded.batch.classes, filter(None, decoded.late.labels))
     yield _outcome(decoded)
-    for warning in dict.fromkeys(decoded.warnings):
+    for warning in dict.fromkeys([*decoded.warnings, *decoder.take_warnings(ended=True)]):
         yield "warning", warning
-    if len(decoded.batch):
-        fields = config.feature_schema.source_fields
-        if absent := [name for name in fields if all(v is None for v in decoded.column(name))]:
-            yield "warning", f"no record has {quote(absent)}. Check the names under [features]"
-        if not (config.labels or decoded.batch.labelled.any()):
-            label = config.record.label
-            yield "warning", f"no record has the label {label!r}. Check record.label, or [labels]"
+    if len(decoded.batch) and not (config.labels or decoded.batch.labelled.any()):
+        label = config.record.label
+        yield "warning", f"no record has the label {label!r}. Check record.label, or [labels]"
 
 
 def _outcome(decoded: Decoded) -> Verdict:

@@ -66,6 +66,13 @@ def replay(
     seed: Annotated[
         int | None, Option(min=0, metavar="N", help="For --shuffle; by default 0.")
     ] = None,
+    sort: Annotated[
+        bool, Option("--sort", help="A file's rows in order of time; as many as for --shuffle.")
+    ] = False,
+    keep_order: Annotated[
+        bool,
+        Option("--keep-order", help="The order is real, though grouped by class or not by time."),
+    ] = False,
     as_json: Annotated[bool, Option("--json", help="Print the results as JSON.")] = False,
     predictions: Annotated[
         Path | None, Option(metavar="F.jsonl", help="Write every prediction.")
@@ -106,6 +113,8 @@ def replay(
         model=model,
         learning=learn,
         seed=(seed or 0) if shuffle else None,
+        sort=sort,
+        keep_order=keep_order,
         predictions=predictions,
         report=report,
         with_thresholds=bool(report or as_json),

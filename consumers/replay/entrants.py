@@ -25,6 +25,7 @@ from stream_nb.pipeline import Pipeline
 from stream_nb.records.messages import NO_MESSAGES, Messages, Offsets
 from stream_nb.step_result import Scored, StepResult
 
+from ..absent.fields import AbsentFields
 from ..config import Config, load_config
 from .withheld import WithheldLabels
 
@@ -52,13 +53,16 @@ class Entrant:
         encoding: bool = False,
         schemas: Schemas | None = None,
     ) -> None:
+        self.name = name
         self.scorecard = Scorecard(name)
         self.most_warm_up = FOREVER  # a challenger is let off no more records than the model
         self.labelled_on_arrival = 0
         self.needs_time = config.feature_schema.needs_time
+        self.keeps_history = bool(config.feature_schema.of_history)
+        self.decoder = AbsentFields(config, schemas)
         self.delay = self.withheld = None
         if delay and config.labels:
-            self.withheld = WithheldLabels(config.decoder(schemas), config.record, delay)
+            self.withheld = WithheldLabels(self.decoder, config.record, delay)
         elif delay:
             latest = time.time_ns() // 10**6 + ABSURDLY_AHEAD_MS
             self.delay = LabelDelay(classifier, delay.amount, delay.by_time, latest)
@@ -68,7 +72,7 @@ class Entrant:
             self.join = LateJoin(config.join_settings(1, durable=False)._replace(slack_ms=FOREVER))
         self._partition = self.join and self.join.own(0)
         self._pipeline = Pipeline(
-            self.withheld or config.decoder(schemas),
+            self.withheld or self.decoder,
             self.delay or classifier,
             self.join,
             watch,

@@ -21,6 +21,8 @@ from stream_nb.records.fields import NO_TYPES, field_values
 from stream_nb.records.messages import WHOLE_FILE, DeadLetter, Message, Messages, Partition
 from stream_nb.records.times import as_time, read_times
 
+from .time_order import TimeOrder
+
 
 @dataclass(frozen=True)
 class Piece:
@@ -102,7 +104,7 @@ class Piece:
         return Piece(self.messages.take(slice(*offsets.searchsorted([first, stop]))), refused)
 
 
-def _filled(last: float, stamps: Floats) -> Floats:
+def filled(last: float, stamps: Floats) -> Floats:
     """Each NaN takes the time before it, or else the first."""
     times = np.append(last, stamps)
     known = ~np.isnan(times)
@@ -110,23 +112,24 @@ def _filled(last: float, stamps: Floats) -> Floats:
     return times[sources[1:]]
 
 
-def timed(
-    pieces: Iterable[Piece], field: str, unit: str, slack: int, *, strict: bool
-) -> Iterator[Piece]:
-    """A file's pieces, with steadied times from that field. A record without has its neighbour's.
+def timed(pieces: Iterable[Piece], order: TimeOrder, unit: str, *, strict: bool) -> Iterator[Piece]:
+    """A file's pieces, with steadied times from `order.field`. A row without has its neighbour's.
 
     Unless it is `strict`, so has one whose time is unreadable, which the decoder then rejects.
     """
+    field = order.field
     last = np.nan
-    ahead, held = ReadAhead(slack, round(time.time() * 1000)), deque[Piece]()
+    ahead, held = ReadAhead(order.slack, round(time.time() * 1000)), deque[Piece]()
     times = np.empty(0, np.int64)
     for piece in chain(pieces, [None]):
         if piece is None:
             sure = ahead.read(times[:0], last=True)
+            order.add(sure[:0], sure)
+            order.require_sorted()
         else:
             held.append(piece)
             faults: dict[int, Rejection] = {}
-            stamps, offsets = _filled(last, piece.stamps(field, faults)), piece.messages.offsets
+            stamps, offsets = filled(last, piece.stamps(field, faults)), piece.messages.offsets
             last = stamps[-1] if len(stamps) else last
             if faults and (strict or np.isnan(last)):
                 raise InputError(f"{unit} {offsets[min(faults)]}: {faults[min(faults)].error}")
@@ -135,7 +138,9 @@ def timed(
                     f"no record from {unit} {offsets[0]} on has a time in {field!r}; name its"
                     " field with --time"
                 )
-            sure = ahead.read(stamps.astype(np.int64))
+            given = stamps.astype(np.int64)
+            sure = ahead.read(given)
+            order.add(given, sure)
         times = np.concatenate([times, sure])
         while held and len(held[0].messages) <= len(times):
             first = held.popleft()

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 from stream_nb.autoconfig.source_sample import infer_source
 from stream_nb.errors import InputError, quote
 from stream_nb.evaluation.conditions import Conditions, Delay
+from stream_nb.evaluation.label_order import LabelOrder
 from stream_nb.evaluation.results import Results
 from stream_nb.files.chunks import match_columns
 from stream_nb.files.options import FileOptions
@@ -17,13 +18,15 @@ from stream_nb.join.clock import MAX_SLACK
 from stream_nb.model.classifier import DecidingModel
 from stream_nb.model.model import Model
 
+from ..absent.fields import nearest_name
 from ..config import Config, kafka_settings, load_config, make_config, registry_settings
 from ..model_store.ledger import Ledger
 from ..model_store.model_files import read_with_offsets, save_with_offsets
 from .entrants import Entrant, challenger
 from .pieces import Piece, timed
-from .shuffle import Shuffled
+from .reordering import Reordered
 from .source import Source, open_source
+from .time_order import TimeOrder
 from .timing import ScoreFrom
 from .trial import Trial
 
@@ -42,6 +45,8 @@ class Request:
     model: Path | None
     learning: bool
     seed: int | None  # to shuffle with
+    sort: bool
+    keep_order: bool  # the order is real, however it looks
     predictions: Path | None
     report: Path | None
     with_thresholds: bool
@@ -77,8 +82,10 @@ def run_replay(
         model = saved.reconfigured(schema, config.model) if saved else Model(schema, config.model)
         on_progress(0, 0)
         rivals = [challenger(other, config, delay, source.schemas) for other in request.compare]
-        shuffled = _shuffled(request, config, source, rivals)
+        reordered = _shuffled(request, config, source, rivals)
         time_field = _time_field(request, config, source, rivals)
+        if request.sort and time_field:
+            reordered = Reordered.by_time(source, time_field)
         conditions = _conditions(request, config, source, model, resumed=resumed)
         predictions = (
             stack.enter_context(_writing(request.predictions)) if request.predictions else None
@@ -100,20 +107,26 @@ def run_replay(
             schemas=source.schemas,
             scoring=not request.score_from,
         )
-        pieces: Iterable[Piece] = shuffled or source
+        pieces: Iterable[Piece] = reordered or source
+        order = None
         if time_field:
-            pieces = timed(source, time_field, source.unit, slack, strict=not config.record.time)
+            order = TimeOrder(time_field, slack, _needing_order(request, config, rivals))
+            pieces = timed(pieces, order, source.unit, strict=not config.record.time)
         for piece in _scoring_from(request, config, conditions, pieces, trial):
             trial.feed(piece)
-            done = trial.records / max(shuffled.records, 1) if shuffled else source.progress()
+            done = trial.records / max(reordered.records, 1) if reordered else source.progress()
             on_progress(trial.records, done)
         warnings += source.notes[len(early_notes) :]
+        warnings += order.spreadsheet_warnings() if order else ()
+        warnings += order.warnings() if order and not request.keep_order else ()
         if not (delay or source.topics):
             warnings += _flattered(config, trial.labelled_on_arrival)
         results = trial.finish(warnings)
     if results.rejections and sum(results.rejections.values()) == results.records:
         raise InputError(f"every record was rejected. The first, at {results.first_rejections[0]}")
     if request.save:
+        if model.mode == "adaptive" and not request.keep_order:
+            _require_mixed_classes(trial.label_order, request, config, rivals)
         offsets = learned_to.offsets_within(source.topic_ids) | source.end
         reached = Ledger(offsets, learned_to.topic_ids | source.topic_ids)
         save_with_offsets(request.save, model, reached)
@@ -142,24 +155,57 @@ def _conditions(
         learning=request.learning,
         joining=bool(config.labels),
         seed=request.seed,
+        sorted_by_time=request.sort,
         decisions=config.decisions.model_dump(exclude_defaults=True, exclude={"top_features"}),
     )
 
 
 def _shuffled(
     request: Request, config: Config, source: Source, rivals: list[Entrant]
-) -> Shuffled | None:
+) -> Reordered | None:
     if request.seed is None:
         return None
+    if need := _against_shuffling(request, config, rivals):
+        raise InputError(f"--shuffle cannot go with {need}, which depends on the records' order")
+    return Reordered.shuffled(source, request.seed)
+
+
+def _against_shuffling(request: Request, config: Config, rivals: list[Entrant]) -> str | None:
     needs = _needing_time(request, config, rivals) | {
         "--time": request.time_field,
         "--score-from": request.score_from,
         "[labels]": config.labels,
         "record.envelope": config.record.envelope,
     }
-    if need := next(filter(needs.get, needs), None):
-        raise InputError(f"--shuffle cannot go with {need}, which depends on the records' order")
-    return Shuffled(source, request.seed)
+    return next(filter(needs.get, needs), None)
+
+
+def _needing_order(request: Request, config: Config, rivals: list[Entrant]) -> str | None:
+    """What would mislead if the file were out of order. An hour or a weekday would not."""
+    needs = _needing_time(request, config, rivals) | {
+        "a derived feature": config.feature_schema.of_history,
+        "a challenger's derived feature": any(rival.keeps_history for rival in rivals),
+        "[labels]": config.labels,
+    }
+    return None if request.keep_order else next(filter(needs.get, needs), None)
+
+
+def _require_mixed_classes(
+    order: LabelOrder, request: Request, config: Config, rivals: list[Entrant]
+) -> None:
+    """An adaptive model takes order for time, so would take the last class for the usual one."""
+    if not order.grouped:
+        return
+    if request.source.startswith("kafka:"):
+        remedy = "Send them shuffled"
+    elif request.sort or _against_shuffling(request, config, rivals):
+        remedy = "Put them in order of time (--sort), or shuffle them beforehand"
+    else:
+        remedy = "Give --shuffle"
+    raise InputError(
+        f"no model was saved, since {order.description}, and it would mostly predict the last."
+        f" {remedy}; or give --keep-order if they really come in this order"
+    )
 
 
 def _scoring_from(
@@ -200,8 +246,11 @@ def _check(request: Request) -> None:
     """What can be refused before a long run."""
     if not request.learning and (request.save or not request.model):
         raise InputError("--no-learn needs --model, and leaves nothing to --save")
-    if request.seed is not None and request.source.startswith("kafka:"):
-        raise InputError("--shuffle is for a file; topics are replayed in their own order")
+    if request.sort + request.keep_order + (request.seed is not None) > 1:
+        raise InputError("give only one of --shuffle, --sort and --keep-order")
+    if (request.sort or request.seed is not None) and request.source.startswith("kafka:"):
+        option = "--sort" if request.sort else "--shuffle"
+        raise InputError(f"{option} is for a file; topics are replayed in their own order")
     outputs = [path for path in (request.predictions, request.report, request.save) if path]
     # Saving over the starting model is a way to carry it on.
     model = None if request.model == request.save else request.model
@@ -288,13 +337,14 @@ def _time_field(
             raise InputError("--time is for a file; for topics, set record.time in the config")
         return None
     field = request.time_field or config.record.time
-    needs = _needing_time(request, config, rivals)
+    needs = _needing_time(request, config, rivals) | {"--sort": request.sort}
     if (need := next(filter(needs.get, needs), None)) and not field:
         raise InputError(
             f"{need} needs record times; name the file's with --time FIELD, or with record.time"
             " in the config"
         )
-    return field if need or config.labels or request.time_field else None
+    ordered = config.labels or (config.feature_schema.of_history and request.seed is None)
+    return field if need or ordered or request.time_field else None
 
 
 def _check_join(request: Request, config: Config, source: Source) -> list[str]:
@@ -324,7 +374,12 @@ def _check_columns(config: Config, source: Source) -> list[str]:
     columns = f"The columns are {', '.join(map(quote, source.columns[:50]))}"
     if missing and missing == fields:
         raise InputError(f"the file has none of the features {quote(missing)}. {columns}")
-    warnings = [f"the file has no column for the features {quote(missing)}"] if missing else []
+    warnings = []
+    if missing:
+        unread = [name for name in source.columns if name not in found.values()]
+        nearest = list(filter(None, (nearest_name(name, unread) for name in missing[:10])))
+        hint = f". The nearest is {' or '.join(map(quote, nearest))}" if nearest else ""
+        warnings.append(f"the file has no column for the features {quote(missing)}{hint}")
     if label not in found:
         warnings.append(f"the file has no column {label!r} for the label; see --label. {columns}")
     return warnings

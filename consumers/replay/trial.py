@@ -25,7 +25,7 @@ from stream_nb.model.classifier import DecidingModel
 from stream_nb.records.messages import WHOLE_FILE, DeadLetter, Partition
 from stream_nb.step_result import Scored, StepResult
 
-from ..absent_classes import AbsentClasses
+from ..absent.classes import AbsentClasses
 from ..config import Config
 from .drift_coverage import DriftCoverage
 from .entrants import Entrant
@@ -75,7 +75,8 @@ class Trial:
         self._baseline_cards = Scorecard("majority class"), Scorecard("last label")
         self._insights, self._thresholds = insights, ThresholdCounts()
         self._with_thresholds = with_thresholds
-        self._order, self._coverage = LabelOrder(), DriftCoverage()
+        self.label_order = LabelOrder()
+        self._coverage = DriftCoverage()
         self._drift: list[DriftMark] = []
         self._rejections = Counter[str]()
         self._first_rejections: list[str] = []
@@ -161,7 +162,7 @@ class Trial:
             self._thresholds.add(scored.verdicts)
         self._coverage.add(scored.basis, scored.batch, scored.scores)
         if scored.basis == "on_arrival":  # a join releases its assumed labels in runs
-            self._order.add(scored.batch)
+            self.label_order.add(scored.batch)
         if self._insights:
             self._insights.add(scored.batch)
 
@@ -177,9 +178,13 @@ class Trial:
         rivals = [rival.scorecard.contender(records) for rival in self._challengers]
         supports = {name: score.support for name, score in main.metrics.classes.items()}
         warnings = [*warnings, *self._warnings, *self._unjoined_labels()]
-        warnings += self._absent_classes.take_warnings(model, ended=True)
+        warnings += self._main.decoder.take_warnings(ended=True)
+        for rival in self._challengers:
+            own = rival.decoder.take_warnings(ended=True)
+            warnings += [f"in {rival.name}, {w}" for w in own if w not in warnings]
+        warnings += self._absent_classes.take_warnings(model.classes, ended=True)
         warnings += doubtful_labels(supports)
-        warnings += self._order.warnings(from_topics=self._conditions.from_topics)
+        warnings += self.label_order.warnings(from_topics=self._conditions.from_topics)
         warnings += self._too_many_classes(main.metrics.labelled)
         warnings += (
             f"model.max_{cap} was reached, so {ignored:,} values were not learned"

@@ -7,8 +7,9 @@ import msgspec
 import numpy as np
 
 from stream_nb.evaluation.conditions import Delay
-from stream_nb.formats.decoder import Decoded, Decoder, Id, RecordFields
+from stream_nb.formats.decoder import Decoded, Id, RecordFields
 from stream_nb.join.joiner import FOREVER
+from stream_nb.pipeline import Decodes
 from stream_nb.records.batch import Batch
 from stream_nb.records.messages import WHOLE_FILE, Messages, Partition
 from stream_nb.step_result import StepResult
@@ -19,7 +20,7 @@ _ORIGIN = Partition("a label that was held back", WHOLE_FILE)
 class WithheldLabels:
     """A decoder whose rows have no labels. It hands those out as late labels once they are due."""
 
-    def __init__(self, decoder: Decoder, fields: RecordFields, delay: Delay) -> None:
+    def __init__(self, decoder: Decodes, fields: RecordFields, delay: Delay) -> None:
         self._decoder, self._fields, self._delay = decoder, fields, delay
         self._parts: list[tuple[Batch, Decoded]] = []  # the rows as given out, and as they were
         # A heap: when each is due, its record's number and offset, its id, and the label.

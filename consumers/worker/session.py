@@ -13,7 +13,8 @@ from stream_nb.pipeline import Pipeline
 from stream_nb.records.messages import NO_MESSAGES, Messages
 from stream_nb.step_result import StepResult
 
-from ..absent_classes import AbsentClasses
+from ..absent.classes import AbsentClasses
+from ..absent.fields import AbsentFields
 from ..clock import Clock
 from ..config import Config
 from ..kafka.port import Assignment, Cluster, Offsets, Partition, partitions_of
@@ -88,8 +89,9 @@ class Session:
             cleanup.callback(self._join_topics.close)
         self._gate = config.registry and SchemaGate(config.registry, monitor, clock)
         classifier = DecidingModel(replica.model, config.decisions)
+        self._decoder = AbsentFields(config, self._gate.schemas.readers if self._gate else None)
         self._pipeline = Pipeline(
-            config.decoder(self._gate.schemas.readers if self._gate else None),
+            self._decoder,
             classifier,
             join=join,
             max_prediction_bytes=self._topics.prediction_bytes,
@@ -228,7 +230,9 @@ class Session:
             log.error("labels.max_waiting is reached; gave up the oldest events", events=evicted)
         if large := result.join.unlearned["too_large"]:
             log.error("events over the join's max.message.bytes will not be learned", events=large)
-        result.warnings += self._absent_classes.take_warnings(self._replica.model)
+        model = self._replica.model
+        result.warnings += self._decoder.take_warnings()
+        result.warnings += self._absent_classes.take_warnings(model.tables.classes, model.version)
         self._monitor.committed(result)
         self._monitor.model(self._replica.model)
 

@@ -34,6 +34,7 @@ class Conditions:
     learning: bool = True
     joining: bool = False  # with [labels]
     seed: int | None = None  # of a shuffle
+    sorted_by_time: bool = False
     decisions: dict[str, Any] = field(default_factory=dict)  # those that change a prediction
 
     @property
@@ -90,6 +91,8 @@ class Conditions:
         if bounds:
             span = f"records {self.skipped + 1:,} to {self.skipped + records:,} of the file"
             text = f"{span if records else 'no records'} ({bounds})"
+        if self.sorted_by_time:
+            return f"{text}, sorted by time"
         return text if self.seed is None else f"{text}, shuffled with seed {self.seed}"
 
     def _model(self) -> str:

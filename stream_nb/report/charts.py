@@ -77,7 +77,8 @@ def assign_lines(
 
 def accuracy_chart(lines: Sequence[Line], results: Results, inches: int) -> Markup:
     drift, records, conditions = results.drift, results.records, results.conditions
-    in_file_order = not conditions.from_topics and conditions.seed is None
+    reordered = conditions.seed is not None or conditions.sorted_by_time
+    in_file_order = not (conditions.from_topics or reordered)
     skipped = conditions.skipped if in_file_order else 0
     kinds = [kind for kind in DRIFT_KINDS if any(mark.kind == kind for mark in drift)]
     lanes_height = 0.2 * len(kinds)

@@ -10,7 +10,7 @@ import pyarrow.csv
 import pyarrow.parquet
 import pytest
 
-from stream_nb.consumers.replay import shuffle
+from stream_nb.consumers.replay import reordering
 from stream_nb.consumers.replay.drift_coverage import FEWEST_LABELS, FEWEST_RECORDS
 from stream_nb.errors import InputError
 
@@ -170,7 +170,7 @@ def test_a_shuffle_rejects_the_same_rows(write, replay):
     ],
 )
 def test_a_shuffle_that_cannot_be_done_is_refused(write, run, monkeypatch, words, cause):
-    monkeypatch.setattr(shuffle, "MOST_RECORDS", 50)
+    monkeypatch.setattr(reordering, "MOST_RECORDS", 50)
     write(mixed(51))
     with pytest.raises(InputError, match=cause):
         run(*words, *CONFIG)

@@ -1,12 +1,11 @@
 """Warnings of classes that the config names and no label does, such as `Billing` for `billing`."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
 from stream_nb.errors import quote
-from stream_nb.model.model import Model
 
-from .config import Config
+from ..config import Config
 
 _PATIENCE = 1000  # labels; until then a class may only be rare
 
@@ -20,17 +19,29 @@ class AbsentClasses:
             "decisions.costs": config.decisions.costs,
             "model.priors": priors if isinstance(priors, dict) else {},
         }
+        for feature, derivation in config.feature_schema.of_history.items():
+            if derivation.derive == "label_share" and derivation.of:
+                named[f"label_share feature {quote(feature)}"] = [derivation.of]
         self._allowed = config.model.classes
+        self._constants = _constant_labels(config)
         self._awaited = [(key, name) for key, names in named.items() for name in names]
 
-    def take_warnings(self, model: Model, *, ended: bool = False) -> list[str]:
-        """Each is given once: early for a plain slip, else after many labels or at the end."""
+    def take_warnings(
+        self, classes: Collection[str], labels: int = 0, *, ended: bool = False
+    ) -> list[str]:
+        """Hold the config against the `classes` of so many `labels`.
+
+        Each warning is given once: early for a plain slip, else after many labels or at the end.
+        """
         if not self._awaited:
             return []
-        seen, allowed, warnings = model.classes, self._allowed, []
+        seen = [*classes, *self._constants]
+        allowed = self._allowed
         by_folded = {name.casefold(): name for name in allowed or seen}
-        overdue = bool(seen) and (ended or model.version >= _PATIENCE)
-        awaited, self._awaited = self._awaited, []
+        overdue = bool(classes) and (ended or labels >= _PATIENCE)
+        warnings = []
+        awaited = self._awaited
+        self._awaited = []
         for key, name in awaited:
             if name in seen:
                 continue
@@ -46,3 +57,10 @@ class AbsentClasses:
             else:
                 self._awaited.append((key, name))
         return warnings
+
+
+def _constant_labels(config: Config) -> list[str]:
+    if not config.labels:
+        return []
+    given = [config.labels.otherwise, *(source.value for source in config.labels.sources)]
+    return [label for label in given if label]

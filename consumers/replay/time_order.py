@@ -1,0 +1,96 @@
+"""Whether a file's records are in order of time, in bounded memory."""
+
+import numpy as np
+
+from stream_nb.errors import InputError, quote
+from stream_nb.records.batch import Indices
+
+_SAMPLED = 512
+# Of all pairs of records. In a shuffled file, or one sorted by card, half are the wrong way round.
+_UNSORTED_PAIRS = 0.2
+_MANY_FALLS = 10  # each burst from a wrong clock gives one
+_DOUBTFUL_PAIRS = 0.01
+_DOUBTFUL_FALLS = 0.05  # of the records
+_SPREADSHEET_DATES = (30_000, 55_000)  # days since 1900, for 1982 to 2050
+_ENOUGH_RECORDS = 100_000  # to refuse a file before its end
+
+
+class TimeOrder:
+    def __init__(self, field: str, slack: int, need: str | None) -> None:
+        """With a `need`, which is what depends on the order, an unsorted file is refused."""
+        self.field = field
+        self.slack = slack
+        self._need = need
+        self._given = _EvenSample()
+        self._steadied = _EvenSample()
+        self._last = np.empty(0, np.int64)
+        self._falls = 0
+
+    def add(self, given: Indices, steadied: Indices) -> None:
+        """Take the next times, as the file has them and with wrong clocks mended."""
+        self._given.add(given)
+        self._steadied.add(steadied)
+        times = np.concatenate([self._last, given])
+        self._falls += int(np.count_nonzero(np.diff(times) < -self.slack))
+        self._last = times[-1:]
+        if self._given.count >= _ENOUGH_RECORDS and self._falls >= _MANY_FALLS:
+            self.require_sorted()
+
+    def spreadsheet_warnings(self) -> list[str]:
+        """Warn of numbers that are valid as seconds, but more likely a spreadsheet's days."""
+        seconds = self._given.times / 1000
+        first, last = _SPREADSHEET_DATES
+        if not (len(seconds) and first <= seconds.min() and seconds.max() <= last):
+            return []
+        return [
+            f"{quote(self.field)} was read as seconds, but numbers such as {seconds[0]:.0f} look"
+            " like a spreadsheet's dates. If they are, export them in ISO 8601"
+        ]
+
+    def require_sorted(self) -> None:
+        if self._need and self._reversed_pairs() >= _UNSORTED_PAIRS:
+            raise InputError(
+                f"{self._description()}, and {self._need} depends on their order. Give --sort, or"
+                " --keep-order if they really come in this order"
+            )
+
+    def warnings(self) -> list[str]:
+        often = self._falls >= max(_MANY_FALLS, _DOUBTFUL_FALLS * self._given.count)
+        if not (often or self._steadied.reversed_pairs(self.slack) >= _DOUBTFUL_PAIRS):
+            return []
+        return [f"{self._description()}. Unless they really come in this order, give --sort"]
+
+    def _reversed_pairs(self) -> float:
+        # Each card's short history passes for a burst from a wrong clock, but there are many.
+        sample = self._given if self._falls >= _MANY_FALLS else self._steadied
+        return sample.reversed_pairs(self.slack)
+
+    def _description(self) -> str:
+        share = self._given.reversed_pairs(self.slack)
+        falls = f"time falls back at {self._falls:,} of {self._given.count:,} records, and "
+        return (
+            f"the file is not in order of {quote(self.field)}: {falls if self._falls else ''}"
+            f"{share:.1%} of its pairs of records are the wrong way round"
+        )
+
+
+class _EvenSample:
+    """Every n-th time, where n doubles as they come."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._stride = 1
+        self.times = np.empty(0, np.int64)
+
+    def add(self, times: Indices) -> None:
+        self.times = np.append(self.times, times[-self.count % self._stride :: self._stride])
+        self.count += len(times)
+        while len(self.times) > _SAMPLED:
+            self.times = self.times[::2]
+            self._stride *= 2
+
+    def reversed_pairs(self, slack: int) -> float:
+        """The share of pairs whose first time is later than the second, by more than `slack`."""
+        times = self.times
+        reversed_pairs = np.count_nonzero(np.triu(times[:, None] > times + slack))
+        return float(reversed_pairs / max(len(times) * (len(times) - 1) // 2, 1))
