@@ -1,19 +1,15 @@
-"""Today's worker takes over all that commit c3b901a stored.
+"""Today's worker takes over all that earlier releases stored.
 
-`golden/upgrade-v1.msgpack.xz` was made by `golden/record_upgrade.py`, with that build and a real
-broker. An adaptive service with `[labels]` and a feature of every kind ran on two partitions, and
-was killed. The file holds every topic's settings and committed messages, the group's offsets, an
-exported model, and what that build answered. Never record it again. The service left:
-
-- two snapshots, drift references, and a log whose tail has on-arrival rows and late rows with
-  their evidence;
-- 160 waiting events, 20 early labels and 140 remembered ids;
-- 10 events and a label that were forwarded to the join topic, and not yet read from it.
+Each `golden/upgrade-*.msgpack.xz` was made by a `golden/record_upgrade*.py`, with that release and
+a real broker. An adaptive service with `[labels]` and a feature of every kind ran on two
+partitions, and was killed. The file holds what Kafka then held, an exported model, and what that
+release answered. Never record one again.
 
 Adaptive learning may change, so probabilities are compared only for a model as it was loaded.
 """
 
 import lzma
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 from pathlib import Path
@@ -21,11 +17,15 @@ from pathlib import Path
 import msgspec
 import pytest
 from confluent_kafka import TopicPartition
-from support.streams import mixed_records
+from support.streams import FEATURES, mixed_records
 from support.topics import wait_for
 from support.verifier import model_faults, output_faults, parsed, with_late_labels
 
-GOLDEN = Path(__file__).parents[1] / "golden/upgrade-v1.msgpack.xz"
+from stream_nb import NaiveBayes
+from stream_nb.consumers.dev.local_broker import LocalBroker
+from stream_nb.model.file import read_model
+
+GOLDEN = Path(__file__).parents[1] / "golden"
 # The recorded timestamps must be kept, whatever today's date is.
 TIMELESS = {"retention.ms": "-1", "message.timestamp.after.max.ms": str(2**63 - 1)}
 
@@ -58,24 +58,42 @@ def load_topic(topics, topic, settings, partitions):
     ]
 
 
-@pytest.fixture
-def old():
-    return msgspec.msgpack.decode(lzma.decompress(GOLDEN.read_bytes()))
+def recorded(version):
+    packed = (GOLDEN / f"upgrade-{version}.msgpack.xz").read_bytes()
+    return msgspec.msgpack.decode(lzma.decompress(packed))
 
 
-@pytest.fixture
-def service(make_service, old):
-    """The stored bytes name their topics, so a broker can hold this service only once."""
-    service = make_service(old["features"], partitions=0)
+def same_service(make_service, old, **options):
+    service = make_service(old["features"], partitions=0, **options)
     service.name, (service.input,) = old["name"], old["sections"]["topics"]["inputs"]
     service.configure(**old["sections"])
+    return service
+
+
+@pytest.fixture
+def first_release(make_service):
+    """Its messages in new topics. They name those, so a broker can hold this service only once."""
+    old = recorded("v1")
+    service = same_service(make_service, old)
     topics = service.topics
     with ThreadPoolExecutor(len(old["topics"])) as pool:
         list(pool.map(lambda name: load_topic(topics, name, **old["topics"][name]), old["topics"]))
     group = topics.consumer(**{"group.id": service.name})
     group.commit(offsets=[TopicPartition(*at) for at in old["group_offsets"]], asynchronous=False)
     group.close()
-    return service
+    return service, old
+
+
+@pytest.fixture
+def second_release(make_service, tmp_path):
+    """Its local broker's own folder, since its messages hold the ids of their topics."""
+    old = recorded("v2")
+    for name, content in old["broker_files"].items():
+        path = tmp_path / "broker" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    with LocalBroker(data_dir=tmp_path / "broker") as broker:
+        yield same_service(make_service, old, bootstrap=broker.bootstrap), old
 
 
 def assert_answers(service, worker, probes, expected):
@@ -90,7 +108,15 @@ def assert_answers(service, worker, probes, expected):
         assert answer["probabilities"] == pytest.approx(before["probabilities"], rel=1e-9)
 
 
-def test_a_worker_takes_over_what_the_first_release_stored(service, old, tmp_path):
+def test_a_worker_takes_over_what_the_first_release_stored(first_release, tmp_path):
+    """Commit c3b901a left:
+
+    - two snapshots, drift references, and a log whose tail has on-arrival rows and late rows with
+      their evidence;
+    - 160 waiting events, 20 early labels and 140 remembered ids;
+    - 10 events and a label that were forwarded to the join topic, and not yet read from it.
+    """
+    service, old = first_release
     topics, labels_topic = service.topics, old["sections"]["labels"]["sources"][0]["topic"]
     shown = service.model()
     for key in ("mode", "model_version", "class_counts", "offsets", "snapshots"):
@@ -133,3 +159,54 @@ def test_a_worker_takes_over_what_the_first_release_stored(service, old, tmp_pat
     worker.stop()
     assert output_faults(topics, [service.input], service.name) == []
     assert "damaged" not in worker.log
+
+
+def exported_history(service, path):
+    exported = service.model_command("export", path)
+    assert exported.returncode == 0, exported.stderr
+    return read_model(path)[0].history.export()
+
+
+def test_a_worker_takes_over_what_the_second_release_stored(second_release, tmp_path):
+    """Commit 80bb86f ran with `otherwise` and derived features, years ago by its clock. It left:
+
+    - a snapshot with a history, drift references, and a log whose tail has a changed config, rows,
+      and what they and the joined labels added to the history;
+    - 150 waiting events, some of which hold their labels, and a few early labels;
+    - 10 events that were forwarded to the join topic, and not yet read from it.
+    """
+    service, old = second_release
+    topics, labels_topic = service.topics, old["sections"]["labels"]["sources"][0]["topic"]
+    shown = service.model()
+    for key in ("mode", "model_version", "class_counts", "offsets", "snapshots"):
+        assert shown[key] == old["shown"][key]
+    history = exported_history(service, tmp_path / "taken-over.snb")
+    assert history == msgspec.convert(old["history"], type(history))
+
+    # All that waits is overdue, so it is learned as its label, or else as `otherwise`.
+    topics.send(labels_topic, old["labels_to_come"], timestamp=old["time"])
+    service.send(old["events_to_come"], timestamp=old["time"])
+    worker = service.start().reaches("model_version", 3380)
+    labels = list(map(parsed, topics.read(labels_topic)))
+    learned = list(with_late_labels(map(parsed, topics.read(service.input)), labels, "a"))
+    assert model_faults(learned, FEATURES, service.model()) == []
+    late = Counter(record["label"] for record in learned if record["id"] >= 3200)
+    assert worker.metric("late_labels_total", outcome="assumed") == late["a"]
+    assert worker.metric("scored_total", basis="as_served") == late.total() == 180
+    # The waiting events still had their cards, so each label counts in a share, and only once.
+    groups = exported_history(service, tmp_path / "settled.snb").groups
+    assert max(group.tallies[:2] for group in groups.values()) == (3380, 3380)
+
+    # New references would test nothing in their first 3,000 records.
+    assert worker.metric("drift_events_total") == 0
+    shifted = mixed_records(1000, first_id=10_000, labelled=0)
+    service.send([record | {"size": 50 + record["id"] % 7} for record in shifted])
+    worker.reaches("feature_drift_events_total", 1, feature="size")
+    worker.reaches("waiting_records", 1000, kind="event").stop()
+    assert output_faults(topics, [service.input], service.name) == []
+    assert "damaged" not in worker.log
+
+    (tmp_path / "old.snb").write_bytes(old["model_file"])
+    model = NaiveBayes.load(tmp_path / "old.snb", time="at")
+    for probe, before in zip(old["probes"], old["file_answers"], strict=True):
+        assert model.predict_proba_one(probe) == pytest.approx(before["probabilities"], rel=1e-9)
