@@ -1,11 +1,7 @@
 """Schema Registry's REST API, as far as reading needs it."""
 
-import ssl
 from collections.abc import Callable
-from http.client import HTTPException
-from urllib.error import HTTPError
 from urllib.parse import quote as escape
-from urllib.request import HTTPSHandler, Request, build_opener
 from uuid import UUID
 
 import msgspec
@@ -14,6 +10,7 @@ from stream_nb.errors import InputError, StreamNBError, quote
 from stream_nb.formats.framing import SchemaId
 from stream_nb.formats.registered.schemas import SchemaText, UnreadableSchemaError
 
+from ..http_client import HttpAnswer, NoAnswerError, UntrustedCertificateError, request
 from ..tls import client_context
 from .settings import RegistrySettings
 
@@ -52,10 +49,9 @@ class RegistryClient:
         self._settings, self._on_request = settings, on_request
         self._name = f"the registry at {settings.url}"
         try:
-            context = client_context(settings.ssl_ca_file)
+            self._tls = client_context(settings.ssl_ca_file)
         except OSError as error:
             raise InputError(f"registry.ssl_ca_file must be PEM certificates: {error}") from None
-        self._opener = build_opener(HTTPSHandler(context=context))
 
     def schema(self, id: SchemaId) -> SchemaText | None:
         """None if the registry has no such schema."""
@@ -107,31 +103,27 @@ class RegistryClient:
             " Check registry.url"
         )
 
-    def _exchange(self, path: str) -> tuple[int, bytes]:
+    def _exchange(self, path: str) -> HttpAnswer:
         self._on_request()
-        request = Request(f"{self._settings.url}/{path}")
-        request.add_header("Accept", "application/vnd.schemaregistry.v1+json, application/json")
+        headers = {"Accept": "application/vnd.schemaregistry.v1+json, application/json"}
         if authorization := self._settings.authorization():
-            request.add_unredirected_header("Authorization", authorization)
+            headers["Authorization"] = authorization
         try:
-            try:
-                response = self._opener.open(request, timeout=_TIMEOUT_S)
-            except HTTPError as failure:
-                response = failure
-            with response:
-                body = response.read(_MAX_ANSWER_BYTES + 1)
-                if len(body) > _MAX_ANSWER_BYTES:
-                    raise UnreadableSchemaError(f"is over {_MAX_ANSWER_BYTES:,} bytes long")
-                if response.length:
-                    raise RegistryDownError(f"{self._name} broke off its answer")
-                return response.status, body
-        except HTTPException as error:
-            raise RegistryDownError(f"{self._name} sent {type(error).__name__}") from None
-        except OSError as error:
-            cause = getattr(error, "reason", error)
-            if isinstance(cause, ssl.SSLCertVerificationError):
-                raise RegistryRefusalError(
-                    f"{self._name} has a certificate that is not trusted ({cause.verify_message})."
-                    " Check registry.ssl_ca_file, and the host in registry.url"
-                ) from None
-            raise RegistryDownError(f"cannot reach {self._name}: {cause}") from None
+            answer = request(
+                f"{self._settings.url}/{path}",
+                headers,
+                tls=self._tls,
+                timeout_s=_TIMEOUT_S,
+                max_bytes=_MAX_ANSWER_BYTES,
+                follow_redirects=True,  # the credentials do not follow to another origin
+            )
+        except UntrustedCertificateError as error:
+            raise RegistryRefusalError(
+                f"{self._name} has a certificate that is not trusted ({error})."
+                " Check registry.ssl_ca_file, and the host in registry.url"
+            ) from None
+        except NoAnswerError as error:
+            raise RegistryDownError(f"cannot reach {self._name}: {error}") from None
+        if len(answer.body) > _MAX_ANSWER_BYTES:
+            raise UnreadableSchemaError(f"is over {_MAX_ANSWER_BYTES:,} bytes long")
+        return answer

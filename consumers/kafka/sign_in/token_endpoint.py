@@ -5,17 +5,16 @@ import ssl
 import time
 from base64 import b64encode, urlsafe_b64decode
 from dataclasses import dataclass
-from http.client import HTTPException
 from pathlib import Path
 from typing import Annotated, Self
-from urllib.parse import quote, urlencode
-from urllib.request import HTTPHandler, HTTPSHandler, OpenerDirector, ProxyHandler, Request
+from urllib.parse import quote
 
 import msgspec
 from pydantic import SecretStr
 
 from stream_nb.errors import StreamNBError
 
+from ...http_client import HttpAnswer, NoAnswerError, UntrustedCertificateError, request
 from ...secrets import reveal
 from ...tls import client_context
 from ..port import bad_tls_files
@@ -82,43 +81,41 @@ class TokenEndpoint:
                 "gives no access token with an expiry. Check kafka.oauth_token_url"
             ) from None
 
-    def _exchange(self) -> tuple[int, bytes]:
+    def _exchange(self) -> HttpAnswer:
         form = {"grant_type": "client_credentials"} | ({"scope": self.scope} if self.scope else {})
         secret = reveal(self.secret, self.secret_file) or ""
         account = f"{quote(self.client_id, safe='')}:{quote(secret, safe='')}"
         headers = {
             "Authorization": f"Basic {b64encode(account.encode()).decode()}",
             "Accept": "application/json",
-            "User-Agent": "stream-nb",
         }
-        request = Request(self.url, urlencode(form).encode(), headers)
         try:
-            with self._opener().open(request, timeout=_TIMEOUT_S) as response:
-                return response.status, response.read(_MAX_ANSWER_BYTES)
-        except HTTPException as error:
-            raise self._failure(f"gives no HTTP answer ({type(error).__name__})") from None
-        except (OSError, UnicodeError) as error:
-            cause = getattr(error, "reason", error)
-            if isinstance(cause, ssl.SSLCertVerificationError):
-                raise self._failure(
-                    f"has a certificate that is not trusted ({cause.verify_message}). Check the"
-                    " host in kafka.oauth_token_url, or add its authority to kafka.ssl_ca_file"
-                ) from None
+            return request(
+                self.url,
+                headers,
+                form=form,
+                tls=self._tls(),
+                timeout_s=_TIMEOUT_S,
+                max_bytes=_MAX_ANSWER_BYTES,
+                follow_redirects=False,  # one could take the secret elsewhere
+            )
+        except UntrustedCertificateError as error:
             raise self._failure(
-                f"cannot be reached ({cause}). Check that it runs, and kafka.oauth_token_url"
+                f"has a certificate that is not trusted ({error}). Check the host in"
+                " kafka.oauth_token_url, or add its authority to kafka.ssl_ca_file"
+            ) from None
+        except NoAnswerError as error:
+            raise self._failure(
+                f"cannot be reached ({error}). Check that it runs, and kafka.oauth_token_url"
             ) from None
 
-    def _opener(self) -> OpenerDirector:
-        """It follows no redirect, which would take the secret elsewhere."""
+    def _tls(self) -> ssl.SSLContext:
         try:
             context = client_context(self.ca_file)
         except OSError as error:
             raise bad_tls_files(error) from None
         context.load_default_certs()  # the brokers' own authority seldom signs for the endpoint
-        opener = OpenerDirector()
-        for handler in (ProxyHandler(), HTTPHandler(), HTTPSHandler(context=context)):
-            opener.add_handler(handler)
-        return opener
+        return context
 
     def _refusal(self, status: int, body: bytes) -> StreamNBError:
         if status in (408, 429) or status >= 500:
