@@ -20,6 +20,10 @@ from ..monitoring.monitor import Monitor
 from .predict import PredictRoute
 from .routes import routes
 
+# Longer than a load balancer keeps an idle connection, often 60 s and at times 600. If the worker
+# closed first, a request sent at that moment would get a 502.
+_KEEP_ALIVE_S = 620
+
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self';"
     " img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none';"
@@ -70,6 +74,7 @@ class _Server(uvicorn.Server):
             proxy_headers=False,
             log_config=None,
             log_level="error",  # scrapes, probes and bad requests would drown the worker's log
+            timeout_keep_alive=_KEEP_ALIVE_S,
             timeout_graceful_shutdown=1,
         )
         super().__init__(config)

@@ -1,3 +1,4 @@
+import asyncio
 import http.client
 import json
 import resource
@@ -37,6 +38,20 @@ def test_only_the_page_s_own_files_are_served_under_a_strict_policy(monitored):
     assert "default-src 'none'" in policy
     assert "unsafe" not in policy
     assert {worker.get(path)[0] for path in ("/../server.py", "/report.html", "/page")} == {404}
+
+
+def test_an_idle_connection_outlasts_a_load_balancer_s(monitored, monkeypatch):
+    skipped = [0]
+    real_time = asyncio.BaseEventLoop.time
+    monkeypatch.setattr(asyncio.BaseEventLoop, "time", lambda loop: real_time(loop) + skipped[0])
+    worker = monitored()
+    with closing(http.client.HTTPConnection(urlsplit(worker.url).netloc)) as idle:
+        for _ in range(2):
+            idle.request("GET", "/metrics")
+            assert idle.getresponse().read()
+            worker.get("/metrics")  # by its answer, the server has set the idle one's timer
+            skipped[0] += 600
+            worker.get("/metrics")  # and by this one, it has run the timers that are due
 
 
 def test_history_grows_with_nobody_looking(monitored):
