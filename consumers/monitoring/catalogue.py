@@ -103,7 +103,7 @@ _KINDS = "unlabelled labelled late_label tombstone delete idle_update rejected"
 _REASONS = (
     "invalid_json not_an_object no_features late_label bad_value out_of_range too_large bad_label"
     " conflicting_label unknown_class no_registry unknown_schema bad_schema invalid_avro"
-    " invalid_protobuf no_envelope bad_envelope"
+    " invalid_protobuf foreign_framing no_envelope bad_envelope"
 )
 
 # Prometheus sees no increase in a series' first sample, so these exist before their first event.

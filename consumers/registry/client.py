@@ -36,6 +36,7 @@ class _Reference(msgspec.Struct):
 
 class _Answer(msgspec.Struct, rename="camel"):
     schema: str
+    subject: str | None = None
     schema_type: str | None = None
     references: list[_Reference] | None = None
 
@@ -53,9 +54,15 @@ class RegistryClient:
         except OSError as error:
             raise InputError(f"registry.ssl_ca_file must be PEM certificates: {error}") from None
 
-    def schema(self, id: SchemaId) -> SchemaText | None:
-        """None if the registry has no such schema."""
-        root = self._get(f"schemas/{'guids' if isinstance(id, UUID) else 'ids'}/{id}")
+    def schema(self, id: SchemaId, subject: str) -> SchemaText | None:
+        """Fetch a schema and its references, or None if the registry lacks it.
+
+        The registry looks in the context where `subject` has that id, and then in the default one.
+        """
+        if isinstance(id, UUID):  # the same in every context
+            root = self._get(f"schemas/guids/{id}")
+        else:
+            root = self._get(f"schemas/ids/{id}?subject={escape(subject, safe='')}")
         if root is None:
             return None
         texts: dict[str, str] = {}
@@ -73,7 +80,8 @@ class RegistryClient:
             asked.add(reference.name)
             if len(asked) > _MAX_REFERENCES:
                 raise UnreadableSchemaError(f"has over {_MAX_REFERENCES} references")
-            subject, version = escape(reference.subject, safe=""), reference.version
+            subject = escape(_in_context_of(answer.subject, reference.subject), safe="")
+            version = reference.version
             if (found := self._get(f"subjects/{subject}/versions/{version}?deleted=true")) is None:
                 raise UnreadableSchemaError(
                     f"refers to version {version} of {quote(reference.subject)}, which is gone"
@@ -127,3 +135,14 @@ class RegistryClient:
         if len(answer.body) > _MAX_ANSWER_BYTES:
             raise UnreadableSchemaError(f"is over {_MAX_ANSWER_BYTES:,} bytes long")
         return answer
+
+
+def _in_context_of(parent: str | None, subject: str) -> str:
+    """Qualify a reference's subject with its parent's context, unless it names its own.
+
+    >>> _in_context_of(":.eu:orders-value", "card"), _in_context_of("orders-value", "card")
+    (':.eu:card', 'card')
+    """
+    if parent and parent.startswith(":.") and not subject.startswith(":."):
+        return f":{parent.split(':')[1]}:{subject}"
+    return subject

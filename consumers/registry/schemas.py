@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import structlog
 
-from stream_nb.formats.framing import SchemaId, find_frames, may_be_binary
+from stream_nb.formats.framing import SchemaKey, find_frames, may_be_binary
 from stream_nb.formats.parser import SchemaReader
 from stream_nb.formats.registered.schemas import UnreadableSchemaError, make_reader
 from stream_nb.records.columns import Rejection
@@ -32,18 +32,20 @@ class FetchedSchemas:
         clock: Clock = time,
     ) -> None:
         # For the parser. An id that is not here after `fetch` is one that the registry lacks.
-        self.readers: dict[SchemaId, SchemaReader | Rejection] = {}
+        self.readers: dict[SchemaKey, SchemaReader | Rejection] = {}
         self._client, self._clock = RegistryClient(settings, on_request), clock
         # For ids that it lacked: when it first said so, and when it last did.
-        self._missed: dict[SchemaId, tuple[float, float]] = {}
+        self._missed: dict[SchemaKey, tuple[float, float]] = {}
 
     def fetch(self, messages: Messages) -> bool:
         """Whether they can be parsed now. If not, or if the registry is down, ask again soon."""
         values, keys = find_frames(messages, "value"), find_frames(messages, "key")
         settled = True
-        for id in (values.keys() | keys.keys()) - self.readers.keys():
-            sure = id in values or not all(may_be_binary(messages.keys[r]) for r in keys[id].rows)
-            settled &= self._look_up(id, _NEW_SCHEMA_S if sure else 0)
+        for schema in (values.keys() | keys.keys()) - self.readers.keys():
+            is_framed = schema in values or not all(
+                may_be_binary(messages.keys[row]) for row in keys[schema].rows
+            )
+            settled &= self._look_up(schema, _NEW_SCHEMA_S if is_framed else 0)
         if settled and len(self._missed) > _MAX_REMEMBERED:
             self._missed.clear()
         return settled
@@ -63,18 +65,18 @@ class FetchedSchemas:
                 told = True
             time.sleep(RETRY_S)
 
-    def _look_up(self, id: SchemaId, patience: float) -> bool:
+    def _look_up(self, key: SchemaKey, patience: float) -> bool:
         now = self._clock.monotonic()
-        first, last = self._missed.get(id, (now, None))
+        first, last = self._missed.get(key, (now, None))
         if last is not None and last - first >= patience and now - last < _REMEMBER_S:
             return True
         try:
-            if schema := self._client.schema(id):
-                self.readers[id] = make_reader(schema)
+            if schema := self._client.schema(key.id, key.subject):
+                self.readers[key] = make_reader(schema)
                 return True
         except UnreadableSchemaError as error:
-            self.readers[id] = Rejection("bad_schema", f"the schema with the id {id} {error}")
-            log.error("a schema's records will be dead letters", cause=f"schema {id} {error}")
+            self.readers[key] = Rejection("bad_schema", f"the schema with the id {key.id} {error}")
+            log.error("a schema's records will be dead letters", cause=f"schema {key.id} {error}")
             return True
-        self._missed[id] = first, now
+        self._missed[key] = first, now
         return now - first >= patience

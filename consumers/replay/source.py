@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 SAMPLE_RECORDS = 50_000
 SAMPLE_BYTES = 32 * 2**20
-UNREAD_FRAMES = ("no_registry", "unknown_schema", "bad_schema")
+UNREAD_FRAMES = ("no_registry", "foreign_framing", "unknown_schema", "bad_schema")
 
 
 @dataclass
@@ -68,7 +68,7 @@ class Source:
         framed = {why: n for why, n in faults.items() if why.reason in UNREAD_FRAMES}
         if sum(framed.values()) > len(rows):  # the others would mislead
             why = max(framed, key=framed.__getitem__)
-            hint = "; or give --registry URL" * (self.schemas is None)
+            hint = "; or give --registry URL" * (why.reason == "no_registry")
             raise InputError(f"most sampled records cannot be read: {why.error}{hint}")
         if not rows and self.unit != "offset":
             raise InputError(

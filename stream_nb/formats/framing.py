@@ -8,7 +8,7 @@ from uuid import UUID
 import numpy as np
 
 from stream_nb.records.blobs import Blobs
-from stream_nb.records.messages import Messages
+from stream_nb.records.messages import Message, Messages
 
 SchemaId = int | UUID
 Part = Literal["key", "value"]
@@ -19,6 +19,27 @@ _HEADER_BYTES = {b"\x00": _PREFIX_BYTES, b"\x01": 17}  # by the first: an id fol
 _BINARY_KEY_BYTES = (4, 8, 16)
 
 
+_GLUE_STARTS = (b"\x03\x00", b"\x03\x05")  # a version, then no compression or zlib
+_GLUE_PREFIX_BYTES = 18  # those, and a UUID
+_APICURIO_PREFIX_BYTES = 9  # a zero, and an id whose upper four bytes are zero in practice
+_APICURIO_HEADERS = ("apicurio.value.globalId", "apicurio.value.contentId")
+_GLUE = (
+    "the record is framed for AWS Glue Schema Registry, which cannot be read. Have its producer"
+    " write plain JSON, or Confluent's wire format"
+)
+_APICURIO = (
+    "the record has Apicurio's 8-byte schema id, which cannot be read. On its producer, set"
+    " apicurio.registry.as-confluent=true and apicurio.registry.headers.enabled=false"
+)
+
+
+class SchemaKey(NamedTuple):
+    """What finds a schema. Each context of a registry has its own ids; the subject picks one."""
+
+    id: SchemaId
+    subject: str  # the topic's name, then -key or -value
+
+
 class Frames(NamedTuple):
     """The messages that one schema wrote. Protobuf's message indexes lead each payload."""
 
@@ -26,8 +47,34 @@ class Frames(NamedTuple):
     payloads: Sequence[bytes]
 
 
-def find_frames(messages: Messages, part: Part) -> dict[SchemaId, Frames]:
-    """The framed keys or values, by schema. A header wins over a prefix."""
+def find_frames(messages: Messages, part: Part) -> dict[SchemaKey, Frames]:
+    """Group the framed keys or values by their topic and schema."""
+    topics = [partition.topic for partition in messages.partitions]
+    frames = {}
+    for topic in dict.fromkeys(topics):
+        in_topic = np.array([each == topic for each in topics])
+        rows = np.flatnonzero(in_topic[messages.partition_codes])
+        is_whole = len(rows) == len(messages)
+        for id, found in _by_id(messages if is_whole else messages.take(rows), part).items():
+            own_rows = found.rows if is_whole else rows[found.rows].tolist()
+            frames[SchemaKey(id, f"{topic}-{part}")] = Frames(own_rows, found.payloads)
+    return frames
+
+
+def foreign_framing(message: Message) -> str | None:
+    """Name the other registry that framed a value which is no JSON, with the remedy."""
+    value = message.value or b""
+    if len(value) >= _GLUE_PREFIX_BYTES and value.startswith(_GLUE_STARTS):
+        return _GLUE
+    if any(name in _APICURIO_HEADERS for name, _ in message.headers):
+        return _APICURIO
+    if len(value) >= _APICURIO_PREFIX_BYTES and not any(value[:_PREFIX_BYTES]):
+        return _APICURIO if any(value[:_APICURIO_PREFIX_BYTES]) else None
+    return None
+
+
+def _by_id(messages: Messages, part: Part) -> dict[SchemaId, Frames]:
+    """Group one topic's framed keys or values by schema id. A header wins over a prefix."""
     contents = Blobs.of(messages.keys if part == "key" else messages.values)
     frames = _by_header(messages, contents, f"__{part}_schema_id")
     data, starts, sizes = contents.spans

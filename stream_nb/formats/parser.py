@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import msgspec
 import numpy as np
 
-from stream_nb.formats.framing import SchemaId, find_frames, may_be_binary
+from stream_nb.formats.framing import SchemaKey, find_frames, foreign_framing, may_be_binary
 from stream_nb.formats.json_columns import JsonColumns
 from stream_nb.formats.parsed import Parsed, Row, Wanted
 from stream_nb.records.columns import Column, Rejection
@@ -24,8 +24,8 @@ class SchemaReader(Protocol):
         """Each one's value as in JSON, which need not be an object; or a Rejection."""
 
 
-# For each id: its reader, or why its messages are dead letters.
-Schemas = Mapping[SchemaId, SchemaReader | Rejection]
+# For each schema: its reader, or why its messages are dead letters.
+Schemas = Mapping[SchemaKey, SchemaReader | Rejection]
 
 
 class Parser:
@@ -43,17 +43,21 @@ class Parser:
 
     def parse(self, messages: Messages) -> Parsed:
         if self._schemas is None:
-            return _naming_frames(self._json.read(messages.values), messages)
+            return self._parse_json(messages)
         parts, plain = [], np.ones(len(messages), np.bool_)
-        for id, (rows, payloads) in find_frames(messages, "value").items():
-            plain[rows], reader = False, self._schemas.get(id) or _unknown(id)
+        for schema, (rows, payloads) in find_frames(messages, "value").items():
+            plain[rows] = False
+            reader = self._schemas.get(schema) or _unknown(schema)
             if isinstance(reader, Rejection):
                 parts.append((rows, rejected(len(rows), reader)))
             else:
                 parts.append((rows, reader.read(payloads, self._wanted)))
         if len(left := np.flatnonzero(plain)):
-            parts.append((left.tolist(), self._json.read(messages.take(left).values)))
+            parts.append((left.tolist(), self._parse_json(messages.take(left))))
         return merged(parts, len(messages))
+
+    def _parse_json(self, messages: Messages) -> Parsed:
+        return _naming_frames(self._json.read(messages.values), messages)
 
     @property
     def reads_frames(self) -> bool:
@@ -63,8 +67,8 @@ class Parser:
         """For each framed key, by its message's index: its value, or a Rejection."""
         keys: dict[int, Any] = {}
         if self._schemas is not None:
-            for id, frames in find_frames(messages, "key").items():
-                reader, (rows, payloads) = self._schemas.get(id) or _unknown(id), frames
+            for schema, (rows, payloads) in find_frames(messages, "key").items():
+                reader = self._schemas.get(schema) or _unknown(schema)
                 found = (
                     [reader] * len(rows)
                     if isinstance(reader, Rejection)
@@ -93,8 +97,8 @@ def key_as_id(key: Any, field: str) -> Any:
     return msgspec.json.encode(key, order="sorted").decode()
 
 
-def _unknown(id: SchemaId) -> Rejection:
-    return Rejection("unknown_schema", f"the registry has no schema with the id {id}")
+def _unknown(schema: SchemaKey) -> Rejection:
+    return Rejection("unknown_schema", f"the registry has no schema with the id {schema.id}")
 
 
 def rejected(count: int, why: Rejection) -> Parsed:
@@ -131,14 +135,17 @@ def _listed(column: Column) -> Sequence[Any]:
 
 
 def _naming_frames(parsed: Parsed, messages: Messages) -> Parsed:
-    """Without a registry a framed message is no JSON, but that is not its fault."""
+    """Where a message is no JSON because it is framed, make its rejection say so."""
     if not parsed.rejections:
         return parsed
     bad = sorted(parsed.rejections)
-    for id, frames in find_frames(messages.take(np.array(bad)), "value").items():
+    for row in bad:
+        if error := foreign_framing(messages[row]):
+            parsed.rejections[row] = Rejection("foreign_framing", error)
+    for schema, frames in find_frames(messages.take(np.array(bad)), "value").items():
         error = (
-            f"the record is Avro, Protobuf or JSON Schema, framed with the schema id {id}. To read"
-            ' it, add the Schema Registry to the config: [registry] url = "https://..."'
+            f"the record is Avro, Protobuf or JSON Schema, framed with the schema id {schema.id}."
+            ' To read it, add the Schema Registry to the config: [registry] url = "https://..."'
         )
         parsed.rejections.update({bad[row]: Rejection("no_registry", error) for row in frames.rows})
     return parsed

@@ -168,6 +168,12 @@ def test_the_header_wins_over_bytes_that_look_like_a_prefix(registry, parse):
     assert parsed.objects() == [{"a": 0, "b": 0, "c": 0, "d": 0, "e": 1}]
 
 
+def test_apicurio_s_header_is_named_only_where_the_value_is_no_json(parse):
+    header = [("apicurio.value.globalId", (7).to_bytes(8))]
+    parsed = parse([b"\2a", b'{"x": 1}'], headers=[header, header])
+    assert {row: "Apicurio" in why.error for row, why in parsed.rejections.items()} == {0: True}
+
+
 def test_references_are_followed_all_the_way_even_to_deleted_versions(registry, parse):
     def avro(name, kind):
         return {"type": "record", "name": f"a.{name}", "fields": [{"name": "x", "type": kind}]}

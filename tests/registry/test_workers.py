@@ -164,6 +164,43 @@ def test_without_a_registry_the_dead_letter_says_what_to_set(simulate, registry)
     assert b"[registry] url" in dict(service.dead_letters()[0].headers)["error"]
 
 
+@pytest.mark.parametrize("has_registry", [True, False])
+def test_another_registry_s_framing_is_named(simulate, registry, has_registry):
+    service = simulate(FEATURES, **({"registry": {"url": registry.url}} if has_registry else {}))
+    service.start()
+    version_id = bytes(range(16))
+    glue = [b"\3\0" + version_id + b'{"size": 1}', b"\3\5" + version_id + b"x\x9c"]
+    service.send([*glue, b"\0" + (7).to_bytes(8) + b"\2a", b"\3\0", bytes(20)])
+    assert reasons(service) == ["foreign_framing"] * 3 + ["invalid_json"] * 2
+    errors = [dict(letter.headers)["error"] for letter in service.dead_letters()]
+    assert [b"AWS Glue" in error for error in errors[:3]] == [True, True, False]
+    assert b"apicurio.registry.as-confluent" in errors[2]
+
+
+def test_each_topic_gets_the_schema_of_its_own_context(service, registry):
+    """The id 2 is the events' schema in one context, and the labels' in another."""
+
+    def record(name, **fields):
+        listed = [{"name": field, "type": kind} for field, kind in fields.items()]
+        return {"type": "record", "name": name, "fields": listed}
+
+    service.cluster.create_topic("verdicts", 1, {})
+    service.configure(labels={"wait": "1h", "sources": [{"topic": "verdicts"}]})
+    registry.add('"long"', subject="verdict")
+    event = registry.add(record("Event", id="string", size="int"))
+    with closing(FakeRegistry()) as other:
+        registry.contexts["eu"] = other
+        other.add({"type": "enum", "name": "Verdict", "symbols": ["a", "b"]}, subject="verdict")
+        schema = record("Label", id="string", label="Verdict")
+        label = other.add(schema, subject="verdicts-value", references=[("Verdict", "verdict", 1)])
+        assert label == event
+        service.send([event + b"\2e\2"])
+        service.send([label + b"\2e\2"], "verdicts")
+        service.start()
+        service.wait(5)
+    assert (service.model()["class_counts"], reasons(service)) == ({"b": 1}, [])
+
+
 def test_framed_keys_serve_as_ids_and_join_a_framed_label_topic(service, registry):
     service.cluster.create_topic("verdicts", 1, {})
     service.configure(labels={"wait": "1h", "sources": [{"topic": "verdicts", "label": "verdict"}]})

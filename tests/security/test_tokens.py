@@ -140,7 +140,7 @@ def test_endpoint_and_registry_accept_an_authority_without_key_usage_and_no_othe
     tls.load_cert_chain(tmp_path / LOOPBACK)
     with closing(FakeRegistry(tls)) as registry:
         keys = RegistrySettings(url=registry.url, ssl_ca_file=ca_file)
-        assert RegistryClient(keys, lambda: None).schema(1) is None
+        assert RegistryClient(keys, lambda: None).schema(1, "t-value") is None
 
 
 @pytest.fixture

@@ -31,6 +31,7 @@ class FakeRegistry:
         self.failure = None  # a status and a body, in place of every answer
         self.authorization = None  # the header that it requires
         self.asked = []
+        self.contexts = {}  # by name, the registries that stand for its other contexts
         registry = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -113,7 +114,15 @@ class FakeRegistry:
 
     def _answer(self, path, body):
         url = urlsplit(path)
-        match [unquote(part) for part in url.path.strip("/").split("/")]:
+        parts = [unquote(part) for part in url.path.strip("/").split("/")]
+        (hint,) = parse_qs(url.query).get("subject", [None])
+        for name, context in self.contexts.items():
+            if hint in context.subjects:
+                status, answer = context._answer(path, body)
+                return status, answer | {"subject": f":.{name}:{hint}"}
+            if f"/:.{name}:" in unquote(path):
+                return context._answer(unquote(path).replace(f":.{name}:", ""), body)
+        match parts:
             case ["subjects", subject, "versions"] | ["subjects", subject] if body:
                 return 200, self._register(subject, json.loads(body))
             case ["subjects", subject, "versions", version]:
