@@ -9,6 +9,7 @@ from confluent_kafka.schema_registry import SchemaRegistryClient, header_schema_
 from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 from google.protobuf import text_format
+from google.protobuf.message_factory import GetMessageClass
 from support.registry import FORMATS, message_class
 from support.simulation import logged
 
@@ -103,6 +104,37 @@ def test_message_indexes_pick_the_type(registry, parse):
     assert parsed.column("country")[:4] == [None, None, "NZ", None]
     reasons = {index: why.reason for index, why in parsed.rejections.items()}
     assert reasons == dict.fromkeys(range(4, 12), "invalid_protobuf")
+
+
+NESTED = """syntax = "proto3";
+message Row { %s message A { string a = 1; } message B { string b = 1; } }"""
+MAP = "map<string, int32> counts = 1;"
+SPELLED_MAP = """repeated CountsEntry counts = 1;
+message CountsEntry { option map_entry = true; string key = 1; int32 value = 2; }"""
+
+
+@pytest.mark.parametrize(
+    ("map_field", "indexes"), [(MAP, [0, 1]), (MAP, [0, 2]), (SPELLED_MAP, [1, 2])]
+)
+def test_message_indexes_count_the_types_in_the_text(registry, parse, map_field, indexes):
+    prefix = registry.add(NESTED % map_field, "PROTOBUF")
+    values = [prefix + bytes([4, 0, 2 * index]) + b"\n\1x" for index in indexes]
+    assert parse(values).objects() == [{"a": "x"}, {"b": "x"}]
+
+
+def test_message_indexes_count_a_registered_descriptor_s_map_entries(registry, parse):
+    row = message_class(NESTED % MAP)
+    inner = GetMessageClass(row.DESCRIPTOR.nested_types_by_name["A"])
+    serialize = ProtobufSerializer(inner, SchemaRegistryClient({"url": registry.url}))
+    value = serialize(inner(a="x"), SerializationContext("t", MessageField.VALUE))
+    assert parse([value]).objects() == [{"a": "x"}]
+
+
+def test_a_schema_may_only_import_another_publicly(registry, parse):
+    registry.add(NESTED % "", "PROTOBUF", "row")
+    text = 'syntax = "proto3"; import public "row.proto";'
+    prefix = registry.add(text, "PROTOBUF", references=[("row.proto", "row", 1)])
+    assert parse([prefix + b"\4\0\2\n\1x"]).objects() == [{"b": "x"}]
 
 
 def test_a_map_may_be_spelled_out_as_confluents_registry_prints_it(registry, parse):

@@ -16,7 +16,7 @@ from stream_nb.records.columns import Rejection
 
 from .declared import declared_types
 from .protobuf_values import as_json, column, describe
-from .protoc import compile_schema
+from .protoc import compile_schema, nested_types, top_level_types
 
 _MAX_INDEX_BYTES = 64
 _NO_TYPE = Rejection("invalid_protobuf", "the message indexes name no type of the Protobuf schema")
@@ -25,7 +25,7 @@ _CORRUPT = Rejection("invalid_protobuf", "the record does not fit its Protobuf s
 
 class ProtobufReader:
     def __init__(self, text: str, references: Mapping[str, str]) -> None:
-        self._top_level = list(compile_schema(text, references).message_types_by_name.values())
+        self._top_level = top_level_types(compile_schema(text, references))
         self._types = cache(lambda descriptor: declared_types(descriptor, describe))
 
     def read(self, payloads: Sequence[bytes], wanted: Wanted) -> Parsed:
@@ -102,6 +102,7 @@ class ProtobufReader:
                     for index in numbers[1:] or [0]:
                         if not 0 <= index < len(choices):
                             return None, None
-                        descriptor, choices = choices[index], list(choices[index].nested_types)
+                        descriptor = choices[index]
+                        choices = nested_types(descriptor)
                     return payload[:size], descriptor
         return None, None

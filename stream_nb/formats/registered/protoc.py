@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import google.type.date_pb2
-from google.protobuf.descriptor import FileDescriptor
+from google.protobuf.descriptor import Descriptor, FileDescriptor
 from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorSet
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
@@ -24,7 +24,8 @@ _SUPPLIED = {
     "google": Path(google.type.date_pb2.__file__).parents[1],
 }
 # Confluent's registry may spell out a map's entry type, with an option that protoc refuses in a
-# text. An option without effect here stands in for it while protoc runs.
+# text. An option without effect here stands in for it while protoc runs. It stays, to tell the
+# entries that the registered schema lists from those that protoc makes for `map<K, V>`.
 _MAP_ENTRY = re.compile(r"(?<=\boption )\s*map_entry\b")
 _STAND_IN = "no_standard_descriptor_accessor"
 
@@ -45,11 +46,43 @@ def compile_schema(text: str, references: Mapping[str, str]) -> FileDescriptor:
     return pool.FindFileByName(_ROOT)
 
 
+def top_level_types(file: FileDescriptor) -> list[Descriptor]:
+    """List the types that a first message index counts.
+
+    A schema without any stands for the file that it names in `import public`.
+    """
+    if not file.message_types_by_name and len(file.public_dependencies) == 1:
+        return top_level_types(file.public_dependencies[0])
+    return list(file.message_types_by_name.values())
+
+
+def nested_types(message: Descriptor) -> list[Descriptor]:
+    """List the types that a further message index counts.
+
+    Confluent's Java serializer counts those in the schema's text, so not the map entries that
+    protoc makes. Its Python one counts them all, which is how an index past the others is read.
+    """
+    every = list(message.nested_types)
+    listed = [
+        each
+        for each in every
+        if not each.GetOptions().map_entry or getattr(each.GetOptions(), _STAND_IN)
+    ]
+    return listed + every[len(listed) :]
+
+
 def _restore_maps(messages: Iterable[DescriptorProto]) -> None:
     for message in messages:
         if getattr(message.options, _STAND_IN) and message.name.endswith("Entry"):
             message.options.map_entry = True
         _restore_maps(message.nested_type)
+
+
+def _mark_maps_as_listed(messages: Iterable[DescriptorProto]) -> None:
+    for message in messages:
+        if message.options.map_entry:
+            setattr(message.options, _STAND_IN, True)
+        _mark_maps_as_listed(message.nested_type)
 
 
 def _run_protoc(folder: Path, texts: Mapping[str, str]) -> FileDescriptorSet:
@@ -62,6 +95,7 @@ def _run_protoc(folder: Path, texts: Mapping[str, str]) -> FileDescriptorSet:
         if re.fullmatch(r"[A-Za-z0-9+/=]+", text):
             ready.file.add().MergeFromString(b64decode(text))
             ready.file[-1].name = name
+            _mark_maps_as_listed(ready.file[-1].message_type)
         else:
             (folder / f"{number}.text").write_text(_MAP_ENTRY.sub(_STAND_IN, text), "utf-8")
             paths.append(f"-I{name}={number}.text")
