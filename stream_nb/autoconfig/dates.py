@@ -23,4 +23,4 @@ _MONTHS = rf"(?:19|20)\d\d[-/]{_MONTH}|{_MONTH}/(?:19|20)\d\d|{_NAME}[- ](?:{_YE
 _WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? "
 _CLOCK = r"(?:[T :]|, | at )\d\d?:\d\d[\d:.,]*[\w\s:+-]{0,16}"
 
-DATE = re.compile(rf"(?:{_WEEKDAY})?(?:{'|'.join(_DAYS)})(?:{_CLOCK})?|{_MONTHS}", re.IGNORECASE)
+DATE = re.compile(rf"(?:{_WEEKDAY})?(?:{'|'.join(_DAYS)})(?:{_CLOCK}|Z)?|{_MONTHS}", re.IGNORECASE)

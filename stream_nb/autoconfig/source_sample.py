@@ -9,6 +9,7 @@ from stream_nb.autoconfig.infer import Inference, find_id, find_label, infer
 from stream_nb.autoconfig.sample import Row, thin
 from stream_nb.errors import InputError, quote
 from stream_nb.formats.changes import NO_OPERATION, default_warning
+from stream_nb.formats.connect_losses import lost_nulls
 from stream_nb.formats.envelopes import Change, Envelope, envelope_of, open_key
 from stream_nb.formats.parsed import Parsed
 from stream_nb.records.fields import FieldType, FieldTypes, field_value
@@ -85,6 +86,8 @@ def infer_source(
     notes += [NO_OPERATION] * sample.hides_updates
     if sample.envelope and (warning := default_warning(found.label, sample.types)):
         notes.append(warning)
+    if sample.envelope and (error := lost_nulls(found.label, sample.types)):
+        raise InputError(error)
     wait = _WAIT if late else None
     found = replace(found, envelope=sample.envelope, wait=wait, notes=notes + found.notes)
     return found, rows if late else None

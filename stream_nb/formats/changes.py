@@ -6,6 +6,7 @@ Every update repeats its row. These rules see one message at a time, and let a r
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from stream_nb.formats.connect_losses import lost_meaning
 from stream_nb.formats.connect_types import LOST_SCALE, UNAVAILABLE, may_be_decimal
 from stream_nb.formats.envelopes import Change
 from stream_nb.formats.parsed import Row
@@ -65,6 +66,12 @@ class ChangeRules:
                 changes.skipped[index] = change.operation
             else:
                 shape = shapes.get(index, self._own_shape)
+                lost = lost_meaning(
+                    change, shape, self._fields.time, on_label_topic=index in shapes
+                )
+                if lost:
+                    changes.rejections[index] = lost
+                    continue
                 self._add(index, change, shape, index in shapes, changes)
                 _note_doubts(change, shape, changes)
         return changes
@@ -76,13 +83,8 @@ class ChangeRules:
             for name in (*self._schema.source_fields, *self._fields.names):
                 if why.reason == "bad_value" and f"field {name!r}" in why.error:
                     value = field_value(row, name)
-                    if name == self._fields.time and type(value) is int:
-                        remedy = "Without a schema its unit is lost. Set schemas.enable=true"
-                    elif "not a number" in why.error and may_be_decimal(value):
-                        remedy = LOST_SCALE
-                    else:
-                        continue
-                    rejections[index] = why._replace(error=f"{why.error}. {remedy}")
+                    if "not a number" in why.error and may_be_decimal(value):
+                        rejections[index] = why._replace(error=f"{why.error}. {LOST_SCALE}")
 
     def _add(
         self, index: int, change: Change, shape: LabelShape, only_labels: bool, changes: Changes

@@ -80,8 +80,13 @@ class RowTypes:
     """The types of one schema's rows, which lie under `prefix` in its messages."""
 
     def __init__(self, types: FieldTypes, prefix: str) -> None:
+        # A converter that marks one field as nullable marks them all, so the rest are NOT NULL.
+        marks_nulls = any(own.presence == "explicit" for own in types.values())
         self.declared: FieldTypes = {
-            name.removeprefix(prefix): own._replace(base=_plain_base(own))
+            name.removeprefix(prefix): own._replace(
+                base=_plain_base(own),
+                presence="explicit" if own.presence and marks_nulls else own.presence,
+            )
             for name, own in types.items()
             if name.startswith(prefix)
         }

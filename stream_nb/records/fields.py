@@ -11,6 +11,8 @@ class FieldType(NamedTuple):
     connect_name: str = ""  # Kafka Connect's, such as io.debezium.time.MicroTimestamp
     scale: int | None = None  # of a Connect decimal that is still Base64
     has_default: bool = False  # other than null
+    # Of a Protobuf scalar. An implicit one cannot be null: it is 0, "" or false when it is unset.
+    presence: Literal["explicit", "implicit"] | None = None
 
 
 FieldTypes = Mapping[str, FieldType]  # by dotted name

@@ -13,8 +13,10 @@ from stream_nb.records.values import BadValueError
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 DURATION = re.compile(rf"(\d{{1,9}}(?:\.\d+)?) ?({'|'.join(_SECONDS)})")
+# Debezium writes 2023-11-21Z. Python refuses that, and takes an offset there for a time of day.
+_ZONED_DATE = re.compile(r"\A(\d{4}-\d\d-\d\d)(Z|[+-]\d\d:\d\d)\Z")
 _FIRST_MILLISECONDS = 1e11  # smaller numbers are seconds
-_LAST_MILLISECONDS = 253_402_300_800_000  # the year 10000
+LAST_MILLISECONDS = 253_402_300_800_000  # the year 10000
 
 
 def parse_duration(text: object) -> float:
@@ -41,7 +43,7 @@ def as_time(value: object) -> float:
     with suppress(ValueError, OverflowError):
         if isinstance(moment, str):
             numeric = re.fullmatch(r"\d+(\.\d+)?", moment) and len(moment) != len("20260131")
-            moment = float(moment) if numeric else datetime.fromisoformat(moment)
+            moment = float(moment) if numeric else _parse_iso(moment)
         if isinstance(moment, np.datetime64):
             moment = moment.astype("datetime64[ms]").item()
         if isinstance(moment, date):
@@ -49,10 +51,16 @@ def as_time(value: object) -> float:
             return float(round(exact.replace(tzinfo=exact.tzinfo or UTC).timestamp() * 1000))
         if isinstance(moment, Real) and not isinstance(moment, bool):
             number = float(moment)
-            if 0 <= number < _LAST_MILLISECONDS:
+            if 0 <= number < LAST_MILLISECONDS:
                 return float(round(number * 1000 if number < _FIRST_MILLISECONDS else number))
     problem = "is not a time: ISO 8601, or seconds or milliseconds since 1970"
     raise BadValueError("bad_value", value, problem)
+
+
+def _parse_iso(text: str) -> datetime:
+    """Parse ISO 8601. A date with a zone is midnight in that zone."""
+    zoned = _ZONED_DATE.match(text)
+    return datetime.fromisoformat(f"{zoned[1]}T00:00{zoned[2]}" if zoned else text)
 
 
 def read_times(column: Any) -> Any:
@@ -60,7 +68,7 @@ def read_times(column: Any) -> Any:
     types = {float} if isinstance(column, np.ndarray) else set(map(type, column))
     with suppress(ValueError, OverflowError, TypeError):
         if types <= {int, float} and (numbers := np.asarray(column)).dtype.kind in "iuf":
-            if not ((numbers < 0) | (numbers >= _LAST_MILLISECONDS)).any():
+            if not ((numbers < 0) | (numbers >= LAST_MILLISECONDS)).any():
                 return np.round(numbers * np.where(numbers < _FIRST_MILLISECONDS, 1000.0, 1.0))
         elif types == {str}:
             moments = list(map(datetime.fromisoformat, column))

@@ -105,6 +105,36 @@ def test_without_a_schema_a_lost_scale_or_unit_is_said():
     assert decoded.batch.numbers.tolist() == [[3.14159]]
 
 
+def test_days_without_their_unit_are_not_taken_for_seconds():
+    rows = [{"amount": 1, "at": at} for at in (19_849, 1_714_979_289, 1_714_979_289_123)]
+    messages = [change("c", row) for row in rows]
+    messages.append(change("c", rows[0], columns=[column("at", "int64")]))  # declared a number
+    decoded = decode(messages, time="at")
+    assert list(decoded.rejections) == [0]
+    assert "days. Without a schema" in decoded.rejections[0].error
+    assert decoded.batch.times.tolist() == [1_714_979_289_000, 1_714_979_289_123, 19_849_000]
+
+
+@pytest.mark.parametrize("has_schema", [True, False])
+@pytest.mark.parametrize(
+    ("name", "text", "seconds"),
+    [
+        ("IsoDate", "2023-11-21Z", 1_700_524_800),
+        ("IsoDate", "2023-11-21+02:00", 1_700_524_800 - 7200),
+        ("IsoTimestamp", "2023-11-21T00:01:00Z", 1_700_524_860),
+        ("IsoTimestamp", "2023-11-21T00:00:01.500000001Z", 1_700_524_801.5),
+    ],
+)
+def test_isostring_times_are_read(has_schema, name, text, seconds):
+    columns = [
+        column("at", "string", f"io.debezium.time.{name}"),
+        column("shop", "string", "io.debezium.time.IsoTime"),
+    ]
+    row = {"at": text, "shop": "04:05:11.789Z"}
+    decoded = decode([change("c", row, columns=columns if has_schema else None)], time="at")
+    assert decoded.batch.times.tolist() == [seconds * 1000]
+
+
 def test_each_schema_is_parsed_once():
     inline_types.cache_clear()
     columns = [[column("amount", kind)] for kind in ("double", "float")]

@@ -16,7 +16,6 @@ from support.simulation import logged
 from stream_nb.errors import InputError
 from stream_nb.formats.connect_types import RowTypes
 from stream_nb.formats.registered import schemas
-from stream_nb.records.fields import FieldType
 
 PAYMENT = """
 syntax = "proto3";
@@ -234,7 +233,7 @@ def test_references_are_followed_all_the_way_even_to_deleted_versions(registry, 
         [first + b"\x0e", second + b"\0\n\4\n\2\x08\7", third + b'{"x":{"x":{"x":7}}}'], ["x.x.x"]
     )
     assert parsed.column("x.x.x") == [7, 7, 7]
-    assert [types["x.x.x"] for types in parsed.types] == [FieldType("integer")] * 3
+    assert [types["x.x.x"].base for types in parsed.types] == ["integer"] * 3
 
 
 @pytest.mark.parametrize(

@@ -106,9 +106,10 @@ def describe(node: Any) -> Described[Any]:
     if _has_fields(node):
         return describe(inner)
     if inner is None:
-        return FieldType(_BASES.get(node.type, "integer")), ()
+        base = _BASES.get(node.type, "integer")
+        return FieldType(base, presence="explicit" if node.has_presence else "implicit"), ()
     if inner.full_name in _WRAPPERS:
-        return describe(inner.fields[0])
+        return FieldType(_BASES.get(inner.fields[0].type, "integer"), presence="explicit"), ()
     return FieldType(_WELL_KNOWN[inner.full_name][0]), ()
 
 
