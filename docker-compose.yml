@@ -4,6 +4,8 @@ name: stream-nb
 services:
   kafka:
     image: apache/kafka:4.4.0
+    # The image's own command, behind a guard for a restart after a kill.
+    command: bash /kafka-start.sh /etc/kafka/docker/run
     ports:
       - 127.0.0.1:9092:9092
     environment:
@@ -24,6 +26,7 @@ services:
       KAFKA_LOG_DIRS: /var/lib/kafka/data
     volumes:
       - kafka-data:/var/lib/kafka/data
+      - ./configs/kafka-start.sh:/kafka-start.sh:ro
     healthcheck:
       test: /opt/kafka/bin/kafka-topics.sh --bootstrap-server kafka:19092 --list
       interval: 10s

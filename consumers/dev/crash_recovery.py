@@ -3,7 +3,7 @@
 Left to itself, the node comes back as the leader that it was, resumes any commit that it had begun,
 and is then fenced. With KAFKA-20734 (in 4.3.2 and 4.4.0), it takes a partition without a leader for
 a deleted one, so it drops that commit's markers, and read_committed readers wait for ever. A node
-that starts fenced is safe.
+that starts fenced is safe. configs/kafka-start.sh does the same for the Compose stack.
 """
 
 import time
