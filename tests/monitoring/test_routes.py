@@ -40,7 +40,7 @@ def test_only_the_page_s_own_files_are_served_under_a_strict_policy(monitored):
     assert {worker.get(path)[0] for path in ("/../server.py", "/report.html", "/page")} == {404}
 
 
-def test_an_idle_connection_outlasts_a_load_balancer_s(monitored, monkeypatch):
+def test_an_idle_connection_outlasts_a_load_balancer_s(monkeypatch, monitored):
     skipped = [0]
     real_time = asyncio.BaseEventLoop.time
     monkeypatch.setattr(asyncio.BaseEventLoop, "time", lambda loop: real_time(loop) + skipped[0])
