@@ -122,7 +122,8 @@ def unpack_events(releases: Slots, contexts: Mapping[int, bytes], model: ModelSh
         if len(set(columns)) == len(columns):
             probabilities[rows[:, None], columns] = heads["probabilities"]
         else:  # an earlier release served both `True` and `true`
-            np.add.at(probabilities, (rows[:, None], columns), heads["probabilities"])
+            for column, served in zip(columns, heads["probabilities"].T, strict=True):
+                probabilities[rows, column] += served
         guesses += guessed if guessed.values[0] else ()
         if width and not columns:  # an empty model served them, so the kernel fills these in
             sample = rows[:: evidence_stride(model)]
