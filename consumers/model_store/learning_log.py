@@ -75,7 +75,7 @@ class Seen(msgspec.Struct, tag="seen"):
     features: list[str]
 
 
-class Level(msgspec.Struct, array_like=True, frozen=True):
+class Watermark(msgspec.Struct, array_like=True, frozen=True):
     """What the owner of an input partition has read ahead in it, as record times."""
 
     until: int  # how far other partitions may go before this one goes on
@@ -95,7 +95,7 @@ class Step(msgspec.Struct, tag="step", omit_defaults=True):
     topic_ids: TopicIds = {}
     learned: bytes = b""  # the end of a list of `Learned`, in MessagePack
     parts: int = 0  # how many entries hold its beginning
-    levels: list[tuple[str, int, Level]] = []  # by topic and partition
+    levels: list[tuple[str, int, Watermark]] = []  # by topic and partition
 
 
 class Reset(msgspec.Struct, tag="reset"):

@@ -19,7 +19,16 @@ from ..clock import Clock
 from ..config import Config
 from ..kafka.port import Cluster, KafkaTroubleError, Offsets, Partition, Writer
 from ..kafka.scan import span
-from .learning_log import Drop, Level, Reset, Seen, Step, learned_in, load_offsets, unpack_evidence
+from .learning_log import (
+    Drop,
+    Reset,
+    Seen,
+    Step,
+    Watermark,
+    learned_in,
+    load_offsets,
+    unpack_evidence,
+)
 from .ledger import Ledger
 from .log_reader import DamagedEntryError, Entries, LogReader
 from .snapshots import Chunks, Manifest, Origin, SnapshotStore
@@ -72,7 +81,7 @@ class Replica:
         self.model = self.built_for.build()
         self.ledger = Ledger()
         self.clocks: Offsets = {}  # input partitions' record times, as far as the log was read
-        self.levels: dict[Partition, Level] = {}
+        self.watermarks: dict[Partition, Watermark] = {}
         self.moved_by_peers: set[Partition] = set()
         self.seen_rows = 0  # entered in the keys' histories since `base`, by any worker
         self.base: Manifest | None = None
@@ -201,7 +210,7 @@ class Replica:
             raise DamagedEntryError(self.log, offset, error) from None
         self.moved_by_peers |= load_offsets(step.offsets).keys()
         self.clocks |= load_offsets(step.clocks)
-        self.levels |= {Partition(topic, number): level for topic, number, level in step.levels}
+        self.watermarks |= {Partition(topic, number): mark for topic, number, mark in step.levels}
         topics, owner = [topic for topic, _, _ in step.offsets], self.ledger.config
         for rows, late in learned:
             # A worker may commit a last step before it finds that its name was taken over.

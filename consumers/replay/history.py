@@ -1,7 +1,7 @@
-"""Topics' history, merged by record time. It joins no group and writes nothing."""
+"""Topics' history, merged in time order. It joins no group and writes nothing."""
 
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 
 import numpy as np
@@ -9,9 +9,9 @@ import numpy as np
 from stream_nb.errors import InputError
 from stream_nb.join.clock import MAX_SLACK, NEVER, ReadAhead
 from stream_nb.records.batch import Indices
-from stream_nb.records.blobs import total_bytes
-from stream_nb.records.messages import NO_MESSAGES, Messages, concatenate_messages
+from stream_nb.records.messages import NO_MESSAGES, Messages
 
+from ..kafka.partition_queue import PartitionQueue, merge_by_time, message_bytes
 from ..kafka.port import (
     MAX_POLL_BYTES,
     Cluster,
@@ -25,23 +25,23 @@ from ..times import parse_moment
 from .pieces import Piece
 
 _POLL_RECORDS = 10_000
+_POLL_S = 0.05
 _READ_AHEAD_BYTES = 16 * 2**20  # for each partition; past it, times are judged by what has come
 _PATIENCE_S = 30
+_END_OF_TIME = np.iinfo(np.int64).max
+
+RecordTimes = Callable[[Messages], Indices]
 
 
-def _bytes(messages: Messages) -> int:
-    return messages.size + total_bytes(messages.keys)
-
-
-class _Queue:
-    """One partition's polled messages that are not yet merged."""
+class _Queue(PartitionQueue):
+    """One partition's messages up to a fixed end, which get their times once those are sure."""
 
     def __init__(self, partition: Partition, start: int, end: int, ahead: ReadAhead) -> None:
-        self.partition, self.position, self.end = partition, start, end
-        self._messages = NO_MESSAGES
-        # For merging. A partition's own order comes first, so these never fall.
-        self.times = np.empty(0, np.int64)
-        self.latest = NEVER
+        super().__init__()
+        self.partition = partition
+        self.position = start
+        self.end = end
+        self.watermark = NEVER  # no message that is still to get a time will get an earlier one
         self._ahead = ahead
 
     @property
@@ -49,28 +49,29 @@ class _Queue:
         return self.position >= self.end
 
     def has_room(self, records: int, size: int) -> bool:
-        """Always, while it has nothing to merge: the others may be waiting for it."""
+        """Tell whether to poll it. One with nothing to merge has room, since others wait for it."""
         ready = len(self.times)
-        return not ready or (ready < records and _bytes(self._messages) < size)
+        return not ready or (ready < records and self.bytes < size)
 
-    def add(self, polled: Messages, position: int) -> None:
-        """Records whose time is in doubt get one only when enough others have followed."""
+    def add(self, polled: Messages, position: int, record_times: RecordTimes | None) -> None:
+        """Queue the messages. One whose time is in doubt gets it when enough have followed."""
         wanted = polled.take(slice(polled.offsets.searchsorted(self.end)))
-        self._messages = concatenate_messages([self._messages, wanted])
+        self.append(wanted)
         self.position = position
-        full = _bytes(self._messages.take(slice(len(self.times), None))) > _READ_AHEAD_BYTES
-        steady = self._ahead.read(wanted.times, last=self.finished or full)
-        self._messages.times[len(self.times) :][: len(steady)] = steady
-        times = np.maximum.accumulate(np.concatenate([[self.latest], steady]))
-        self.times, self.latest = np.concatenate([self.times, times[1:]]), int(times[-1])
+        in_doubt = slice(len(self.times), None)
+        full = message_bytes(self.messages.take(in_doubt)) > _READ_AHEAD_BYTES
+        given = record_times(wanted) if record_times else wanted.times
+        steady = self._ahead.read(given, last=self.finished or full)
+        if not record_times:
+            self.messages.times[in_doubt][: len(steady)] = steady
+        times = np.maximum.accumulate(np.concatenate([[self.watermark], steady]))
+        self.times = np.concatenate([self.times, times[1:]])
+        self.watermark = int(times[-1])
 
-    def pop(self, count: int) -> tuple[Messages, Indices]:
-        first = self._messages.take(slice(count)), self.times[:count]
-        self._messages, self.times = self._messages.take(slice(count, None)), self.times[count:]
-        return first
 
+class TopicHistory:
+    """The committed records of some topics, between two bounds."""
 
-class History:
     def __init__(
         self,
         cluster: Cluster,
@@ -78,11 +79,18 @@ class History:
         start: str | Offsets | None = None,
         end: str | None = None,
         slack: int = MAX_SLACK,
+        record_times: RecordTimes | None = None,
     ) -> None:
-        """`start` and `end` are an offset, a time or an age; `end` itself is left out."""
-        self._cluster, self._slack = cluster, slack
+        """`start` and `end` are an offset, a time or an age; `end` itself is left out.
+
+        Partitions are merged by `record_times`, and without it by their Kafka timestamps.
+        """
+        self._cluster = cluster
+        self._slack = slack
         partitions = partitions_of(cluster, sorted(set(topics)))
-        first, last = cluster.offsets(partitions, "earliest"), cluster.offsets(partitions, "stable")
+        self._record_times = record_times if len(partitions) > 1 else None
+        first = cluster.offsets(partitions, "earliest")
+        last = cluster.offsets(partitions, "stable")
         now = time.time()
 
         def resolve(bound: str | Offsets | None, default: Offsets) -> Offsets:
@@ -93,7 +101,8 @@ class History:
             wanted = default | (bound or {})
             return {p: min(max(wanted[p], first[p]), last[p]) for p in partitions}
 
-        self.start, self.end = resolve(start, first), resolve(end, last)
+        self.start = resolve(start, first)
+        self.end = resolve(end, last)
         if any(self.start[partition] > self.end[partition] for partition in partitions):
             raise InputError("--from is after --to")
         self._queues = [
@@ -115,32 +124,33 @@ class History:
 
     def _fill(self, reader: Reader, queues: list[_Queue]) -> None:
         """Poll until something moves. A partition that is far ahead of the others waits."""
-        room = _POLL_RECORDS // len(queues) + 1, MAX_POLL_BYTES // len(queues)
-        wanted = {queue.partition: queue for queue in queues if queue.has_room(*room)}
-        reader.focus(list(wanted))
+        records = _POLL_RECORDS // len(queues) + 1
+        size = MAX_POLL_BYTES // len(queues)
+        wanted = [queue for queue in queues if queue.has_room(records, size)]
+        reader.focus([queue.partition for queue in wanted])
         deadline = time.monotonic() + _PATIENCE_S
         while time.monotonic() < deadline:
-            polled = dict(reader.poll(0.05, _POLL_RECORDS).by_partition())
-            moved = {q: at for p, q in wanted.items() if (at := reader.position(p)) > q.position}
-            for queue, position in moved.items():
-                queue.add(polled.get(queue.partition, NO_MESSAGES), position)
+            polled = dict(reader.poll(_POLL_S, _POLL_RECORDS).by_partition())
+            positions = {queue: reader.position(queue.partition) for queue in wanted}
+            moved = [queue for queue in wanted if positions[queue] > queue.position]
+            for queue in moved:
+                messages = polled.get(queue.partition, NO_MESSAGES)
+                queue.add(messages, positions[queue], self._record_times)
             if moved:
                 return
-        raise KafkaTroubleError(f"no record came from {next(iter(wanted))} in {_PATIENCE_S} s")
+        raise KafkaTroubleError(f"no record came from {wanted[0].partition} in {_PATIENCE_S} s")
 
     def _merge(self) -> Piece:
-        """All that no unread record can precede, by time and then by partition."""
-        open_ends = ((q.latest, rank) for rank, q in enumerate(self._queues) if not q.finished)
-        frontier, frontier_rank = min(
-            open_ends, default=(np.iinfo(np.int64).max - 1, len(self._queues))
-        )
-        popped = [
-            queue.pop(int(queue.times.searchsorted(frontier + (rank <= frontier_rank))))
-            for rank, queue in enumerate(self._queues)
-        ]
-        parts, turns = zip(*popped, strict=True)
-        messages, times = concatenate_messages(parts), np.concatenate(turns)
-        if sum(self.start[p] < self.end[p] for p in self.start) > 1:
+        """Take all records that no unread one can precede, by time and then by partition."""
+        open_ends = [(q.watermark, rank) for rank, q in enumerate(self._queues) if not q.finished]
+        watermark, slowest = min(open_ends, default=(_END_OF_TIME, len(self._queues)))
+        parts = []
+        for rank, queue in enumerate(self._queues):
+            # The slowest may have more at that very time, which precede later partitions'.
+            until = watermark if rank <= slowest else watermark - 1
+            parts.append(queue.pop(queue.count_until(until)))
+        messages, times = merge_by_time(parts)
+        if not self._record_times and sum(self.start[p] < self.end[p] for p in self.start) > 1:
             # A backfill comes all at once, and must not expire before another partition's does.
             np.copyto(messages.times, times, where=times - messages.times > self._slack)
-        return Piece(messages.take(np.argsort(times, kind="stable")))
+        return Piece(messages)

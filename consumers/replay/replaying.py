@@ -68,7 +68,9 @@ def run_replay(
     registry = registry_settings(given, request.registry)
     with ExitStack() as stack:
         source = stack.enter_context(
-            open_source(request.source, kafka, request.csv, start, request.end, slack, registry)
+            open_source(
+                request.source, kafka, request.csv, start, request.end, slack, registry, given
+            )
         )
         resumed = request.start is None and bool(source.end.keys() & learned_to.offsets.keys())
         if resumed:

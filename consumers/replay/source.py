@@ -17,15 +17,18 @@ from stream_nb.files.reader import RecordFile, open_records
 from stream_nb.formats.envelopes import Change, Envelope
 from stream_nb.formats.parser import Schemas
 from stream_nb.join.clock import MAX_SLACK
+from stream_nb.records.batch import Indices
 from stream_nb.records.columns import Rejection
 from stream_nb.records.fields import FieldTypes
+from stream_nb.records.messages import Messages
 
+from ..config import Config
 from ..kafka.connect import connect
 from ..kafka.port import Offsets, check_topic_name
 from ..kafka.settings import KafkaSettings
 from ..model_store.ledger import Ledger, look_up_ids
 from ..registry.settings import RegistrySettings
-from .history import History
+from .history import RecordTimes, TopicHistory
 from .pieces import Piece
 
 if TYPE_CHECKING:
@@ -108,6 +111,7 @@ def open_source(
     end: str | None = None,
     slack: int = MAX_SLACK,
     registry: RegistrySettings | None = None,
+    config: Config | None = None,
 ) -> Iterator[Source]:
     if spec.startswith("kafka:"):
         from ..registry.schemas import FetchedSchemas  # its logger is slow to import
@@ -115,9 +119,10 @@ def open_source(
         topics = [check_topic_name(t.strip()) for t in spec.removeprefix("kafka:").split(",")]
         with closing(connect(kafka)) as cluster:
             ids = look_up_ids(cluster, topics)
-            history = History(cluster, topics, _topic_start(start, ids), end, slack)
+            fetched = FetchedSchemas(registry) if registry else None
+            times = _record_times(config, fetched) if config else None
+            history = TopicHistory(cluster, topics, _topic_start(start, ids), end, slack, times)
             with closing(history.pieces()) as merged:
-                fetched = registry and FetchedSchemas(registry)
                 yield Source(
                     _config_name(topics[0]),
                     _with_schemas(merged, fetched) if fetched else merged,
@@ -147,6 +152,20 @@ def open_source(
                 file.unit,
                 types=file.types,
             )
+
+
+def _record_times(config: Config, fetched: "FetchedSchemas | None") -> RecordTimes | None:
+    """Return what reads `record.time`; or None if partitions are merged by Kafka timestamps."""
+    if not config.record.time or config.labels:  # the join goes by those
+        return None
+    decoder = config.decoder(fetched.readers if fetched else None)
+
+    def read(messages: Messages) -> Indices:
+        if fetched:
+            fetched.wait_for(messages)
+        return decoder.earliest_times(messages)
+
+    return read
 
 
 def _with_schemas(pieces: Iterator[Piece], fetched: "FetchedSchemas") -> Iterator[Piece]:

@@ -3,7 +3,8 @@
 Lag is counted to the stable end, which stops at that transaction, so it stays at 0.
 """
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
+from typing import NamedTuple
 
 from ..clock import Clock
 from ..kafka.port import Cluster, Offsets, Partition
@@ -13,30 +14,45 @@ BLOCKED_AFTER_S = 10  # shorter transactions are ordinary
 LOOK_EVERY_S = 5
 
 
+class _Block(NamedTuple):
+    offsets: int  # between the stable end and the latest one
+    since: float
+
+
 class BlockedInput:
+    """Tells the monitor how many offsets of each input are blocked, and for how long."""
+
     def __init__(
         self, cluster: Cluster, inputs: Container[str], monitor: Monitor, clock: Clock
     ) -> None:
-        self._cluster, self._inputs, self._monitor, self._clock = cluster, inputs, monitor, clock
+        self._cluster = cluster
+        self._inputs = inputs
+        self._monitor = monitor
+        self._clock = clock
         self._ends: Offsets = {}
-        self._held: dict[Partition, tuple[int, float]] = {}  # how many offsets, and since when
+        self._blocks: dict[Partition, _Block] = {}
         self._next_look = 0.0
 
     def note(self, stable_ends: Offsets) -> None:
-        """About once a second. While every end moves, it asks nothing of Kafka."""
+        """Compare these ends with the last ones. Ask Kafka only about those that stood still."""
         now = self._clock.monotonic()
         ends = {p: end for p, end in stable_ends.items() if p.topic in self._inputs}
-        still = [p for p, end in ends.items() if end == self._ends.get(p)]
-        self._ends, self._held = ends, {p: self._held[p] for p in still if p in self._held}
-        blocked = dict.fromkeys(ends, (0, 0.0))
-        if still and now >= self._next_look:
+        unmoved = [p for p, end in ends.items() if end == self._ends.get(p)]
+        self._ends = ends
+        self._blocks = {p: block for p, block in self._blocks.items() if p in unmoved}
+        if unmoved and now >= self._next_look:
             self._next_look = now + LOOK_EVERY_S
-            self._held = {
-                p: (latest - ends[p], self._held[p][1] if p in self._held else now)
-                for p, latest in self._cluster.offsets(still, "latest").items()
-                if latest > ends[p]
-            }
-        for partition, (offsets, since) in self._held.items():
-            if now - since >= BLOCKED_AFTER_S:
-                blocked[partition] = offsets, now - since
+            self._blocks = self._find_blocks(unmoved, now)
+        blocked = dict.fromkeys(ends, (0, 0.0))
+        for partition, block in self._blocks.items():
+            if now - block.since >= BLOCKED_AFTER_S:
+                blocked[partition] = block.offsets, now - block.since
         self._monitor.blocked(blocked)
+
+    def _find_blocks(self, partitions: Sequence[Partition], now: float) -> dict[Partition, _Block]:
+        blocks = {}
+        for partition, latest in self._cluster.offsets(partitions, "latest").items():
+            if latest > self._ends[partition]:
+                since = self._blocks[partition].since if partition in self._blocks else now
+                blocks[partition] = _Block(latest - self._ends[partition], since)
+        return blocks

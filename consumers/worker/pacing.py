@@ -1,4 +1,4 @@
-"""How much a step may take."""
+"""Sizing steps, so that each ends well within its transaction's time-out and Kafka's quotas."""
 
 import math
 import time
@@ -33,10 +33,14 @@ _THROTTLED_STEPS_A_WINDOW = 25
 _THROTTLED_RECORDS = 200  # at least, for a worker that meets a quota which others have used up
 _THROTTLING_ENDS_S = 60
 _REMINDER_S = 300
+_TIMED_OUT_SHARE = 1 / 4  # of a step that ran out of time, for the next try
+_SHORTEST_S = 1e-6
 
 
 @dataclass
 class StepSize:
+    """How much input a step took."""
+
     records: int
     bytes: int
 
@@ -48,7 +52,8 @@ class Pacing:
         self._clock = clock
         self._limit: float = FIRST_STEP_RECORDS
         self._recent: deque[tuple[float, int]] = deque()  # when steps ended, and their records
-        self._throttled_at = self._warned_at = -math.inf
+        self._throttled_at = -math.inf
+        self._warned_at = -math.inf
 
     @property
     def limit(self) -> int:
@@ -56,19 +61,20 @@ class Pacing:
 
     @property
     def join_bytes(self) -> int:
-        """For the join's own work, which no poll bounds."""
+        """The most bytes that the join may write in a step, since no poll bounds its work."""
         share = min(self._limit / JOIN_STEP_RECORDS, 1) if self._throttled else 1
         return int(STEP_BYTES * share)
 
     @contextmanager
     def step(self, size: StepSize) -> Iterator[StepSize]:
-        """Times a step. One that takes fewer records than it was offered corrects its `size`."""
-        started, cpu_before = self._clock.monotonic(), time.process_time()
+        """Time a step. One that takes fewer records than it was offered corrects its `size`."""
+        started = self._clock.monotonic()
+        cpu_before = time.process_time()
         try:
             yield size
         except KafkaTroubleError:
             if size.records and self._clock.monotonic() - started > _ELAPSED_SECONDS:
-                self._set(min(self._limit, size.records) / 4)
+                self._set(min(self._limit, size.records) * _TIMED_OUT_SHARE)
                 log.warning("a step ran out of time; taking smaller ones", records=self.limit)
             raise
         if size.records:
@@ -77,14 +83,16 @@ class Pacing:
             )
 
     def note_step(self, size: StepSize, cpu_seconds: float, elapsed: float) -> None:
-        """A step takes only what has arrived, so it is small when traffic is light."""
-        now, records = self._clock.monotonic(), size.records
+        """Shrink the limit after a step that cost too much, and let it grow after any other."""
+        now = self._clock.monotonic()
+        records = size.records
         self._recent.append((now, records))
         while self._recent[0][0] < now - _QUOTA_WINDOW_S:
             self._recent.popleft()
+        # How many times as large the step could have been.
         room = min(
-            _CPU_SECONDS / max(cpu_seconds, 1e-6),
-            _ELAPSED_SECONDS / max(elapsed, 1e-6),
+            _CPU_SECONDS / max(cpu_seconds, _SHORTEST_S),
+            _ELAPSED_SECONDS / max(elapsed, _SHORTEST_S),
             MAX_POLL_BYTES / max(size.bytes, 1),
         )
         if room < 1:
@@ -95,7 +103,7 @@ class Pacing:
             self._set(max(self._limit, full * min(room, self._growth(elapsed))))
 
     def note_throttling(self, seconds: float) -> None:
-        """Brokers have delayed writes by that long."""
+        """Take smaller steps, because brokers have delayed writes by so many seconds."""
         now = self._clock.monotonic()
         if not self._throttled:
             # What has just passed is about what the quota allows in a window.
@@ -117,6 +125,7 @@ class Pacing:
         return self._clock.monotonic() - self._throttled_at < _THROTTLING_ENDS_S
 
     def _growth(self, elapsed: float) -> float:
+        """Return the factor by which the limit may grow after a step of so many seconds."""
         if not self._throttled:
             return _GROWTH
         relieved = self._clock.monotonic() - self._throttled_at > _QUOTA_WINDOW_S

@@ -9,7 +9,7 @@ from stream_nb.step_result import StepResult
 
 from ..config import Config
 from ..kafka.port import Assignment, Offsets, Partition, Writer
-from ..model_store.learning_log import Level, Step, seen_entries, step_entries, store_offsets
+from ..model_store.learning_log import Step, Watermark, seen_entries, step_entries, store_offsets
 from ..model_store.replica import Replica
 from .drift_keeper import DriftKeeper
 from .size_limits import DEAD_LETTER_OVERHEAD, fit_forwards
@@ -55,11 +55,13 @@ class Transactions:
         result.predictions, result.routed = [], []
         result.join.forwards, result.join.changes = [], []
 
-    def write(self, result: StepResult, levels: dict[Partition, Level] | None = None) -> None:
+    def write(
+        self, result: StepResult, watermarks: dict[Partition, Watermark] | None = None
+    ) -> None:
         """Queue the step's other outputs in the same transaction."""
         self._begin()
         # First, so that these large messages travel while the predictions are handed over.
-        self._write_log_entries(result, levels or {})
+        self._write_log_entries(result, watermarks or {})
         self.write_ahead(result)
         if result.dead_letters:
             keys, values, headers = zip(*map(self._as_sent, result.dead_letters), strict=True)
@@ -93,15 +95,17 @@ class Transactions:
         stored = self._replica.offsets
         return {inbox: stored[inbox] for inbox in result.join.changed} | result.offsets
 
-    def _write_log_entries(self, result: StepResult, levels: dict[Partition, Level]) -> None:
+    def _write_log_entries(
+        self, result: StepResult, watermarks: dict[Partition, Watermark]
+    ) -> None:
         replica, offsets = self._replica, store_offsets(self._offsets(result))
         if not offsets:
             return
         ids = {topic: id for topic, _, _ in offsets if (id := self._watch.ids.get(topic))}
         clocks = store_offsets(result.join.clocks)
         header = Step(offsets, replica.model.mode, clocks=clocks, topic_ids=ids)
-        header.levels = [(*partition, level) for partition, level in levels.items()]
-        replica.levels |= levels
+        header.levels = [(*partition, mark) for partition, mark in watermarks.items()]
+        replica.watermarks |= watermarks
         entries = [e for each in result.history for e in seen_entries(each, replica.built_for)]
         entries += step_entries(header, result.learned)
         classes = {name for rows, _ in result.learned for name in rows.classes}

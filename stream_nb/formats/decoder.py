@@ -18,11 +18,11 @@ from stream_nb.formats.parser import Parser, Schemas, key_as_id
 from stream_nb.formats.record_fields import LabelShape, RecordFields
 from stream_nb.records.batch import ARRIVAL, Batch, Indices, Mask
 from stream_nb.records.blobs import total_bytes
-from stream_nb.records.columns import Coded, Column, Rejection
+from stream_nb.records.columns import Coded, Column, Field, Rejection
 from stream_nb.records.fields import ABSENT, field_value, field_values, find_field
 from stream_nb.records.messages import WHOLE_FILE, DeadLetter, Messages
 from stream_nb.records.schema import Schema
-from stream_nb.records.sources import read_batch, without_evidence
+from stream_nb.records.sources import field_times, read_batch, without_evidence
 
 __all__ = ["MAX_KEY_BYTES", "Decoded", "Decoder", "Id", "LabelShape", "RecordFields"]
 
@@ -99,6 +99,7 @@ class Decoder:
         numeric -= {field for each in derived for field in each.key_fields}
         self._parser = Parser([*self.field_names, *kept], numeric - set(kept), schemas, fields.id)
         self._whole = Parser(schemas=schemas)
+        self._time_parser = Parser([fields.time] if fields.time else [], schemas=schemas)
         joining = label_topics is not None
         self._rules = ChangeRules(schema, fields, joining=joining, retracting=retracting)
 
@@ -137,6 +138,28 @@ class Decoder:
                 if why := self._why_blank(row, shapes.get(index), ids[index], batch.labels[index]):
                     rejections[index] = why
         return _sorted_out(messages, batch, ids, rejections, changes, late, columns)
+
+    def earliest_times(self, messages: Messages) -> Indices:
+        """Return the times by which partitions are merged: each record's own, if it has one.
+
+        Nothing happens after it was produced, so the Kafka timestamp counts if it is earlier. It
+        also counts for a late label, which may repeat the time of its event.
+        """
+        field = self._fields.time
+        stamps = messages.times
+        if not field or len(self._shapes(messages)) == len(messages):
+            return stamps
+        if self._fields.envelope or self._label_topics is not None:
+            decoded = self.decode(messages)
+            assert decoded.batch.times is not None
+            own = stamps.copy()
+            own[decoded.positions] = np.where(
+                decoded.updates, stamps[decoded.positions], decoded.batch.times
+            )
+        else:
+            column = self._time_parser.parse(messages).column(field)
+            own = field_times(Field(field, column, {}), stamps)
+        return np.where(stamps < 0, own, np.minimum(own, stamps))  # -1 is "no timestamp"
 
     def _shapes(self, messages: Messages) -> dict[int, LabelShape]:
         """For each message of a label topic, by its index."""

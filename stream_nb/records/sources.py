@@ -47,10 +47,7 @@ def read_batch(
     }
     batch, rejections = build_batch(schema, rows, features, **roles)
     if time_field:
-        own = read_times(column(time_field))
-        if own is None:
-            own = np.array(Field(time_field, column(time_field), rejections).each(as_time), float)
-        times = np.where(np.isnan(own), times, own).astype(np.int64)
+        times = field_times(Field(time_field, column(time_field), rejections), times)
 
     hashed = cache(lambda name: _hashed(Field(name, column(name), rejections)))
     raw: dict[str, Any] = {}
@@ -65,6 +62,14 @@ def read_batch(
             batch.categories[:, at] = _calendar(feature.derivation, times)
             terms[at] = _CALENDAR[feature.derivation.derive]
     return replace(batch, terms=tuple(terms), times=times, raw=raw), rejections
+
+
+def field_times(field: Field, defaults: Indices) -> Indices:
+    """Read a field as times in milliseconds. A row without a readable one keeps its default."""
+    own = read_times(field.column)
+    if own is None:
+        own = np.array(field.each(as_time), float)
+    return np.where(np.isnan(own), defaults, own).astype(np.int64)
 
 
 def without_evidence(batch: Batch) -> Mask:

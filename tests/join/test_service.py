@@ -142,7 +142,7 @@ def test_inputs_are_served_during_a_rebuild_while_labels_and_expiry_wait(
     worker.kill()
     service.cluster.produce("labels", [{"id": id, "label": "a"} for id in range(0, 120, 3)])
     service.cluster.produce("in", [{"id": "new", "size": 1}])
-    monkeypatch.setattr("stream_nb.consumers.worker.join_topics._REBUILD_TURN_S", 0)
+    monkeypatch.setattr("stream_nb.consumers.worker.intake.join_rebuild._REBUILD_TURN_S", 0)
     workers = [worker := service.start(settle=False)]
     for _ in range(10):
         service.clock.now += 5

@@ -67,7 +67,7 @@ def test_a_worker_joins_every_label_and_settles_every_old_event(
 ):
     # Polls that end inside the burst, each with a look for what has expired.
     monkeypatch.setattr("stream_nb.consumers.worker.session.JOIN_STEP_RECORDS", 133)
-    monkeypatch.setattr("stream_nb.consumers.worker.session._HOUSEKEEPING_S", 0)
+    monkeypatch.setattr("stream_nb.consumers.worker.housekeeping._EVERY_S", 0)
     service = service_for(simulate, backlog(*burst), otherwise, mixed)
     worker = service.start()
     service.wait(8)

@@ -114,7 +114,7 @@ def test_a_partition_that_is_ahead_waits_with_few_bytes(monkeypatch):
         offsets=lambda partitions, at: dict.fromkeys(partitions, 0 if at == "earliest" else count),
         reader=lambda: reader,
     )
-    for piece in history.History(cluster, ["in"]).pieces():
+    for piece in history.TopicHistory(cluster, ["in"]).pieces():
         merged += len(piece)
     assert merged == 2 * count
     assert max(held) * len(value) < 50e6

@@ -1,0 +1,69 @@
+"""What a worker does about once a second, beside its steps."""
+
+from collections.abc import Callable, Sequence
+
+from ..clock import Clock
+from ..config import Config
+from ..kafka.port import Cluster, Offsets, Partition
+from ..model_store.replica import Replica
+from ..monitoring.monitor import Monitor
+from .blocked_input import BlockedInput
+from .join_topics import JoinTopics
+
+_EVERY_S = 1.0
+
+
+class Housekeeping:
+    """Commits idle positions, keeps up with the log and the join's topics, and reports lag."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        config: Config,
+        replica: Replica,
+        join_topics: JoinTopics | None,
+        commit: Callable[[Offsets], None],
+        monitor: Monitor,
+        clock: Clock,
+    ) -> None:
+        self._cluster = cluster
+        self._replica = replica
+        self._join_topics = join_topics
+        self._commit = commit
+        self._monitor = monitor
+        self._clock = clock
+        self._blocked = BlockedInput(cluster, config.inputs, monitor, clock)
+        self._log_end = 0
+        self._last_run = -_EVERY_S
+
+    @property
+    def due(self) -> bool:
+        return self._clock.monotonic() - self._last_run >= _EVERY_S
+
+    def run(self, positions: Offsets) -> None:
+        """Do all chores. Every record before these positions must have been committed."""
+        replica = self._replica
+        # Past transaction markers, so that their expiry is not taken for lost input.
+        self._commit({p: at for p, at in positions.items() if at != replica.offsets[p]})
+        # Also how an idle worker finds out that the cluster is gone: polls just come back empty.
+        ends = self._cluster.offsets([*positions, replica.log], "stable")
+        # Reading the log only as it arrives would not keep up with several busy peers.
+        replica.catch_up(self._log_end)
+        self._log_end = ends[replica.log]
+        self._report_lag(positions, ends)
+        self._monitor.model(replica.model)
+        if self._join_topics:
+            self._join_topics.keep_house()
+            rebuilding = self._join_topics.rebuild.paused
+            self._monitor.waiting({} if rebuilding else self._join_topics.join.waiting)
+        self._last_run = self._clock.monotonic()
+
+    def run_while_stalled(self, partitions: Sequence[Partition]) -> None:
+        """Report the lag, and commit nothing."""
+        ends = self._cluster.offsets(partitions, "stable")
+        self._report_lag({p: self._replica.offsets[p] for p in partitions}, ends)
+        self._last_run = self._clock.monotonic()
+
+    def _report_lag(self, positions: Offsets, ends: Offsets) -> None:
+        self._monitor.lag({p: max(0, ends[p] - position) for p, position in positions.items()})
+        self._blocked.note(ends)
