@@ -15,6 +15,7 @@ from .port import (
     Cluster,
     Column,
     Data,
+    Epochs,
     Headers,
     KafkaTroubleError,
     Offsets,
@@ -94,9 +95,14 @@ class FittingWriter:
     def begin(self) -> None:
         self._writer.begin()
 
-    def commit(self, offsets: Offsets | None = None, assignment: Assignment | None = None) -> None:
+    def commit(
+        self,
+        offsets: Offsets | None = None,
+        assignment: Assignment | None = None,
+        epochs: Epochs | None = None,
+    ) -> None:
         with self._adapting():
-            self._writer.commit(offsets, assignment)
+            self._writer.commit(offsets, assignment, epochs)
         self._queued_bytes.clear()
 
     def close(self) -> None:

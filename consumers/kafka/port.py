@@ -44,6 +44,7 @@ class TopicRefusedError(KafkaRefusalError):
     """The cluster will not have such a topic, whoever asks for it."""
 
 
+NO_EPOCH = -1
 Data = bytes | None  # a key or a value
 Column = Sequence[Data]
 Headers = Sequence[tuple[str, bytes]]
@@ -54,6 +55,18 @@ class Assignment(NamedTuple):
     partitions: list[Partition]
     # The group generation that granted them. A commit under a later one is refused.
     generation: object
+
+
+class Position(NamedTuple):
+    """An offset, with the leader epoch of what lies before it, to detect truncation by."""
+
+    offset: int
+    epoch: int = NO_EPOCH
+
+
+Positions = dict[Partition, Position]
+Epochs = Mapping[Partition, int]
+Divergences = dict[Partition, int | None]
 
 
 class Reader(Protocol):
@@ -68,6 +81,9 @@ class Reader(Protocol):
 
     def position(self, partition: Partition) -> int:
         """The next offset, past any transaction markers that were read."""
+
+    def last_read(self, partition: Partition) -> Position | None:
+        """Return how far it has read since `seek`, or None if it has seen no leader epoch."""
 
     def close(self) -> None: ...
 
@@ -115,8 +131,13 @@ class Writer(Protocol):
 
     def begin(self) -> None: ...
 
-    def commit(self, offsets: Offsets | None = None, assignment: Assignment | None = None) -> None:
-        """Flush, then commit the transaction together with the group's offsets."""
+    def commit(
+        self,
+        offsets: Offsets | None = None,
+        assignment: Assignment | None = None,
+        epochs: Epochs | None = None,
+    ) -> None:
+        """Flush, then commit the transaction together with the group's offsets and their epochs."""
 
     def close(self) -> None:
         """Abort an open transaction, within a time limit. Never raises."""
@@ -159,8 +180,14 @@ class Cluster(Protocol):
         A time in milliseconds gives the first record at or after it, else the stable end.
         """
 
-    def committed_offsets(self, group: str, partitions: Sequence[Partition]) -> Offsets:
-        """Those that exist, once no transaction that holds them is open."""
+    def committed_positions(self, group: str, partitions: Sequence[Partition]) -> Positions:
+        """Return the group's offsets that exist, once no transaction that holds them is open."""
+
+    def divergences(self, positions: Positions) -> Divergences:
+        """Return where each log was cut that has been truncated below its position.
+
+        That is None if the broker does not know the epoch. Every position must have one.
+        """
 
     def delete_before(self, partition: Partition, offset: int) -> None: ...
 

@@ -201,7 +201,8 @@ class StoredModel:
                 for topic in self._config.subscriptions
                 for number in range(cluster.partition_count(topic) or 0)
             ]
-            ledger.offsets |= cluster.committed_offsets(self._config.name, inputs)
+            committed = cluster.committed_positions(self._config.name, inputs)
+            ledger.offsets |= {partition: at.offset for partition, at in committed.items()}
         return ledger, [manifest for manifest in kept if manifest.log_position > end]
 
     def _read_into(

@@ -35,10 +35,11 @@ from .intake.time_order import TimeOrder
 from .join_topics import JoinTopics
 from .kernels import load_kernels
 from .pacing import JOIN_STEP_RECORDS, Pacing, StepSize
-from .takeover import resume_offsets
+from .takeover import resume_positions
 from .topic_watch import TopicWatch, await_inputs
 from .topics import prepare_topics
 from .transactions import Transactions
+from .truncation import TruncationWatch
 
 log = structlog.get_logger()
 
@@ -215,12 +216,22 @@ class Session:
         offsets = {}
         if partitions:
             writer = fence(cluster, config.name, partitions)
+            truncation = TruncationWatch(cluster, self._member)
             self._transactions = Transactions(
-                writer, assignment, config, self._topics, self._watch, replica, self._drift
+                writer,
+                assignment,
+                config,
+                self._topics,
+                self._watch,
+                replica,
+                self._drift,
+                truncation,
             )
-            offsets = resume_offsets(
+            positions = resume_positions(
                 cluster, config, replica, self._watch, writer, assignment, self._clock
             )
+            truncation.resume(positions)
+            offsets = {partition: position.offset for partition, position in positions.items()}
             self._drift.resume(partitions)
             self._pipeline = replace(
                 self._pipeline,

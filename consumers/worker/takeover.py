@@ -6,8 +6,19 @@ from stream_nb.errors import StreamNBError
 
 from ..clock import Clock
 from ..config import Config
-from ..kafka.port import Assignment, Cluster, Offsets, Partition, Writer, partitions_of
-from ..model_store.learning_log import ENTRY, Entry, Recreated, Start, store_offsets
+from ..kafka.port import (
+    NO_EPOCH,
+    Assignment,
+    Cluster,
+    Epochs,
+    Offsets,
+    Partition,
+    Position,
+    Positions,
+    Writer,
+    partitions_of,
+)
+from ..model_store.learning_log import ENTRY, Entry, Recreated, Start, Step, store_offsets
 from ..model_store.replica import Replica, StateLostError
 from ..times import parse_moment
 from .topic_watch import TopicWatch
@@ -15,7 +26,7 @@ from .topic_watch import TopicWatch
 log = structlog.get_logger()
 
 
-def resume_offsets(
+def resume_positions(
     cluster: Cluster,
     config: Config,
     replica: Replica,
@@ -23,18 +34,20 @@ def resume_offsets(
     writer: Writer,
     assignment: Assignment,
     clock: Clock,
-) -> Offsets:
+) -> Positions:
     """The learning log decides, since it alone agrees with the model and never expires."""
 
-    def record(entry: Entry, group_offsets: Offsets | None = None) -> None:
+    def record(
+        entry: Entry, group_offsets: Offsets | None = None, epochs: Epochs | None = None
+    ) -> None:
         writer.begin()
         offset = writer.append(replica.log, b"start", ENTRY.seal(entry))
-        writer.commit(group_offsets, assignment)
+        writer.commit(group_offsets, assignment, epochs)
         replica.catch_up(offset + 1)
 
     partitions, ledger = assignment.partitions, replica.ledger
     ids_before = dict(ledger.topic_ids)
-    committed = cluster.committed_offsets(config.name, partitions)
+    committed = cluster.committed_positions(config.name, partitions)
     # Only the high watermark is sure to be past the last owner's final transaction.
     replica.catch_up("latest")
     replica.require_own_name()
@@ -52,8 +65,45 @@ def resume_offsets(
         starts = _start_offsets(cluster, config, ledger.offsets, clock)
         record(Start(store_offsets(starts), topics.ids))
     renewed = ledger.recreated(ids_before)
-    committed = {p: offset for p, offset in committed.items() if p.topic not in renewed}
-    return _checked(cluster, config, {p: ledger.offsets[p] for p in partitions}, committed)
+    committed = {p: at for p, at in committed.items() if p.topic not in renewed}
+    rewound = _rewound(cluster, config, ledger.offsets, committed)
+    if rewound:
+        offsets = {partition: at.offset for partition, at in rewound.items()}
+        step = Step(store_offsets(offsets), replica.model.mode, topic_ids=topics.ids)
+        record(step, offsets, {partition: at.epoch for partition, at in rewound.items()})
+        committed |= rewound
+    stored = {partition: ledger.offsets[partition] for partition in partitions}
+    checked = _checked(cluster, config, stored, {p: at.offset for p, at in committed.items()})
+    unmoved = {p: at for p, at in committed.items() if at.offset == stored[p] == checked[p]}
+    return {partition: Position(offset) for partition, offset in checked.items()} | unmoved
+
+
+def _rewound(cluster: Cluster, config: Config, stored: Offsets, committed: Positions) -> Positions:
+    """Return where to resume each partition whose log was truncated below its stored offset."""
+    verifiable = {
+        partition: position
+        for partition, position in committed.items()
+        if position.offset == stored[partition] and position.epoch != NO_EPOCH
+    }
+    rewound = {}
+    for partition, diverged in cluster.divergences(verifiable).items():
+        loss = f"{partition} must resume at offset {stored[partition]}, but"
+        if diverged is None:
+            first = cluster.offsets([partition], "earliest")[partition]
+            _accept_loss(config, f"{loss} its log was replaced by an older or another one", first)
+            rewound[partition] = Position(first)
+            continue
+        if partition.topic in config.inputs:
+            log.error(
+                "the input's log was truncated; reading on from where it diverged",
+                partition=str(partition),
+                stored=stored[partition],
+                diverged=diverged,
+            )
+        else:
+            _accept_loss(config, f"{loss} its log was truncated at {diverged}", diverged)
+        rewound[partition] = Position(diverged, verifiable[partition].epoch)
+    return rewound
 
 
 def _checked(cluster: Cluster, config: Config, offsets: Offsets, committed: Offsets) -> Offsets:

@@ -15,6 +15,7 @@ from .drift_keeper import DriftKeeper
 from .size_limits import DEAD_LETTER_OVERHEAD, fit_forwards
 from .topic_watch import TopicWatch
 from .topics import OutputTopics
+from .truncation import TruncationWatch
 
 _MAX_ERROR_BYTES = 2048
 # A record that was a dead letter before has these already.
@@ -40,6 +41,7 @@ class Transactions:
     _watch: TopicWatch
     _replica: Replica
     _drift: DriftKeeper
+    _truncation: TruncationWatch
     _open: bool = False
 
     def write_ahead(self, result: StepResult) -> None:
@@ -73,7 +75,7 @@ class Transactions:
         offsets = self._offsets(result)
         # A client reads on in a recreated topic, from its position in the old one.
         self._watch.require_same({partition.topic for partition in offsets}, self._writer.flush)
-        self._writer.commit(offsets, self._assignment)
+        self._writer.commit(offsets, self._assignment, self._truncation.epochs_for(offsets))
         self._open = False
         self._replica.ledger.offsets |= offsets
         self._replica.clocks |= result.join.clocks

@@ -100,7 +100,8 @@ class Bench:
         return [message.value for message in self.read(partition)]
 
     def committed(self, partition):
-        return self.cluster.committed_offsets(self.name, [partition]).get(partition)
+        position = self.cluster.committed_positions(self.name, [partition]).get(partition)
+        return position and position.offset
 
     def settle(self, partition, seconds=30):
         """Waits until no transaction is open in it."""

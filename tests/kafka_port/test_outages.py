@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 from support.topics import wait_for
 
-from stream_nb.consumers.kafka.port import KafkaTroubleError
+from stream_nb.consumers.kafka.port import KafkaTroubleError, Position
 
 WRITERS = 10  # enough that one is caught in each of a commit's requests
 
@@ -52,4 +52,4 @@ def test_commits_end_in_time_and_none_is_left_open_when_the_broker_dies(
         cluster = bench.connect()
         for number in range(WRITERS):
             cluster.writer(f"{bench.name}-{number}").close()
-        assert cluster.committed_offsets(bench.name, [source]) == {source: 0}
+        assert cluster.committed_positions(bench.name, [source]) == {source: Position(0)}

@@ -2,7 +2,7 @@
 
 It passes tests/kafka_port/test_contract.py. It is for one thread, so nothing blocks and nothing
 times out. A rebalance completes at once: the other members' generation is void from then on, and
-they learn so at their next poll. Topics are never compacted or expired.
+they learn so at their next poll. Topics are never compacted, expired or truncated.
 """
 
 import json
@@ -22,6 +22,7 @@ from stream_nb.consumers.kafka.port import (
     Assignment,
     KafkaTroubleError,
     Partition,
+    Position,
     refusal,
     topic_id_text,
 )
@@ -166,9 +167,13 @@ class MemoryCluster:
 
         return {partition: offset_in(self._log(partition)) for partition in partitions}
 
-    def committed_offsets(self, group, partitions):
+    def committed_positions(self, group, partitions):
         offsets = self._groups[group].offsets
-        return {partition: offsets[partition] for partition in partitions if partition in offsets}
+        return {p: Position(offsets[p]) for p in partitions if p in offsets}
+
+    def divergences(self, positions):
+        assert not positions, "this cluster gives no leader epochs"
+        return {}
 
     def delete_before(self, partition, offset):
         log = self._log(partition)
@@ -262,6 +267,9 @@ class MemoryReader:
     def position(self, partition):
         return self._positions[partition]
 
+    def last_read(self, partition):
+        return None
+
     def close(self):
         self._in_focus = []
 
@@ -354,7 +362,7 @@ class MemoryWriter(GuardedWriter):
                 raise KafkaTroubleError("this writer cannot begin a transaction")
             self._transaction = _Transaction()
 
-    def commit(self, offsets=None, assignment=None):
+    def commit(self, offsets=None, assignment=None, epochs=None):
         self.flush()
         with self._doing("committing"):
             if not self._transaction:

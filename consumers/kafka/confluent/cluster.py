@@ -21,10 +21,12 @@ from ..fitting_writer import FittingWriter
 from ..port import (
     CALL_TIMEOUT_S,
     CONNECT_TIMEOUT_S,
+    Divergences,
     KafkaTroubleError,
     Landmark,
     Offsets,
     Partition,
+    Positions,
     operation_names,
     topic_id_text,
     topic_refusal,
@@ -32,10 +34,13 @@ from ..port import (
 from ..settings import KafkaSettings
 from ..throttling import throttled_writes
 from ..time_limit import retried
+from .epochs import as_position, find_divergences
 from .options import failure, open_client, translated
 from .reader import ConfluentMember, ConfluentReader
 from .writer import ConfluentWriter
 
+# The client insists on a group's name, though it joins none without a subscription.
+_UNUSED_GROUP = "stream-nb-unused"
 _SIGN_IN = {KafkaError._AUTHENTICATION, KafkaError._SSL}
 _NOT_FOUND = {KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.GROUP_ID_NOT_FOUND}
 _DENIED = {KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED}
@@ -177,14 +182,20 @@ class ConfluentCluster:
                 offsets = {p: found if found >= 0 else ends[p] for p, found in ask().items()}
         return offsets
 
-    def committed_offsets(self, group: str, partitions: Sequence[Partition]) -> Offsets:
+    def committed_positions(self, group: str, partitions: Sequence[Partition]) -> Positions:
         doing = f"reading the offsets of group {group!r}"
         with closing(self._consumer(group)) as consumer, translated(doing):
             found = consumer.committed([TopicPartition(*p) for p in partitions], CALL_TIMEOUT_S)
         for partition in found:
             if partition.error:
                 raise failure(partition.error, doing)
-        return {Partition(p.topic, p.partition): p.offset for p in found if p.offset >= 0}
+        return {Partition(p.topic, p.partition): as_position(p) for p in found if p.offset >= 0}
+
+    def divergences(self, positions: Positions) -> Divergences:
+        if not positions:
+            return {}
+        with closing(self._consumer(_UNUSED_GROUP, tells_of_ends=True)) as consumer:
+            return find_divergences(consumer, positions)
 
     def delete_before(self, partition: Partition, offset: int) -> None:
         wanted = [TopicPartition(*partition, offset)]
@@ -194,8 +205,7 @@ class ConfluentCluster:
                 deleted.result()
 
     def reader(self) -> ConfluentReader:
-        # The client insists on a group's name, though it joins none without a subscription.
-        return ConfluentReader(self._consumer("stream-nb-unused"))
+        return ConfluentReader(self._consumer(_UNUSED_GROUP))
 
     def member(self, group: str, topics: Sequence[str]) -> ConfluentMember:
         return ConfluentMember(self._consumer(group), group, topics)
@@ -207,9 +217,9 @@ class ConfluentCluster:
     def close(self) -> None:
         self._admin = None  # it closes when its last reference goes
 
-    def _consumer(self, group: str) -> Any:
+    def _consumer(self, group: str, *, tells_of_ends: bool = False) -> Any:
         # message.max.bytes limits nothing that is read, but may not exceed fetch.max.bytes.
-        own = {"group.id": group, "message.max.bytes": 1000}
+        own = {"group.id": group, "message.max.bytes": 1000, "enable.partition.eof": tells_of_ends}
         return open_client(Consumer, "consumer", self._settings, own)
 
 

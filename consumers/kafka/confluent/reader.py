@@ -18,8 +18,18 @@ from stream_nb.records.messages import (
 )
 
 from ..membership import Membership
-from ..port import MAX_POLL_BYTES, Assignment, Data, KafkaRefusalError, Offsets, Partition
+from ..port import (
+    MAX_POLL_BYTES,
+    Assignment,
+    Data,
+    KafkaRefusalError,
+    Offsets,
+    Partition,
+    Position,
+    Positions,
+)
 from ..time_limit import close_quietly
+from .epochs import as_position
 from .options import failure, translated
 
 _SIP = 100  # messages taken from the client at a time, between looks at their size
@@ -35,17 +45,21 @@ class ConfluentReader:
     def __init__(self, consumer: Any) -> None:
         self._consumer = consumer
         self._sought: Offsets = {}
+        self._last_read: Positions = {}  # the client forgets a partition that is out of focus
         self._reading: list[Partition] = []
         self._resting = False
 
     def seek(self, offsets: Offsets) -> None:
         self._sought = dict(offsets)
+        self._last_read = {}
         self._assign(list(offsets))
 
     def focus(self, partitions: Sequence[Partition]) -> None:
         # Not pause(): explicit offsets leave no doubt about where a partition resumes.
         if set(partitions) != set(self._reading):
             self._sought |= {partition: self.position(partition) for partition in self._reading}
+            for partition in self._reading:
+                self._note_last_read(partition)
             self._assign(list(partitions))
 
     def _assign(self, partitions: list[Partition]) -> None:
@@ -96,6 +110,17 @@ class ConfluentReader:
         with translated("reading"):
             (found,) = self._consumer.position([TopicPartition(*partition)])
         return int(found.offset) if found.offset >= 0 else self._sought[partition]
+
+    def last_read(self, partition: Partition) -> Position | None:
+        if partition in self._reading:
+            self._note_last_read(partition)
+        return self._last_read.get(partition)
+
+    def _note_last_read(self, partition: Partition) -> None:
+        with translated("reading"):
+            (found,) = self._consumer.position([TopicPartition(*partition)])
+        if found.offset >= 0 and found.leader_epoch is not None:
+            self._last_read[partition] = as_position(found)
 
     def close(self) -> None:
         close_quietly(self._consumer.close)

@@ -13,9 +13,11 @@ from stream_nb.records.messages import MessageHeaders
 from ..guarded_writer import ABORT_TIMEOUT_S, GuardedWriter
 from ..port import (
     CALL_TIMEOUT_S,
+    NO_EPOCH,
     Assignment,
     Column,
     Data,
+    Epochs,
     Headers,
     KafkaTroubleError,
     Offsets,
@@ -123,11 +125,20 @@ class ConfluentWriter(GuardedWriter):
             self._producer.begin_transaction()
             self._in_transaction = True
 
-    def commit(self, offsets: Offsets | None = None, assignment: Assignment | None = None) -> None:
+    def commit(
+        self,
+        offsets: Offsets | None = None,
+        assignment: Assignment | None = None,
+        epochs: Epochs | None = None,
+    ) -> None:
         self.flush()
         with self._doing("committing"):
             if offsets and assignment:
-                wanted = [TopicPartition(*partition, at) for partition, at in offsets.items()]
+                known = epochs or {}
+                wanted = [
+                    TopicPartition(*partition, at, leader_epoch=known.get(partition, NO_EPOCH))
+                    for partition, at in offsets.items()
+                ]
 
                 def send() -> None:
                     self._producer.send_offsets_to_transaction(

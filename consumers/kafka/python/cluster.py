@@ -13,10 +13,13 @@ from ..failures import BAD_TOPIC_CODES, cannot_connect
 from ..fitting_writer import FittingWriter
 from ..port import (
     CALL_TIMEOUT_S,
+    Divergences,
     KafkaTroubleError,
     Landmark,
     Offsets,
     Partition,
+    Position,
+    Positions,
     SignInError,
     operation_names,
     topic_id_text,
@@ -25,7 +28,7 @@ from ..port import (
 from ..settings import KafkaSettings
 from ..throttling import throttled_writes
 from ..time_limit import close_quietly, in_background, retried, within
-from .internals import close_consumer, patch_client
+from .internals import close_consumer, epoch_end, patch_client
 from .options import capture_client_log, client_log, connected_client, translated
 from .reader import PythonMember, PythonReader
 from .throttling import listen_for_throttling
@@ -145,19 +148,38 @@ class PythonCluster:
             offsets |= self.offsets(after_the_end, "stable")
         return offsets
 
-    def committed_offsets(self, group: str, partitions: Sequence[Partition]) -> Offsets:
+    def committed_positions(self, group: str, partitions: Sequence[Partition]) -> Positions:
         # A consumer of its own each time: after a timed-out fetch, the client answers the next
         # question with the stale reply.
         consumer = connected_client("consumer", self._settings, group_id=group)
 
-        def fetch() -> Offsets:
-            found = {p: consumer.committed(TopicPartition(*p)) for p in partitions}
-            return {partition: offset for partition, offset in found.items() if offset is not None}
+        def fetch() -> Positions:
+            found = {p: consumer.committed(TopicPartition(*p), metadata=True) for p in partitions}
+            return {p: Position(at.offset, at.leader_epoch) for p, at in found.items() if at}
 
         try:
             return _call(f"reading the offsets of group {group!r}", fetch)
         finally:
             close_consumer(consumer)
+
+    def divergences(self, positions: Positions) -> Divergences:
+        ends = {}
+        for partition, position in positions.items():
+            ask = partial(self._epoch_end, partition, position.epoch)
+            end = _call(
+                f"looking for a truncation of {partition}", partial(retried, ask, _is_passing)
+            )
+            if end is None or end < position.offset:
+                ends[partition] = end
+        return ends
+
+    def _epoch_end(self, partition: Partition, epoch: int) -> int | None:
+        described = self._describe(partition.topic).get("partitions", [])
+        leaders = {each["partition_index"]: each["leader_id"] for each in described}
+        if leaders.get(partition.number, -1) < 0:
+            raise errors.LeaderNotAvailableError(str(partition))
+        with self._describing:
+            return epoch_end(self._admin, leaders[partition.number], partition, epoch)
 
     def delete_before(self, partition: Partition, offset: int) -> None:
         wanted = {TopicPartition(*partition): offset}

@@ -9,14 +9,15 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from kafka.errors import KafkaConnectionError, KafkaError, KafkaTimeoutError
+from kafka.errors import KafkaConnectionError, KafkaError, KafkaTimeoutError, for_code
 from kafka.net.selector import NetworkSelector
 from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
 from kafka.producer.sender import Sender
 from kafka.producer.transaction_manager import TransactionManager
+from kafka.protocol.consumer import OffsetForLeaderEpochRequest
 from kafka.protocol.frame import KafkaBytes
 
-from ..port import CALL_TIMEOUT_S, KafkaTroubleError
+from ..port import CALL_TIMEOUT_S, NO_EPOCH, KafkaTroubleError, Partition
 from ..time_limit import close_quietly
 from .private_names import private_method, replace_method
 from .whole_batches import patch_fetcher
@@ -63,6 +64,28 @@ def close_producer(producer: Any) -> None:
 def insist_on_rejoining(consumer: Any) -> None:
     """A rejoin that new metadata set off is otherwise dropped if one poll does not finish it."""
     consumer._coordinator.request_rejoin()
+
+
+def fetch_position(consumer: Any, partition: Any) -> Any:
+    """Return the consumer's offset with its leader epoch, or None. This never blocks."""
+    state = consumer._subscription.assignment.get(partition)
+    return state and state.position
+
+
+def epoch_end(admin: Any, leader: int, partition: Partition, epoch: int) -> int | None:
+    """Ask the leader where that epoch ends in its log. Return None if it does not know it."""
+    asked = OffsetForLeaderEpochRequest.OffsetForLeaderTopic.OffsetForLeaderPartition(
+        partition=partition.number, current_leader_epoch=NO_EPOCH, leader_epoch=epoch
+    )
+    request = OffsetForLeaderEpochRequest(replica_id=-1, topics=[(partition.topic, [asked])])
+
+    async def send() -> Any:
+        return await admin._manager.send(request, node_id=leader)
+
+    answer = admin._manager.run(send).topics[0].partitions[0]
+    if answer.error_code:
+        raise for_code(answer.error_code)(str(partition))
+    return int(answer.end_offset) if answer.end_offset >= 0 else None
 
 
 class Transactions:

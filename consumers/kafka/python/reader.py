@@ -8,8 +8,8 @@ from kafka import ConsumerRebalanceListener, TopicPartition
 from stream_nb.records.messages import NO_MESSAGES, Messages, concatenate_messages
 
 from ..membership import Membership
-from ..port import CALL_TIMEOUT_S, Assignment, KafkaTroubleError, Offsets, Partition
-from .internals import close_consumer, insist_on_rejoining
+from ..port import CALL_TIMEOUT_S, Assignment, KafkaTroubleError, Offsets, Partition, Position
+from .internals import close_consumer, fetch_position, insist_on_rejoining
 from .options import translated
 
 _JOIN_POLL_S = 0.5
@@ -42,6 +42,12 @@ class PythonReader:
         if offset is None:
             raise KafkaTroubleError(f"Kafka did not confirm the position in {partition}")
         return int(offset)
+
+    def last_read(self, partition: Partition) -> Position | None:
+        found = fetch_position(self._consumer, TopicPartition(*partition))
+        if found is None or found.leader_epoch < 0:
+            return None
+        return Position(found.offset, found.leader_epoch)
 
     def close(self) -> None:
         close_consumer(self._consumer)

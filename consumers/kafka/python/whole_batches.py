@@ -75,6 +75,10 @@ def _add_while_room(fetcher: Any, polled: Any, fetched: Any, wanted: int, advanc
     if not polled:
         fetcher.room = MAX_POLL_BYTES
     fetched.room, fetched.taken = fetcher.room, 0
+    state = fetcher._subscriptions.assignment.get(fetched.topic_partition)
+    if fetched.leader_epoch < 0 and state and state.position:
+        # Or an empty fetch would erase the epoch by which the client notices a truncation.
+        fetched.leader_epoch = state.position.leader_epoch
     _add_to_poll(fetcher, polled, fetched, wanted, advance)
     fetcher.room = fetched.room
     return int(fetched.taken) if fetcher.room > 0 else wanted  # which ends the poll

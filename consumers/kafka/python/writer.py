@@ -12,9 +12,11 @@ from stream_nb.records.messages import MessageHeaders
 from ..guarded_writer import ABORT_TIMEOUT_S, GuardedWriter
 from ..port import (
     CALL_TIMEOUT_S,
+    NO_EPOCH,
     Assignment,
     Column,
     Data,
+    Epochs,
     Headers,
     KafkaTroubleError,
     Offsets,
@@ -86,11 +88,16 @@ class PythonWriter(GuardedWriter):
             self._transactions.begin()
             self._in_transaction = True
 
-    def commit(self, offsets: Offsets | None = None, assignment: Assignment | None = None) -> None:
+    def commit(
+        self,
+        offsets: Offsets | None = None,
+        assignment: Assignment | None = None,
+        epochs: Epochs | None = None,
+    ) -> None:
         self.flush()
         with self._doing("committing"):
             if offsets and assignment:
-                self._send_offsets(offsets, assignment.generation)
+                self._send_offsets(offsets, epochs or {}, assignment.generation)
             self._transactions.commit()
             self._in_transaction = False
 
@@ -103,8 +110,11 @@ class PythonWriter(GuardedWriter):
                 self._transactions.abort(ABORT_TIMEOUT_S)
         close_producer(self._producer)
 
-    def _send_offsets(self, offsets: Offsets, generation: Any) -> None:
+    def _send_offsets(self, offsets: Offsets, epochs: Epochs, generation: Any) -> None:
         if generation.generation_id < 0:
             raise KafkaTroubleError("this worker is no longer a member of its group")
-        wanted = {TopicPartition(*p): OffsetAndMetadata(o, "", -1) for p, o in offsets.items()}
+        wanted = {
+            TopicPartition(*partition): OffsetAndMetadata(at, "", epochs.get(partition, NO_EPOCH))
+            for partition, at in offsets.items()
+        }
         self._transactions.send_offsets(wanted, generation)
