@@ -4,11 +4,13 @@ import random
 import struct
 from collections import namedtuple
 from contextlib import suppress
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from kafka import TopicPartition
+from kafka.codec import gzip_encode
 from kafka.consumer.fetcher import Fetcher, IsolationLevel
 from kafka.errors import CorruptRecordError
 from kafka.partitioner.default import murmur2
@@ -17,11 +19,12 @@ from kafka.record.memory_records import MemoryRecords, MemoryRecordsBuilder
 from kafka.record.util import calc_crc32c
 from support.checked import interpret
 
-from stream_nb.consumers.kafka.python import framing, framing_kernel, whole_batches
+from stream_nb.consumers.kafka.python import framing, framing_kernel, unpacking, whole_batches
 from stream_nb.records.messages import Partition
 
 Aborted = namedtuple("Aborted", "producer_id first_offset")
 APPEND_TIME, CONTROL = 0x08, 0x20
+SIZES = st.sampled_from([1, 30, 400, 2**20])
 DATA = st.none() | st.binary(max_size=9) | st.just(b"long" * 80)
 HEADERS = st.lists(st.tuples(st.text(max_size=3), DATA), max_size=2)
 RECORDS = st.lists(
@@ -86,8 +89,8 @@ def as_rows(messages):
 
 
 @settings(max_examples=200)
-@given(fetches(), st.integers(0, 6), st.integers(1, 9), st.sampled_from([1, 400, 2**20]))
-def test_a_fetch_gives_what_the_client_itself_would(fetch, start, wanted, room):
+@given(fetches(), st.integers(0, 6), st.integers(1, 9), SIZES, SIZES)
+def test_a_fetch_gives_what_the_client_itself_would(fetch, start, wanted, room, piece):
     data, end, aborted = fetch
     start = min(start, max(end - 1, 0))
     theirs = fetched(data, start, aborted, whole_batches._unpack_records)
@@ -97,7 +100,8 @@ def test_a_fetch_gives_what_the_client_itself_would(fetch, start, wanted, room):
     ours, rows = fetched(data, start, aborted, whole_batches._unpack_batches), []
     while ours:
         ours.room = room
-        taken = [row for part in whole_batches._take(ours, wanted) for row in as_rows(part)]
+        with patch.multiple(unpacking, PIECE_BYTES=piece, _READ_BYTES=7):
+            taken = [row for part in whole_batches._take(ours, wanted) for row in as_rows(part)]
         rows += taken
         assert len(taken) <= wanted
         # Wherever the client is told to resume, it neither repeats nor skips a record.
@@ -157,3 +161,22 @@ def test_bad_bytes_are_refused_or_read_as_the_client_reads_them(checking_bounds,
             assert rows == [(r.offset, r.timestamp, r.key, r.value, r.headers) for r in theirs]
             accepted += 1
     assert 100 < accepted < 1500
+
+
+def test_damaged_records_in_a_compressed_batch_are_refused_or_all_handed_on(monkeypatch):
+    monkeypatch.setattr(unpacking, "PIECE_BYTES", 30)
+    monkeypatch.setattr(unpacking, "_READ_BYTES", 7)
+    good = batch(0, [(1, 7, b"key", b"value", [])] * 9)[0][61:]
+    chance = random.Random(1)
+    refused = 0
+    for _ in range(500):
+        at = chance.randrange(len(good))
+        data = good[:at] + chance.choice([chance.randbytes(1), b"\xff" * 12]) + good[at + 1 :]
+        try:
+            pieces = list(unpacking.pieces(memoryview(gzip_encode(data)), 1, 9, 8))
+        except CorruptRecordError:
+            refused += 1
+            continue
+        assert b"".join(piece.data for piece in pieces) == data
+        assert sum(piece.records for piece in pieces) == 9
+    assert 0 < refused < 250

@@ -1,6 +1,7 @@
 """Batches fit their topics, and polls their limit in bytes, on either client."""
 
 import random
+import tracemalloc
 from contextlib import closing
 
 import pytest
@@ -9,6 +10,7 @@ from support.topics import wait_for
 
 from stream_nb.consumers.kafka import fitting_writer
 from stream_nb.consumers.kafka.port import MAX_POLL_BYTES, KafkaRefusalError, KafkaTroubleError
+from stream_nb.consumers.kafka.python.framing import load_framing_kernels
 
 SMALL = {"max.message.bytes": "100000"}
 JUNK = [random.Random(number).randbytes(3000) for number in range(600)]
@@ -108,3 +110,58 @@ def test_a_poll_is_bounded_in_unpacked_bytes_and_loses_nothing(real, codec, larg
     wait_for(finished, "every record", 30)
     assert read == numbers
     assert max(sizes) <= MAX_POLL_BYTES + 100 * len(padding)  # confluent's looks are 100 apart
+
+
+def topic_with_one_batch(bench, codec, values):
+    partition = bench.topic()
+    limits = dict.fromkeys(("batch.size", "message.max.bytes"), 10**9)
+    options = limits | {"compression.type": codec, "linger.ms": 30_000}
+    producer = bench.topics.producer(**options)
+    producer.list_topics(partition.topic, 30)
+    for value in values:
+        producer.produce(partition.topic, value, partition=0)
+    assert producer.flush(60) == 0
+    return partition
+
+
+@pytest.mark.parametrize("real", ["kafka-python"], indirect=True)
+@pytest.mark.parametrize("codec", ["zstd", "gzip", "lz4"])
+def test_a_batch_that_unpacks_to_a_huge_size_is_read_in_little_memory(real, codec):
+    count, value = 160, bytes(10**6)
+    partition = topic_with_one_batch(real, codec, [value] * count)
+    load_framing_kernels()
+    reader, offsets = real.reader({partition: 3}), []
+
+    def finished():
+        polled = reader.poll(0.1, 1000)
+        assert all(each == value for each in polled.values)
+        offsets.extend(polled.offsets.tolist())
+        return reader.position(partition) == count
+
+    tracemalloc.start()
+    try:
+        wait_for(finished, "every record", 60)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert offsets == list(range(3, count))
+    assert peak < 100 * 10**6
+
+
+@pytest.mark.parametrize("real", ["kafka-python"], indirect=True)
+def test_a_record_over_the_limit_is_refused_by_its_offset_and_can_be_skipped(real):
+    partition = topic_with_one_batch(real, "zstd", [b"before", bytes(10**8), b"after"])
+    reader = real.reader({partition: 0})
+    assert real.take(reader, 1) == [(0, b"before")]
+    assert reader.position(partition) == 1
+    for refusing in (reader, real.reader({partition: 1})):
+        with pytest.raises(KafkaRefusalError, match=r"offset 1 unpacks to over.*--to-offset 2"):
+            real.take(refusing, 1)
+    assert real.take(real.reader({partition: 2}), 1) == [(2, b"after")]
+
+
+@pytest.mark.parametrize("real", ["confluent"], indirect=True)
+def test_a_batch_that_confluent_will_not_unpack_is_a_refusal(real):
+    partition = topic_with_one_batch(real, "zstd", [bytes(10**6)] * 160)
+    with pytest.raises(KafkaRefusalError, match=r'kafka\.client = "kafka-python"'):
+        real.take(real.reader({partition: 0}), 1)

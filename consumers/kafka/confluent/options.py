@@ -71,6 +71,12 @@ def failure(error: Any, doing: str) -> StreamNBError:
     # The second is for the valid records of a batch that was refused.
     if error.code() in (INVALID_RECORD_CODE, KafkaError._INVALID_DIFFERENT_RECORD):
         return port.invalid_record(doing, error.str())
+    if error.code() == KafkaError._BAD_COMPRESSION:
+        return port.KafkaRefusalError(
+            f"the confluent client gave up while {doing}: {error.str()}. That batch is damaged, or"
+            ' unpacks to more than receive.message.max.bytes. kafka.client = "kafka-python" reads'
+            " a batch of any size."
+        )
     if error.code() in REFUSAL_CODES:
         return port.refusal(doing, error.str().rstrip("."), error.code() in TOO_LARGE_CODES)
     return port.KafkaTroubleError(f"Kafka failed while {doing}: {error.str()}")

@@ -1,6 +1,6 @@
 """Where kafka-python hands over, and takes, whole batches. It uses the client's private names.
 
-The client keeps its part: CRCs, codecs, aborted and control batches, sequences and retries.
+The client keeps its part: CRCs, aborted and control batches, sequences and retries.
 """
 
 import time
@@ -18,11 +18,13 @@ from kafka.record.memory_records import MemoryRecordsBuilder
 from stream_nb.records.blobs import sizes_of
 from stream_nb.records.messages import NO_MESSAGES, Messages, Partition, concatenate_messages
 
-from ..port import MAX_POLL_BYTES
+from ..port import MAX_POLL_BYTES, KafkaRefusalError
 from .framing import Body, unframe
 from .private_names import private_method, replace_method
+from .unpacking import MAX_UNPACKED_BYTES, pieces
 
 _BATCH_HEADER = DefaultRecordBatch.HEADER_STRUCT.size
+_TOO_LARGE = ["too large"]  # in place of a value. The client asks for its length.
 _add_to_poll = private_method(Fetcher, "_append")
 _unpack_records = private_method(Fetcher.PartitionRecords, "_unpack_records")
 _contains_abort_marker = private_method(Fetcher.PartitionRecords, "_contains_abort_marker")
@@ -42,16 +44,23 @@ def _is_abort_marker(fetched: Any, batch: Any) -> bool:
 
 
 class _WholeBatch(DefaultRecordBatch):  # type: ignore[misc]
-    """It yields one record, at its last offset, whose value is its `Body`."""
+    """A batch that yields one record for each piece, at its last offset, with a `Body` as value."""
 
     __slots__ = ()
 
     def __iter__(self) -> Iterator[Any]:
-        self._maybe_uncompress()
-        data, appended = memoryview(self._buffer)[self._pos :], self.timestamp_type
+        packed = memoryview(self._buffer)[_BATCH_HEADER:]
+        appended = self.timestamp_type
         time = self.max_timestamp if appended else self.first_timestamp
-        body = Body(data, self.records_count, self.base_offset, time, appended)
-        yield DefaultRecord(len(data), self.last_offset, time, appended, None, body, ())
+        for data, records, delta in pieces(
+            packed, self.compression_type, self.records_count, self.last_offset_delta
+        ):
+            offset = self.base_offset + delta
+            if data is None:
+                yield DefaultRecord(0, offset, time, appended, None, _TOO_LARGE, ())
+            else:
+                body = Body(data, records, self.base_offset, time, appended)
+                yield DefaultRecord(len(data), offset, time, appended, None, body, ())
 
 
 class _WholeBatches:
@@ -109,6 +118,9 @@ def _unframe_more(fetched: Any, wanted: int) -> Messages:
     pulled, last_byte = [], fetched.bytes_read + fetched.room
     try:
         for record in fetched.record_iterator:
+            if record.value is _TOO_LARGE:
+                fetched.next_fetch_offset = record.offset
+                raise _too_large(Partition(*fetched.topic_partition), record.offset)
             pulled.append(record)
             wanted -= record.value.records if type(record.value) is Body else 1
             if wanted <= 0 or fetched.bytes_read >= last_byte:
@@ -128,6 +140,15 @@ def _unframe_more(fetched: Any, wanted: int) -> Messages:
             parts.append(Messages.of(partition, *columns))
     messages = concatenate_messages(parts)
     return messages.take(slice(int(messages.offsets.searchsorted(fetched.fetch_offset)), None))
+
+
+def _too_large(partition: Partition, offset: int) -> KafkaRefusalError:
+    return KafkaRefusalError(
+        f"the record at {partition} offset {offset} unpacks to over {MAX_UNPACKED_BYTES:,} bytes."
+        " To have workers skip it, stop them and move their group's offset:"
+        " kafka-consumer-groups.sh --reset-offsets --execute --group NAME"
+        f" --topic {partition.topic}:{partition.number} --to-offset {offset + 1}"
+    )
 
 
 def room_in_batch(producer: Any) -> int:
