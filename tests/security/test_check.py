@@ -25,7 +25,9 @@ def check(service, status):
     assert report["ok"] == (status == 0)
     lines = {"ok": {}, "warning": {}, "failed": {}, "not checked": {}}
     for line in report["checks"]:
-        lines[line["status"]][f"{line['check']} {line['subject'] or ''}".strip()] = line["message"]
+        messages = lines[line["status"]]
+        key = f"{line['check']} {line['subject'] or ''}".strip()
+        messages[key] = f"{messages.get(key, '')} {line['message']}".lstrip()
     return lines
 
 
