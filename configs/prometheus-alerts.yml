@@ -234,6 +234,14 @@ groups:
           summary: "{{ $labels.model }}: late labels have stopped, or nearly"
           runbook: docs/alerts.md#streamnblabelsfell
 
+      - alert: StreamNbLabelsMissing
+        expr: sum by (model) (streamnb_unassumed_events) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }}: {{ $value }} overdue events wait for labels that have stopped"
+          runbook: docs/alerts.md#streamnblabelsmissing
+
       - alert: StreamNbManyOrphans
         expr: |
           (sum by (model) (increase(streamnb_late_labels_total{outcome="orphan"}[30m])) >= 20)

@@ -30,6 +30,7 @@ from pydantic_settings import (
 
 from stream_nb.errors import InputError, quote
 from stream_nb.formats.decoder import Decoder, LabelShape, RecordFields
+from stream_nb.formats.envelopes import TABLE_WAIT
 from stream_nb.formats.output import OutputSettings
 from stream_nb.formats.parser import Schemas
 from stream_nb.join.clock import MAX_SLACK, slack_for
@@ -194,6 +195,17 @@ class Config(BaseSettings):
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         return env_settings, init_settings
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tables_are_joined(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        """Give an envelope a [labels] section: only the join lets a table's row teach once."""
+        record = settings.get("record")
+        envelope = record.get("envelope") if isinstance(record, dict) else None
+        labels = settings.get("labels") or {}
+        if envelope and isinstance(labels, dict):
+            return settings | {"labels": {"wait": TABLE_WAIT} | labels}
+        return settings
 
     @field_validator("features")
     @classmethod

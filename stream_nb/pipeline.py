@@ -87,16 +87,13 @@ class Pipeline:
         return result
 
     def _derive(self, decoded: Decoded, now: int, result: StepResult) -> None:
-        """Each row gets features from its keys' histories, and is then entered in them.
-
-        Of an update only the label is entered, since its row has been.
-        """
+        """Each row gets features from its keys' histories, and is then entered in them."""
         if (history := self.classifier.model.history) is None:
             return
         if isinstance(self.classifier, LabelDelay):  # it knows which labels have arrived
-            self.classifier.derive(history, decoded.batch, now, decoded.updates)
+            self.classifier.derive(history, decoded.batch, now)
         else:
-            result.history.append(history.derive(decoded.batch, now, decoded.updates))
+            result.history.append(history.derive(decoded.batch, now))
 
     def _predict_and_learn(
         self, records: Messages, now: int, result: StepResult
@@ -134,7 +131,7 @@ class Pipeline:
             if (output := len(decoded.batch) * self._bytes_each(with_new)) > room and rows > 1:
                 size = rows // 4
                 continue
-            yield decoded
+            yield decoded.with_row_labels_apart() if self.join else decoded
             start, room, classes = start + rows, room - output, with_new
             if room < _STEP_OUTPUT_BYTES // 2:
                 return
@@ -184,7 +181,8 @@ class Pipeline:
             result.dead_letters += unfit
             return predictions
 
-        left, routes = ~decoded.updates, self.output.routes
+        left = np.ones(len(decoded.batch), np.bool_)
+        routes = self.output.routes
         for topic, limit in route_bytes.items():
             codes = [code for code, name in enumerate(scores.classes) if routes.get(name) == topic]
             if (routed := left & np.isin(scores.predicted, codes)).any():

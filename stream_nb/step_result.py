@@ -13,7 +13,7 @@ from stream_nb.formats.decoder import Decoded, Id
 from stream_nb.join.joiner import JoinResult
 from stream_nb.model.saved_evidence import SavedEvidence
 from stream_nb.model.scores import Scores
-from stream_nb.records.batch import Batch, Indices
+from stream_nb.records.batch import MISSING, Batch, Indices
 from stream_nb.records.messages import NO_MESSAGES, DeadLetter, Messages, Offsets
 
 
@@ -29,7 +29,6 @@ class Scored:
     # Only on arrival: each row's id, and its index among the step's records.
     ids: Sequence[Id] = ()
     positions: Indices = field(default_factory=lambda: np.empty(0, np.int64))
-    unpublished: Indices = field(default_factory=lambda: np.empty(0, np.int64))  # rows
 
 
 @dataclass
@@ -65,11 +64,11 @@ class StepResult:
         """The next part of the step's records."""
         batch, labelled = decoded.batch, len(scored.verdicts.rows)
         scored.ids, scored.positions = decoded.ids, self.counts.total() + decoded.positions
-        scored.unpublished = np.flatnonzero(decoded.updates)
         self.scored.append(scored)
         self.dead_letters += decoded.dead_letters
         if labelled:
             self.learned.append((batch.where(batch.labelled), None))
+        labelled += int((decoded.row_labels != MISSING).sum())
         self.counts.update(
             labelled=labelled,
             unlabelled=len(batch) - labelled,

@@ -64,11 +64,12 @@ CATALOGUE = (
     _metric(
         "unlearned_events_total",
         "reason",
-        "Events given up: expired, evicted, repeated, no_id, too_large.",
+        "Events given up: expired, evicted, repeated, copied, labels_missing, no_id, too_large.",
     ),
     _metric(
         "waiting_records", "kind", "Events, and early labels, in this worker's part of the join."
     ),
+    _metric("unassumed_events", "", "Overdue events that wait on, because labels have stopped."),
     Metric("label_delay_seconds", "histogram", (), "From an event to its label, in record time."),
     Metric("latency_seconds", "histogram", (), "From an input's timestamp to its step's commit."),
     _metric("requests_total", "status", "Requests to POST /predict, by their HTTP status."),
@@ -119,6 +120,6 @@ STARTING_AT_ZERO_IF_JOINING = (
     *(("late_labels_total", o) for o in ("joined", "assumed", "duplicate", "conflict", "orphan")),
     *(
         ("unlearned_events_total", r)
-        for r in ("expired", "evicted", "repeated", "no_id", "too_large")
+        for r in ("expired", "evicted", "repeated", "no_id", "too_large", "labels_missing")
     ),
 )

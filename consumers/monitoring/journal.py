@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
-import numpy as np
 from msgspec import Struct
 
 from stream_nb.drift.alarm import Alarm
@@ -46,7 +45,7 @@ class Journal:
 
     def add_predictions(self, scored: Scored, now: float) -> None:
         batch, scores = scored.batch, scored.scores
-        for row in np.delete(np.arange(len(batch)), scored.unpublished)[-_RECORDS:].tolist():
+        for row in range(len(batch))[-_RECORDS:]:
             id, slot, label = scored.ids[row], scores.predicted.item(row), batch.labels.item(row)
             self.predictions.append(
                 Prediction(

@@ -147,6 +147,20 @@ class Monitor:
         with self._lock:
             self._series["waiting_records"] = {(kind,): count for kind, count in counts.items()}
 
+    def unassumed(self, events: int) -> None:
+        """Note how many overdue events wait on for lack of labels, and log a change of state."""
+        with self._lock:
+            before = self._series["unassumed_events"].get(())
+            self._series["unassumed_events"][()] = events
+        if events and not before:
+            log.warning(
+                "labels have stopped coming, so overdue events wait on and are not learned as"
+                " labels.otherwise. Check the labels' producer and their ids",
+                events=events,
+            )
+        elif before and not events:
+            log.info("labels are coming again")
+
     def snapshot(self, created: float) -> None:
         with self._lock:
             self._series["last_snapshot_timestamp_seconds"][()] = created
@@ -250,8 +264,7 @@ class Monitor:
 
     def _count_predictions(self, scored: Scored, now: float) -> None:
         scores = scored.scores
-        published = np.delete(scores.predicted, scored.unpublished)
-        slots = series_slots(self._classes.encode(published, scores.classes))
+        slots = series_slots(self._classes.encode(scores.predicted, scores.classes))
         self._predictions = self._predictions + np.bincount(slots, minlength=SERIES_SLOTS)
         if len(unlabelled := (~scored.batch.labelled).nonzero()[0]):
             self._expect(scores, unlabelled[-SHORT_WINDOW:])

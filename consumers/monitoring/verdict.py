@@ -66,6 +66,7 @@ class Judge:
             *_held_up(reading, self._minute),
             *_rejections(self._records),
             *_lag(reading, rate),
+            *_missing_labels(reading),
             *_unmatched_labels(self._labels),
             *_accuracy(standings),
             *_drift(reading),
@@ -162,6 +163,18 @@ def _lag(reading: Reading, rate: float) -> Iterator[Finding]:
     elif reading.time - (reading.last_record or reading.started) >= _QUIET_LOOP_S:
         cause = f"It is {behind}, and reads none."
         yield Finding("stuck", "warning", "The worker is behind", cause, patience=_NO_COMMIT_S)
+
+
+def _missing_labels(reading: Reading) -> Iterator[Finding]:
+    if events := reading.series["unassumed_events"].get(()):
+        cause = (
+            f"{count_of(events, 'overdue event')} will not be learned as labels.otherwise, since"
+            " far too few labels came for them. Check the labels' producer, and their ids."
+        )
+        yield Finding("no_labels", "warning", "Labels are missing", cause)
+    if events := reading.counts("unlearned_events_total").get("labels_missing"):
+        cause = f"{count_of(events, 'event')} expired unlearned, since their labels never came."
+        yield Finding("outage", "note", "Labels were missing for a while", cause)
 
 
 def _unmatched_labels(labels: Recent) -> Iterator[Finding]:

@@ -15,8 +15,8 @@ from stream_nb.evaluation.label_delay import LabelDelay
 from stream_nb.evaluation.scorecard import Scorecard
 from stream_nb.features.kernel import ABSURDLY_AHEAD_MS
 from stream_nb.formats.parser import Schemas
+from stream_nb.join.clock import FOREVER
 from stream_nb.join.horizon import ExpiryLimit
-from stream_nb.join.joiner import FOREVER
 from stream_nb.join.late_join import LateJoin
 from stream_nb.model.classifier import Classifier, DecidingModel
 from stream_nb.model.model import Model
@@ -130,9 +130,15 @@ class Entrant:
         )
         while self.join.queued:
             yield self._process(NO_MESSAGES, record)
-        self._partition.allow_expiry(ExpiryLimit(max(self._clocks.values()), FOREVER))
-        while self.join.due:
-            yield self._process(NO_MESSAGES, record)
+        now = max(self._clocks.values())
+        while True:  # a label outage divides the expiry into rounds
+            self.join.allow_expiry(self._partition.inbox, ExpiryLimit(now, FOREVER), now)
+            if not self.join.due:
+                return
+            while self.join.due:
+                yield self._process(NO_MESSAGES, record)
+            if not last:
+                return
 
     def _process(self, messages: Messages, first: int) -> StepResult:
         result = self._pipeline.process(messages, FOREVER)

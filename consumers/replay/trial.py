@@ -177,7 +177,7 @@ class Trial:
         majority, no_change = (card.contender(records) for card in self._baseline_cards)
         rivals = [rival.scorecard.contender(records) for rival in self._challengers]
         supports = {name: score.support for name, score in main.metrics.classes.items()}
-        warnings = [*warnings, *self._warnings, *self._unjoined_labels()]
+        warnings = [*warnings, *self._warnings, *self._unjoined_labels(), *self._missing_labels()]
         warnings += self._main.decoder.take_warnings(ended=True)
         for rival in self._challengers:
             own = rival.decoder.take_warnings(ended=True)
@@ -227,6 +227,14 @@ class Trial:
         alarmed = {mark.kind for mark in self._drift}
         untested = self._coverage.untested(features)
         return {kind: why for kind, why in untested.items() if kind not in alarmed}
+
+    def _missing_labels(self) -> Iterator[str]:
+        waiting = self._main.join.unassumed if self._main.join else 0
+        if events := waiting + self._late_labels["events_labels_missing"]:
+            yield (
+                f"labels are missing for a stretch of {events:,} events, so those were neither"
+                " learned as labels.otherwise nor scored"
+            )
 
     def _unjoined_labels(self) -> Iterator[str]:
         if not (withheld := self._main.withheld):

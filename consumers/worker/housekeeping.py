@@ -56,6 +56,7 @@ class Housekeeping:
             self._join_topics.keep_house()
             rebuilding = self._join_topics.rebuild.paused
             self._monitor.waiting({} if rebuilding else self._join_topics.join.waiting)
+            self._monitor.unassumed(self._join_topics.join.unassumed)
         self._last_run = self._clock.monotonic()
 
     def run_while_stalled(self, partitions: Sequence[Partition]) -> None:

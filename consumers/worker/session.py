@@ -256,6 +256,8 @@ class Session:
             log.warning(f"{alarm.kind} drift", change=alarm.message)
         if evicted := result.join.unlearned["evicted"]:
             log.error("labels.max_waiting is reached; gave up the oldest events", events=evicted)
+        if missing := result.join.unlearned["labels_missing"]:
+            log.warning("gave up events whose labels never came", events=missing)
         if large := result.join.unlearned["too_large"]:
             log.error("events over the join's max.message.bytes will not be learned", events=large)
         model = self._replica.model

@@ -10,11 +10,10 @@ from stream_nb.autoconfig.sample import Row, thin
 from stream_nb.errors import InputError, quote
 from stream_nb.formats.changes import NO_OPERATION, default_warning
 from stream_nb.formats.connect_losses import lost_nulls
-from stream_nb.formats.envelopes import Change, Envelope, envelope_of, open_key
+from stream_nb.formats.envelopes import TABLE_WAIT, Change, Envelope, envelope_of, open_key
 from stream_nb.formats.parsed import Parsed
 from stream_nb.records.fields import FieldType, FieldTypes, field_value
 
-_WAIT = "30d"
 _WHOLE_KEY = "whole_key"  # no column's name
 
 
@@ -80,15 +79,15 @@ def infer_source(
     )
     if late:
         notes.append(
-            f'{late:,} labels came in updates, so [labels] joins them, with wait = "{_WAIT}". It'
-            " must cover the time from a row's insert to its label"
+            f'{late:,} labels came in updates, so [labels] joins them, with wait = "{TABLE_WAIT}".'
+            " It must cover the time from a row's insert to its label"
         )
     notes += [NO_OPERATION] * sample.hides_updates
     if sample.envelope and (warning := default_warning(found.label, sample.types)):
         notes.append(warning)
     if sample.envelope and (error := lost_nulls(found.label, sample.types)):
         raise InputError(error)
-    wait = _WAIT if late else None
+    wait = TABLE_WAIT if late else None
     found = replace(found, envelope=sample.envelope, wait=wait, notes=notes + found.notes)
     return found, rows if late else None
 

@@ -39,18 +39,13 @@ class LabelDelay:
             (slots if by_time else min(slots, delay + 2)) if width else 0, width
         )
 
-    def derive(self, history: History, batch: Batch, now: int, updates: Mask | None = None) -> None:
-        """Before `start`: fill in the batch's features, from the labels that have arrived.
-
-        `updates` repeat earlier records, so they are not entered in the history again.
-        """
+    def derive(self, history: History, batch: Batch, now: int) -> None:
+        """Before `start`: fill in the batch's features, from the labels that have arrived."""
         clocks = self._clocks(batch)
         rows, late = self._interleaved(
             batch, clocks, self._due(self._queued(batch, clocks), clocks)
         )
-        no_record = late.copy()
-        no_record[~late] = False if updates is None else updates
-        history.derive(rows, now, no_record)
+        history.derive(rows, now, late)
         batch.numbers[:] = rows.numbers[~late]
         batch.warming.update({name: mask[~late] for name, mask in rows.warming.items()})
         for at, feature in enumerate(batch.schema.categorical):

@@ -1,6 +1,7 @@
 """What each change to a table's row is to the model: a record, a label, or nothing.
 
-Every update repeats its row. These rules see one message at a time, and let a row teach once.
+A new row is a record, and an update gives at most a late label. The join then lets a row teach
+once, however often an update or a restarted connector repeats it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,18 +17,9 @@ from stream_nb.records.fields import ABSENT, FieldTypes, field_value, find_field
 from stream_nb.records.schema import Schema
 from stream_nb.records.values import BadValueError, as_name
 
-NO_BEFORE = (
-    "an update has a label but no old row in `before`, so the label may not be new, and it teaches"
-    " nothing. Add a [labels] section to the config, or in PostgreSQL run ALTER TABLE ... REPLICA"
-    " IDENTITY FULL"
-)
 NO_OPERATION = (
-    "Debezium's flattened rows do not say which are updates, so a row is predicted and learned"
-    " again at each one. Set add.fields=op on the ExtractNewRecordState transform"
-)
-NO_HISTORY = (
-    "a label that comes in an update is learned without the row's derived features, as its key's"
-    " history has moved on. Add a [labels] section to the config"
+    "Debezium's flattened rows do not say which are updates, so a row is predicted again at each"
+    " one. Set add.fields=op on the ExtractNewRecordState transform"
 )
 
 
@@ -41,17 +33,14 @@ class Changes:
     labels: dict[int, LabelShape] = field(default_factory=dict)  # late ones
     retractions: set[int] = field(default_factory=set)  # those of `labels` that take one back
     creates: list[int] = field(default_factory=list)
-    updates: list[int] = field(default_factory=list)  # those that teach as records
     schemaless: set[int] = field(default_factory=set)
     warnings: dict[str, None] = field(default_factory=dict)
 
 
 class ChangeRules:
-    def __init__(
-        self, schema: Schema, fields: RecordFields, *, joining: bool, retracting: bool
-    ) -> None:
+    def __init__(self, schema: Schema, fields: RecordFields, *, retracting: bool) -> None:
         self._schema, self._fields = schema, fields
-        self._joining, self._retracting = joining, retracting
+        self._retracting = retracting
         self._own_shape = LabelShape(fields.id, fields.label, None)
 
     def sort(
@@ -91,18 +80,12 @@ class ChangeRules:
     ) -> None:
         labelled = _label(change.row, shape) is not None
         repeats = change.operation == "update" or (change.operation == "moved" and labelled)
-        if only_labels or (repeats and self._joining):
+        if only_labels or repeats:
             self._add_label(index, change, shape, only_labels, changes)
-        elif not repeats:
-            changes.rows[index] = change.row
-            changes.creates += [index] * (change.operation != "row")
-        elif labelled and self._was_unlabelled(change, changes):
-            changes.rows[index] = change.row
-            changes.updates.append(index)
-            if self._schema.of_history:
-                changes.warnings[NO_HISTORY] = None
         else:
-            changes.skipped[index] = "idle_update"
+            changes.rows[index] = change.row
+            if change.operation != "row" or change.may_be_an_update:
+                changes.creates.append(index)
         if not change.types:
             changes.schemaless.add(index)
 
@@ -122,21 +105,6 @@ class ChangeRules:
             return
         changes.labels[index] = shape
         changes.rows[index] = {self._fields.id: id, self._fields.label: label}
-
-    def _was_unlabelled(self, change: Change, changes: Changes) -> bool:
-        """Unless the old row is whole, its null label says nothing: it may hold only the key."""
-        before, label = change.before, self._fields.label
-        if before is None or not (
-            find_field(before, label) is not ABSENT
-            and (self._has_features(before) or not self._has_features(change.row))
-        ):
-            if change.operation == "update":
-                changes.warnings[NO_BEFORE] = None
-            return False
-        return _label(before, self._own_shape) is None
-
-    def _has_features(self, row: Row) -> bool:
-        return any(field_value(row, name) is not None for name in self._schema.source_fields)
 
 
 def _label(row: Row, shape: LabelShape) -> object:

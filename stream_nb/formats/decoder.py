@@ -16,7 +16,7 @@ from stream_nb.formats.ids import MAX_KEY_BYTES, Id, read_ids, structured_keys, 
 from stream_nb.formats.parsed import Columns
 from stream_nb.formats.parser import Parser, Schemas, key_as_id
 from stream_nb.formats.record_fields import LabelShape, RecordFields
-from stream_nb.records.batch import ARRIVAL, Batch, Indices, Mask
+from stream_nb.records.batch import ARRIVAL, MISSING, Batch, Codes, Indices, Mask
 from stream_nb.records.blobs import total_bytes
 from stream_nb.records.columns import Coded, Column, Field, Rejection
 from stream_nb.records.fields import ABSENT, field_value, field_values, find_field
@@ -45,8 +45,8 @@ class Decoded:
     skipped: Counter[str]  # tombstones, deletes and idle updates
     late: LateLabels
     column: Columns  # a field's raw value in each message
-    creates: Mask  # for each row, whether it is a table's new row, which updates will repeat
-    updates: Mask  # for each row, whether it is an update: it teaches, but is not published
+    creates: Mask  # for each row, whether it is a table's new row, which may be delivered again
+    row_labels: Codes  # for each row, the label that `with_row_labels_apart` took out, or MISSING
     warnings: list[str]
 
     def take(self, rows: Indices) -> "Decoded":
@@ -57,8 +57,21 @@ class Decoded:
             positions=self.positions[rows],
             ids=take_ids(self.ids, rows),
             creates=self.creates[rows],
-            updates=self.updates[rows],
+            row_labels=self.row_labels[rows],
         )
+
+    def with_row_labels_apart(self) -> "Decoded":
+        """Take the labels out of a table's new rows, so that only the join has them learned.
+
+        The join remembers ids, so a row teaches once however often it is delivered.
+        """
+        apart = self.creates & self.batch.labelled
+        if not apart.any():
+            return self
+        apart &= np.array([id is not None for id in self.ids])
+        labels = self.batch.labels
+        batch = replace(self.batch, labels=np.where(apart, MISSING, labels))
+        return replace(self, batch=batch, row_labels=np.where(apart, labels, MISSING))
 
     @cached_property
     def accepted(self) -> Messages:
@@ -100,8 +113,7 @@ class Decoder:
         self._parser = Parser([*self.field_names, *kept], numeric - set(kept), schemas, fields.id)
         self._whole = Parser(schemas=schemas)
         self._time_parser = Parser([fields.time] if fields.time else [], schemas=schemas)
-        joining = label_topics is not None
-        self._rules = ChangeRules(schema, fields, joining=joining, retracting=retracting)
+        self._rules = ChangeRules(schema, fields, retracting=retracting)
 
     def decode(self, messages: Messages) -> Decoded:
         """Never raises on a message's account."""
@@ -321,8 +333,8 @@ def _sorted_out(
     keep, labels = ~late, np.flatnonzero(late)
     keep[[*rejections, *changes.skipped]] = False
     kept = np.flatnonzero(keep)
-    creates, updates = np.zeros((2, len(keep)), np.bool_)
-    creates[changes.creates] = updates[changes.updates] = True
+    creates = np.zeros(len(keep), np.bool_)
+    creates[changes.creates] = True
     return Decoded(
         messages,
         batch.where(keep),
@@ -337,6 +349,6 @@ def _sorted_out(
         ),
         column,
         creates[kept],
-        updates[kept],
+        np.full(len(kept), MISSING, np.int32),
         list(changes.warnings),
     )

@@ -18,6 +18,8 @@ Envelope = Literal["debezium", "connect"]
 # A "row" does not say what happened to it. A row has "moved" when its primary key changed.
 Operation = Literal["row", "create", "moved", "update", "delete", "tombstone"]
 
+TABLE_WAIT = "30d"  # the default `labels.wait` under an envelope
+
 _OPERATIONS: dict[str, Operation] = {
     "c": "create",
     "r": "create",  # read in a snapshot
@@ -149,8 +151,15 @@ def _change(event: Row, types: RowTypes, moved: bool) -> Change | Rejection:
         error = f"the change event's `after` is {quote(after)}, not an object{remedy}"
         return Rejection("bad_envelope", error)
     old = before if isinstance(before, dict) else None
-    operation = "moved" if moved and operation == "create" else operation
+    if operation == "create" and (moved or _follows_its_delete(event)):
+        operation = "moved"
     return Change(operation, types.plain(after), old, types.declared)
+
+
+def _follows_its_delete(event: Row) -> bool:
+    """Tell whether SQL Server's insert is the second half of a change of the primary key."""
+    source = event.get("source")
+    return isinstance(source, dict) and source.get("event_serial_no") == 2
 
 
 def _flat_change(row: Row, types: RowTypes, moved: bool) -> Change:

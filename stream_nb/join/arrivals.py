@@ -9,12 +9,12 @@ from stream_nb.formats.decoder import Decoded, Id
 from stream_nb.formats.ids import take_ids
 from stream_nb.formats.words import Words
 from stream_nb.join.origins import pack_origins
-from stream_nb.join.rules_kernel import EARLY, JOINED, WAITING
+from stream_nb.join.rules_kernel import EARLY, LEARNED, ROW_LABEL, WAITING
 from stream_nb.join.slots import HEAD, checksums_of
 from stream_nb.join.slots_kernel import Records
 from stream_nb.model.classifier import ModelShape
 from stream_nb.model.saved_evidence import EvidenceTable, SavedEvidence
-from stream_nb.records.batch import Codes, Indices
+from stream_nb.records.batch import MISSING, Indices, Mask
 from stream_nb.records.blobs import Blobs
 from stream_nb.records.values import as_text
 
@@ -30,46 +30,59 @@ class Items(NamedTuple):
     payloads: Blobs
 
 
+class _Group(NamedTuple):
+    """Items of one state, with the positions of their messages."""
+
+    state: int
+    positions: Indices
+    ids: Blobs
+    labels: Blobs
+    payloads: Blobs
+
+
 class Arrivals:
-    """Unlabelled records that have an id will wait; labelled ones are learned at once."""
+    """A step's records on their way to the join.
+
+    An unlabelled record that has an id will wait. A labelled one is learned at once, and goes to
+    the join only to settle any event that waits with its id.
+    """
 
     def __init__(self, decoded: Decoded, model: ModelShape) -> None:
         self.decoded = decoded
-        self.rows = unlabelled = np.flatnonzero(~decoded.batch.labelled)
-        if None in decoded.ids:
-            self.rows = unlabelled[[decoded.ids[row] is not None for row in unlabelled.tolist()]]
-        ids = take_ids(decoded.ids, self.rows)
-        self._ids = _canonical(ids)
-        self.without_id = len(unlabelled) - len(ids)
+        unlabelled = ~decoded.batch.labelled
+        self.rows = _with_ids(decoded, unlabelled)
+        self._ids = _canonical(take_ids(decoded.ids, self.rows))
+        self.without_id = int(unlabelled.sum()) - len(self.rows)
         self.saved = self._room_for_evidence(model)
 
     def items(self, times: Indices, context: int, events: Blobs) -> Items:
-        """In the order of their messages. `times` has each message's."""
-        late, waiting = self.decoded.late, self.decoded.positions[self.rows]
-        learned, learned_ids, learned_labels = self._learned()
-        positions = np.concatenate([waiting, late.positions, learned])
-        order = positions.argsort(kind="stable")
-        states = np.repeat([WAITING, EARLY, JOINED], [len(waiting), len(late.ids), len(learned)])
-        heads = np.zeros(len(order), HEAD)
-        heads["state"], heads["context"] = states[order], (states[order] == WAITING) * context
-        heads["time"] = heads["deadline"] = times[positions[order]]
-        ids = Blobs.concatenate([self._ids, _canonical(late.ids), _canonical(learned_ids)])
-        # None, the late labels' classes, and then those that the batch's own rows have kept.
-        names = [*late.labels.values, *self.decoded.batch.classes]
-        labels = Blobs.of([name.encode() if name else None for name in names])
-        own = len(late.labels.values) + learned_labels
-        codes = np.concatenate([np.zeros(len(waiting), np.int64), late.labels.codes, own])
-        payloads = [events, Blobs.nulls(len(learned))]
-        if late.ids:
-            payloads.insert(1, pack_origins(self.decoded.messages.take(late.positions)))
-        return Items(heads, ids[order], labels[codes[order]], Blobs.concatenate(payloads)[order])
+        """Return the items in the order of their messages. `times` has each message's."""
+        decoded = self.decoded
+        late = decoded.late
+        classes = Blobs.of([name.encode() for name in decoded.batch.classes])
+        late_labels = Blobs.of([name.encode() if name else None for name in late.labels.values])
+        waiting = _Group(
+            WAITING, decoded.positions[self.rows], self._ids, Blobs.nulls(len(self.rows)), events
+        )
+        groups = [
+            waiting,
+            self._labels(EARLY, late.positions, late.ids, late_labels[late.labels.codes]),
+        ]
+        if len(rows := _with_ids(decoded, decoded.row_labels != MISSING)):
+            ids = take_ids(decoded.ids, rows)
+            labels = classes[decoded.row_labels[rows]]
+            groups.append(self._labels(ROW_LABEL, decoded.positions[rows], ids, labels))
+        if len(rows := _with_ids(decoded, decoded.batch.labelled)):
+            keys = _canonical(take_ids(decoded.ids, rows))
+            labels = classes[decoded.batch.labels[rows]]
+            nothing = Blobs.nulls(len(rows))
+            groups.append(_Group(LEARNED, decoded.positions[rows], keys, labels, nothing))
+        return _merged(groups, times, context)
 
-    def _learned(self) -> tuple[Indices, list[Id], Codes]:
-        """The positions, ids and labels of a table's new rows that came with their labels."""
-        decoded, batch = self.decoded, self.decoded.batch
-        labelled = np.flatnonzero(decoded.creates & batch.labelled).tolist()
-        rows = [row for row in labelled if decoded.ids[row] is not None]
-        return decoded.positions[rows], [decoded.ids[row] for row in rows], batch.labels[rows]
+    def _labels(self, state: int, positions: Indices, ids: Sequence[Id], labels: Blobs) -> _Group:
+        """Give each label its message, in case it conflicts and becomes a dead letter."""
+        origins = pack_origins(self.decoded.messages.take(positions)) if ids else Blobs.nulls(0)
+        return _Group(state, positions, _canonical(ids), labels, origins)
 
     def _room_for_evidence(self, model: ModelShape) -> SavedEvidence:
         """For the waiting rows, or for a sample of them that is picked by their ids."""
@@ -87,6 +100,30 @@ class Arrivals:
 def evidence_stride(model: ModelShape) -> int:
     """One event in so many keeps its evidence."""
     return 1 + model.evidence_bytes * len(model.classes) // _EVIDENCE_BYTES
+
+
+def _with_ids(decoded: Decoded, wanted: Mask) -> Indices:
+    rows = np.flatnonzero(wanted)
+    if None in decoded.ids:
+        return rows[[decoded.ids[row] is not None for row in rows.tolist()]]
+    return rows
+
+
+def _merged(groups: list[_Group], times: Indices, context: int) -> Items:
+    """Sort by message. The items of one message keep the order of their groups."""
+    positions = np.concatenate([group.positions for group in groups])
+    order = positions.argsort(kind="stable")
+    states = np.repeat([g.state for g in groups], [len(g.positions) for g in groups])[order]
+    heads = np.zeros(len(order), HEAD)
+    heads["state"] = states
+    heads["context"] = (states == WAITING) * context
+    heads["time"] = heads["deadline"] = times[positions[order]]
+    return Items(
+        heads,
+        Blobs.concatenate([group.ids for group in groups])[order],
+        Blobs.concatenate([group.labels for group in groups])[order],
+        Blobs.concatenate([group.payloads for group in groups])[order],
+    )
 
 
 def _canonical(ids: Sequence[Id]) -> Blobs:

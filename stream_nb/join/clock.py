@@ -11,6 +11,7 @@ import numpy as np
 from stream_nb.records.batch import Indices
 
 NEVER = -(2**62)
+FOREVER = 2**62
 BURST = 1000
 MAX_SLACK = 60_000
 _CONTEXT = 2 * BURST  # records: a burst, and what came before it

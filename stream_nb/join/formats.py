@@ -8,6 +8,7 @@ import numpy as np
 from stream_nb.formats.sealed import ENTRY_BYTES, SealedFormat
 from stream_nb.join import format_1
 from stream_nb.join.arrivals import Items
+from stream_nb.join.outages import OutageState
 from stream_nb.join.slots import Slots, checksums_of
 
 # A step takes whole messages, and each small label in one may bring a huge event off the disk.
@@ -35,14 +36,15 @@ class Changes(msgspec.Struct, omit_defaults=True):
     packed: bytes = b""
     puts: list[format_1.Slot] = []
     deletes: list[str] = []
+    outages: OutageState | None = None  # with `otherwise`; the last one counts
 
     def data(self) -> bytes:
         """Its slots, packed."""
         return self.packed or format_1.pack_changes(self.puts, self.deletes).data
 
 
-FORWARD = SealedFormat("join message", b"SNBJ", 2, Forward)
-CHANGES = SealedFormat("waiting-store change", b"SNBW", 2, Changes)
+FORWARD = SealedFormat("join message", b"SNBJ", 3, Forward)
+CHANGES = SealedFormat("waiting-store change", b"SNBW", 3, Changes)
 
 
 def forward_messages(
@@ -63,11 +65,13 @@ def forward_messages(
             yield number, message
 
 
-def change_messages(changed: Slots, contexts: Mapping[int, bytes], size: int) -> Iterator[bytes]:
+def change_messages(
+    changed: Slots, contexts: Mapping[int, bytes], size: int, outages: OutageState | None
+) -> Iterator[bytes]:
     """The slots must be packed."""
 
     def seal(used: dict[int, bytes], packed: bytes) -> bytes:
-        return CHANGES.seal(Changes(used, size, packed))
+        return CHANGES.seal(Changes(used, size, packed, outages=outages))
 
     return _in_messages(changed, range(len(changed)), _CHANGED_IDS, contexts, seal)
 

@@ -6,8 +6,7 @@ An event must not expire while its label may still lie unread in an input partit
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from stream_nb.join.clock import BURST, NEVER
-from stream_nb.join.joiner import FOREVER
+from stream_nb.join.clock import BURST, FOREVER, NEVER
 from stream_nb.records.messages import Offsets, Partition
 
 _QUIET_MS = 5000

@@ -9,8 +9,10 @@ import numpy as np
 
 from stream_nb.errors import quote
 from stream_nb.join import rules_kernel as kernel
+from stream_nb.join.clock import FOREVER
 from stream_nb.join.index_kernel import UNUSED
 from stream_nb.join.origins import refusal
+from stream_nb.join.outages import OutageGuard, OutageState
 from stream_nb.join.rules_kernel import EFFECT, GONE, NO_OUTCOME, SLOT, Rules
 from stream_nb.join.slots import (
     HEAD,
@@ -26,8 +28,6 @@ from stream_nb.records.batch import Indices
 from stream_nb.records.blobs import NULL, Blobs
 from stream_nb.records.columns import Rejection
 from stream_nb.records.messages import DeadLetter, Offsets, Partition
-
-FOREVER = 2**62
 
 
 @dataclass
@@ -66,7 +66,9 @@ class Joiner:
         capacity: int,
         *,
         correcting: bool = False,
+        guard: OutageGuard | None = None,
     ) -> None:
+        self._guard = guard
         self._store, self._correcting = store, correcting
         self._wait, self._capacity = wait, capacity
         # It is the last row of every batch, so that it has a number like any other label.
@@ -103,6 +105,8 @@ class Joiner:
         due, finished = self._store.due(until, born_by, room)
         if evicting := not due.slots and self.over_capacity:
             due, _ = self._store.due(UNUSED, FOREVER, room, len(self._store) - self._capacity)
+        if self._guard and not evicting:
+            self._guard.note_settled(due.slots.heads)
         rows, loaded, rules = self._load(due.slots)
         kernel.expire(
             slots := loaded[:-1], evicting, rules, effects := np.empty(len(slots), EFFECT)
@@ -122,7 +126,9 @@ class Joiner:
         rows = Slots.concatenate([*parts, self._otherwise])
         labels = first_equal_labels(rows.labels)
         kernel.load(rows.heads, labels, loaded := np.empty(len(rows), SLOT))
-        return rows, loaded, Rules(self._wait, labels.item(-1), self._correcting)
+        state = self._guard.state if self._guard else OutageState()
+        outage = state.outage_from, state.outage_until
+        return rows, loaded, Rules(self._wait, labels.item(-1), self._correcting, *outage)
 
     def _save(self, rows: Slots, slots: Records, replaced: Stored) -> Slots:
         slots = slots.take(changed := np.flatnonzero(slots["changed"]))

@@ -10,6 +10,7 @@ import numpy as np
 
 from stream_nb.features.stored import HistoryUpdate
 from stream_nb.join.arrivals import Arrivals
+from stream_nb.join.census import pooled
 from stream_nb.join.clock import RecordClock
 from stream_nb.join.events import (
     Joined,
@@ -19,7 +20,9 @@ from stream_nb.join.events import (
     unpack_events,
 )
 from stream_nb.join.formats import forward_messages
+from stream_nb.join.horizon import ExpiryLimit
 from stream_nb.join.joiner import JoinResult
+from stream_nb.join.outages import OutageGuard
 from stream_nb.join.partition import JoinPartition, JoinSettings
 from stream_nb.join.rules_kernel import EARLY, LABELLED, WAITING
 from stream_nb.join.slots import Slots
@@ -37,6 +40,7 @@ class LateJoin:
         self.step_bytes = STEP_BYTES  # about the most that `meet` takes on at once
         self.progress = 0  # steps plus messages so far; it dates each id's arrival
         self.queued: deque[Message] = deque()  # join messages that no step has had room for yet
+        self._guard = OutageGuard(settings.wait_ms) if settings.otherwise else None
         self._contexts: dict[int, bytes] = {}
         self._clocks: dict[Partition, RecordClock] = defaultdict(
             lambda: RecordClock(settings.slack_ms)
@@ -55,9 +59,21 @@ class LateJoin:
             "label": sum(count[EARLY] for count in counts),
         }
 
+    @property
+    def unassumed(self) -> int:
+        """The number of overdue events that wait on, because labels have stopped coming."""
+        return self._guard.unassumed if self._guard and self.owned else 0
+
+    def allow_expiry(self, partition: Partition, limit: ExpiryLimit, now: int) -> None:
+        """Let a partition's events expire up to the limit, but none of a lasting label outage."""
+        if self._guard:
+            cohorts = pooled(owned.census for owned in self.owned.values() if owned.census)
+            limit = limit._replace(time=self._guard.review(cohorts, limit.time, now))
+        self.owned[partition].allow_expiry(limit)
+
     def own(self, number: int, *, whole: bool = True) -> JoinPartition:
         """Take a join partition, with an empty store. Unless that is `whole`, rebuild it next."""
-        owned = JoinPartition(self.settings, number, self._contexts, whole=whole)
+        owned = JoinPartition(self.settings, number, self._contexts, self._guard, whole=whole)
         self.owned[owned.inbox] = owned
         return owned
 

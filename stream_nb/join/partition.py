@@ -7,10 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_nb.errors import StreamNBError
+from stream_nb.join.census import Census
 from stream_nb.join.clock import NEVER
 from stream_nb.join.formats import CHANGES, FORWARD, Forward, change_messages
 from stream_nb.join.horizon import ExpiryLimit
 from stream_nb.join.joiner import Joiner, JoinResult
+from stream_nb.join.outages import OutageGuard
 from stream_nb.join.slots import Slots
 from stream_nb.join.store import SlotStore
 from stream_nb.records.messages import Message, Partition
@@ -32,16 +34,23 @@ class JoinSettings(NamedTuple):
 
 class JoinPartition:
     def __init__(
-        self, settings: JoinSettings, number: int, contexts: dict[int, bytes], *, whole: bool
+        self,
+        settings: JoinSettings,
+        number: int,
+        contexts: dict[int, bytes],
+        guard: OutageGuard | None,
+        *,
+        whole: bool,
     ) -> None:
         self._whole = whole
+        self._guard = guard
         self._settings = settings
         self._contexts = contexts
         self.inbox = Partition(settings.topic, number)
-        self.store = SlotStore(settings.directory)
+        self.store = SlotStore(settings.directory, Census(settings.wait_ms) if guard else None)
         capacity = max(1, settings.max_waiting // settings.partitions)
         rules = settings.wait_ms, settings.otherwise, capacity
-        self._joiner = Joiner(self.store, *rules, correcting=settings.correcting)
+        self._joiner = Joiner(self.store, *rules, correcting=settings.correcting, guard=guard)
         self.changes_end = 0  # no change from now on can land before this offset of their log
         self._last_change = 0
         self._limit: ExpiryLimit | None = None
@@ -49,6 +58,11 @@ class JoinPartition:
     @property
     def due(self) -> bool:
         return self._whole and (self._joiner.over_capacity or self._limit is not None)
+
+    @property
+    def census(self) -> Census | None:
+        """The counts of its waiting events: only with `otherwise`, and not during a rebuild."""
+        return self.store.census if self._whole else None
 
     @property
     def oldest_needed_change(self) -> int:
@@ -63,12 +77,14 @@ class JoinPartition:
         """
         size = unrestored = 0
         logged: dict[int, bytes] = {}
+        outages = None
         for offset, value in changes:
             try:
                 change = CHANGES.open(value)
             except ValueError as error:
                 raise ValueError(f"offset {offset} is damaged ({error})") from None
             self._contexts |= change.contexts
+            outages = change.outages
             logged[offset] = data = change.data()
             size, self._last_change, unrestored = change.size, offset, unrestored + len(data)
             if unrestored >= _RESTORED_BYTES:
@@ -81,6 +97,8 @@ class JoinPartition:
             raise ValueError(f"it gives {found:,} of {size:,} waiting ids")
         if first and not self._last_change:
             raise ValueError("all of its messages were deleted")
+        if self._guard and outages:
+            self._guard.adopt(outages)
         self._whole = True
 
     def allow_expiry(self, limit: ExpiryLimit) -> None:
@@ -119,7 +137,8 @@ class JoinPartition:
 
     def _log(self, changed: Slots, result: JoinResult) -> None:
         if changed and self._settings.durable:
-            changes = change_messages(changed, self._contexts, len(self.store))
+            outages = self._guard.state if self._guard else None
+            changes = change_messages(changed, self._contexts, len(self.store), outages)
             result.changes += ((self.inbox.number, change) for change in changes)
             result.changed.add(self.inbox)
             self._last_change = self.changes_end

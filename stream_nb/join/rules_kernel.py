@@ -12,14 +12,22 @@ from stream_nb.join.clock import NEVER
 from stream_nb.join.slots_kernel import NONE, Records
 from stream_nb.records.batch import Indices
 
-# An event; with its label; a label alone; a memory; nothing. An event's item is WAITING, a label's
-# is EARLY, and JOINED is a table's row that came with its label, which its updates will repeat.
-WAITING, LABELLED, EARLY, JOINED, GONE = range(5)
+# The states of a slot. They are stored, so their numbers never change.
+WAITING = 0  # an event
+LABELLED = 1  # an event with its label, held back until it is due
+EARLY = 2  # a label without its event
+JOINED = 3  # the memory of an event that was learned with its late label
+GONE = 4  # nothing
+LEARNED = 5  # the memory of a record that came with its label
+STATES = 6
+# An item is WAITING for an event, EARLY for a late label, and LEARNED for a labelled record. A
+# table's new row with a label is two items: its event, and then its label as ROW_LABEL.
+ROW_LABEL = LABELLED
 
 LABEL_OUTCOMES = "joined assumed orphan duplicate ignored corrected retracted conflict".split()  # noqa: SIM905
-EVENT_OUTCOMES = ["repeated", "expired", "evicted"]
+EVENT_OUTCOMES = ["repeated", "expired", "evicted", "copied", "labels_missing"]
 MET, ASSUMED, ORPHAN, DUPLICATE, IGNORED, CORRECTED, RETRACTED, CONFLICT = range(8)
-REPEATED, EXPIRED, EVICTED, NO_OUTCOME = range(8, 12)
+REPEATED, EXPIRED, EVICTED, COPIED, LABELS_MISSING, NO_OUTCOME = range(8, 14)
 
 _SLOT = "state", "deadline", "time", "stated", "born", "label", "event", "changed"
 SLOT = np.dtype([(name, np.int64) for name in _SLOT])
@@ -43,6 +51,9 @@ class Rules(NamedTuple):
     wait: int
     otherwise: int
     correcting: bool
+    # Events with a deadline in this half-open range lost their labels, and are not learned.
+    outage_from: int
+    outage_until: int
 
 
 @entry_point
@@ -64,7 +75,11 @@ def meet(items: Records, owners: Indices, slots: Records, rules: Rules, effects:
         _clear(effect)
         if item.state == WAITING:
             _on_event(item, slot, rules, effect)
-        elif item.state == EARLY:
+        elif item.state == ROW_LABEL and slot.state == WAITING and slot.time == item.time:
+            _join(slot, item, rules, effect)
+            _release(slot, LEARNED, rules, effect)
+        elif item.state in (EARLY, ROW_LABEL):
+            item.state, item.event = EARLY, NONE
             _on_label(item, slot, rules, effect)
         else:
             _on_learned(item, slot, effect)
@@ -101,11 +116,11 @@ def _on_event(item: Slot, slot: Slot, rules: Rules, effect: Effect) -> None:
 
 @compiled
 def _on_learned(item: Slot, slot: Slot, effect: Effect) -> None:
-    """If the row still waits, as when a snapshot reads it again, it must not teach twice."""
+    """Remember a labelled record. It has taught, so an event that waits with its id must not."""
     if slot.state == EARLY:
         effect.outcome = DUPLICATE if slot.label == item.label else ORPHAN
     elif slot.state <= LABELLED:
-        effect.outcome = REPEATED
+        effect.outcome = COPIED
     _put(item, slot)
 
 
@@ -134,7 +149,7 @@ def _on_label(item: Slot, slot: Slot, rules: Rules, effect: Effect) -> None:
         slot.stated, slot.changed = item.time, True  # the label that it means may be read later
     elif slot.state == WAITING:
         _join(slot, item, rules, effect)
-    elif slot.state == JOINED or too_late:
+    elif slot.state in (JOINED, LEARNED) or too_late:
         effect.standing, effect.too_late = _taught(slot, rules), True
         effect.outcome = DUPLICATE if _taught(item, rules) == effect.standing else CONFLICT
     else:
@@ -169,8 +184,15 @@ def _join(event: Slot, given: Slot, rules: Rules, effect: Effect) -> None:
     event.changed = True
     # With `otherwise`, learning it now and the unlabelled ones only later would skew the prior.
     if rules.otherwise == NONE:
-        effect.released, event.deadline = given.label, time + rules.wait
-        _forget_event(event, JOINED)
+        _release(event, JOINED, rules, effect)
+
+
+@compiled
+def _release(event: Slot, memory: int, rules: Rules, effect: Effect) -> None:
+    """Have a labelled event learned now, and remember its id for another `wait`."""
+    effect.released = event.label
+    event.deadline = event.time + rules.wait
+    _forget_event(event, memory)
 
 
 @compiled
@@ -180,6 +202,8 @@ def _settle(slot: Slot, rules: Rules, effect: Effect) -> None:
         effect.outcome = ORPHAN
     elif slot.state <= LABELLED and label == NONE:
         effect.outcome = EXPIRED
+    elif slot.state <= LABELLED and rules.outage_from <= slot.deadline < rules.outage_until:
+        effect.outcome = LABELS_MISSING
     elif slot.state <= LABELLED:
         effect.event, effect.born, effect.released = slot.event, slot.born, label
         if slot.state == LABELLED:

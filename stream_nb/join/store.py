@@ -16,9 +16,10 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_nb.errors import StreamNBError
+from stream_nb.join.census import Census
 from stream_nb.join.index import SlotIndex
 from stream_nb.join.index_kernel import NONE
-from stream_nb.join.rules_kernel import GONE
+from stream_nb.join.rules_kernel import GONE, STATES
 from stream_nb.join.slots import NO_SLOTS, Slots, hashes_of
 from stream_nb.records.batch import Indices
 
@@ -44,8 +45,9 @@ _NOTHING = Stored(np.empty(0, np.int64), NO_SLOTS)
 
 
 class SlotStore:
-    def __init__(self, folder: Path | None) -> None:
-        self.counts = np.zeros(GONE, np.int64)  # of slots, by state
+    def __init__(self, folder: Path | None, census: Census | None = None) -> None:
+        self.counts = np.zeros(STATES, np.int64)  # of slots, by state
+        self.census = census
         self.file_bytes = self._live_bytes = 0
         self._sweep: tuple[int, int] | None = None  # from where it reads, to where it writes
         self._index = SlotIndex()
@@ -93,8 +95,10 @@ class SlotStore:
             offsets = self.file_bytes + kept.starts
             index.add(hashes_of(kept.ids), offsets, kept.sizes, kept.heads["deadline"])
             self.file_bytes += len(new.data)
-        self.counts += np.bincount(kept.heads["state"], minlength=GONE)
-        self.counts -= np.bincount(old.slots.heads["state"], minlength=GONE)
+        self.counts += np.bincount(kept.heads["state"], minlength=STATES)
+        self.counts -= np.bincount(old.slots.heads["state"], minlength=STATES)
+        if self.census:
+            self.census.update(old.slots.heads, kept.heads)
         dead = int(old.slots.sizes.sum())
         self._live_bytes += int(kept.sizes.sum()) - dead
         self._go_on_sweeping(_SWEEP_PACE * (len(new.data) + dead))

@@ -85,7 +85,7 @@ def init(*words):
 def test_init_reads_the_rows_and_their_declared_types(file):
     config, _ = init(file([with_schema(row, COLUMNS) for row in ROWS]))
     assert (config.record.envelope, config.record.id) == ("connect", "order_no")
-    assert (config.features, config.labels) == (FEATURES, None)
+    assert (config.features, config.labels.wait) == (FEATURES, 30 * 86400)
 
 
 def test_inits_config_for_debezium_learns_each_row_once(file, tmp_path):
@@ -118,12 +118,13 @@ def test_init_warns_of_invented_labels_and_hidden_updates(file):
     assert "add.fields=op" in result.stderr
 
 
-def test_replay_counts_what_it_skips_and_says_what_to_set(file, tmp_path):
+def test_replay_counts_what_it_skips_and_learns_each_row_once(file, tmp_path):
     config = tmp_path / "orders.toml"
-    config.write_text('name = "o"\nrecord.envelope = "debezium"\nfeatures.rate = "gaussian"')
+    record = 'record = { envelope = "debezium", id = "order_no" }'
+    config.write_text(f'name = "o"\n{record}\nfeatures.rate = "gaussian"')
     result = run("replay", file([change("r", ROWS[0]), *changes()]), "-c", config)
-    assert "Skipped: 100 delete, 200 idle_update" in result.stdout
-    assert result.stderr.count("REPLICA IDENTITY FULL") == 1
+    assert "401 records, 100 labelled, 0 rejected" in result.stdout
+    assert "Skipped: 100 delete" in result.stdout
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import pytest
 from support.changes import change, column, key, with_schema
-from support.simulation import logged
 
 FEATURES = {"amount": "gaussian"}
 
@@ -46,26 +45,53 @@ def history(full):
     ]
 
 
-def test_without_labels_an_update_teaches_when_the_label_appears(start):
+def test_without_a_labels_section_a_row_is_learned_when_its_label_appears(start):
     service, worker = start()
-    service.send([*history(full=True), update(1, "a", "b", full=True)])
+    service.send(history(full=True))
     assert service.model()["class_counts"] == {"a": 1, "b": 2}
     assert [p["id"] for p in service.predictions()] == [4, 1, 2, 3]
     assert worker.metric("predictions_total") == 4
-    kinds = {"labelled": 3, "unlabelled": 2, "idle_update": 11, "delete": 1, "tombstone": 1}
-    assert counted(worker, "records_total") == kinds
+    kinds = {"labelled": 2, "unlabelled": 2, "late_label": 1, "idle_update": 10}
+    assert counted(worker, "records_total") == kinds | {"delete": 1, "tombstone": 1}
 
 
-def test_without_labels_or_an_old_row_the_worker_says_once_what_to_set(start):
+@pytest.mark.parametrize("full", [True, False])
+@pytest.mark.parametrize("sections", [{}, {"labels": {"otherwise": "c"}}])
+def test_changes_that_a_restarted_connector_delivers_again_teach_once(start, full, sections):
+    service, worker = start(**sections)
+    service.send(history(full))
+    worker.kill()
+    service.start()
+    service.wait(60, in_steps_of=20)
+    service.send(history(full))
+    service.wait(31 * 86400, in_steps_of=31 * 43200)
+    assert service.model()["class_counts"] == {"a": 1, "b": 2} | ({"c": 1} if sections else {})
+    assert not service.dead_letters()
+
+
+def test_a_row_that_comes_labelled_is_learned_at_once_even_with_otherwise(start):
+    service, _ = start(labels={"otherwise": "ok"})
+    service.send([change("r", row(1, "a")), change("c", row(2))])
+    assert service.model()["class_counts"] == {"a": 1}
+
+
+def test_sql_servers_updates_and_changed_keys_teach_once(start):
+    """It leaves an unchanged varchar(max) out of `before`, and sends a new key as an insert."""
     service, _ = start()
-    with logged() as entries:
-        service.send(history(full=False))
-        only_the_key = change("u", row(1, "a"), {"id": 1, "amount": None, "label": None})
-        service.send([only_the_key])
-    assert service.model()["class_counts"] == {"a": 1, "b": 1}
-    (said,) = [e["event"] for e in entries if e["log_level"] == "warning"]
-    assert "[labels]" in said
-    assert "REPLICA IDENTITY FULL" in said
+    moved = change("c", row(7, "a"))
+    moved["source"] = {"connector": "sqlserver", "event_serial_no": 2}
+    unrelated = change("u", row(1, "a", shop="b"), row(1, None))
+    service.send([change("c", row(1, "a")), unrelated, unrelated])
+    service.send([change("d", before=row(1, "a")), moved])
+    service.wait(31 * 86400, in_steps_of=31 * 43200)
+    service.send([unrelated])
+    assert service.model()["class_counts"] == {"a": 1}
+
+
+def test_a_flattened_row_without_its_operation_teaches_once(start):
+    service, _ = start()
+    service.send([row(1, label, __deleted="false") for label in (None, "a", "a")])
+    assert service.model()["class_counts"] == {"a": 1}
 
 
 def test_an_update_is_not_another_record_in_its_keys_history(start):
@@ -74,7 +100,7 @@ def test_an_update_is_not_another_record_in_its_keys_history(start):
     service.send([change("c", row(1)), update(1, None, "a", full=True), change("c", row(2, "a"))])
     learned = service.stored().current()[0].describe()
     assert learned["class_counts"] == {"a": 2}
-    assert learned["features"]["seen"]["classes"]["a"]["mean"] == pytest.approx(1)
+    assert learned["features"]["seen"]["classes"]["a"]["mean"] == pytest.approx((0 + 1) / 2)
 
 
 @pytest.mark.parametrize("full", [True, False])

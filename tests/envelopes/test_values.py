@@ -22,7 +22,7 @@ MOMENT = "2024-05-06T07:08:09.123"
 
 
 def decode(messages, envelope="debezium", keys=None, **fields):
-    decoder = Decoder(SCHEMA, RecordFields(envelope=envelope, **fields))
+    decoder = Decoder(SCHEMA, RecordFields(envelope=envelope, **fields), {})
     return decoder.decode(as_messages(messages, keys and [k and k.encode() for k in keys]))
 
 
@@ -162,15 +162,15 @@ def test_deletes_are_skipped_like_tombstones():
 def test_flattened_rows_teach_once_if_they_have_their_operation():
     row = ROW | {"label": "a", "__deleted": "false"}
     decoded = decode([row | {"__op": "c"}, row | {"__op": "u"}], "connect")
-    assert (len(decoded.batch), decoded.skipped) == (1, {"idle_update": 1})
+    assert (decoded.positions.tolist(), decoded.late.positions.tolist()) == ([0], [1])
     assert "add.fields=op" in decode([row], "connect").warnings[0]
 
 
 def test_a_changed_primary_key_does_not_teach_again():
     messages = as_messages([change("c", ROW | {"label": "a"}), change("c", ROW)])
     messages = replace(messages, headers=[[("__debezium.oldkey", b'{"id":0}')]] * 2)
-    decoded = Decoder(SCHEMA, RecordFields(envelope="debezium")).decode(messages)
-    assert (decoded.positions.tolist(), decoded.skipped) == ([1], {"idle_update": 1})
+    decoded = Decoder(SCHEMA, RecordFields(envelope="debezium"), {}).decode(messages)
+    assert (decoded.positions.tolist(), decoded.late.positions.tolist()) == ([1], [0])
 
 
 def test_a_key_serves_as_the_id():

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from support.join_rules import Event, Label, as_found, listed, pack
 
 from stream_nb.errors import StreamNBError
-from stream_nb.join.clock import NEVER
+from stream_nb.join.clock import FOREVER, NEVER
 from stream_nb.join.horizon import ExpiryLimit, Horizon
-from stream_nb.join.joiner import FOREVER, Joiner, JoinResult
+from stream_nb.join.joiner import Joiner, JoinResult
 from stream_nb.join.store import STEP_BYTES, SlotStore
 
 WAIT = 10

@@ -10,7 +10,8 @@ from support.join_rules import Event, Found, Label, Learned, SimpleJoiner, as_fo
 
 from stream_nb.join import slots as slots_module
 from stream_nb.join import store as store_module
-from stream_nb.join.joiner import FOREVER, Joiner, JoinResult
+from stream_nb.join.clock import FOREVER
+from stream_nb.join.joiner import Joiner, JoinResult
 from stream_nb.join.slots import Slots, checksums_of
 from stream_nb.join.store import STEP_BYTES, SlotStore
 from stream_nb.records.blobs import Blobs

@@ -371,7 +371,16 @@ tests:
       - {series: 'streamnb_unlearned_events_total{model="m", reason="evicted"}', values: 0x10 500x50}
       - {series: 'streamnb_unlearned_events_total{model="some", reason="expired"}', values: 0+100x60}
       - {series: 'streamnb_cap_reached{model="m", cap="waiting"}', values: 0x10 1x50}
+      - {series: 'streamnb_unassumed_events{model="m"}', values: 0x10 900x20 0x30}
     alert_rule_test:
+      - {alertname: StreamNbLabelsMissing, eval_time: 40m}
+      - alertname: StreamNbLabelsMissing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m}
+            exp_annotations:
+              summary: "m: 900 overdue events wait for labels that have stopped"
+              runbook: docs/alerts.md#streamnblabelsmissing
       - {alertname: StreamNbManyOrphans, eval_time: 20m}
       - {alertname: StreamNbEventsEvicted, eval_time: 50m}
       - {alertname: StreamNbCapReached, eval_time: 20m}

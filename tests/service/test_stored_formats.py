@@ -27,7 +27,7 @@ from stream_nb.join.arrivals import Items
 from stream_nb.join.events import labels_for_history, unpack_events
 from stream_nb.join.formats import CHANGES, FORWARD, forward_messages
 from stream_nb.join.origins import refusal
-from stream_nb.join.rules_kernel import EARLY, GONE, JOINED, LABELLED, WAITING
+from stream_nb.join.rules_kernel import EARLY, GONE, JOINED, LABELLED, LEARNED, ROW_LABEL, WAITING
 from stream_nb.join.slots import Slots
 from stream_nb.model.model import Model
 from stream_nb.model.settings import ModelSettings
@@ -172,6 +172,24 @@ def test_waiting_store_change_version_2_opens_whole():
     ]
     assert (arrived.size, labelled.size) == (2, 3)
     assert_the_two_keyed_events(Slots.unpack(labelled.data()), labelled.contexts)
+
+
+def test_join_message_version_3_opens_whole():
+    (forward,) = map(FORWARD.open, messages("join-v3.msgpack"))
+    assert [(item.id, item.state, item.label) for item in listed(forward.unpack())] == [
+        ("1", WAITING, None),
+        ("2", WAITING, None),
+        ("2", ROW_LABEL, "a"),
+        ("3", LEARNED, "b"),
+    ]
+
+
+def test_waiting_store_change_version_3_opens_whole():
+    arrived, expired = map(CHANGES.open, messages("waiting-v3.msgpack"))
+    slots = listed(Slots.unpack(arrived.data()))
+    assert [(s.id, s.state) for s in slots] == [("1", WAITING), ("2", LEARNED), ("3", LEARNED)]
+    assert (arrived.size, expired.size) == (3, 0)
+    assert (expired.outages.gaps.count, expired.outages.gaps.total) == (2, 3)
 
 
 def test_snapshot_manifest_version_1_opens_whole():

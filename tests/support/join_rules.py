@@ -10,7 +10,7 @@ from stream_nb.errors import quote
 from stream_nb.join.clock import NEVER
 from stream_nb.join.joiner import JoinResult
 from stream_nb.join.origins import pack_origins
-from stream_nb.join.rules_kernel import EARLY, JOINED, LABELLED, WAITING
+from stream_nb.join.rules_kernel import EARLY, JOINED, LABELLED, LEARNED, WAITING
 from stream_nb.join.slots import HEAD, Slots
 from stream_nb.records.blobs import Blobs
 from stream_nb.records.columns import Rejection
@@ -75,7 +75,7 @@ def packed_origin(topic, number, offset, key, value):
 def pack(items):
     heads, labels, payloads = np.zeros(len(items), HEAD), [], []
     for head, item in zip(heads, items, strict=True):
-        head["state"] = {Event: WAITING, Label: EARLY, Learned: JOINED}[type(item)]
+        head["state"] = {Event: WAITING, Label: EARLY, Learned: LEARNED}[type(item)]
         head["time"], head["deadline"] = item.time, getattr(item, "since", item.time)
         head["context"] = getattr(item, "context", 0)
         labels.append((label := getattr(item, "label", None)) and label.encode())
@@ -154,19 +154,18 @@ class SimpleJoiner:
             result.unlearned["repeated"] += 1
 
     def _on_learned(self, item, old, progress, result):
-        """If the row still waits, as when a snapshot reads it again, it must not teach twice."""
         if old and old.state == EARLY:
             result.labels["duplicate" if old.label == item.label else "orphan"] += 1
-        elif old and old.state != JOINED:
-            result.unlearned["repeated"] += 1
+        elif old and old.state in (WAITING, LABELLED):
+            result.unlearned["copied"] += 1
         id, time, label = item.id, item.time, item.label
-        self._put(Slot(id, JOINED, time + self._wait, time, label, 0, None, progress, time))
+        self._put(Slot(id, LEARNED, time + self._wait, time, label, 0, None, progress, time))
 
     def _on_label(self, item, old, progress, result):
         deadline = item.since + self._wait
         new = Slot(item.id, EARLY, deadline, item.time, item.label, 0, None, progress, item.time)
         too_late = old is not None and item.time > old.deadline
-        if old is None or (too_late and old.state in (EARLY, JOINED)):
+        if old is None or (too_late and old.state in (EARLY, JOINED, LEARNED)):
             if old:
                 self._settle(old, result)
             self._put(new)
@@ -186,7 +185,7 @@ class SimpleJoiner:
             self._put(replace(old, stated=item.time))  # the label that it means may be read later
         elif old.state == WAITING:
             self._join(old, new, result)
-        elif old.state == JOINED or too_late:
+        elif old.state in (JOINED, LEARNED) or too_late:
             self._on_late_correction(item, old.label or self._otherwise, result)
         else:
             self._correct(old, new, result)
@@ -243,7 +242,7 @@ class SimpleJoiner:
 
     def _settle(self, slot, result):
         self._drop(slot)
-        if slot.state == JOINED:
+        if slot.state in (JOINED, LEARNED):
             return
         if slot.state == EARLY:
             result.labels["orphan"] += 1

@@ -8,8 +8,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from stream_nb.join.clock import BURST, NEVER, steadied
-from stream_nb.join.joiner import FOREVER
+from stream_nb.join.clock import BURST, FOREVER, NEVER, steadied
 from stream_nb.records.batch import Indices
 from stream_nb.records.messages import NO_MESSAGES, Messages, Offsets, Partition
 

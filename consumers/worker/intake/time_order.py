@@ -11,8 +11,7 @@ from collections.abc import Callable, Collection, Sequence
 import structlog
 
 from stream_nb.formats.decoder import Decoder
-from stream_nb.join.clock import MAX_SLACK, NEVER
-from stream_nb.join.joiner import FOREVER
+from stream_nb.join.clock import FOREVER, MAX_SLACK, NEVER
 from stream_nb.records.messages import Messages, concatenate_messages
 
 from ...clock import Clock

@@ -1,0 +1,93 @@
+"""Counts of the events that wait, by when they are due and by whether they have a label."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stream_nb.join.clock import NEVER
+from stream_nb.join.rules_kernel import LABELLED, LEARNED, WAITING
+from stream_nb.join.slots_kernel import Records
+
+_COHORTS_PER_WAIT = 256
+
+
+@dataclass
+class Cohort:
+    """Events that are due at about the same time. Times are in milliseconds."""
+
+    events: int
+    labelled: int  # of those events
+    first_deadline: int
+    last_deadline: int
+    last_label: int  # when the latest of their labels came
+
+    def absorb(self, other: "Cohort") -> None:
+        self.events += other.events
+        self.labelled += other.labelled
+        self.first_deadline = min(self.first_deadline, other.first_deadline)
+        self.last_deadline = max(self.last_deadline, other.last_deadline)
+        self.last_label = max(self.last_label, other.last_label)
+
+
+class Census:
+    """The cohorts of one store. It follows the store's changes, so a rebuild restores it too."""
+
+    def __init__(self, wait: int) -> None:
+        self._width = max(wait // _COHORTS_PER_WAIT, 1)
+        self.cohorts: dict[int, Cohort] = {}  # by deadline // width
+
+    def update(self, removed: Records, added: Records) -> None:
+        """Take note of the heads of the slots that left the store, and of those that entered."""
+        for key, cohort in self._grouped(added).items():
+            if key in self.cohorts:
+                self.cohorts[key].absorb(cohort)
+            else:
+                self.cohorts[key] = cohort
+        for key, gone in self._grouped(removed).items():
+            cohort = self.cohorts[key]
+            cohort.events -= gone.events
+            cohort.labelled -= gone.labelled
+            if not cohort.events:
+                del self.cohorts[key]
+
+    def _grouped(self, heads: Records) -> dict[int, Cohort]:
+        deadlines, labelled, times = events_among(heads)
+        if not len(deadlines):
+            return {}
+        keys, starts, sizes = np.unique(
+            deadlines // self._width, return_index=True, return_counts=True
+        )
+        columns = (
+            sizes,
+            np.add.reduceat(labelled.astype(np.int64), starts),
+            deadlines[starts],
+            deadlines[starts + sizes - 1],
+            np.maximum.reduceat(np.where(labelled, times, NEVER), starts),
+        )
+        cohorts = map(Cohort, *(column.tolist() for column in columns))
+        return dict(zip(keys.tolist(), cohorts, strict=True))
+
+
+def events_among(heads: Records) -> tuple[Records, Records, Records]:
+    """Return the events' deadlines in order, which of them have a label, and when it came.
+
+    A record that came with its label counts as a labelled event.
+    """
+    states = heads["state"]
+    labelled = (states == LABELLED) | (states == LEARNED)
+    rows = np.flatnonzero(labelled | (states == WAITING))
+    rows = rows[heads["deadline"][rows].argsort(kind="stable")]
+    return heads["deadline"][rows], labelled[rows], heads["time"][rows]
+
+
+def pooled(censuses: Iterable[Census]) -> list[Cohort]:
+    """Return the cohorts of several stores as one list, the soonest due first."""
+    merged: dict[int, Cohort] = {}
+    for census in censuses:
+        for key, cohort in census.cohorts.items():
+            if key in merged:
+                merged[key].absorb(cohort)
+            else:
+                merged[key] = replace(cohort)
+    return [merged[key] for key in sorted(merged)]

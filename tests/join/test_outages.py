@@ -1,0 +1,180 @@
+"""With `otherwise`, silence means innocence only while labels flow."""
+
+import json
+import random
+from collections import Counter
+from contextlib import closing
+
+import pytest
+from support.join_rules import Event, Label, as_found, pack
+from support.late_streams import HOUR, START
+from support.simulation import logged
+from typer.testing import CliRunner
+
+from stream_nb.consumers.cli.main import app
+from stream_nb.join.clock import FOREVER
+from stream_nb.join.horizon import ExpiryLimit
+from stream_nb.join.joiner import JoinResult
+from stream_nb.join.late_join import LateJoin
+from stream_nb.join.partition import JoinSettings
+from stream_nb.join.slots import NO_SLOTS
+
+WAIT = 100_000
+ORIGIN = ("labels", 0, 0, None, b"{}")
+
+
+def stream(waits, per_wait, is_fraud, delivery):
+    """Events and labels in time order. `delivery` gives a label's time, or None if it is lost."""
+    items = []
+    for number in range(waits * per_wait):
+        time = number * WAIT // per_wait
+        fraud = is_fraud(time)
+        items.append(Event(str(number), time, 1, b"fraud" if fraud else b"ok"))
+        if fraud and (sent := delivery(time)) is not None:
+            items.append(Label(str(number), sent, sent, "fraud", ORIGIN))
+    return sorted(items, key=lambda item: item.time)
+
+
+def run(items):
+    """Return the counts of (truth, learned as), of unlearned events, and whether it warned."""
+    result, warned = JoinResult(), False
+    settings = JoinSettings("join", 1, WAIT, "ok", 10**6, None, False, FOREVER)
+    with closing(LateJoin(settings)) as join:
+        owned = join.own(0)
+        for start in range(0, len(items), 100):
+            step = items[start : start + 100]
+            owned.meet(pack(step), 0, FOREVER, result)
+            join.allow_expiry(owned.inbox, ExpiryLimit(step[-1].time, FOREVER), step[-1].time)
+            owned.meet(NO_SLOTS, 0, FOREVER, result)
+            warned |= join.unassumed > 0
+    learned = Counter((each.event.decode(), each.label) for each in as_found(result).releases)
+    return learned, result.unlearned, warned
+
+
+@pytest.mark.parametrize("longest_delay", [WAIT // 50, WAIT - 1])
+@pytest.mark.parametrize("catches_up", [False, True])
+def test_a_stall_teaches_few_frauds_as_honest_and_assuming_resumes(longest_delay, catches_up):
+    rng, stall = random.Random(1), range(4 * WAIT, 7 * WAIT)
+
+    def delivery(time):
+        sent = time + rng.randrange(longest_delay)
+        return sent if sent not in stall else stall.stop if catches_up else None
+
+    items = stream(12, 2000, lambda _: rng.random() < 0.1, delivery)
+    learned, unlearned, warned = run(items)
+    assert warned
+    assert learned["fraud", "ok"] < 20  # of about 600 whose labels the stall held up
+    assert unlearned["labels_missing"] <= 4.1 * 2000
+    assert learned["ok", "ok"] > 6.8 * 1800
+    assert learned["fraud", "fraud"] / learned.total() == pytest.approx(0.1, abs=0.01)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("kind", ["rare", "bursts", "nightly", "falling"])
+def test_labels_that_are_rare_or_uneven_are_no_outage(kind, seed):
+    rng = random.Random(seed)
+    attacks = [rng.randrange(30 * WAIT) for _ in range(40)]
+    chance = {
+        "rare": lambda time: 0.002,
+        "bursts": lambda time: 0.5 * any(0 <= time - start < WAIT / 20 for start in attacks),
+        "nightly": lambda time: 0.05,
+        "falling": lambda time: 0.2 if time < 10 * WAIT else 0.05,
+    }[kind]
+
+    def delivery(time):
+        batch = WAIT // 2
+        return (time // batch + 1) * batch if kind == "nightly" else time + rng.randrange(WAIT)
+
+    learned, unlearned, _ = run(stream(30, 400, lambda t: rng.random() < chance(t), delivery))
+    # The first long pause between bursts looks just like a stall.
+    assert unlearned.total() <= (2 * 400 if kind == "bursts" else 0)
+    assert learned.total() + unlearned.total() > 28 * 400
+
+
+@pytest.fixture
+def shop(simulate):
+    def make(partitions):
+        labels = {"wait": "20s", "otherwise": "ok", "sources": [{"topic": "c", "value": "fraud"}]}
+        service = simulate({"size": "gaussian"}, partitions=partitions, labels=labels)
+        service.cluster.create_topic("c", 1, {})
+        return service
+
+    return make
+
+
+def pay(service, ids, **options):
+    service.send([{"id": id, "size": id % 10} for id in ids], **options)
+
+
+def charge_back(service, ids, **options):
+    service.send([{"id": id} for id in ids if id % 10 == 0], "c", **options)
+
+
+@pytest.mark.parametrize("partitions", [1, 12])
+def test_a_worker_says_that_labels_stopped_and_assumes_nothing_until_they_resume(shop, partitions):
+    service = shop(partitions)
+    worker = service.start()
+    pay(service, range(1000))
+    charge_back(service, range(1000))
+    service.wait(30)
+    with logged() as entries:
+        pay(service, range(1000, 2000))
+        service.wait(30)
+    assert any("labels have stopped coming" in entry["event"] for entry in entries)
+    worker.kill()
+    worker = service.start()
+    service.wait(30)
+    assert worker.metric("unassumed_events") == 1000
+    assert service.model()["class_counts"] == {"fraud": 100, "ok": 900}
+
+    pay(service, range(2000, 3000))
+    charge_back(service, range(1000, 3000))
+    service.wait(30)
+    assert service.model()["class_counts"] == {"fraud": 200, "ok": 1800}
+    assert worker.metric("unassumed_events") == 0
+    assert worker.metric("unlearned_events_total", "labels_missing") == 1000
+
+
+def test_old_events_wait_for_labels_that_are_sent_to_a_new_service_later(shop):
+    service, ids = shop(2), list(range(1000))
+    worker = service.start()
+    pay(service, ids, timestamp=START)
+    service.wait(60)
+    assert worker.metric("unassumed_events") == 1000
+    random.Random(0).shuffle(ids)
+    for start in range(0, 1000, 100):
+        charge_back(service, ids[start : start + 100], timestamp=START + 5000)
+        service.wait(2)
+    service.wait(20)
+    assert service.model()["class_counts"] == {"fraud": 100, "ok": 900}
+
+
+@pytest.mark.parametrize("copied", [range(500), range(0, 5000, 10), range(4500, 5000)])
+def test_a_labelled_copy_settles_its_waiting_event(shop, copied):
+    service = shop(2)
+    worker = service.start()
+    for start in range(0, 5000, 500):
+        pay(service, range(start, start + 500))
+        service.clock.now += 0.2
+    service.send([{"id": id, "size": 1, "label": "fraud"} for id in copied])
+    service.wait(30)
+    assert service.model()["class_counts"] == {"fraud": 500, "ok": 4500}
+    assert worker.metric("unlearned_events_total", "copied") == 500
+
+
+def test_replay_leaves_out_the_events_of_a_stall(tmp_path):
+    lines = []
+    for id in range(6000):
+        time = START + id * HOUR // 1000
+        lines.append({"id": id, "size": id % 10, "at": time})
+        if id % 10 == 0 and not 2000 <= id < 4000:
+            lines.append({"id": id, "label": "fraud", "at": time})
+    (tmp_path / "history.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    (tmp_path / "c.toml").write_text(
+        'name = "m"\n[features]\nsize = "gaussian"\n[labels]\nwait = "1h"\notherwise = "ok"'
+    )
+    command = ["replay", f"{tmp_path}/history.jsonl", "-c", f"{tmp_path}/c.toml", "--time", "at"]
+    found = json.loads(CliRunner().invoke(app, [*command, "--json"]).stdout)
+    assert 2000 <= found["late_labels"]["events_labels_missing"] < 2010
+    assert found["late_labels"]["assumed"] == pytest.approx(2700, abs=10)
+    assert any("labels are missing" in warning for warning in found["warnings"])
