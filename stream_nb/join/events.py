@@ -180,6 +180,8 @@ def _by_context(slots: Slots, contexts: Mapping[int, bytes]) -> Iterator[_Group]
         events = _upgraded(slots.payloads[rows], head)
         heads = records_at(events.data, events.starts, head)
         sizes = heads["evidence_size"].astype(np.int64)
+        if ((sizes < 0) | (sizes > events.sizes - head.itemsize)).any():
+            raise ValueError("a waiting event is shorter than its head says")
         evidence = Blobs(events.data, events.starts + head.itemsize, sizes)
         tails = Blobs(events.data, evidence.starts + sizes, events.sizes - head.itemsize - sizes)
         yield _Group(rows, heads, evidence, tails, schema, classes)

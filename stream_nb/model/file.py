@@ -95,7 +95,7 @@ def load_model(data: bytes) -> tuple[Model, dict[str, Any]]:
         model = Model(schema, settings, learned)
         respell_classes(model)
         return model, extra
-    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+    except (ValueError, OverflowError, RecursionError, msgspec.DecodeError) as error:
         raise InputError(f"the model file is inconsistent: {error}") from None
 
 

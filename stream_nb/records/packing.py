@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from stream_nb.records.batch import BERNOULLI_TERMS, Bag, Batch, Codes, respell
 from stream_nb.records.schema import Schema
+from stream_nb.records.values import MAX_NUMBER
 
 
 class _Array(msgspec.Struct, array_like=True):
@@ -45,7 +46,7 @@ def pack_batch(batch: Batch) -> PackedBatch:
 
 
 def unpack_batch(packed: PackedBatch) -> Batch:
-    """Raises ValueError unless every index is in range, since the kernel checks none."""
+    """Raises ValueError unless records could have given these rows: the kernel checks nothing."""
     schema = _parse_schema(packed.features)
     labels = _widened(packed.labels, np.int32)
     rows = len(labels)
@@ -66,7 +67,7 @@ def unpack_batch(packed: PackedBatch) -> Batch:
         packed.classes,
         _widened(packed.weights, np.float64).reshape(rows),
     )
-    if not _consistent(batch):
+    if not (_consistent(batch) and _names_differ(batch) and _numbers_in_range(batch)):
         raise ValueError("its rows are inconsistent")
     return _respelled(batch)
 
@@ -119,4 +120,17 @@ def _consistent(batch: Batch) -> bool:
             and (np.diff(bag.starts) >= 0).all()
             for bag in batch.bags
         )
+    )
+
+
+def _names_differ(batch: Batch) -> bool:
+    """Check that no name comes twice. It would take two slots, where the model counts one."""
+    return all(len(set(names)) == len(names) for names in (batch.classes, *batch.terms))
+
+
+def _numbers_in_range(batch: Batch) -> bool:
+    """Check that no number could turn the model's statistics infinite or negative."""
+    amounts = batch.weights, *(bag.counts for bag in batch.bags)
+    return not (np.abs(batch.numbers) > MAX_NUMBER).any() and all(
+        ((each >= 0) & (each <= MAX_NUMBER)).all() for each in amounts
     )

@@ -29,7 +29,7 @@ from stream_nb.model.adaptive.state import (
 )
 from stream_nb.model.statistics import AdaptiveArrays
 from stream_nb.model.tables import Slots, enlarged
-from stream_nb.records.batch import Indices
+from stream_nb.records.batch import Floats, Indices
 from stream_nb.records.schema import Schema
 
 WHOLE_MODEL = ""  # stands where a feature's name would
@@ -131,6 +131,11 @@ class AdaptiveTables:
                 if values.size != blank.size or not _plausible(name, values):
                     raise ValueError(f"the array {name!r} of {owner or 'the model'!r} is not valid")
                 array[index] = values.reshape(blank.shape)
+        for feature, edges, telling in zip(
+            self._schema.numeric, self.state.edges, self.state.cuts.telling, strict=True
+        ):
+            if not _valid_bins(edges, telling):
+                raise ValueError(f"the bins of {feature.name!r} are not valid")
         pairs = stored[WHOLE_MODEL].get("pairs", b"")
         restore_pairs(pairs, self.state.pairs, self._schema, classes)
 
@@ -236,9 +241,24 @@ def _little_endian(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def _plausible(name: str, values: NDArray[Any]) -> bool:
-    if name == "telling":
-        return bool(np.isin(values, (0, 1)).all() and values.sum() <= BINS - SHARE_BINS)
+    """Check the range of one array's values. An unused edge or trial is infinite."""
     if name in ("edges", "trials"):
-        return bool(not np.isnan(values).any() and (name == "trials" or values[-1] == np.inf))
+        return bool((values > -np.inf).all())
     unsigned = name not in _SIGNED
     return bool(np.isfinite(values).all() and not (unsigned and (values < 0).any()))
+
+
+def _valid_bins(edges: Floats, telling: Indices) -> bool:
+    """Check that a feature's edges ascend, and that neither kind is past its share of the bins.
+
+    The kernel adds an edge whenever its kind has room, so an excess of one kind would let the
+    other take the last edge, which must stay infinite.
+    """
+    in_use = np.isfinite(edges)
+    ascending = (edges[:-1] <= edges[1:]).all()
+    return bool(
+        ascending
+        and (telling <= in_use).all()
+        and telling.sum() <= BINS - SHARE_BINS
+        and in_use.sum() - telling.sum() < SHARE_BINS
+    )
