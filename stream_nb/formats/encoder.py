@@ -18,7 +18,7 @@ from stream_nb.formats.words import Words
 from stream_nb.model.scores import Scores
 from stream_nb.model.terms import term_names
 from stream_nb.records.batch import Codes, Indices
-from stream_nb.records.blobs import Blobs, total_bytes
+from stream_nb.records.blobs import Blobs
 from stream_nb.records.columns import Rejection
 from stream_nb.records.messages import (
     REQUEST,
@@ -66,15 +66,12 @@ def encode_predictions(decoded: Decoded, scores: Scores, top_classes: int | None
 
     named, numbers = Blobs.of(texts), Blobs.of_lines(_encode_lines(probabilities))
     why = _explanations(scores, batch.schema)
-    size = (kernel.FRAMING + len(texts[0]) + len(texts[1])) * count + ranked.size
-    size += len(numbers.data) + total_bytes(ids) + len(why.data)
-    size += int(
-        named.sizes.take(fields[: kernel.SOURCE + 1]).sum() + named.sizes.take(ranked).sum()
-    )
-    out, ends = np.empty(size, np.uint8), np.zeros(count + 1, np.int64)
     pieces = kernel.Pieces(named.spans, fields, ranked, numbers.spans, ids.spans, why.spans)
+    ends = np.zeros(count + 1, np.int64)
+    size = kernel.write_predictions(pieces, np.empty(0, np.uint8), ends[1:])
+    out = np.empty(size, np.uint8)
     kernel.write_predictions(pieces, out, ends[1:])
-    return Blobs(out[: ends[-1]].tobytes(), ends[:-1], np.diff(ends))
+    return Blobs(out.tobytes(), ends[:-1], np.diff(ends))
 
 
 def publish(

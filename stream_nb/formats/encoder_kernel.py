@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_nb.formats.spans_kernel import copy_span
+from stream_nb.formats.spans_kernel import copy_bytes
 from stream_nb.jit import entry_point, inlined
 from stream_nb.records.batch import Indices
 from stream_nb.records.blobs import Octets, Spans
@@ -12,7 +12,6 @@ from stream_nb.records.blobs import Octets, Spans
 _ID_KEY, _VERSION_KEY = range(2)  # the first of `Pieces.texts`
 # The rows of `Pieces.fields`. Those up to SOURCE are indices of texts, and a source may be empty.
 PREDICTED, LABEL, SOURCE, OFFSET, VERSION, KNOWN = range(6)
-FRAMING = 2 * 20 + 2  # two integers and two braces
 
 _COMMA, _BRACE, _ZERO = b",}0"
 
@@ -27,30 +26,65 @@ class Pieces(NamedTuple):
 
 
 @entry_point
-def write_predictions(pieces: Pieces, out: Octets, ends: Indices) -> None:
-    texts, fields, to = pieces.texts, pieces.fields, 0
+def write_predictions(pieces: Pieces, out: Octets, ends: Indices) -> int:
+    """Write the predictions end to end, note where each ends, and return their total size.
+
+    What does not fit in `out` is counted but not written, so an empty `out` measures them.
+    """
+    texts = pieces.texts
+    fields = pieces.fields
+    to = 0
     for row in range(len(ends)):
-        to = copy_span(pieces.ids, row, out, copy_span(texts, _ID_KEY, out, to))
-        to = copy_span(texts, fields[PREDICTED, row], out, to)
+        to = _write_span(texts, _ID_KEY, out, to)
+        to = _write_span(pieces.ids, row, out, to)
+        to = _write_span(texts, fields[PREDICTED, row], out, to)
         for rank in range(fields[KNOWN, row]):
-            out[to] = _COMMA
-            to = copy_span(texts, pieces.ranked[row, rank], out, to + min(rank, 1))
-            to = copy_span(pieces.probabilities, row * pieces.ranked.shape[1] + rank, out, to)
-        to = _integer(fields[VERSION, row], out, copy_span(texts, _VERSION_KEY, out, to))
+            if rank:
+                to = _write_byte(_COMMA, out, to)
+            to = _write_span(texts, pieces.ranked[row, rank], out, to)
+            to = _write_span(pieces.probabilities, row * pieces.ranked.shape[1] + rank, out, to)
+        to = _write_span(texts, _VERSION_KEY, out, to)
+        to = _write_integer(fields[VERSION, row], out, to)
         if texts.sizes[fields[SOURCE, row]]:
-            to = _integer(fields[OFFSET, row], out, copy_span(texts, fields[SOURCE, row], out, to))
-            out[to], to = _BRACE, to + 1
-        to = copy_span(pieces.explanations, row, out, copy_span(texts, fields[LABEL, row], out, to))
-        out[to] = _BRACE
-        ends[row] = to = to + 1
+            to = _write_span(texts, fields[SOURCE, row], out, to)
+            to = _write_integer(fields[OFFSET, row], out, to)
+            to = _write_byte(_BRACE, out, to)
+        to = _write_span(texts, fields[LABEL, row], out, to)
+        to = _write_span(pieces.explanations, row, out, to)
+        to = _write_byte(_BRACE, out, to)
+        ends[row] = to
+    return to
 
 
 @inlined
-def _integer(number: int, out: Octets, to: int) -> int:
-    """It is not negative."""
-    rest, end, power = np.uint64(number), to + 1, np.uint64(10)
-    while power <= rest:
-        end, power = end + 1, power * np.uint64(10)
-    for at in range(end - 1, to - 1, -1):
-        rest, out[at] = rest // np.uint64(10), np.uint64(_ZERO) + rest % np.uint64(10)
+def _write_span(spans: Spans, index: int, out: Octets, to: int) -> int:
+    """Write a span if it fits, and return the end offset. A null is empty."""
+    size: int = max(spans.sizes[index], 0)
+    if size and to + size <= len(out):
+        copy_bytes(spans.data, spans.starts[index], size, out, to)
+    return to + size
+
+
+@inlined
+def _write_byte(byte: int, out: Octets, to: int) -> int:
+    """Write a byte if it fits, and return the end offset."""
+    if to < len(out):
+        out[to] = byte
+    return to + 1
+
+
+@inlined
+def _write_integer(number: int, out: Octets, to: int) -> int:
+    """Write a non-negative integer as digits if they fit, and return the end offset."""
+    ten = np.uint64(10)
+    rest = np.uint64(number)
+    end = to + 1
+    leading = rest // ten
+    while leading:
+        end += 1
+        leading //= ten
+    if end <= len(out):
+        for at in range(end - 1, to - 1, -1):
+            out[at] = np.uint64(_ZERO) + rest % ten
+            rest //= ten
     return end
