@@ -1,4 +1,5 @@
-FROM python:3.13-slim AS base
+# The newest for which every dependency has a wheel: lz4 has none for 3.15. CI reads this line.
+FROM python:3.14-slim AS base
 # Kernels compiled for the builder's own processor would be compiled again on any other.
 ENV PATH=/opt/stream-nb/bin:$PATH NUMBA_CPU_NAME=generic PYTHONUNBUFFERED=1
 

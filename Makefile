@@ -20,7 +20,7 @@ installed = $(shell for program in $($(1)_PROGRAMS); do command -v "$$program" |
 LEFT_OUT = $(if $(CI),,$(strip $(foreach m,$(TOOL_MARKERS),$(if $(call installed,$(m)),,$(m)))))
 SELECTION = $(if $(LEFT_OUT),-m "not ($(subst $() , or ,$(LEFT_OUT)))")
 
-.PHONY: demo test lint compiled java constraints
+.PHONY: demo test test-bounds lint compiled java constraints
 
 demo: java
 	@"$(BIN)/stream-nb" demo $(ARGS)
@@ -29,6 +29,11 @@ demo: java
 test: $(VENV)/.has-test java compiled
 	@$(foreach m,$(LEFT_OUT),echo "Leaving out the $(m) tests: found none of" $($(m)_PROGRAMS) >&2;)
 	"$(BIN)/python" -m pytest -n 3 --dist worksteal $(SELECTION) $(ARGS)
+
+# The quick tests, with every index checked. Such kernels are cached apart from the usual ones.
+test-bounds: $(VENV)/.has-test
+	NUMBA_BOUNDSCHECK=1 $(MAKE) compiled
+	NUMBA_BOUNDSCHECK=1 "$(BIN)/python" -m pytest -p support.shares $(ARGS)
 
 # Once, or every process that the tests start would compile for itself.
 compiled: $(VENV)/.has-runtime

@@ -4,7 +4,7 @@ from typing import Any
 
 import numba
 
-from stream_nb.jit import inlined
+from stream_nb.jit import CHECKING_BOUNDS, inlined
 from stream_nb.records.blobs import Octets, Spans
 
 _memcpy: Any = numba.types.ExternalFunction("memcpy", numba.void(*[numba.intp] * 3))
@@ -12,14 +12,25 @@ _memcmp: Any = numba.types.ExternalFunction("memcmp", numba.int32(*[numba.intp] 
 
 
 @inlined
+def _check_bounds(data: Octets, start: int, size: int) -> None:
+    """Extend numba's checks, where they are on, to the bytes that C is about to touch."""
+    if CHECKING_BOUNDS and size and not 0 <= start <= start + size <= len(data):
+        raise IndexError("a span is out of bounds")
+
+
+@inlined
 def copy_bytes(data: Octets, start: int, size: int, out: Octets, to: int) -> int:
     """Returns the place after them."""
+    _check_bounds(data, start, size)
+    _check_bounds(out, to, size)
     _memcpy(out.ctypes.data + to, data.ctypes.data + start, size)
     return to + size
 
 
 @inlined
 def same_bytes(one: Octets, start: int, other: Octets, other_start: int, size: int) -> bool:
+    _check_bounds(one, start, size)
+    _check_bounds(other, other_start, size)
     return bool(_memcmp(one.ctypes.data + start, other.ctypes.data + other_start, size) == 0)
 
 
