@@ -165,9 +165,7 @@ class Decoder:
             decoded = self.decode(messages)
             assert decoded.batch.times is not None
             own = stamps.copy()
-            own[decoded.positions] = np.where(
-                decoded.updates, stamps[decoded.positions], decoded.batch.times
-            )
+            own[decoded.positions] = decoded.batch.times
         else:
             column = self._time_parser.parse(messages).column(field)
             own = field_times(Field(field, column, {}), stamps)

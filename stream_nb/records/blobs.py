@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_nb.records.batch import Indices
+from stream_nb.records.batch import Codes, Indices
 
 Octets = NDArray[np.uint8]
 NULL = -1  # as a size
@@ -73,7 +73,7 @@ class Blobs(Sequence[Any]):
     def __getitem__(self, index: int) -> Any: ...
 
     @overload
-    def __getitem__(self, index: slice | Indices) -> Self: ...
+    def __getitem__(self, index: slice | Indices | Codes) -> Self: ...
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice | np.ndarray):
