@@ -7,7 +7,7 @@ FROM base AS build
 RUN python -m venv /opt/stream-nb
 COPY . /source
 RUN /opt/stream-nb/bin/pip install --no-cache-dir -c /source/constraints.txt "/source[avro,aws,excel,fast,protobuf]"
-RUN NUMBA_CACHE_DIR=/opt/stream-nb/kernels /opt/stream-nb/bin/python -m stream_nb.consumers.service.kernels
+RUN NUMBA_CACHE_DIR=/opt/stream-nb/kernels /opt/stream-nb/bin/stream-nb compile
 
 FROM base
 COPY --from=build /opt/stream-nb /opt/stream-nb

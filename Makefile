@@ -38,7 +38,7 @@ test-bounds: $(VENV)/.has-test
 # Once, or every process that the tests start would compile for itself.
 compiled: $(VENV)/.has-runtime
 	@"$(BIN)/python" -m compileall -q stream_nb consumers
-	@"$(BIN)/python" -m stream_nb.consumers.service.kernels
+	@"$(BIN)/stream-nb" compile
 
 lint: $(VENV)/.has-lint
 	"$(BIN)/ruff" check

@@ -20,10 +20,10 @@ from river.datasets import synth
 from sklearn.metrics import average_precision_score
 from support.hard_streams import HARD_STREAMS, rare_positives, xor_among_noise
 
-from stream_nb.evaluation.label_delay import LabelDelay
 from stream_nb.model.classifier import DecidingModel
 from stream_nb.model.model import Model
 from stream_nb.model.settings import ModelSettings
+from stream_nb.offline.backtest.label_delay import LabelDelay
 
 LATE = 100
 TARGETS = {  # % right, by how many rows late the labels are

@@ -16,7 +16,7 @@ import numpy as np
 from harness import verdict
 from support.streams import as_messages
 
-from stream_nb.consumers.config import Config
+from stream_nb.consumers.config.service import Config
 from stream_nb.consumers.dev.payments import COLUMNS, payments
 from stream_nb.drift.watch import DriftWatch
 from stream_nb.features.history import History

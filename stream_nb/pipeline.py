@@ -13,8 +13,8 @@ from typing import Protocol
 import numpy as np
 
 from stream_nb.drift.watch import DriftWatch
-from stream_nb.evaluation.label_delay import LabelDelay
-from stream_nb.evaluation.verdicts import Basis, judge
+from stream_nb.features.history import History
+from stream_nb.features.stored import HistoryUpdate
 from stream_nb.formats.decoder import Decoded
 from stream_nb.formats.encoder import bytes_per_prediction, publish
 from stream_nb.formats.output import OutputSettings
@@ -24,6 +24,7 @@ from stream_nb.model.classifier import Classifier
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import Batch, Mask
 from stream_nb.records.messages import Messages
+from stream_nb.scoring.outcomes import Basis, judge
 from stream_nb.step_result import Scored, StepResult
 
 _PART_RECORDS, _PART_BYTES = 4000, 2 * 2**20
@@ -41,6 +42,8 @@ class Pipeline:
     classifier: Classifier
     join: LateJoin | None = None  # with [labels]
     watch: DriftWatch | None = None
+    # Fills in a batch's derived features, and enters its rows in the history.
+    derive: Callable[[History, Batch, int], HistoryUpdate] = field(default=History.derive)
     encoding: bool = True  # off where only the scores are wanted
     max_prediction_bytes: int | None = None  # with its key and headers
     output: OutputSettings = field(default_factory=OutputSettings)
@@ -90,10 +93,7 @@ class Pipeline:
         """Each row gets features from its keys' histories, and is then entered in them."""
         if (history := self.classifier.model.history) is None:
             return
-        if isinstance(self.classifier, LabelDelay):  # it knows which labels have arrived
-            self.classifier.derive(history, decoded.batch, now)
-        else:
-            result.history.append(history.derive(decoded.batch, now))
+        result.history.append(self.derive(history, decoded.batch, now))
 
     def _predict_and_learn(
         self, records: Messages, now: int, result: StepResult

@@ -27,7 +27,7 @@ try:
     from sklearn.utils.multiclass import check_classification_targets, unique_labels
     from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-    from stream_nb.autoconfig.frame import infer_features
+    from stream_nb.offline.autoconfig.frame import infer_features
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(str(missing_extra(__name__, "sklearn")), name=error.name) from error
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from stream_nb.drift.alarm import Alarm, FeatureScore
-from stream_nb.evaluation.verdicts import Basis, Verdicts
 from stream_nb.features.stored import HistoryUpdate
 from stream_nb.formats.decoder import Decoded, Id
 from stream_nb.join.joiner import JoinResult
@@ -15,6 +14,7 @@ from stream_nb.model.saved_evidence import SavedEvidence
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import MISSING, Batch, Indices
 from stream_nb.records.messages import NO_MESSAGES, DeadLetter, Messages, Offsets
+from stream_nb.scoring.outcomes import Basis, Verdicts
 
 
 @dataclass

@@ -6,11 +6,11 @@ from contextlib import closing
 from stream_nb.errors import InputError, StreamNBError
 from stream_nb.join.store import SlotStore
 
-from ..absent.classes import AbsentClasses
-from ..config import Config
+from ..config.absent_classes import AbsentClasses
+from ..config.kafka import KafkaSettings
+from ..config.service import Config
 from ..kafka.connect import connect
 from ..kafka.port import Cluster, SignInError
-from ..kafka.settings import KafkaSettings
 from ..model_store.snapshots import SnapshotStore
 from ..model_store.stored_config import StoredConfig
 from ..model_store.stored_model import StoredModel

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from ..config import Config
+from ..config.service import Config
 from ..kafka.port import Cluster
 from .findings import Finding, Verdict, findings
 from .topics import own_topics

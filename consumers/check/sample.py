@@ -8,8 +8,8 @@ from contextlib import closing
 from stream_nb.formats.decoder import Decoded
 from stream_nb.records.messages import Messages, concatenate_messages
 
-from ..absent.fields import AbsentFields
-from ..config import Config
+from ..config.absent_fields import AbsentFields
+from ..config.service import Config
 from ..kafka.port import (
     CALL_TIMEOUT_S,
     MAX_POLL_BYTES,

@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from stream_nb.errors import StreamNBError
 
-from ..config import Config
+from ..config.service import Config
 from ..kafka.port import Cluster, partitions_of
-from ..worker.topics import (
+from ..kafka.service_topics import (
     TopicSpec,
     ask_for,
     join_specs,

@@ -7,7 +7,7 @@ import typer
 
 from stream_nb.errors import InputError
 
-from .logs import configure_logs, printable
+from ..runtime.logs import configure_logs, printable
 from .options import ConfigFile
 
 
@@ -18,7 +18,7 @@ def check(
     """Try all that `serve` will need. It changes nothing, and running workers are not disturbed."""
     from ..check.checks import run_checks
     from ..check.findings import Finding
-    from ..config import load_config
+    from ..config.service import load_config
 
     configure_logs("warning")
     try:

@@ -48,14 +48,14 @@ def init(
     encoding: Encoding = None,
 ) -> None:
     """Print a commented config, inferred from a source's first records."""
-    from stream_nb.autoconfig.config_text import config_text
-    from stream_nb.autoconfig.propose import propose
-    from stream_nb.autoconfig.source_sample import infer_source
+    from stream_nb.offline.autoconfig.config_text import config_text
+    from stream_nb.offline.autoconfig.propose import propose
+    from stream_nb.offline.autoconfig.source_sample import infer_source
 
-    from ..config import MAX_CONFIG_BYTES, kafka_settings, registry_settings
+    from ..config.service import MAX_CONFIG_BYTES, kafka_settings, registry_settings
     from ..replay.source import open_source
     from ..replay.timing import parse_delay
-    from .logs import configure_logs, tell
+    from ..runtime.logs import configure_logs, tell
 
     configure_logs("warning")
     kafka, delay = kafka_settings(None, bootstrap), parse_delay(label_delay)

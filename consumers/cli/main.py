@@ -14,6 +14,7 @@ from . import model
 from .arrow import start_arrow
 from .broker import broker
 from .check import check
+from .compile import compile
 from .demo import demo
 from .init import init
 from .replay import replay
@@ -29,7 +30,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, sample, broker, send, check, serve, init, replay):
+for command in (demo, sample, broker, send, check, serve, init, replay, compile):
     app.command()(command)
 app.add_typer(model.app, name="model")
 

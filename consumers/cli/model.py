@@ -11,11 +11,11 @@ import typer
 
 from stream_nb.errors import InputError, StreamNBError, quote
 
-from .logs import configure_logs
+from ..runtime.logs import configure_logs
 from .options import ConfigFile
 
 if TYPE_CHECKING:
-    from ..config import Config
+    from ..config.service import Config
     from ..model_store.snapshots import Manifest
     from ..model_store.stored_model import StoredModel
 
@@ -164,7 +164,7 @@ def drop_class(
 
 
 def _load(config_file: Path) -> "Config":
-    from ..config import load_config
+    from ..config.service import load_config
 
     return load_config(config_file)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from stream_nb.files.options import FileOptions
+    from stream_nb.offline.files.options import FileOptions
 
 ConfigFile = Annotated[Path, typer.Option("--config", "-c", help="The service's TOML config.")]
 Source = Annotated[str, typer.Argument(help="A file, - for stdin, or kafka:TOPIC[,TOPIC].")]
@@ -32,6 +32,6 @@ Encoding = Annotated[
 def file_options(
     delimiter: str | None, decimal: str | None, header: bool | None, encoding: str | None
 ) -> "FileOptions":
-    from stream_nb.files.options import FileOptions
+    from stream_nb.offline.files.options import FileOptions
 
     return FileOptions("\t" if delimiter == r"\t" else delimiter, decimal, header, encoding)

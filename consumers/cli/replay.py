@@ -9,7 +9,7 @@ from typer import Option
 
 from stream_nb.errors import InputError
 
-from .logs import configure_logs, tell
+from ..runtime.logs import configure_logs, tell
 from .options import (
     Bootstrap,
     Decimal,

@@ -11,11 +11,11 @@ from typing import Any, get_args
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-from stream_nb.evaluation.names import count_of
-from stream_nb.evaluation.results import Contender, Metrics, Results
-from stream_nb.evaluation.thresholds import Aim
+from stream_nb.offline.backtest.results import Contender, Metrics, Results
+from stream_nb.offline.backtest.thresholds import Aim
+from stream_nb.scoring.names import count_of
 
-from .logs import printable
+from ..runtime.logs import printable
 from .tables import print_table
 
 _SHOWN_CLASSES = 20

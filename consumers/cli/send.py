@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from stream_nb.errors import InputError, StreamNBError
 
-from .logs import configure_logs, tell
+from ..runtime.logs import configure_logs, tell
 from .options import Bootstrap, Decimal, Delimiter, Encoding, Header, file_options
 
 if TYPE_CHECKING:
@@ -39,13 +39,13 @@ def send(
     encoding: Encoding = None,
 ) -> None:
     """Send a file's rows to a topic, as JSON."""
-    from stream_nb.files.reader import open_records
+    from stream_nb.offline.files.reader import open_records
 
-    from ..config import kafka_settings, load_config
+    from ..config.service import kafka_settings, load_config
+    from ..config.topic_names import check_topic_name
     from ..kafka.connect import connect
-    from ..kafka.port import check_topic_name
-    from ..sending import Outbox, Sender
-    from ..timestamps import HISTORY_TOPIC, Timestamps
+    from ..send.sending import Outbox, Sender
+    from ..send.timestamps import HISTORY_TOPIC, Timestamps
 
     configure_logs("warning")
     check_topic_name(topic)

@@ -39,8 +39,8 @@ def serve(
     stop = _stop_on_signal()
     import structlog
 
-    from ..config import load_config
-    from .logs import configure_logs
+    from ..config.service import load_config
+    from ..runtime.logs import configure_logs
 
     configure_logs(log_level, log_json)
     config = load_config(config_file)
@@ -49,8 +49,8 @@ def serve(
 
     from ..http.predict import PredictRoute
     from ..http.server import http_server
-    from ..monitoring.health import start_watchdog
-    from ..monitoring.monitor import Monitor
+    from ..metrics.health import start_watchdog
+    from ..metrics.monitor import Monitor
     from ..worker.committed_copy import CommittedCopy
     from ..worker.recovery import run_worker
 

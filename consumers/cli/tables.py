@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from .logs import printable
+from ..runtime.logs import printable
 
 
 def print_table(

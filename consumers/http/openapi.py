@@ -3,7 +3,7 @@
 from importlib.metadata import version
 from typing import Any
 
-from ..config import Config
+from ..config.service import Config
 from .answers import MAX_RECORDS
 
 Json = dict[str, Any]

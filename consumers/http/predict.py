@@ -12,8 +12,8 @@ from starlette.responses import Response
 from stream_nb.formats.parsed import MAX_RECORD_BYTES
 from stream_nb.records.columns import Rejection
 
-from ..config import Config
-from ..monitoring.monitor import Monitor
+from ..config.service import Config
+from ..metrics.monitor import Monitor
 from ..worker.committed_copy import CommittedCopy
 from .answers import Answer, answer, failure
 from .openapi import describe_api

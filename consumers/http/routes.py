@@ -11,9 +11,9 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from ..monitoring.collector import Collector
-from ..monitoring.live import LiveView
-from ..monitoring.monitor import Monitor
+from ..live_page.live import LiveView
+from ..metrics.collector import Collector
+from ..metrics.monitor import Monitor
 from .predict import PredictRoute
 
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
@@ -31,10 +31,10 @@ def routes(
     registry = CollectorRegistry()
     registry.register(Collector(monitor))
     ProcessCollector(registry=registry)
-    shared_style = files("stream_nb.report") / "templates" / "report.css"
+    shared_style = files("stream_nb.offline.report") / "templates" / "report.css"
     assets = {
         file.name: Response(file.read_bytes(), media_type=kind)
-        for file in (shared_style, *(files("stream_nb.consumers.monitoring") / "page").iterdir())
+        for file in (shared_style, *(files("stream_nb.consumers.live_page") / "page").iterdir())
         if (kind := _TYPES.get(PurePath(file.name).suffix))
     }
     assets[""] = assets.pop("index.html")

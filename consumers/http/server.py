@@ -15,8 +15,8 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from stream_nb.errors import StreamNBError
 
-from ..monitoring.live import SAMPLE_EVERY_S, LiveView
-from ..monitoring.monitor import Monitor
+from ..live_page.live import SAMPLE_EVERY_S, LiveView
+from ..metrics.monitor import Monitor
 from .predict import PredictRoute
 from .routes import routes
 

@@ -4,8 +4,8 @@ from importlib.util import find_spec
 
 from stream_nb.errors import missing_extra
 
+from ..config.kafka import KafkaSettings
 from .port import Cluster
-from .settings import KafkaSettings
 
 
 def connect(settings: KafkaSettings) -> Cluster:

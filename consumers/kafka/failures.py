@@ -2,8 +2,8 @@
 
 import re
 
+from ..config.kafka import KafkaSettings
 from .port import KafkaTroubleError, SignInError
-from .settings import KafkaSettings
 
 # The Kafka protocol's codes for errors that no retry will mend.
 TOO_LARGE_CODES = {10, 18}  # a message, a batch

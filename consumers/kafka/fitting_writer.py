@@ -9,6 +9,7 @@ from itertools import repeat
 
 from stream_nb.records.messages import MessageHeaders, header_bytes
 
+from ..config.kafka import KafkaSettings
 from .options import batch_bytes
 from .port import (
     Assignment,
@@ -23,7 +24,6 @@ from .port import (
     TooLargeError,
     Writer,
 )
-from .settings import KafkaSettings
 
 # The most that Kafka's format adds.
 _BATCH_FRAMING, _RECORD_FRAMING = 61, 32

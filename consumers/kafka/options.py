@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from stream_nb.errors import InputError
 
+from ..config.kafka import KafkaSettings
 from . import port
-from .settings import KafkaSettings
 
 Role = Literal["admin", "consumer", "producer"]
 

@@ -4,11 +4,10 @@ Every call returns or raises within a time limit. Readers see committed records 
 """
 
 import base64
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
-from stream_nb.errors import InputError, StreamNBError, quote
+from stream_nb.errors import InputError, StreamNBError
 from stream_nb.records.messages import MessageHeaders, Messages
 from stream_nb.records.messages import Offsets as Offsets
 from stream_nb.records.messages import Partition as Partition
@@ -234,12 +233,6 @@ def bad_tls_files(cause: object) -> InputError:
 def topic_id_text(uuid: bytes) -> str | None:
     """A topic's id as Kafka's tools print it. All zeros stand for no id."""
     return base64.urlsafe_b64encode(uuid).decode().rstrip("=") if any(uuid) else None
-
-
-def check_topic_name(name: str) -> str:
-    if name in (".", "..") or not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name):
-        raise InputError(f"{quote(name)} is not a Kafka name: use letters, digits, '.', '_', '-'")
-    return name
 
 
 def partitions_of(cluster: Cluster, topics: Iterable[str]) -> list[Partition]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from stream_nb.errors import quote
 from stream_nb.model.model import Model
 
-from ..config import Config
+from ..config.service import Config
 from .ledger import Ledger
 from .stored_model import Replacement
 

@@ -6,13 +6,13 @@ import msgspec
 import numpy as np
 
 from stream_nb.features.stored import HistoryUpdate, PackedUpdate, pack_update
-from stream_nb.formats.sealed import ENTRY_BYTES, SealedFormat
 from stream_nb.model.model import Model
 from stream_nb.model.saved_evidence import EvidenceTable, SavedEvidence, converted_levels
 from stream_nb.model.settings import Mode
 from stream_nb.records.batch import Batch
 from stream_nb.records.packing import PackedBatch, pack_batch
 from stream_nb.records.values import respelled
+from stream_nb.sealed import ENTRY_BYTES, SealedFormat
 
 from ..kafka.port import Offsets, Partition
 from .stored_config import StoredConfig

@@ -15,10 +15,10 @@ from stream_nb.model.settings import Mode
 from stream_nb.records.packing import unpack_batch
 from stream_nb.records.schema import Schema
 
-from ..clock import Clock
-from ..config import Config
+from ..config.service import Config
 from ..kafka.port import Cluster, KafkaTroubleError, Offsets, Partition, Writer
 from ..kafka.scan import span
+from ..runtime.clock import Clock
 from .learning_log import (
     Drop,
     Reset,

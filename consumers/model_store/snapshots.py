@@ -14,15 +14,15 @@ from typing import Literal
 import msgspec
 import structlog
 
-from stream_nb.formats.sealed import SealedFormat
 from stream_nb.model.file import dump_model, load_model
 from stream_nb.model.model import Model
+from stream_nb.sealed import SealedFormat
 
-from ..clock import Clock
-from ..config import Config, SnapshotSettings
+from ..config.service import Config, SnapshotSettings
 from ..kafka.port import Cluster, Partition, Writer
 from ..kafka.scan import scan, span
 from ..kafka.trimming import Trimmer
+from ..runtime.clock import Clock
 from .learning_log import StoredOffsets, TopicIds, load_offsets, store_offsets
 from .ledger import Ledger
 from .stored_config import StoredConfig

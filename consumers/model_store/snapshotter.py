@@ -7,10 +7,10 @@ import structlog
 
 from stream_nb.errors import InputError
 
-from ..clock import Clock
-from ..config import Config
+from ..config.service import Config
 from ..kafka.port import Cluster, KafkaRefusalError, KafkaTroubleError, Writer
-from ..worker.topics import prepare_state_topics
+from ..kafka.service_topics import prepare_state_topics
+from ..runtime.clock import Clock
 from .replica import Replica, StateLostError
 from .snapshots import SnapshotStore
 

@@ -10,7 +10,7 @@ from stream_nb.model.settings import ModelSettings
 from stream_nb.records.derivations import DEFAULT_MAX_KEYS
 from stream_nb.records.schema import Schema
 
-from ..config import Config
+from ..config.service import Config
 
 
 class StoredConfig(msgspec.Struct, frozen=True, omit_defaults=True):

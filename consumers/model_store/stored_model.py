@@ -13,11 +13,11 @@ from stream_nb.features.stored import with_labels_of, with_missing_slots_of, wit
 from stream_nb.model.model import Model
 from stream_nb.records.values import respelled
 
-from ..config import Config
+from ..config.service import Config
 from ..kafka.connect import connect
 from ..kafka.port import Cluster, Partition, Reader
 from ..kafka.scan import scan, span
-from ..worker.topics import prepare_state_topics
+from ..kafka.service_topics import prepare_state_topics
 from .learning_log import ENTRY, Drop, Reset, Seen, Step
 from .ledger import Ledger
 from .replica import Replica, StateLostError, StateReplacedError

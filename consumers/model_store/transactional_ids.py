@@ -6,7 +6,7 @@ No name or topic holds a colon, so no two services or partitions have the same i
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
-from ..config import Config
+from ..config.service import Config
 from ..kafka.port import Cluster, Partition, Writer
 from .ledger import Ledger
 

@@ -10,9 +10,9 @@ from stream_nb.errors import InputError, StreamNBError, quote
 from stream_nb.formats.framing import SchemaId
 from stream_nb.formats.registered.schemas import SchemaText, UnreadableSchemaError
 
-from ..http_client import HttpAnswer, NoAnswerError, UntrustedCertificateError, request
-from ..tls import client_context
-from .settings import RegistrySettings
+from ..config.registry import RegistrySettings
+from ..runtime.http_client import HttpAnswer, NoAnswerError, UntrustedCertificateError, request
+from ..runtime.tls import client_context
 
 _TIMEOUT_S = 5
 _MAX_ANSWER_BYTES = 8 * 2**20

@@ -11,9 +11,9 @@ from stream_nb.formats.registered.schemas import UnreadableSchemaError, make_rea
 from stream_nb.records.columns import Rejection
 from stream_nb.records.messages import Messages
 
-from ..clock import Clock
+from ..config.registry import RegistrySettings
+from ..runtime.clock import Clock
 from .client import RegistryClient, RegistryDownError
-from .settings import RegistrySettings
 
 log = structlog.get_logger()
 

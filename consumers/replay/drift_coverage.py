@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable
 
 from stream_nb.drift.windows import BLOCK, MIN_REFERENCE
-from stream_nb.evaluation.verdicts import Basis
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import Batch
+from stream_nb.scoring.outcomes import Basis
 
 # The shortest reference and the shortest window, together.
 FEWEST_LABELS, FEWEST_RECORDS = 288, (MIN_REFERENCE + 2) * BLOCK

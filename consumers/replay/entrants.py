@@ -10,9 +10,7 @@ from typing import get_args
 import numpy as np
 
 from stream_nb.drift.watch import DriftWatch
-from stream_nb.evaluation.conditions import Delay
-from stream_nb.evaluation.label_delay import LabelDelay
-from stream_nb.evaluation.scorecard import Scorecard
+from stream_nb.features.history import History
 from stream_nb.features.kernel import ABSURDLY_AHEAD_MS
 from stream_nb.formats.parser import Schemas
 from stream_nb.join.clock import FOREVER
@@ -21,12 +19,15 @@ from stream_nb.join.late_join import LateJoin
 from stream_nb.model.classifier import Classifier, DecidingModel
 from stream_nb.model.model import Model
 from stream_nb.model.settings import Mode
+from stream_nb.offline.backtest.conditions import Delay
+from stream_nb.offline.backtest.label_delay import LabelDelay
+from stream_nb.offline.backtest.scorecard import Scorecard
 from stream_nb.pipeline import Pipeline
 from stream_nb.records.messages import NO_MESSAGES, Messages, Offsets
 from stream_nb.step_result import Scored, StepResult
 
-from ..absent.fields import AbsentFields
-from ..config import Config, load_config
+from ..config.absent_fields import AbsentFields
+from ..config.service import Config, load_config
 from .withheld import WithheldLabels
 
 _MOST_RECORDS = 16_000  # in a step, whose result holds each one's probability of every class
@@ -76,7 +77,8 @@ class Entrant:
             self.delay or classifier,
             self.join,
             watch,
-            encoding,
+            derive=self.delay.derive if self.delay else History.derive,
+            encoding=encoding,
             # It cuts no prediction, but a step ends early once its output is large.
             max_prediction_bytes=sys.maxsize if encoding else None,
             output=config.output,
@@ -187,7 +189,9 @@ def challenger(other: str, config: Config, delay: Delay, schemas: Schemas | None
         settings = rival.model.model_copy(update={"classes": classes})
         config = rival.model_copy(update={"record": record, "labels": labels, "model": settings})
     else:
-        from stream_nb.evaluation.challengers import RiverChallenger  # river is slow to import
+        from stream_nb.offline.backtest.challengers import (
+            RiverChallenger,  # river is slow to import
+        )
 
         river = RiverChallenger(other, config.feature_schema, config.model.max_classes)
         return Entrant(other, config, river, delay, schemas=schemas)

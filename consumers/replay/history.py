@@ -11,6 +11,7 @@ from stream_nb.join.clock import MAX_SLACK, NEVER, ReadAhead
 from stream_nb.records.batch import Indices
 from stream_nb.records.messages import NO_MESSAGES, Messages
 
+from ..config.moments import parse_moment
 from ..kafka.partition_queue import PartitionQueue, merge_by_time, message_bytes
 from ..kafka.port import (
     MAX_POLL_BYTES,
@@ -21,7 +22,6 @@ from ..kafka.port import (
     Reader,
     partitions_of,
 )
-from ..times import parse_moment
 from .pieces import Piece
 
 _POLL_RECORDS = 10_000

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from stream_nb.errors import InputError
-from stream_nb.files.chunks import Chunk, JsonChunk, TableChunk, match_names
 from stream_nb.formats.envelopes import Change, Envelope, open_envelopes
 from stream_nb.formats.parsed import Parsed, as_parsed
 from stream_nb.formats.parser import Parser, Schemas
 from stream_nb.join.clock import ReadAhead
+from stream_nb.offline.files.chunks import Chunk, JsonChunk, TableChunk
 from stream_nb.records.batch import Floats
 from stream_nb.records.columns import Field, Rejection
-from stream_nb.records.fields import NO_TYPES, field_values
+from stream_nb.records.fields import NO_TYPES, field_values, match_names
 from stream_nb.records.messages import WHOLE_FILE, DeadLetter, Message, Messages, Partition
 from stream_nb.records.times import as_time, read_times
 

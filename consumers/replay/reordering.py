@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 
 from stream_nb.errors import InputError
-from stream_nb.files.chunks import json_number
 from stream_nb.records.columns import Column
 from stream_nb.records.messages import NO_MESSAGES, concatenate_messages
+from stream_nb.records.values import json_number
 
 from .pieces import Piece, filled
 

@@ -7,19 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from stream_nb.autoconfig.source_sample import infer_source
 from stream_nb.errors import InputError, quote
-from stream_nb.evaluation.conditions import Conditions, Delay
-from stream_nb.evaluation.label_order import LabelOrder
-from stream_nb.evaluation.results import Results
-from stream_nb.files.chunks import match_columns
-from stream_nb.files.options import FileOptions
 from stream_nb.join.clock import MAX_SLACK
 from stream_nb.model.classifier import DecidingModel
 from stream_nb.model.model import Model
+from stream_nb.offline.autoconfig.source_sample import infer_source
+from stream_nb.offline.backtest.conditions import Conditions, Delay
+from stream_nb.offline.backtest.label_order import LabelOrder
+from stream_nb.offline.backtest.results import Results
+from stream_nb.offline.files.options import FileOptions
+from stream_nb.records.fields import match_columns
 
-from ..absent.fields import nearest_name
-from ..config import Config, kafka_settings, load_config, make_config, registry_settings
+from ..config.absent_fields import nearest_name
+from ..config.service import Config, kafka_settings, load_config, make_config, registry_settings
 from ..model_store.ledger import Ledger
 from ..model_store.model_files import read_with_offsets, save_with_offsets
 from .entrants import Entrant, challenger
@@ -94,7 +94,7 @@ def run_replay(
         )
         insights = None
         if request.report:
-            from stream_nb.evaluation.insights import Insights
+            from stream_nb.offline.backtest.insights import Insights
 
             insights = Insights()
         trial = Trial(
@@ -133,7 +133,9 @@ def run_replay(
         reached = Ledger(offsets, learned_to.topic_ids | source.topic_ids)
         save_with_offsets(request.save, model, reached)
     if request.report:
-        from stream_nb.report.page import render_report  # its plotting library is slow to import
+        from stream_nb.offline.report.page import (
+            render_report,  # its plotting library is slow to import
+        )
 
         with _writing(request.report) as file:
             file.write(render_report(results).encode(errors="backslashreplace"))

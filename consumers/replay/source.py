@@ -10,24 +10,25 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from stream_nb.autoconfig.source_sample import SourceSample, find_envelope
 from stream_nb.errors import InputError, StreamNBError, quote
-from stream_nb.files.options import FileOptions
-from stream_nb.files.reader import RecordFile, open_records
 from stream_nb.formats.envelopes import Change, Envelope
 from stream_nb.formats.parser import Schemas
 from stream_nb.join.clock import MAX_SLACK
+from stream_nb.offline.autoconfig.source_sample import SourceSample, find_envelope
+from stream_nb.offline.files.options import FileOptions
+from stream_nb.offline.files.reader import RecordFile, open_records
 from stream_nb.records.batch import Indices
 from stream_nb.records.columns import Rejection
 from stream_nb.records.fields import FieldTypes
 from stream_nb.records.messages import Messages
 
-from ..config import Config
+from ..config.kafka import KafkaSettings
+from ..config.registry import RegistrySettings
+from ..config.service import Config
+from ..config.topic_names import check_topic_name
 from ..kafka.connect import connect
-from ..kafka.port import Offsets, check_topic_name
-from ..kafka.settings import KafkaSettings
+from ..kafka.port import Offsets
 from ..model_store.ledger import Ledger, look_up_ids
-from ..registry.settings import RegistrySettings
 from .history import RecordTimes, TopicHistory
 from .pieces import Piece
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from stream_nb.errors import InputError, quote
-from stream_nb.evaluation.conditions import Delay
+from stream_nb.offline.backtest.conditions import Delay
 from stream_nb.records.times import parse_duration
 
-from ..times import parse_moment
+from ..config.moments import parse_moment
 from .pieces import Piece
 
 _MOST_RECORDS = 10**9

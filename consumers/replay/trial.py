@@ -10,29 +10,29 @@ import numpy as np
 
 from stream_nb.drift.watch import DriftWatch
 from stream_nb.errors import quote
-from stream_nb.evaluation.baselines import WithBaselines
-from stream_nb.evaluation.class_codes import TRACKED_CLASSES
-from stream_nb.evaluation.conditions import Conditions
-from stream_nb.evaluation.doubtful_labels import doubtful_labels
-from stream_nb.evaluation.label_order import LabelOrder
-from stream_nb.evaluation.names import OTHER_CLASSES
-from stream_nb.evaluation.results import DRIFT_KINDS, DriftMark, Results
-from stream_nb.evaluation.scorecard import Scorecard
-from stream_nb.evaluation.thresholds import ThresholdCounts
-from stream_nb.evaluation.verdicts import judge
 from stream_nb.formats.parser import Schemas
 from stream_nb.model.classifier import DecidingModel
+from stream_nb.offline.backtest.conditions import Conditions
+from stream_nb.offline.backtest.doubtful_labels import doubtful_labels
+from stream_nb.offline.backtest.label_order import LabelOrder
+from stream_nb.offline.backtest.results import DRIFT_KINDS, DriftMark, Results
+from stream_nb.offline.backtest.scorecard import Scorecard
+from stream_nb.offline.backtest.thresholds import ThresholdCounts
 from stream_nb.records.messages import WHOLE_FILE, DeadLetter, Partition
+from stream_nb.scoring.baselines import WithBaselines
+from stream_nb.scoring.class_codes import TRACKED_CLASSES
+from stream_nb.scoring.names import OTHER_CLASSES
+from stream_nb.scoring.outcomes import judge
 from stream_nb.step_result import Scored, StepResult
 
-from ..absent.classes import AbsentClasses
-from ..config import Config
+from ..config.absent_classes import AbsentClasses
+from ..config.service import Config
 from .drift_coverage import DriftCoverage
 from .entrants import Entrant
 from .pieces import Piece
 
 if TYPE_CHECKING:
-    from stream_nb.evaluation.insights import Insights
+    from stream_nb.offline.backtest.insights import Insights
 
 _SKIPPED = ("delete", "idle_update", "tombstone")
 _SHOWN_REJECTIONS = 5

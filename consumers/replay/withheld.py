@@ -6,9 +6,9 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from stream_nb.evaluation.conditions import Delay
 from stream_nb.formats.decoder import Decoded, Id, RecordFields
 from stream_nb.join.clock import FOREVER
+from stream_nb.offline.backtest.conditions import Delay
 from stream_nb.pipeline import Decodes
 from stream_nb.records.batch import Batch
 from stream_nb.records.messages import WHOLE_FILE, Messages, Partition

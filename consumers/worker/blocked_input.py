@@ -6,9 +6,9 @@ Lag is counted to the stable end, which stops at that transaction, so it stays a
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-from ..clock import Clock
 from ..kafka.port import Cluster, Offsets, Partition
-from ..monitoring.monitor import Monitor
+from ..metrics.monitor import Monitor
+from ..runtime.clock import Clock
 
 BLOCKED_AFTER_S = 10  # shorter transactions are ordinary
 LOOK_EVERY_S = 5

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import structlog
 
-from ..config import Config
+from ..config.service import Config
 from ..kafka.port import Cluster
 from ..model_store.learning_log import ENTRY, Configured
 from ..model_store.ledger import Ledger

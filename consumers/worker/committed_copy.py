@@ -5,9 +5,9 @@ import time
 from stream_nb.model.classifier import DecidingModel
 from stream_nb.pipeline import Pipeline
 
-from ..clock import Clock
-from ..config import Config
+from ..config.service import Config
 from ..model_store.replica import Replica
+from ..runtime.clock import Clock
 
 _EVERY_S = 0.25
 _MOST_OF_THE_TIME = 0.05  # so a large model is copied less often

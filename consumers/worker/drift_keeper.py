@@ -10,14 +10,14 @@ import structlog
 
 from stream_nb.drift.alarm import Alarm
 from stream_nb.drift.watch import DriftWatch, References
-from stream_nb.formats.sealed import SealedFormat
+from stream_nb.sealed import SealedFormat
 from stream_nb.step_result import StepResult
 
-from ..clock import Clock
-from ..config import Config
+from ..config.service import Config
 from ..kafka.port import Cluster, Partition, Writer
 from ..kafka.scan import scan, span
-from .size_limits import message_room
+from ..kafka.size_limits import message_room
+from ..runtime.clock import Clock
 
 log = structlog.get_logger()
 

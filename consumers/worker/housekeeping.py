@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-from ..clock import Clock
-from ..config import Config
+from ..config.service import Config
 from ..kafka.port import Cluster, Offsets, Partition
+from ..metrics.monitor import Monitor
 from ..model_store.replica import Replica
-from ..monitoring.monitor import Monitor
+from ..runtime.clock import Clock
 from .blocked_input import BlockedInput
 from .join_topics import JoinTopics
 

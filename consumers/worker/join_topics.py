@@ -8,12 +8,12 @@ from stream_nb.join.horizon import ExpiryLimit, Horizon
 from stream_nb.join.late_join import LateJoin
 from stream_nb.join.partition import JoinPartition
 
-from ..clock import Clock
-from ..config import Config
+from ..config.service import Config
 from ..kafka.port import Cluster, Offsets, Partition, partitions_of
 from ..kafka.trimming import Trimmer
 from ..model_store.learning_log import Watermark
 from ..model_store.replica import Replica
+from ..runtime.clock import Clock
 from .intake.join_rebuild import JoinRebuild
 
 _TRIM_EVERY_S = 30

@@ -8,7 +8,6 @@ import structlog
 
 from stream_nb.drift.watch import DriftWatch
 from stream_nb.drift.windows import BLOCK
-from stream_nb.evaluation.baselines import Baselines
 from stream_nb.formats.decoder import Decoder, RecordFields
 from stream_nb.formats.ids import read_ids
 from stream_nb.join.joiner import load_join_kernels
@@ -20,8 +19,9 @@ from stream_nb.records.blobs import Blobs
 from stream_nb.records.messages import Messages, Partition
 from stream_nb.records.schema import Schema
 from stream_nb.records.text_bags import bag_of_texts
+from stream_nb.scoring.baselines import Baselines
 
-from ..config import Config
+from ..config.service import Config
 
 log = structlog.get_logger()
 

@@ -11,8 +11,8 @@ import structlog
 
 from stream_nb.join.store import STEP_BYTES
 
-from ..clock import Clock
 from ..kafka.port import MAX_POLL_BYTES, KafkaTroubleError
+from ..runtime.clock import Clock
 
 log = structlog.get_logger()
 

@@ -6,11 +6,11 @@ from threading import Event
 
 import structlog
 
-from ..config import Config
+from ..config.service import Config
 from ..kafka.connect import connect
 from ..kafka.port import KafkaTroubleError
+from ..metrics.monitor import Monitor
 from ..model_store.replica import StateReplacedError
-from ..monitoring.monitor import Monitor
 from .claim import Claim
 from .committed_copy import CommittedCopy
 from .pacing import Pacing

@@ -12,18 +12,19 @@ from stream_nb.pipeline import Pipeline
 from stream_nb.records.messages import NO_MESSAGES, Messages
 from stream_nb.step_result import StepResult
 
-from ..absent.classes import AbsentClasses
-from ..absent.fields import AbsentFields
-from ..clock import Clock
-from ..config import Config
+from ..config.absent_classes import AbsentClasses
+from ..config.absent_fields import AbsentFields
+from ..config.service import Config
 from ..kafka.port import Assignment, Cluster, Offsets, Partition
+from ..kafka.service_topics import prepare_topics
+from ..metrics.monitor import Monitor
 from ..model_store.learning_log import Watermark
 from ..model_store.replica import Replica
 from ..model_store.snapshots import SnapshotStore
 from ..model_store.snapshotter import Snapshotter
 from ..model_store.transactional_ids import fence
-from ..monitoring.monitor import Monitor
 from ..registry.schemas import FetchedSchemas
+from ..runtime.clock import Clock
 from .claim import Claim
 from .committed_copy import CommittedCopy
 from .drift_keeper import DriftKeeper
@@ -37,7 +38,6 @@ from .kernels import load_kernels
 from .pacing import JOIN_STEP_RECORDS, Pacing, StepSize
 from .takeover import resume_positions
 from .topic_watch import TopicWatch, await_inputs
-from .topics import prepare_topics
 from .transactions import Transactions
 from .truncation import TruncationWatch
 

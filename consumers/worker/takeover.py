@@ -4,8 +4,8 @@ import structlog
 
 from stream_nb.errors import StreamNBError
 
-from ..clock import Clock
-from ..config import Config
+from ..config.moments import parse_moment
+from ..config.service import Config
 from ..kafka.port import (
     NO_EPOCH,
     Assignment,
@@ -20,7 +20,7 @@ from ..kafka.port import (
 )
 from ..model_store.learning_log import ENTRY, Entry, Recreated, Start, Step, store_offsets
 from ..model_store.replica import Replica, StateLostError
-from ..times import parse_moment
+from ..runtime.clock import Clock
 from .topic_watch import TopicWatch
 
 log = structlog.get_logger()

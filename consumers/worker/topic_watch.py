@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container
 
-from ..config import Config
+from ..config.service import Config
 from ..kafka.port import Cluster, KafkaTroubleError
 from ..model_store.ledger import look_up_ids
 

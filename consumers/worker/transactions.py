@@ -7,14 +7,14 @@ from operator import itemgetter
 from stream_nb.records.messages import DeadLetter, MessageHeaders, Messages, header_bytes
 from stream_nb.step_result import StepResult
 
-from ..config import Config
+from ..config.service import Config
 from ..kafka.port import Assignment, Offsets, Partition, Writer
+from ..kafka.service_topics import OutputTopics
+from ..kafka.size_limits import DEAD_LETTER_OVERHEAD, fit_forwards
 from ..model_store.learning_log import Step, Watermark, seen_entries, step_entries, store_offsets
 from ..model_store.replica import Replica
 from .drift_keeper import DriftKeeper
-from .size_limits import DEAD_LETTER_OVERHEAD, fit_forwards
 from .topic_watch import TopicWatch
-from .topics import OutputTopics
 from .truncation import TruncationWatch
 
 _MAX_ERROR_BYTES = 2048

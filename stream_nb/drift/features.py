@@ -9,7 +9,7 @@ from stream_nb.drift.alarm import Alarm, FeatureScore
 from stream_nb.drift.term_bins import BINS, MISSING_BIN, TermBins
 from stream_nb.drift.windows import BLOCK, PSI_WORTH_AN_ALARM, Windows, advance, alarm_deviations
 from stream_nb.errors import quote
-from stream_nb.jit import entry_point, vectorised
+from stream_nb.kernels.jit import entry_point, vectorised
 from stream_nb.records.batch import MISSING, Batch, Codes, Floats, Indices, Mask
 from stream_nb.records.schema import Schema
 

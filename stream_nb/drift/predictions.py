@@ -7,7 +7,7 @@ import numpy as np
 from stream_nb.drift.alarm import Alarm
 from stream_nb.drift.term_bins import BINS, MISSING_BIN, TermBins
 from stream_nb.drift.windows import BLOCK, PSI_WORTH_AN_ALARM, Windows, advance, alarm_deviations
-from stream_nb.jit import entry_point
+from stream_nb.kernels.jit import entry_point
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import Codes, Floats, Indices, recode
 

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from stream_nb.jit import compiled, entry_point
+from stream_nb.kernels.jit import compiled, entry_point
 from stream_nb.records.batch import Floats, Indices
 
 NONE = -1

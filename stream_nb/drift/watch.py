@@ -12,11 +12,11 @@ from stream_nb.drift.concept import ConceptDrift
 from stream_nb.drift.features import FeatureDrift
 from stream_nb.drift.predictions import PredictionDrift
 from stream_nb.drift.term_bins import TermBins
-from stream_nb.evaluation.verdicts import Basis, Verdicts
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import Batch, Mask
 from stream_nb.records.schema import Schema
 from stream_nb.records.values import respelled
+from stream_nb.scoring.outcomes import Basis, Verdicts
 
 
 class _Stored(msgspec.Struct, array_like=True):

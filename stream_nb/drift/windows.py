@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_nb.jit import compiled, entry_point
+from stream_nb.kernels.jit import compiled, entry_point
 from stream_nb.records.batch import Floats, Indices
 
 BLOCK = 500  # records between two tests

@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 from stream_nb.features.key_table import NONE, KeyTable, find, touch
-from stream_nb.jit import entry_point, inlined
+from stream_nb.kernels.jit import entry_point, inlined
 from stream_nb.records.batch import Floats, Indices, Mask
 from stream_nb.records.sources import NO_KEY
 from stream_nb.records.values import MAX_NUMBER

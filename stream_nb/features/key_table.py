@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from stream_nb.jit import entry_point, inlined
+from stream_nb.kernels.jit import entry_point, inlined
 from stream_nb.records.batch import Codes, Floats, Indices
 
 NONE = -1

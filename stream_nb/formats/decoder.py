@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_nb.errors import quote
-from stream_nb.files.chunks import json_number, match_columns
 from stream_nb.formats.changes import ChangeRules, Changes
 from stream_nb.formats.envelopes import envelope_of, open_envelopes, unopened
 from stream_nb.formats.ids import MAX_KEY_BYTES, Id, read_ids, structured_keys, take_ids
@@ -19,10 +18,11 @@ from stream_nb.formats.record_fields import LabelShape, RecordFields
 from stream_nb.records.batch import ARRIVAL, MISSING, Batch, Codes, Indices, Mask
 from stream_nb.records.blobs import total_bytes
 from stream_nb.records.columns import Coded, Column, Field, Rejection
-from stream_nb.records.fields import ABSENT, field_value, field_values, find_field
+from stream_nb.records.fields import ABSENT, field_value, field_values, find_field, match_columns
 from stream_nb.records.messages import WHOLE_FILE, DeadLetter, Messages
 from stream_nb.records.schema import Schema
 from stream_nb.records.sources import field_times, read_batch, without_evidence
+from stream_nb.records.values import json_number
 
 __all__ = ["MAX_KEY_BYTES", "Decoded", "Decoder", "Id", "LabelShape", "RecordFields"]
 

@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from stream_nb.files.chunks import json_number
 from stream_nb.formats import encoder_kernel as kernel
 from stream_nb.formats.decoder import MAX_KEY_BYTES, Decoded
 from stream_nb.formats.output import KEY_SCHEMA, OutputSettings
@@ -29,6 +28,7 @@ from stream_nb.records.messages import (
     header_bytes,
 )
 from stream_nb.records.schema import Schema
+from stream_nb.records.values import json_number
 
 
 class _Explanation(msgspec.Struct, gc=False):

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_nb.formats.spans_kernel import copy_bytes
-from stream_nb.jit import entry_point, inlined
+from stream_nb.kernels.buffers import Octets, Spans
+from stream_nb.kernels.jit import entry_point, inlined
+from stream_nb.kernels.spans import copy_bytes
 from stream_nb.records.batch import Indices
-from stream_nb.records.blobs import Octets, Spans
 
 _ID_KEY, _VERSION_KEY = range(2)  # the first of `Pieces.texts`
 # The rows of `Pieces.fields`. Those up to SOURCE are indices of texts, and a source may be empty.

@@ -14,7 +14,8 @@ from stream_nb.formats.json_kernel import NONE, Found, Plan
 from stream_nb.formats.json_values import parse_all, parse_each
 from stream_nb.formats.parsed import MAX_RECORD_BYTES, Parsed, Wanted
 from stream_nb.formats.words import Words
-from stream_nb.records.blobs import Blobs, Spans
+from stream_nb.kernels.buffers import Spans
+from stream_nb.records.blobs import Blobs
 from stream_nb.records.columns import Coded, Column, Numbers
 from stream_nb.records.fields import NO_TYPES, field_values
 

@@ -10,10 +10,10 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_nb.formats.spans_kernel import copy_span, same_bytes, same_spans
-from stream_nb.jit import compiled, entry_point, inlined
+from stream_nb.kernels.buffers import Octets, Spans
+from stream_nb.kernels.jit import compiled, entry_point, inlined
+from stream_nb.kernels.spans import copy_span, same_bytes, same_spans
 from stream_nb.records.batch import Codes, Floats, Indices, Mask
-from stream_nb.records.blobs import Octets, Spans
 
 NONE = -1
 MAX_DEPTH = 32

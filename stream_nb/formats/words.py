@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from stream_nb.jit import entry_point
-from stream_nb.records.blobs import Blobs, Spans
+from stream_nb.kernels.buffers import Spans
+from stream_nb.kernels.jit import entry_point
+from stream_nb.records.blobs import Blobs
 from stream_nb.records.values import MAX_NAME_LENGTH
 
 _SPACE, _QUOTE, _BACKSLASH, _DELETE = b' "\\\x7f'

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Mapping
 import msgspec
 import numpy as np
 
-from stream_nb.formats.sealed import ENTRY_BYTES, SealedFormat
 from stream_nb.join import format_1
 from stream_nb.join.arrivals import Items
 from stream_nb.join.outages import OutageState
 from stream_nb.join.slots import Slots, checksums_of
+from stream_nb.sealed import ENTRY_BYTES, SealedFormat
 
 # A step takes whole messages, and each small label in one may bring a huge event off the disk.
 _FORWARD_ITEMS = 250

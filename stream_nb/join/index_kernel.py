@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_nb.jit import compiled, entry_point, inlined
+from stream_nb.kernels.jit import compiled, entry_point, inlined
 from stream_nb.records.batch import Codes, Indices
 
 Hashes = NDArray[np.uint32]

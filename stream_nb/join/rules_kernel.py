@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from stream_nb.jit import compiled, entry_point
 from stream_nb.join.clock import NEVER
 from stream_nb.join.slots_kernel import NONE, Records
+from stream_nb.kernels.jit import compiled, entry_point
 from stream_nb.records.batch import Indices
 
 # The states of a slot. They are stored, so their numbers never change.

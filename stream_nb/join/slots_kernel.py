@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_nb.formats.spans_kernel import copy_span, same_spans
-from stream_nb.jit import entry_point
+from stream_nb.kernels.buffers import Octets, Spans
+from stream_nb.kernels.jit import entry_point
+from stream_nb.kernels.spans import copy_span, same_spans
 from stream_nb.records.batch import Indices
-from stream_nb.records.blobs import Octets, Spans
 
 Records = NDArray[Any]  # of a structured type
 HEAD_BYTES = 64

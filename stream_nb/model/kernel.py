@@ -6,7 +6,7 @@ Nothing here checks bounds: `Tables` makes room first.
 import math
 from typing import NamedTuple
 
-from stream_nb.jit import compiled, entry_point, inlined
+from stream_nb.kernels.jit import compiled, entry_point, inlined
 from stream_nb.records.batch import Codes, Floats, Indices
 
 WEIGHT, MEAN, VARIANCE = range(3)  # the last axis of moments

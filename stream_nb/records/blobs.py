@@ -1,23 +1,14 @@
 """Many byte strings in one buffer, for compiled code to read and write."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Self, overload
+from typing import Any, Self, overload
 
 import numpy as np
-from numpy.typing import NDArray
 
+from stream_nb.kernels.buffers import Spans
 from stream_nb.records.batch import Codes, Indices
 
-Octets = NDArray[np.uint8]
 NULL = -1  # as a size
-
-
-class Spans(NamedTuple):
-    """Blobs, as a kernel takes them."""
-
-    data: Octets
-    starts: Indices
-    sizes: Indices
 
 
 class Blobs(Sequence[Any]):

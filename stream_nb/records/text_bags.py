@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_nb.jit import entry_point, inlined
+from stream_nb.kernels.buffers import Octets, Spans
+from stream_nb.kernels.jit import entry_point, inlined
 from stream_nb.records.batch import Bag, Codes, Floats, Indices, Mask
-from stream_nb.records.blobs import Blobs, Octets, Spans
+from stream_nb.records.blobs import Blobs
 from stream_nb.records.tokens import MAX_WORD_LENGTH, tokenize
 
 _SPACE, _DOLLAR = b" $"

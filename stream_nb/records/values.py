@@ -14,6 +14,8 @@ from stream_nb.records.numerals import amount_by_mark, read_amount
 from stream_nb.records.tokens import tokenize
 
 # Squares of these, weighted and summed over any stream, stay far inside a float's range.
+# A float holds every integer below this exactly.
+EXACT_INTEGERS = 2**53
 MAX_NUMBER = 1e100
 MAX_COUNT = 1e12
 MAX_NAME_LENGTH = 1024
@@ -143,3 +145,14 @@ def as_bag(value: object) -> Mapping[str, float]:
 def _limit_tokens(value: object, count: int) -> None:
     if count > MAX_TOKENS:
         raise BadValueError("too_large", value, f"has more than {MAX_TOKENS:,} tokens")
+
+
+def json_number(number: float) -> int | float | str | None:
+    """JSON has no NaN or infinity. As text, infinity is still rejected for what it is.
+
+    >>> [json_number(number) for number in (3.0, 0.5, math.nan, math.inf)]
+    [3, 0.5, None, 'inf']
+    """
+    if math.isfinite(number):
+        return int(number) if number.is_integer() and abs(number) < EXACT_INTEGERS else number
+    return None if math.isnan(number) else str(number)

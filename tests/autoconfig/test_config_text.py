@@ -4,10 +4,10 @@ import tomllib
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
-from stream_nb.autoconfig.config_text import config_text
-from stream_nb.autoconfig.infer import infer
-from stream_nb.consumers.config import Config
+from stream_nb.consumers.config.service import Config
 from stream_nb.errors import InputError
+from stream_nb.offline.autoconfig.config_text import config_text
+from stream_nb.offline.autoconfig.infer import infer
 from stream_nb.records.fields import ABSENT, find_field
 
 awkward = st.text("a.\"'\\\n\r\t\x00\x1b\x7f\x85\u2028\ud800\U000e0001#=[]é ", max_size=4)

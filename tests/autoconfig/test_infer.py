@@ -10,10 +10,10 @@ from river.datasets import Phishing, Shuttle
 from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wine
 from support.streams import as_messages
 
-from stream_nb.autoconfig.infer import infer
-from stream_nb.autoconfig.sample import MAX_DEPTH, MAX_FIELDS, MAX_NESTED_FIELDS
 from stream_nb.errors import InputError
 from stream_nb.formats.decoder import Decoder, RecordFields
+from stream_nb.offline.autoconfig.infer import infer
+from stream_nb.offline.autoconfig.sample import MAX_DEPTH, MAX_FIELDS, MAX_NESTED_FIELDS
 from stream_nb.records.schema import Schema
 
 WORDS = [f"w{n}" for n in range(60)]
@@ -317,5 +317,6 @@ def test_a_field_that_only_labelled_records_have_is_left_out():
 
 
 def test_inference_loads_neither_numba_nor_river():
-    code = "import sys, stream_nb.autoconfig.config_text;print({'numba', 'river'} & {*sys.modules})"
+    code = "import sys, stream_nb.offline.autoconfig.config_text;"
+    code += "print({'numba', 'river'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -4,14 +4,14 @@ import tomllib
 import numpy as np
 import pytest
 
-from stream_nb.autoconfig.config_text import config_text
-from stream_nb.autoconfig.infer import infer
-from stream_nb.autoconfig.propose import propose
 from stream_nb.consumers.cli.init import init
-from stream_nb.consumers.config import load_config
+from stream_nb.consumers.config.service import load_config
 from stream_nb.consumers.dev.payments import COLUMNS, payments
 from stream_nb.consumers.replay.timing import parse_delay
 from stream_nb.errors import InputError
+from stream_nb.offline.autoconfig.config_text import config_text
+from stream_nb.offline.autoconfig.infer import infer
+from stream_nb.offline.autoconfig.propose import propose
 
 START, NOW = 1_700_000_000, 1_800_000_000_000
 

@@ -13,13 +13,13 @@ from hypothesis import strategies as st
 from support.streams import as_messages
 
 from stream_nb import NaiveBayes
-from stream_nb.consumers.config import Config
+from stream_nb.consumers.config.service import Config
 from stream_nb.drift.watch import DriftWatch
 from stream_nb.errors import InputError
-from stream_nb.evaluation.label_delay import LabelDelay
 from stream_nb.features.history import History
 from stream_nb.model.classifier import DecidingModel
 from stream_nb.model.model import Model
+from stream_nb.offline.backtest.label_delay import LabelDelay
 from stream_nb.pipeline import Pipeline
 
 START, NOW, HOUR = 1_600_000_000, 1_700_000_000_000, 3600

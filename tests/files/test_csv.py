@@ -11,15 +11,16 @@ from hypothesis import strategies as st
 from support.streams import as_messages
 
 from stream_nb.errors import InputError
-from stream_nb.files import text_table
-from stream_nb.files.cells import Cells
-from stream_nb.files.chunks import MAX_LINE_BYTES, TableChunk, match_names
-from stream_nb.files.layout import LAYOUT_ROWS
-from stream_nb.files.options import FileOptions
-from stream_nb.files.reader import open_records
-from stream_nb.files.text_table import SAMPLE_BYTES
 from stream_nb.formats.decoder import Decoder, RecordFields
+from stream_nb.offline.files import text_table
+from stream_nb.offline.files.cells import Cells
+from stream_nb.offline.files.chunks import MAX_LINE_BYTES, TableChunk
+from stream_nb.offline.files.layout import LAYOUT_ROWS
+from stream_nb.offline.files.options import FileOptions
+from stream_nb.offline.files.reader import open_records
+from stream_nb.offline.files.text_table import SAMPLE_BYTES
 from stream_nb.records.columns import build_batch
+from stream_nb.records.fields import match_names
 from stream_nb.records.schema import Schema
 
 CLEAN = "size,city,label\n1.5,Oslo,a\n20,Lima,b\n,Pune,a\n"

@@ -9,8 +9,8 @@ import pyarrow.parquet
 import pytest
 
 from stream_nb.errors import InputError
-from stream_nb.files.chunks import MAX_LINE_BYTES
-from stream_nb.files.reader import open_records
+from stream_nb.offline.files.chunks import MAX_LINE_BYTES
+from stream_nb.offline.files.reader import open_records
 
 
 def chunks_of(path, **options):

@@ -16,9 +16,9 @@ from typer.testing import CliRunner
 
 from stream_nb.consumers.cli.main import app
 from stream_nb.errors import InputError, StreamNBError
-from stream_nb.files import text_table
-from stream_nb.files.options import FileOptions
-from stream_nb.files.reader import open_records
+from stream_nb.offline.files import text_table
+from stream_nb.offline.files.options import FileOptions
+from stream_nb.offline.files.reader import open_records
 
 
 @pytest.fixture

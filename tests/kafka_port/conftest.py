@@ -10,10 +10,10 @@ import pytest
 from support.memory_cluster import MemoryCluster, StoredMessage
 from support.topics import Topics, wait_for
 
+from stream_nb.consumers.config.kafka import KafkaSettings
 from stream_nb.consumers.dev.local_broker import LocalBroker
 from stream_nb.consumers.kafka.connect import connect
 from stream_nb.consumers.kafka.port import Partition
-from stream_nb.consumers.kafka.settings import KafkaSettings
 
 CLIENTS = typing.get_args(KafkaSettings.model_fields["client"].annotation)
 

@@ -8,8 +8,8 @@ from kafka.producer.sender import Sender
 from kafka.producer.transaction_manager import TransactionManager
 from kafka.protocol.frame import KafkaBytes
 
+from stream_nb.consumers.config.kafka import KafkaSettings
 from stream_nb.consumers.kafka.python.cluster import PythonCluster
-from stream_nb.consumers.kafka.settings import KafkaSettings
 from stream_nb.errors import StreamNBError
 
 REPLACED = [

@@ -11,7 +11,7 @@ from support.reference import essence, one_by_one
 from support.streams import FEATURES, mixed_records
 from support.topics import as_bytes
 
-from stream_nb.consumers.kafka.settings import KafkaSettings
+from stream_nb.consumers.config.kafka import KafkaSettings
 
 CLIENTS = get_args(KafkaSettings.model_fields["client"].annotation)
 SHORT_OPTIONS = {"kafka-python": {"bootstrap_timeout_ms": 3000}}

@@ -25,13 +25,13 @@ from sklearn.metrics import average_precision_score
 from support.hard_streams import HARD_STREAMS, heavy_tails, rare_positives
 
 from stream_nb.errors import InputError
-from stream_nb.evaluation.label_delay import LabelDelay
 from stream_nb.model.classifier import DecidingModel
 from stream_nb.model.file import dump_model, load_model, read_model
 from stream_nb.model.model import Model
 from stream_nb.model.saved_evidence import EvidenceTable
 from stream_nb.model.scores import join_scores
 from stream_nb.model.settings import ModelSettings
+from stream_nb.offline.backtest.label_delay import LabelDelay
 from stream_nb.records.columns import build_batch
 from stream_nb.records.schema import Schema
 

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from model.streams import adaptive, batch_of, classic, learned, mixed_rows
 
 from stream_nb import NaiveBayes
-from stream_nb.evaluation.label_delay import LabelDelay
 from stream_nb.model.classifier import DecidingModel
 from stream_nb.model.file import dump_model, load_model
 from stream_nb.model.scores import join_scores
+from stream_nb.offline.backtest.label_delay import LabelDelay
 
 FEATURES = {"x": "gaussian", "shop": "categorical", "note": "multinomial"}
 

@@ -13,7 +13,6 @@ from river.datasets import synth
 from sklearn.metrics import average_precision_score
 
 from stream_nb import NaiveBayes
-from stream_nb.evaluation.label_delay import LabelDelay
 from stream_nb.model.adaptive.calibration import calibration
 from stream_nb.model.adaptive.state import KNOTS
 from stream_nb.model.classifier import DecidingModel
@@ -22,6 +21,7 @@ from stream_nb.model.model import Model
 from stream_nb.model.saved_evidence import converted_levels
 from stream_nb.model.settings import ModelSettings
 from stream_nb.model.terms import term_names
+from stream_nb.offline.backtest.label_delay import LabelDelay
 from stream_nb.records.columns import build_batch
 from stream_nb.records.schema import Schema
 

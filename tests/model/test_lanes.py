@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numba import njit
 
-from stream_nb.model.adaptive.lanes import (
+from stream_nb.kernels.lanes import (
     doubles,
     lane,
     logarithm,

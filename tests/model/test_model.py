@@ -14,7 +14,7 @@ from model.streams import MIXED, adaptive, batch_of, classic, mixed_rows
 from numba.core import caching
 
 from stream_nb.errors import InputError
-from stream_nb.jit import entry_point
+from stream_nb.kernels.jit import entry_point
 from stream_nb.model.file import dump_model
 from stream_nb.model.kernel import walk
 from stream_nb.model.settings import ModelSettings

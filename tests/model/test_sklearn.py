@@ -19,10 +19,10 @@ from sklearn.utils.estimator_checks import (
     check_estimator,
 )
 
-from stream_nb.autoconfig.infer import infer
+from stream_nb.consumers.kafka.service_topics import prepare_state_topics
 from stream_nb.consumers.model_store.model_files import read_with_offsets
-from stream_nb.consumers.worker.topics import prepare_state_topics
 from stream_nb.errors import InputError
+from stream_nb.offline.autoconfig.infer import infer
 from stream_nb.sklearn import NaiveBayesClassifier
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error:X does not have valid")
@@ -174,7 +174,7 @@ def test_bad_input_is_named_and_leaves_it_unfitted(features, X, y, cause):
 @pytest.mark.parametrize("missing", ["sklearn.base", "pandas"])
 def test_without_the_extra_it_says_how_to_install_it(missing, monkeypatch):
     monkeypatch.delitem(sys.modules, "stream_nb.sklearn")
-    monkeypatch.delitem(sys.modules, "stream_nb.autoconfig.frame")
+    monkeypatch.delitem(sys.modules, "stream_nb.offline.autoconfig.frame")
     monkeypatch.setitem(sys.modules, missing, None)
     with pytest.raises(ImportError, match=r'pip install "\.\[sklearn\]"'):
         importlib.import_module("stream_nb.sklearn")

@@ -5,7 +5,7 @@ from support.monitored import Monitored
 from support.streams import FEATURES
 
 from stream_nb.consumers.http.server import http_server
-from stream_nb.consumers.monitoring.health import Health
+from stream_nb.consumers.metrics.health import Health
 
 
 @pytest.fixture

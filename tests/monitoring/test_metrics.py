@@ -8,7 +8,7 @@ import pytest
 from sklearn.metrics import precision_recall_fscore_support
 from support.streams import FEATURES, mixed_records
 
-from stream_nb.consumers.monitoring.catalogue import CATALOGUE
+from stream_nb.consumers.metrics.catalogue import CATALOGUE
 from stream_nb.drift.alarm import Alarm, FeatureScore
 from stream_nb.model.scores import join_scores
 

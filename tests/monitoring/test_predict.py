@@ -16,7 +16,7 @@ from stream_nb.consumers.http import predict
 from stream_nb.consumers.http.predict import PredictRoute
 from stream_nb.consumers.http.server import http_server
 from stream_nb.consumers.kafka.port import KafkaTroubleError
-from stream_nb.consumers.monitoring.monitor import Monitor
+from stream_nb.consumers.metrics.monitor import Monitor
 from stream_nb.errors import InputError
 
 RECORDS = [row | {"card": f"c{n % 5}"} for n, row in enumerate(mixed_records(400, labelled=1))]

@@ -13,8 +13,8 @@ from support.streams import mixed_records
 from support.topics import wait_for
 
 from stream_nb.consumers.http.server import http_server
-from stream_nb.consumers.monitoring.live import HISTORY_POINTS, LiveView
-from stream_nb.consumers.monitoring.monitor import Monitor
+from stream_nb.consumers.live_page.live import HISTORY_POINTS, LiveView
+from stream_nb.consumers.metrics.monitor import Monitor
 from stream_nb.errors import StreamNBError
 
 

@@ -8,8 +8,8 @@ from support.streams import FEATURES, mixed_records
 
 from stream_nb.consumers.dev.ports import free_port
 from stream_nb.consumers.kafka.port import KafkaTroubleError, Partition
-from stream_nb.consumers.monitoring.health import Health
-from stream_nb.consumers.monitoring.live import LiveView
+from stream_nb.consumers.live_page.live import LiveView
+from stream_nb.consumers.metrics.health import Health
 from stream_nb.consumers.worker import recovery
 from stream_nb.drift.alarm import Alarm
 

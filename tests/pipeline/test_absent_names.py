@@ -7,9 +7,9 @@ from support.service import as_toml
 from support.simulation import logged
 from typer.testing import CliRunner
 
-from stream_nb.consumers.absent.fields import AbsentFields
 from stream_nb.consumers.check import checks
 from stream_nb.consumers.cli.main import app
+from stream_nb.consumers.config.absent_fields import AbsentFields
 
 SLIPS = {
     "contry": "categorical",

@@ -4,7 +4,7 @@ from itertools import pairwise
 from support.simulation import logged
 from support.streams import mixed_records
 
-from stream_nb.consumers.monitoring.health import Health
+from stream_nb.consumers.metrics.health import Health
 from stream_nb.pipeline import Pipeline
 
 LONG_LABELS = [{"id": n, "size": n, "label": chr(0x1F600 + n) * 1024} for n in range(260)]

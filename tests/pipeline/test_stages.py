@@ -6,7 +6,7 @@ from support.late_streams import split_labels
 from support.reference import essence, one_by_one
 from support.streams import FEATURES, as_messages, mixed_records
 
-from stream_nb.consumers.config import Config
+from stream_nb.consumers.config.service import Config
 from stream_nb.formats import json_values
 from stream_nb.join.late_join import LateJoin
 from stream_nb.model.classifier import DecidingModel

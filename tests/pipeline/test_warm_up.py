@@ -9,8 +9,8 @@ from numba.core import event
 from support.late_streams import split_labels
 from support.streams import FEATURES, as_messages, mixed_records
 
-from stream_nb.consumers.config import Config
-from stream_nb.consumers.monitoring.monitor import Monitor
+from stream_nb.consumers.config.service import Config
+from stream_nb.consumers.metrics.monitor import Monitor
 from stream_nb.consumers.worker.kernels import load_kernels
 from stream_nb.drift.watch import DriftWatch
 from stream_nb.join.late_join import LateJoin

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from support.prometheus import CONFIGS, DASHBOARD, PANELS, ROOT, RULES, promtool, read_yaml
 
-from stream_nb.consumers.monitoring.catalogue import CATALOGUE, PREFIX
+from stream_nb.consumers.metrics.catalogue import CATALOGUE, PREFIX
 
 CASES = Path(__file__).with_name("alert_cases.yml")
 ALERTS = {rule["alert"]: rule for rule in RULES if "alert" in rule}

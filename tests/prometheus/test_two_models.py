@@ -8,7 +8,7 @@ from support.prometheus import PANELS, Prometheus
 from support.streams import FEATURES, mixed_records
 from support.topics import wait_for
 
-from stream_nb.consumers.monitoring.collector import Collector
+from stream_nb.consumers.metrics.collector import Collector
 
 pytestmark = pytest.mark.prometheus
 

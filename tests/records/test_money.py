@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from support.streams import as_messages
 
 from stream_nb import NaiveBayes
-from stream_nb.files.reader import open_records
 from stream_nb.formats.decoder import Decoder, RecordFields
+from stream_nb.offline.files.reader import open_records
 from stream_nb.records.columns import build_batch
 from stream_nb.records.numerals import read_amount
 from stream_nb.records.schema import Schema

@@ -3,8 +3,8 @@ from contextlib import closing
 import pytest
 from support.registry import FakeRegistry
 
+from stream_nb.consumers.config.registry import RegistrySettings
 from stream_nb.consumers.registry.schemas import FetchedSchemas
-from stream_nb.consumers.registry.settings import RegistrySettings
 from stream_nb.formats.parser import Parser
 from stream_nb.records.messages import Messages, Partition
 

@@ -8,9 +8,9 @@ from socketserver import StreamRequestHandler, TCPServer
 
 import pytest
 
+from stream_nb.consumers.config.registry import RegistrySettings
 from stream_nb.consumers.registry import client
 from stream_nb.consumers.registry.client import RegistryClient, RegistryDownError
-from stream_nb.consumers.registry.settings import RegistrySettings
 from stream_nb.formats.registered.schemas import UnreadableSchemaError
 
 SCHEMA = b'HTTP/1.0 200 OK\r\n\r\n{"schema": "{}"}'

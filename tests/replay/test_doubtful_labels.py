@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from stream_nb.consumers.cli.main import app
-from stream_nb.evaluation.doubtful_labels import doubtful_labels
+from stream_nb.offline.backtest.doubtful_labels import doubtful_labels
 
 
 @pytest.mark.parametrize(

@@ -20,9 +20,9 @@ from support.streams import FEATURES, mixed_records
 
 from stream_nb import NaiveBayes
 from stream_nb.errors import InputError
-from stream_nb.evaluation.baselines import WithBaselines
-from stream_nb.evaluation.label_delay import LabelDelay
 from stream_nb.model.classifier import DecidingModel
+from stream_nb.offline.backtest.label_delay import LabelDelay
+from stream_nb.scoring.baselines import WithBaselines
 
 RECORDS = mixed_records(1500)
 CONFIG = ("-c", "mixed.toml")

@@ -10,7 +10,7 @@ from support.service import as_toml
 from stream_nb import NaiveBayes
 from stream_nb.consumers.dev.payments import COLUMNS, payments
 from stream_nb.errors import InputError
-from stream_nb.evaluation.label_order import LabelOrder
+from stream_nb.offline.backtest.label_order import LabelOrder
 from stream_nb.records.columns import build_batch
 from stream_nb.records.schema import Schema
 

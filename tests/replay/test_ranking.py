@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from model.streams import batch_of
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from stream_nb.consumers.monitoring.classes import ClassSeries
-from stream_nb.consumers.monitoring.quality import LONG_WINDOW, Quality
-from stream_nb.evaluation.ranking import Ranking, Ranks
-from stream_nb.evaluation.verdicts import judge
+from stream_nb.consumers.metrics.classes import ClassSeries
+from stream_nb.consumers.metrics.quality import LONG_WINDOW, Quality
+from stream_nb.scoring.outcomes import judge
+from stream_nb.scoring.ranking import Ranking, Ranks
 
 # Each lies in a bin of its own.
 LEVELS = [0, 1e-300, 1e-200, 1e-9, 0.01, 0.011, 0.5, 0.51, 1 - 1e-9, 1 - 1e-13, 1]

@@ -182,12 +182,12 @@ def test_without_a_report_nothing_that_only_it_needs_is_imported(write):
         [*command, write(mixed(10)), *CONFIG], capture_output=True, text=True, check=True
     )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "stream_nb.evaluation.results" in imported
+    assert "stream_nb.offline.backtest.results" in imported
     assert not imported & {
         "matplotlib",
         "jinja2",
         "structlog",  # unconfigured, it would log to stdout
-        "stream_nb.report",
-        "stream_nb.evaluation.insights",
+        "stream_nb.offline.report",
+        "stream_nb.offline.backtest.insights",
         "stream_nb.model.telling",
     }

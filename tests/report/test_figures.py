@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.results import contender, make_results
 
-from stream_nb.evaluation.results import Contender
-from stream_nb.report.charts import accuracy_over_time
-from stream_nb.report.page import render_report
-from stream_nb.report.tables import confusion_matrix
+from stream_nb.offline.backtest.results import Contender
+from stream_nb.offline.report.charts import accuracy_over_time
+from stream_nb.offline.report.page import render_report
+from stream_nb.offline.report.tables import confusion_matrix
 
 
 @given(st.lists(st.tuples(st.integers(0, 90), st.integers(0, 90)), max_size=200))

@@ -11,9 +11,9 @@ from support.results import contender, make_results
 from typer.testing import CliRunner
 
 from stream_nb.consumers.cli.main import app
-from stream_nb.evaluation.conditions import Conditions
-from stream_nb.evaluation.results import DriftMark
-from stream_nb.report.page import render_report
+from stream_nb.offline.backtest.conditions import Conditions
+from stream_nb.offline.backtest.results import DriftMark
+from stream_nb.offline.report.page import render_report
 
 pytestmark = pytest.mark.browser
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.results import contender, curve, make_results
 
-from stream_nb.evaluation.names import class_key, short_names
+from stream_nb.scoring.names import class_key, short_names
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from security.cluster import SecuredKafka
 from support.service import Service
 from support.streams import FEATURES
 
-from stream_nb.consumers.kafka.settings import KafkaSettings
+from stream_nb.consumers.config.kafka import KafkaSettings
 
 
 @pytest.fixture(params=get_args(KafkaSettings.model_fields["client"].annotation))

@@ -5,10 +5,10 @@ import pytest
 from security.cluster import IMPATIENT, KEY_PASSWORD, PASSWORD, PLAIN_PASSWORD
 from support.topics import wait_for
 
+from stream_nb.consumers.config.kafka import KafkaSettings
 from stream_nb.consumers.kafka.confluent import cluster as confluent_cluster
 from stream_nb.consumers.kafka.connect import connect
 from stream_nb.consumers.kafka.port import Partition
-from stream_nb.consumers.kafka.settings import KafkaSettings
 from stream_nb.errors import InputError, StreamNBError
 
 

@@ -10,9 +10,9 @@ from support.reference import essence, one_by_one
 from support.service import Service
 from support.streams import FEATURES, mixed_records
 
+from stream_nb.consumers.config.kafka import KafkaSettings
 from stream_nb.consumers.kafka.connect import connect
 from stream_nb.consumers.kafka.port import KafkaTroubleError
-from stream_nb.consumers.kafka.settings import KafkaSettings
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ from support.reference import essence, one_by_one
 from support.streams import FEATURES, mixed_records
 from support.topics import wait_for
 
+from stream_nb.consumers.config.kafka import KafkaSettings
 from stream_nb.consumers.kafka.connect import connect
 from stream_nb.consumers.kafka.port import KafkaRefusalError, Partition
-from stream_nb.consumers.kafka.settings import KafkaSettings
 
 # Which permissions a worker needs does not depend on its client. How a refusal comes to light
 # does, and is tested on both through the port.

@@ -9,12 +9,12 @@ import pytest
 from support.streams import FEATURES
 
 from stream_nb.consumers.check.topics import check_own_topics
-from stream_nb.consumers.config import Config
+from stream_nb.consumers.config.service import Config
 from stream_nb.consumers.kafka.connect import connect
 from stream_nb.consumers.kafka.port import TopicRefusedError
-from stream_nb.consumers.monitoring.monitor import Monitor
+from stream_nb.consumers.kafka.service_topics import prepare_topics
+from stream_nb.consumers.metrics.monitor import Monitor
 from stream_nb.consumers.worker.recovery import run_worker
-from stream_nb.consumers.worker.topics import prepare_topics
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("javac") or os.environ.get("CI")), reason="the policy needs javac"

@@ -1,10 +1,10 @@
 import pytest
 
-from stream_nb.consumers.config import load_config
+from stream_nb.consumers.config.kafka import KafkaSettings
+from stream_nb.consumers.config.service import load_config
 from stream_nb.consumers.dev.ports import LOOPBACK, free_port
 from stream_nb.consumers.kafka.connect import connect
 from stream_nb.consumers.kafka.python.options import python_options
-from stream_nb.consumers.kafka.settings import KafkaSettings
 from stream_nb.errors import InputError
 
 SASL = 'security_protocol = "SASL_SSL"\nsasl_mechanism = "PLAIN"\nsasl_username = "u"\n'

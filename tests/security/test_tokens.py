@@ -15,18 +15,18 @@ from security.cluster import plain_authority
 from security.identity import IdentityProvider
 from support.registry import FakeRegistry
 
+from stream_nb.consumers.config.kafka import KafkaSettings
+from stream_nb.consumers.config.registry import RegistrySettings
 from stream_nb.consumers.dev.ports import LOOPBACK, free_port
 from stream_nb.consumers.kafka.confluent.options import open_client
 from stream_nb.consumers.kafka.connect import connect
 from stream_nb.consumers.kafka.port import KafkaTroubleError
 from stream_nb.consumers.kafka.python.options import python_options
-from stream_nb.consumers.kafka.settings import KafkaSettings
 from stream_nb.consumers.kafka.sign_in import renewal, token_endpoint
 from stream_nb.consumers.kafka.sign_in.renewal import Tokens
 from stream_nb.consumers.kafka.sign_in.token import Token
 from stream_nb.consumers.kafka.sign_in.token_endpoint import TokenEndpoint
 from stream_nb.consumers.registry.client import RegistryClient
-from stream_nb.consumers.registry.settings import RegistrySettings
 from stream_nb.errors import InputError, StreamNBError
 
 IAM = {"sasl_mechanism": "AWS_MSK_IAM", "aws_region": "eu-west-1"}

@@ -7,11 +7,11 @@ from support.simulation import logged
 from support.streams import FEATURES, as_messages, mixed_records
 
 from stream_nb.consumers.kafka.port import KafkaTroubleError, Partition
+from stream_nb.consumers.kafka.service_topics import prepare_topics
 from stream_nb.consumers.model_store import learning_log
 from stream_nb.consumers.model_store.learning_log import ENTRY, Start, Step, step_entries
 from stream_nb.consumers.model_store.ledger import Ledger
 from stream_nb.consumers.model_store.replica import Replica
-from stream_nb.consumers.worker.topics import prepare_topics
 from stream_nb.errors import InputError, StreamNBError
 from stream_nb.records.packing import pack_batch
 

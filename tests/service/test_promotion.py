@@ -11,12 +11,12 @@ from support.streams import FEATURES, mixed_records
 
 from stream_nb import NaiveBayes
 from stream_nb.consumers.kafka.port import Partition
+from stream_nb.consumers.kafka.service_topics import prepare_state_topics
 from stream_nb.consumers.model_store.candidate import candidate_config
 from stream_nb.consumers.model_store.import_warnings import import_warnings
 from stream_nb.consumers.model_store.ledger import Ledger
 from stream_nb.consumers.model_store.model_files import read_with_offsets
 from stream_nb.consumers.model_store.replica import StateReplacedError
-from stream_nb.consumers.worker.topics import prepare_state_topics
 from stream_nb.errors import InputError
 
 SIZE, HAM_SPAM = {"size": "gaussian"}, ["ham", "spam"]

@@ -8,13 +8,13 @@ import pytest
 from support.histories import COUNTED, counts_in, probes_of
 
 from stream_nb.consumers.kafka.port import KafkaTroubleError
+from stream_nb.consumers.kafka.service_topics import prepare_state_topics
 from stream_nb.consumers.model_store import learning_log
 from stream_nb.consumers.model_store.learning_log import ENTRY, seen_entries
 from stream_nb.consumers.model_store.ledger import Ledger
 from stream_nb.consumers.model_store.stored_config import StoredConfig
-from stream_nb.consumers.worker.topics import prepare_state_topics
 from stream_nb.features.stored import HistoryUpdate, unpack_update
-from stream_nb.formats.sealed import ENTRY_BYTES
+from stream_nb.sealed import ENTRY_BYTES
 
 SHARE = {"derive": "label_share", "of": "bad", "by": "colour", "half_life": 1e9}
 COLOURS = [f"c{n}" for n in range(7)]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from stream_nb.consumers.config import make_config
+from stream_nb.consumers.config.service import make_config
 from stream_nb.errors import InputError
 
 ROOT = Path(__file__).parents[2]
@@ -20,7 +20,7 @@ ENVIRONMENT = dict(
 )
 
 KERNEL = """
-from stream_nb.jit import entry_point
+from stream_nb.kernels.jit import entry_point
 
 @entry_point
 def double(x):

@@ -17,14 +17,14 @@ FILES = {
     "doubled": "from .limit import LIMIT\nDOUBLED = 2 * LIMIT\n",
     "part": """
 from stream_nb import doubled
-from stream_nb.jit import inlined
+from stream_nb.kernels.jit import inlined
 
 @inlined
 def add(x):
     return x + doubled.DOUBLED
 """,
     "outer": """
-from stream_nb.jit import entry_point
+from stream_nb.kernels.jit import entry_point
 from stream_nb.part import add
 
 @entry_point
@@ -33,9 +33,9 @@ def kernel(x):
 """,
     "unrelated": "",
     "reaching": """
-from stream_nb.formats.spans_kernel import copy_bytes, same_bytes
-from stream_nb.jit import entry_point
-from stream_nb.model.adaptive.lanes import put, quad
+from stream_nb.kernels.spans import copy_bytes, same_bytes
+from stream_nb.kernels.jit import entry_point
+from stream_nb.kernels.lanes import put, quad
 
 @entry_point
 def reach(way, at, table, data):

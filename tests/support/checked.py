@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stream_nb.formats import spans_kernel
+from stream_nb.kernels import spans as spans_kernel
 
 
 class _Checked(np.ndarray):

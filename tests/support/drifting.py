@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from stream_nb.drift.watch import DriftWatch
-from stream_nb.evaluation.label_delay import LabelDelay
-from stream_nb.evaluation.verdicts import judge
 from stream_nb.model.classifier import DecidingModel
 from stream_nb.model.model import Model
 from stream_nb.model.settings import ModelSettings
+from stream_nb.offline.backtest.label_delay import LabelDelay
 from stream_nb.records.batch import Bag, Batch, recode
 from stream_nb.records.columns import build_batch
 from stream_nb.records.schema import Schema
+from stream_nb.scoring.outcomes import judge
 
 KINDS = {
     "n": ("gaussian", 10),

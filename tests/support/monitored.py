@@ -8,8 +8,7 @@ from urllib.parse import urlsplit
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from stream_nb.consumers.monitoring.monitor import Monitor
-from stream_nb.evaluation.verdicts import judge
+from stream_nb.consumers.metrics.monitor import Monitor
 from stream_nb.formats.decoder import Decoder, RecordFields
 from stream_nb.model.classifier import DecidingModel
 from stream_nb.model.decisions import DecisionSettings
@@ -18,6 +17,7 @@ from stream_nb.model.settings import ModelSettings
 from stream_nb.pipeline import Pipeline
 from stream_nb.records.messages import NO_MESSAGES
 from stream_nb.records.schema import Schema
+from stream_nb.scoring.outcomes import judge
 from stream_nb.step_result import Scored, StepResult
 from support.streams import as_messages
 

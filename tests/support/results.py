@@ -4,16 +4,16 @@ from collections import Counter
 
 import numpy as np
 
-from stream_nb.evaluation.conditions import Conditions
-from stream_nb.evaluation.names import NO_PREDICTION
-from stream_nb.evaluation.results import (
+from stream_nb.offline.backtest.conditions import Conditions
+from stream_nb.offline.backtest.results import (
     ClassScore,
     Contender,
     Metrics,
     Reliability,
     Results,
 )
-from stream_nb.evaluation.thresholds import THRESHOLDS, Curve
+from stream_nb.offline.backtest.thresholds import THRESHOLDS, Curve
+from stream_nb.scoring.names import NO_PREDICTION
 
 
 def contender(name, supports, skill):

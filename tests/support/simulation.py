@@ -8,13 +8,13 @@ from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 from structlog.testing import LogCapture
 
-from stream_nb.consumers.config import Config
+from stream_nb.consumers.config.service import Config
 from stream_nb.consumers.kafka.port import Partition
 from stream_nb.consumers.kafka.scan import span
+from stream_nb.consumers.metrics.collector import Collector
+from stream_nb.consumers.metrics.monitor import Monitor
 from stream_nb.consumers.model_store.snapshots import SnapshotStore
 from stream_nb.consumers.model_store.stored_model import StoredModel
-from stream_nb.consumers.monitoring.collector import Collector
-from stream_nb.consumers.monitoring.monitor import Monitor
 from stream_nb.consumers.worker.claim import Claim
 from stream_nb.consumers.worker.committed_copy import CommittedCopy
 from stream_nb.consumers.worker.pacing import Pacing

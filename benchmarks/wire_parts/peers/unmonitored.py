@@ -3,7 +3,7 @@
 from unittest.mock import patch
 
 from stream_nb.consumers.cli.main import main
-from stream_nb.consumers.monitoring.monitor import Monitor
+from stream_nb.consumers.metrics.monitor import Monitor
 from stream_nb.drift.watch import DriftWatch
 
 with (

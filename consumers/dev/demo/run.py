@@ -9,10 +9,10 @@ import msgspec
 
 from stream_nb.errors import StreamNBError
 
-from ...cli.logs import configure_logs
+from ...config.kafka import KafkaSettings
 from ...kafka.connect import connect
 from ...kafka.port import Reader, Writer, partitions_of
-from ...kafka.settings import KafkaSettings
+from ...runtime.logs import configure_logs
 from ..jars import KAFKA_VERSION
 from ..local_broker import LocalBroker
 from .display import Display, Prediction, describe_accuracy

@@ -16,6 +16,7 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
 
+from ...config.kafka import KafkaSettings
 from ..failures import BAD_TOPIC_CODES, cannot_connect
 from ..fitting_writer import FittingWriter
 from ..port import (
@@ -31,7 +32,6 @@ from ..port import (
     topic_id_text,
     topic_refusal,
 )
-from ..settings import KafkaSettings
 from ..throttling import throttled_writes
 from ..time_limit import retried
 from .epochs import as_position, find_divergences

@@ -11,10 +11,10 @@ from confluent_kafka import KafkaError, KafkaException
 
 from stream_nb.errors import InputError, StreamNBError
 
+from ...config.kafka import KafkaSettings
 from .. import port
 from ..failures import INVALID_RECORD_CODE, REFUSAL_CODES, TOO_LARGE_CODES
 from ..options import Role, client_options, given_options
-from ..settings import KafkaSettings
 from ..sign_in.renewal import Tokens, tokens_for
 
 log = structlog.get_logger()

@@ -10,6 +10,7 @@ from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
 from stream_nb.records.messages import MessageHeaders
 
+from ...config.kafka import KafkaSettings
 from ..guarded_writer import ABORT_TIMEOUT_S, GuardedWriter
 from ..port import (
     CALL_TIMEOUT_S,
@@ -23,7 +24,6 @@ from ..port import (
     Offsets,
     Partition,
 )
-from ..settings import KafkaSettings
 from ..throttling import throttled_writes
 from ..time_limit import within
 from .options import failure, open_client, translated

@@ -9,6 +9,7 @@ from uuid import UUID
 from kafka import TopicPartition, errors
 from kafka.admin import ConfigResource, OffsetSpec
 
+from ...config.kafka import KafkaSettings
 from ..failures import BAD_TOPIC_CODES, cannot_connect
 from ..fitting_writer import FittingWriter
 from ..port import (
@@ -25,7 +26,6 @@ from ..port import (
     topic_id_text,
     topic_refusal,
 )
-from ..settings import KafkaSettings
 from ..throttling import throttled_writes
 from ..time_limit import close_quietly, in_background, retried, within
 from .internals import close_consumer, epoch_end, patch_client

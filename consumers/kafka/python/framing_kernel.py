@@ -4,11 +4,12 @@ A record is its size, its attributes, its time and offset less the batch's, a ke
 headers. Each number is a zigzag varint, and a size of -1 is a null.
 """
 
-from stream_nb.formats.spans_kernel import copy_span
-from stream_nb.formats.varints import NO_VARINT, read_varint, varint_bytes, write_varint
-from stream_nb.jit import entry_point, inlined
+from stream_nb.kernels.buffers import Octets, Spans
+from stream_nb.kernels.jit import entry_point, inlined
+from stream_nb.kernels.spans import copy_span
+from stream_nb.kernels.varints import NO_VARINT, read_varint, varint_bytes, write_varint
 from stream_nb.records.batch import Indices
-from stream_nb.records.blobs import NULL, Octets, Spans
+from stream_nb.records.blobs import NULL
 
 # The rows of what `unframe` finds. The last three pairs are a start and a size.
 OFFSET, TIME, KEY, VALUE, HEADERS, FIELDS = 0, 1, 2, 4, 6, 8

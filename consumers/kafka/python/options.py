@@ -14,11 +14,11 @@ from pydantic import Field, NonNegativeInt, TypeAdapter, ValidationError
 
 from stream_nb.errors import InputError
 
-from ...tls import client_context
+from ...config.kafka import KafkaSettings
+from ...runtime.tls import client_context
 from .. import port
 from ..failures import REFUSAL_CODES, TOO_LARGE_CODES
 from ..options import Role, client_options, given_options
-from ..settings import KafkaSettings
 from ..sign_in.renewal import Tokens, tokens_for
 from .internals import open_client
 

@@ -9,6 +9,7 @@ from kafka import OffsetAndMetadata, TopicPartition
 
 from stream_nb.records.messages import MessageHeaders
 
+from ...config.kafka import KafkaSettings
 from ..guarded_writer import ABORT_TIMEOUT_S, GuardedWriter
 from ..port import (
     CALL_TIMEOUT_S,
@@ -22,7 +23,6 @@ from ..port import (
     Offsets,
     Partition,
 )
-from ..settings import KafkaSettings
 from .framing import frame
 from .internals import Transactions, close_producer
 from .options import connected_client, translated

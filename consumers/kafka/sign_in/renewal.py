@@ -9,8 +9,8 @@ import structlog
 
 from stream_nb.errors import StreamNBError
 
+from ...config.kafka import KafkaSettings
 from ..port import SignInError
-from ..settings import KafkaSettings
 from .aws_signer import AwsSigner
 from .token import Token
 from .token_endpoint import TokenEndpoint

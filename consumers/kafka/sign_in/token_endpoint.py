@@ -14,11 +14,11 @@ from pydantic import SecretStr
 
 from stream_nb.errors import StreamNBError
 
-from ...http_client import HttpAnswer, NoAnswerError, UntrustedCertificateError, request
-from ...secrets import reveal
-from ...tls import client_context
+from ...config.kafka import KafkaSettings
+from ...config.secrets import reveal
+from ...runtime.http_client import HttpAnswer, NoAnswerError, UntrustedCertificateError, request
+from ...runtime.tls import client_context
 from ..port import bad_tls_files
-from ..settings import KafkaSettings
 from .token import Token
 
 # kafka-python sends no heartbeat while it waits for a token, and a session lasts 6 s.

@@ -6,11 +6,11 @@ import structlog
 
 from stream_nb.records.messages import NO_MESSAGES, Messages, concatenate_messages
 
-from ...clock import Clock
 from ...kafka.port import Partition
-from ...monitoring.monitor import Monitor
+from ...metrics.monitor import Monitor
 from ...registry.client import RegistryDownError
 from ...registry.schemas import RETRY_S, FetchedSchemas
+from ...runtime.clock import Clock
 from .rule import Rule
 
 log = structlog.get_logger()

@@ -14,11 +14,11 @@ from stream_nb.formats.decoder import Decoder
 from stream_nb.join.clock import FOREVER, MAX_SLACK, NEVER
 from stream_nb.records.messages import Messages, concatenate_messages
 
-from ...clock import Clock
-from ...config import Config
+from ...config.service import Config
 from ...kafka.port import Cluster, Member, Offsets, Partition, partitions_of
 from ...model_store.learning_log import Watermark
 from ...model_store.replica import Replica
+from ...runtime.clock import Clock
 from ..join_topics import JoinTopics
 from .backlog import Backlog
 from .rule import IDLE_POLL_S, Rule

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_nb.formats.registered.singles import as_written
-from stream_nb.formats.spans_kernel import copy_bytes
-from stream_nb.formats.varints import NO_VARINT, read_varint
-from stream_nb.jit import compiled, entry_point, inlined
+from stream_nb.kernels.buffers import Octets, Spans
+from stream_nb.kernels.jit import compiled, entry_point, inlined
+from stream_nb.kernels.spans import copy_bytes
+from stream_nb.kernels.varints import NO_VARINT, read_varint
 from stream_nb.records.batch import Indices
-from stream_nb.records.blobs import Octets, Spans
 
 NULL, BOOLEAN, LONG, FLOAT, DOUBLE, STRING, BYTES, FIXED, ENUM, UNION, RECORD, ARRAY, MAP = range(
     13

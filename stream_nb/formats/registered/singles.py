@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from stream_nb.jit import compiled, entry_point
+from stream_nb.kernels.jit import compiled, entry_point
 from stream_nb.records.batch import Floats
 
 _EXACT_POWERS = tuple(float(10**power) for power in range(23))

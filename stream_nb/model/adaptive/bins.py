@@ -5,9 +5,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from stream_nb.jit import compiled, inlined, vectorised
+from stream_nb.kernels.jit import compiled, inlined, vectorised
+from stream_nb.kernels.lanes import OCTET, octet, summed
 from stream_nb.model.adaptive.fading import fade
-from stream_nb.model.adaptive.lanes import OCTET, octet, summed
 from stream_nb.model.adaptive.state import (
     BINS,
     DIRECT,

@@ -4,7 +4,7 @@ Where Naive Bayes's assumptions hold, hundreds of learned weights only add noise
 fitted by an online Newton method, find that out quickly; they also calibrate the probabilities.
 """
 
-from stream_nb.jit import inlined
+from stream_nb.kernels.jit import inlined
 from stream_nb.model.adaptive.state import Scratch
 from stream_nb.records.batch import Floats
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from stream_nb.jit import compiled_sum, inlined, vectorised
+from stream_nb.kernels.jit import compiled_sum, inlined, vectorised
 from stream_nb.model.adaptive.state import KNOTS
 from stream_nb.records.batch import Floats
 

@@ -4,10 +4,8 @@ import math
 
 import numpy as np
 
-from stream_nb.jit import inlined
-from stream_nb.model.adaptive.bins import find_bin
-from stream_nb.model.adaptive.fading import age_of
-from stream_nb.model.adaptive.lanes import (
+from stream_nb.kernels.jit import inlined
+from stream_nb.kernels.lanes import (
     OCTET,
     Lanes,
     doubles,
@@ -18,6 +16,8 @@ from stream_nb.model.adaptive.lanes import (
     singles,
     summed,
 )
+from stream_nb.model.adaptive.bins import find_bin
+from stream_nb.model.adaptive.fading import age_of
 from stream_nb.model.adaptive.pairs import place_category, place_number
 from stream_nb.model.adaptive.state import (
     BINS,

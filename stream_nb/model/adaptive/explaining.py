@@ -2,7 +2,8 @@
 
 import math
 
-from stream_nb.jit import compiled
+from stream_nb.kernels.jit import compiled
+from stream_nb.kernels.lanes import lane
 from stream_nb.model.adaptive.blend import PLAIN, WEIGHED
 from stream_nb.model.adaptive.evidence import (
     FARTHEST,
@@ -15,7 +16,6 @@ from stream_nb.model.adaptive.evidence import (
     token_smoothing,
 )
 from stream_nb.model.adaptive.fading import age_of
-from stream_nb.model.adaptive.lanes import lane
 from stream_nb.model.adaptive.pairs import score_pair, weight_of
 from stream_nb.model.adaptive.state import BINS, DIRECT, IN_USE, MEMORIES, Adaptive, Scratch
 from stream_nb.model.kernel import VERSION, Output, Rows, State, term_slot, words_of

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from stream_nb.jit import inlined
-from stream_nb.model.adaptive.lanes import doubles, put, quad
+from stream_nb.kernels.jit import inlined
+from stream_nb.kernels.lanes import doubles, put, quad
 from stream_nb.model.adaptive.state import FADES, FADING, NEGLIGIBLE, OLDEST, Terms
 
 _FLOORS = np.where(FADES, NEGLIGIBLE, -np.inf)  # a cell's direct score is no count

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from stream_nb.jit import compiled, compiled_sum, entry_point, inlined, vectorised
+from stream_nb.kernels.jit import compiled, compiled_sum, entry_point, inlined, vectorised
+from stream_nb.kernels.lanes import QUAD, put, quad
 from stream_nb.model.adaptive.blend import PLAIN, WEIGHED, train_blend
 from stream_nb.model.adaptive.calibration import calibration, likeliest, train_calibration
 from stream_nb.model.adaptive.evidence import FARTHEST, SOFTNESS, gather
 from stream_nb.model.adaptive.explaining import explain
-from stream_nb.model.adaptive.lanes import QUAD, put, quad
 from stream_nb.model.adaptive.learning import remember, train
 from stream_nb.model.adaptive.pairs import score_pairs, train_pairs
 from stream_nb.model.adaptive.review import limited_weight, review, rows_held, total_weight

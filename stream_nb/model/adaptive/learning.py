@@ -2,11 +2,11 @@
 
 import math
 
-from stream_nb.jit import inlined
+from stream_nb.kernels.jit import inlined
+from stream_nb.kernels.lanes import OCTET, QUAD, doubles, octet, put, quad, root, singles
 from stream_nb.model.adaptive.bins import find_bin, note_value
 from stream_nb.model.adaptive.evidence import token_scale
 from stream_nb.model.adaptive.fading import count
-from stream_nb.model.adaptive.lanes import OCTET, QUAD, doubles, octet, put, quad, root, singles
 from stream_nb.model.adaptive.review import labels_seen
 from stream_nb.model.adaptive.state import (
     BINS,

@@ -6,7 +6,7 @@ from itertools import islice
 import msgspec
 import numpy as np
 
-from stream_nb.model.adaptive.lanes import QUAD, padded
+from stream_nb.kernels.lanes import QUAD, padded
 from stream_nb.model.adaptive.state import (
     IN_ROUND,
     IN_USE,

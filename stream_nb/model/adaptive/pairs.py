@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from stream_nb.jit import inlined, vectorised
-from stream_nb.model.adaptive.lanes import QUAD, Lanes, put, quad, singles, summed
+from stream_nb.kernels.jit import inlined, vectorised
+from stream_nb.kernels.lanes import QUAD, Lanes, put, quad, singles, summed
 from stream_nb.model.adaptive.state import (
     GRIDS,
     IN_USE,

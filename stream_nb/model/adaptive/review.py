@@ -3,7 +3,7 @@
 They go by a count of labels, so they act at the same rows however those are batched.
 """
 
-from stream_nb.jit import compiled, inlined
+from stream_nb.kernels.jit import compiled, inlined
 from stream_nb.model.adaptive.state import DROPPED_ROWS, HEAVIEST, MEMORIES, Adaptive, Terms
 from stream_nb.model.kernel import CAPPED_CLASSES, CLASSES, VERSION, WEIGHT, State
 from stream_nb.records.batch import Floats

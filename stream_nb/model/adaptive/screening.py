@@ -5,8 +5,8 @@ One whose coarse cells keep erring in the same direction replaces a pair that ha
 
 import math
 
-from stream_nb.jit import compiled, inlined
-from stream_nb.model.adaptive.lanes import QUAD, doubles, put, quad, summed
+from stream_nb.kernels.jit import compiled, inlined
+from stream_nb.kernels.lanes import QUAD, doubles, put, quad, summed
 from stream_nb.model.adaptive.pairs import misses, mix
 from stream_nb.model.adaptive.state import (
     AGE,

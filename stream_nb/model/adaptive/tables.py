@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_nb.kernels.lanes import OCTET, QUAD, padded
 from stream_nb.model.adaptive.blend import FIRST_BLEND
-from stream_nb.model.adaptive.lanes import OCTET, QUAD, padded
 from stream_nb.model.adaptive.pair_tables import (
     export_pairs,
     first_pairs,

@@ -2,7 +2,7 @@
 
 import math
 
-from stream_nb.jit import compiled
+from stream_nb.kernels.jit import compiled
 from stream_nb.model.adaptive.state import MEMORIES, Singles
 from stream_nb.records.batch import Floats
 

@@ -1,1 +1,0 @@
-"""Names that a config has and its data lacks. `replay`, `check` and a worker all warn of them."""

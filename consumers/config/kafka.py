@@ -1,0 +1,149 @@
+"""How to reach a cluster: the config's [kafka] section."""
+
+import re
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FilePath,
+    SecretStr,
+    model_validator,
+)
+
+from .secrets import reveal
+
+_SERVER = r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(:\d{1,5})?"
+# The keys of each way to sign in, by how their names start, and the mechanisms that read them.
+_READ_BY = {
+    ("sasl_username", "sasl_password"): (None, "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"),
+    ("oauth_",): ("OAUTHBEARER",),
+    ("aws_",): ("AWS_MSK_IAM",),
+}
+
+
+def _server_list(servers: object) -> str:
+    text = ",".join(map(str, servers)) if isinstance(servers, list) else str(servers)
+    if not re.fullmatch(rf"{_SERVER}(, *{_SERVER})*", text):
+        raise ValueError("give HOST:PORT, or several with commas between")
+    return text
+
+
+def _token_url(url: str) -> str:
+    # It appears in messages, so it may hold nothing that could be a secret.
+    if set("@?#") & set(url):
+        raise ValueError("leave out credentials and queries; give oauth_client_id and its secret")
+    if not re.fullmatch(rf"https?://{_SERVER}(/[!-~]*)?", url, re.ASCII) or urlsplit(url).port == 0:
+        raise ValueError("give a URL such as https://login.example.com/token")
+    return url
+
+
+def _extensions(extensions: dict[str, str]) -> dict[str, str]:
+    for name, value in extensions.items():  # RFC 7628, section 3.1
+        if name == "auth" or not (
+            re.fullmatch("[A-Za-z]+", name) and re.fullmatch("[ -~]+", value)
+        ):
+            raise ValueError("names must be letters, and not `auth`; values must be plain ASCII")
+    return extensions
+
+
+class KafkaSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+    bootstrap_servers: Annotated[str, BeforeValidator(_server_list)] = "127.0.0.1:9092"
+    client: Literal["kafka-python", "confluent"] = "kafka-python"
+
+    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
+    ssl_ca_file: FilePath | None = None
+    ssl_cert_file: FilePath | None = None
+    ssl_key_file: FilePath | None = None
+    ssl_key_password: SecretStr | None = None
+    ssl_key_password_file: FilePath | None = None
+    sasl_mechanism: (
+        Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"] | None
+    ) = None
+    sasl_username: str | None = None
+    sasl_password: SecretStr | None = None
+    sasl_password_file: FilePath | None = None
+    oauth_token_url: Annotated[str, AfterValidator(_token_url)] | None = None
+    oauth_client_id: str | None = None
+    oauth_client_secret: SecretStr | None = None
+    oauth_client_secret_file: FilePath | None = None
+    oauth_scope: str | None = None
+    oauth_extensions: Annotated[dict[str, str], AfterValidator(_extensions)] | None = None
+    aws_region: Annotated[str, Field(pattern=r"^[a-z]+(-[a-z]+)+-[0-9]+$")] | None = None
+
+    # Passed to the client under its own names. They may hold secrets.
+    options: dict[str, bool | int | float | str] = Field(default={}, repr=False)
+
+    @model_validator(mode="after")
+    def _security_is_complete(self) -> Self:
+        given = [name for name in type(self).model_fields if getattr(self, name) is not None]
+        for prefix in ("ssl", "sasl"):
+            unused = [name for name in given if name.startswith(prefix)]
+            if unused and prefix.upper() not in self.security_protocol:
+                raise ValueError(
+                    f"{unused[0]} has no effect with security_protocol = {self.security_protocol!r}"
+                )
+        for starts, mechanisms in _READ_BY.items():
+            unused = [name for name in given if name.startswith(starts)]
+            if unused and self.sasl_mechanism not in mechanisms:
+                wanted = " or ".join(map(repr, filter(None, mechanisms)))
+                raise ValueError(f"{unused[0]} has no effect unless sasl_mechanism is {wanted}")
+        for name in ("sasl_password", "ssl_key_password", "oauth_client_secret"):
+            if name in given and f"{name}_file" in given:
+                raise ValueError(f"give {name} or {name}_file, not both")
+        if self.ssl_key_file and not self.ssl_cert_file:
+            raise ValueError("ssl_key_file needs ssl_cert_file")
+        if self.uses_tokens:
+            self._require_token_keys()
+        elif "SASL" in self.security_protocol:
+            self._require_account()
+        return self
+
+    def _require_account(self) -> None:
+        own_mechanism = any("mechanism" in option for option in self.options)
+        complete = self.sasl_mechanism and self.sasl_username and self.password
+        if not (complete or own_mechanism):
+            raise ValueError(
+                "SASL needs sasl_mechanism, sasl_username, and sasl_password_file"
+                " or STREAM_NB_KAFKA__SASL_PASSWORD"
+            )
+
+    def _require_token_keys(self) -> None:
+        for option in self.options:
+            if "mechanism" in option or "oauthbearer" in option:
+                raise ValueError(f"give options.{option} or this sasl_mechanism, not both")
+        if self.sasl_mechanism == "AWS_MSK_IAM":
+            if not self.aws_region or self.security_protocol != "SASL_SSL":
+                raise ValueError('AWS_MSK_IAM needs aws_region, and security_protocol = "SASL_SSL"')
+        elif not (
+            self.oauth_token_url
+            and self.oauth_client_id
+            and reveal(self.oauth_client_secret, self.oauth_client_secret_file)
+        ):
+            raise ValueError(
+                "OAUTHBEARER needs oauth_token_url, oauth_client_id, and oauth_client_secret_file"
+                " or STREAM_NB_KAFKA__OAUTH_CLIENT_SECRET"
+            )
+
+    @property
+    def uses_tokens(self) -> bool:
+        return self.sasl_mechanism in ("OAUTHBEARER", "AWS_MSK_IAM")
+
+    @property
+    def wire_mechanism(self) -> str | None:
+        """What the broker is told: MSK takes IAM's signed tokens through OAUTHBEARER."""
+        return "OAUTHBEARER" if self.uses_tokens else self.sasl_mechanism
+
+    @property
+    def password(self) -> str | None:
+        return reveal(self.sasl_password, self.sasl_password_file)
+
+    @property
+    def key_password(self) -> str | None:
+        return reveal(self.ssl_key_password, self.ssl_key_password_file)

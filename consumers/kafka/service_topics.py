@@ -1,0 +1,159 @@
+"""The topics that a service owns, and the settings that they must have."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import structlog
+
+from stream_nb.errors import InputError
+
+from ..config.service import Config
+from .port import (
+    MAX_MESSAGE_BYTES,
+    Cluster,
+    KafkaRefusalError,
+    TopicRefusedError,
+    partitions_of,
+)
+from .size_limits import event_room, low_limits, message_limit
+
+log = structlog.get_logger()
+
+# Only what correctness needs: managed clusters refuse most other settings.
+_LARGE = {"max.message.bytes": str(MAX_MESSAGE_BYTES)}
+_DELETING = {"cleanup.policy": "delete"}
+_FOREVER = {"retention.ms": "-1", "retention.bytes": "-1"}  # workers trim these topics themselves
+
+
+class TopicSpec(NamedTuple):
+    topic: str
+    partitions: int
+    required: dict[str, str]  # of a topic that exists, too
+    preferred: dict[str, str]
+    min_partitions: int = 1
+
+
+class OutputTopics(NamedTuple):
+    partitions: dict[str, int]  # of each output
+    prediction_bytes: int
+    route_bytes: dict[str, int]
+    dead_letter_bytes: int
+    join_partitions: int
+    event_bytes: int
+
+
+def state_specs(config: Config) -> list[TopicSpec]:
+    compacted = _FOREVER | {"cleanup.policy": "compact,delete"}
+    return [
+        TopicSpec(config.log_topic, 1, _FOREVER | _DELETING, _LARGE),
+        TopicSpec(config.snapshots_topic, 3, compacted, _LARGE, min_partitions=3),
+    ]
+
+
+def output_specs(config: Config, widest_input: int) -> list[TopicSpec]:
+    predictions = config.predictions_topic, *config.output.route_topics
+    return [
+        *(TopicSpec(topic, widest_input, {}, _DELETING) for topic in predictions),
+        TopicSpec(config.dead_letters_topic, 1, {}, _DELETING | _LARGE),
+        TopicSpec(config.drift_topic, 1, {}, _DELETING),
+    ]
+
+
+def join_specs(config: Config, partitions: int) -> list[TopicSpec]:
+    """`partitions` is the join topic's number, or the widest input's if there is none yet."""
+    settings = _FOREVER | _DELETING, _LARGE
+    return [
+        TopicSpec(config.join_topic, partitions, *settings),
+        TopicSpec(config.waiting_topic, partitions, *settings, min_partitions=partitions),
+    ]
+
+
+def prepare_state_topics(cluster: Cluster, config: Config) -> None:
+    for spec in state_specs(config):
+        _ensure(cluster, spec)
+
+
+def prepare_topics(cluster: Cluster, config: Config) -> OutputTopics:
+    """Check the inputs, and create whichever of the service's own topics are missing."""
+    widest = max(partition.number for partition in partitions_of(cluster, config.inputs)) + 1
+    prepare_state_topics(cluster, config)
+    partitions = {spec.topic: _ensure(cluster, spec) for spec in output_specs(config, widest)}
+    join_partitions = _prepare_join(cluster, config, widest)
+    for warning in topic_warnings(cluster, config, config.own_topics):
+        log.warning(warning)
+    return OutputTopics(
+        partitions,
+        message_limit(cluster, config.predictions_topic),
+        {topic: message_limit(cluster, topic) for topic in config.output.route_topics},
+        message_limit(cluster, config.dead_letters_topic),
+        join_partitions,
+        event_room(cluster, config),
+    )
+
+
+def topic_warnings(cluster: Cluster, config: Config, topics: Sequence[str]) -> Iterator[str]:
+    """Yield a warning for each setting of these topics that would refuse some records."""
+    yield from low_limits(cluster, config, topics)
+    keyed_by_input = {config.predictions_topic, config.dead_letters_topic}
+    keyed_by_input.update(config.output.route_topics)
+    for topic in filter(keyed_by_input.__contains__, topics):
+        policy = cluster.topic_config(topic).get("cleanup.policy", "")
+        if "compact" in policy:
+            yield (
+                f"topic {topic!r} has cleanup.policy={policy}, so a record without a key would"
+                " stop the worker. Unless every input has a key, change it: kafka-configs.sh"
+                f" --alter --topic {topic} --add-config cleanup.policy=delete"
+            )
+
+
+def ask_for(spec: TopicSpec, create: Callable[[str, int, Mapping[str, str]], None]) -> None:
+    """Calls `create`, and adds the remedy to a refusal."""
+    settings = spec.required | spec.preferred
+    try:
+        create(spec.topic, spec.partitions, settings)
+    except TopicRefusedError as refusal:
+        needed = " ".join(f"{key}={value}" for key, value in spec.required.items())
+        raise TopicRefusedError(
+            f"{refusal} Create it yourself, as the cluster allows. It needs at least"
+            f" {spec.min_partitions} partition(s), and {needed or 'no setting'}."
+        ) from None
+    except KafkaRefusalError as refusal:
+        wanted = " ".join(f"--config {key}={value}" for key, value in settings.items())
+        raise KafkaRefusalError(
+            f"{refusal} Or have it created: kafka-topics.sh --create --topic {spec.topic}"
+            f" --partitions {spec.partitions} {wanted}"
+        ) from None
+
+
+def require_fit(spec: TopicSpec, partitions: int, actual: Mapping[str, str]) -> None:
+    """Of a topic that exists. A setting that is not in `actual` passes."""
+    for key, value in spec.required.items():
+        if set(actual.get(key, value).replace(" ", "").split(",")) != set(value.split(",")):
+            raise InputError(
+                f"topic {spec.topic!r} has {key}={actual[key]}, which would lose or hoard the"
+                f" model's state. Set it to {value}."
+            )
+    if partitions < spec.min_partitions:
+        raise InputError(f"topic {spec.topic!r} needs {spec.min_partitions} partitions")
+
+
+def _prepare_join(cluster: Cluster, config: Config, widest_input: int) -> int:
+    if not config.labels:
+        if cluster.partition_count(config.waiting_topic):
+            log.warning(
+                "there is no [labels] section now, so events that were waiting stay unjoined"
+            )
+        return 0
+    partitions = _ensure(cluster, join_specs(config, widest_input)[0])
+    _ensure(cluster, join_specs(config, partitions)[1])
+    return partitions
+
+
+def _ensure(cluster: Cluster, spec: TopicSpec) -> int:
+    """The topic's number of partitions."""
+    count = cluster.partition_count(spec.topic)
+    if count is None:
+        ask_for(spec, cluster.create_topic)
+        return cluster.partition_count(spec.topic) or spec.partitions
+    require_fit(spec, count, cluster.topic_config(spec.topic) if spec.required else {})
+    return count

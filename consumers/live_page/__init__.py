@@ -1,0 +1,1 @@
+"""The live page: the data behind it, its findings, and its HTML and scripts."""

@@ -1,0 +1,1 @@
+"""What a worker has committed, counted and exported as Prometheus metrics."""

@@ -1,1 +1,0 @@
-"""Prometheus metrics, health, and what the live page shows."""

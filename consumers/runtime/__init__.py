@@ -1,0 +1,1 @@
+"""What every command takes from its process: the clock, the log and outgoing HTTPS."""

@@ -1,0 +1,1 @@
+"""`stream-nb send`: a file's rows as Kafka messages."""

@@ -1,1 +1,0 @@
-"""Test-then-train scores, baselines and challengers."""

@@ -1,0 +1,117 @@
+"""A sample's time and recurring keys, and the derived features that are worth a trial."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stream_nb.errors import quote
+from stream_nb.offline.autoconfig.infer import Inference
+from stream_nb.offline.autoconfig.kinds import distinct_numbers
+from stream_nb.offline.autoconfig.sample import Field, thin
+from stream_nb.records import columns
+from stream_nb.records.batch import Floats
+from stream_nb.records.times import as_time, parse_duration
+
+MAX_KEYS, MAX_NUMBERS, MAX_NEW_VALUES = 4, 3, 2
+MIN_KEY_VALUES = 5
+_HALF_LIVES = ("1s", "10s", "1m", "10m", "1h", "6h", "1d", "7d", "30d", "180d")
+_EARLIEST = 1e11  # 1973. A number such as 20240131 would be read as a time before it.
+
+
+class Candidate(NamedTuple):
+    name: str
+    spec: dict[str, Any]
+    meaning: str
+
+
+def times_of(values: list[Any]) -> Floats:
+    """In milliseconds; NaN where missing or unreadable."""
+    return np.array(columns.Field("", values, {}).each(as_time), np.float64)
+
+
+def in_order(times: Floats) -> bool:
+    """Whether they rise from record to record, give or take some disorder."""
+    ranks = np.unique(times[~np.isnan(times)], return_inverse=True)[1]
+    return bool(ranks.any() and np.corrcoef(ranks, np.arange(len(ranks)))[0, 1] > 0.9)
+
+
+def find_time(found: Inference) -> Field | None:
+    """The first timestamp that nearly all records have and follow, unlike a date of birth."""
+    records = max(len(found.fields[name].rows) for name in found.features)
+    for name, field in found.fields.items():
+        if found.verdicts[name].is_time and len(field.rows) >= 0.9 * records:
+            times = times_of(list(thin(field.values)))
+            if (times > _EARLIEST).all() and in_order(times):
+                return field
+    return None
+
+
+def find_keys(found: Inference) -> list[Field]:
+    """Categories, and then whole numbers, that recur; those with the most values first."""
+    kinds = found.features
+    keys = [
+        field
+        for field in (found.fields[name] for name in kinds)
+        if field.is_scalar
+        and MIN_KEY_VALUES <= len(field.counts) <= len(field.values) / 1.5
+        and (
+            kinds[field.name] == "categorical"
+            or (kinds[field.name] == "gaussian" and (distinct_numbers(field) % 1 == 0).all())
+        )
+    ]
+    keys.sort(key=lambda field: (kinds[field.name] != "categorical", -len(field.counts)))
+    return keys[:MAX_KEYS]
+
+
+def candidates(
+    found: Inference, time: Field, keys: list[Field], classes: list[str]
+) -> Iterator[Candidate]:
+    """`classes` are those whose shares are tried."""
+    times = np.full(found.records, np.nan)
+    times[time.rows] = times_of(time.values)
+
+    def most_varied(kind: str, key: Field, limit: int) -> list[str]:
+        names = [n for n, own in found.features.items() if own == kind and n != key.name]
+        return sorted(names, key=lambda name: -len(found.fields[name].counts))[:limit]
+
+    yield Candidate("hour", {"derive": "hour"}, "the hour of the day, in UTC")
+    yield Candidate("weekday", {"derive": "weekday"}, "the day of the week, in UTC")
+    for key in keys:
+        gap = _usual_gap(key, times[key.rows])
+        burst, short, long = (_half_life(gap * gaps) for gaps in (0.1, 3, 50))
+        by, whose = key.name, f"this {key.name}'s"
+        options: list[tuple[str, dict[str, Any], str]] = [
+            ("since_last", {}, f"seconds since {whose} last record"),
+            ("count", {"half_life": burst}, f"how many records this {by} has just had"),
+            ("count", {"half_life": short}, f"how many records this {by} has had lately"),
+        ]
+        for of in most_varied("gaussian", key, MAX_NUMBERS):
+            trend = {"of": of, "half_life": short, "against": long}
+            options += [
+                ("ratio", {"of": of, "half_life": long}, f"{of} over {whose} usual {of}"),
+                ("trend", trend, f"{whose} recent {of} over its usual {of}"),
+                ("mean", {"of": of, "half_life": short}, f"{whose} recent mean {of}"),
+            ]
+        for of in most_varied("categorical", key, MAX_NEW_VALUES):
+            options.append(("is_new", {"of": of}, f"whether this {of} is new to this {by}"))
+        for of in classes:
+            for labels, which in ((1, "very latest"), (4, "recent"), (16, "longer run of")):
+                meaning = f"the share of {quote(of)} in {whose} {which} labels"
+                options.append(("label_share", {"of": of, "half_life": labels}, meaning))
+        for derive, own, meaning in options:
+            parts = (by, own.get("of"), derive.removeprefix("label_"), own.get("half_life"))
+            name = "_".join(str(part) for part in parts if part)
+            yield Candidate(name, {"derive": derive, "by": by} | own, meaning)
+
+
+def _usual_gap(key: Field, times: Floats) -> float:
+    """The median of the seconds between a key's records."""
+    codes = columns.Field(key.name, key.values, {}).names()[0]
+    order = np.lexsort((times, codes))
+    gaps = np.diff(times[order])[np.diff(codes[order]) == 0]
+    return float(np.median(gaps[gaps > 0])) / 1000 if (gaps > 0).any() else 0.0
+
+
+def _half_life(seconds: float) -> str:
+    return next((text for text in _HALF_LIVES if parse_duration(text) >= seconds), _HALF_LIVES[-1])

@@ -1,0 +1,71 @@
+"""An inference as a commented TOML config."""
+
+import textwrap
+from typing import Any
+
+import tomlkit
+
+from stream_nb.offline.autoconfig.infer import Inference
+
+
+def config_text(
+    found: Inference,
+    name: str,
+    topics: list[str],
+    bootstrap: str | None,
+    notes: list[str],
+    registry: str | None = None,
+) -> str:
+    """`topics` is empty for a file. `notes` are what its reader decided."""
+    lines = [f"# Inferred from {found.records:,} records. Check the label and each kind."]
+    for note in (*notes, *found.notes):
+        lines += [f"# {line}" for line in textwrap.wrap(_printable(f"Note: {note}"), 98)]
+    lines.append(_line("name", name, "the consumer group, and the prefix of its own topics"))
+    if bootstrap:
+        lines += ["", "[kafka]", _line("bootstrap_servers", bootstrap)]
+    if registry:
+        lines += ["", "[registry]", _line("url", registry)]
+    hint = None if topics else f"for `serve`; fill it with `stream-nb send FILE --topic {name}`"
+    lines += ["", "[topics]", _line("inputs", topics or [name], hint), "", "[record]"]
+    if found.envelope:
+        lines.append(_line("envelope", found.envelope))
+    if found.id is not None:
+        lines.append(_line("id", found.id))
+    if found.time is not None:
+        lines.append(_line("time", found.time))
+    lines.append(_line("label", found.label, found.classes))
+    if found.wait:
+        lines += ["", "[labels]", _line("wait", found.wait, "a guess: how late a label may come")]
+    lines += ["", "[features]"]
+    lines += [_line(key, kind, found.verdicts[key].seen) for key, kind in found.features.items()]
+    for key, (spec, meaning) in found.derived.items():
+        lines += ["", f"# {meaning}", _line(key, _inline(spec))]
+    if left_out := {key: v for key, v in found.verdicts.items() if v.objection}:
+        lines += ["", "# Left out. To use one, remove the # before it."]
+        lines += [f"# {_line(key, v.kind, v.objection)}" for key, v in left_out.items()]
+    if found.unreachable:
+        lines += ["", "# Not looked into:"]
+        for key, why in found.unreachable.items():
+            lines.append(f"#   {tomlkit.string(key).as_string()}: {why}")
+    return "".join(f"{_printable(line)}\n" for line in lines)
+
+
+def _line(key: str, value: object, comment: str | None = None) -> str:
+    """Line by line, because filling one tomlkit table takes quadratic time."""
+    setting = tomlkit.dumps({key: value}).removesuffix("\n")
+    return f"{setting:<34}  # {comment}" if comment else setting
+
+
+def _inline(spec: dict[str, Any]) -> object:
+    table = tomlkit.inline_table()
+    table.update(spec)
+    return table
+
+
+def _printable(text: str) -> str:
+    """With TOML's escape for whatever could end a line or steer a terminal."""
+    return "".join(char if char.isprintable() else _escape(ord(char)) for char in text)
+
+
+def _escape(code: int) -> str:
+    return f"\\u{code:04X}" if code <= 0xFFFF else f"\\U{code:08X}"

@@ -1,0 +1,49 @@
+"""The features that a pandas frame suggests."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from stream_nb.offline.autoconfig.kinds import judge
+from stream_nb.offline.autoconfig.sample import split_fields
+from stream_nb.records.fields import FieldType
+
+_BLOCKS, _BLOCK_ROWS = 10, 1_000
+
+
+def infer_features(frame: pd.DataFrame) -> tuple[dict[str, str], dict[str, str]]:
+    """The kind of each usable column, and why each other is left out. Names must be text."""
+    sample = _sample(frame).to_dict("records")
+    fields, left_out = split_fields([{k: _as_json(v) for k, v in row.items()} for row in sample])
+    declared = {name: _declared(dtype) for name, dtype in frame.dtypes.items()}
+    features: dict[str, str] = {}
+    for name, field in fields.items():
+        verdict = judge(field, declared.get(name))
+        # A constant does no harm, and may vary in rows to come.
+        is_constant = len(field.counts) == 1 and field.types <= {bool, int, float, str}
+        if verdict.objection is None or is_constant:
+            features[name] = verdict.kind
+        else:
+            left_out[name] = verdict.objection
+    return features, left_out
+
+
+def _sample(frame: pd.DataFrame) -> pd.DataFrame:
+    """From end to end, since a frame may be sorted; in blocks, so that a counter still shows."""
+    blocks = np.array_split(np.arange(len(frame)), _BLOCKS)
+    return frame.iloc[np.concatenate([block[:_BLOCK_ROWS] for block in blocks])]
+
+
+def _as_json(value: object) -> object:
+    if isinstance(value, np.ndarray):
+        return value.tolist()
+    if isinstance(value, tuple):
+        return list(value)
+    return None if value is pd.NA or value is pd.NaT else value
+
+
+def _declared(dtype: Any) -> FieldType | None:
+    if isinstance(dtype, pd.CategoricalDtype):
+        return FieldType("choice")
+    return FieldType("time") if dtype.kind in "mM" else None

@@ -1,0 +1,251 @@
+"""The label, id and features that a sample of records suggests."""
+
+import dataclasses
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from stream_nb.errors import InputError, quote
+from stream_nb.formats.connect_types import LOST_SCALE, may_be_decimal
+from stream_nb.formats.envelopes import Envelope
+from stream_nb.offline.autoconfig.kinds import (
+    ENOUGH_ROWS,
+    Verdict,
+    as_row_number,
+    judge,
+    named_as_id,
+)
+from stream_nb.offline.autoconfig.label import (
+    Classes,
+    find_named,
+    guess_label,
+    join_late_labels,
+    read_classes,
+    why_not_a_label,
+)
+from stream_nb.offline.autoconfig.leaks import RANGES_APART, find_leak, suspect_leak
+from stream_nb.offline.autoconfig.sample import Field, Row, split_fields, thin
+from stream_nb.offline.backtest.doubtful_labels import doubtful_labels
+from stream_nb.records.batch import Mask
+from stream_nb.records.fields import NO_TYPES, FieldType, FieldTypes
+
+
+@dataclass(frozen=True)
+class Inference:
+    label: str
+    id: str | None
+    verdicts: dict[str, Verdict]  # for every field but the label, in the source's order
+    unreachable: dict[str, str]  # fields that no feature could name, and why
+    notes: list[str]
+    records: int
+    classes: str  # what was seen of the label
+    fields: dict[str, Field]  # those of `verdicts`
+    has_late_labels: bool  # whether some come alone with an id
+    time: str | None = None
+    envelope: Envelope | None = None
+    wait: str | None = None  # for [labels]
+    # Each derived feature's options, and what it means.
+    derived: dict[str, tuple[dict[str, Any], str]] = dataclasses.field(default_factory=dict)
+
+    @property
+    def features(self) -> dict[str, str]:
+        return {name: v.kind for name, v in self.verdicts.items() if v.objection is None}
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        judged = {name: v.objection for name, v in self.verdicts.items() if v.objection is not None}
+        return judged | self.unreachable
+
+
+def infer(
+    rows: list[Row],
+    label: str | None,
+    *,
+    require_labels: bool = True,
+    types: FieldTypes = NO_TYPES,
+    id: str | None = None,
+    lost_scales: bool = False,
+) -> Inference:
+    """Raises InputError when there is no feature, or no label and one is required.
+
+    `types` are what a schema declares, and `id` is the id's field if that is known. With
+    `lost_scales`, a field without a type may hold Kafka Connect's decimals.
+
+    >>> rows = [{"Id": n, "size": n % 7 / 2, "Class": "ab"[n % 2]} for n in range(50)]
+    >>> found = infer(rows, None)
+    >>> found.label, found.id, found.features
+    ('Class', 'Id', {'size': 'gaussian'})
+    """
+    if not rows:
+        raise InputError("there are no records to infer a config from; none is a JSON object")
+    fields, unreachable = split_fields(rows)
+    notes: list[str] = []
+    target = _choose_label(rows, fields, label, notes)
+    if not target.values:
+        missing = _no_labels(target, fields, label)
+        if require_labels:
+            raise InputError(missing)
+        notes.append(f"{missing}. Nothing is learned until records carry {target.name!r}")
+    fields.pop(target.name, None)
+    unreachable.pop(target.name, None)
+
+    classes = read_classes(target, len(rows))
+    described = classes.describe() if target.values else "not in the sample"
+    if len(classes.names) == 1:
+        notes.append(f"every label in the sample is {quote(classes.names[0])}; is it sorted?")
+    labelled = classes.of_row >= 0
+    sizes = np.bincount(classes.of_row[labelled], minlength=len(classes.names)).tolist()
+    notes += doubtful_labels(dict(zip(classes.names, sizes, strict=True)))
+    late_id = None
+    if fields and (late := join_late_labels(fields, classes)):
+        late_id, classes = late[0].name, late[1]
+        fields[late_id] = late[0]
+        notes.append(
+            "some labels come alone with an id. They are rejected unless a config has a [labels]"
+            ' section, such as wait = "1d"'
+        )
+
+    verdicts = {name: _judge(field, labelled, types.get(name)) for name, field in fields.items()}
+    # Only a table's first column has no name, as when pandas or R saves its index.
+    if "column_1" in fields and "column_2" not in rows[0] and fields["column_1"].values:
+        verdicts["column_1"] = as_row_number(fields["column_1"]) or verdicts["column_1"]
+    if lost_scales:
+        _leave_out_decimals([f for f in fields.values() if f.name not in types], verdicts, notes)
+    id_field = id or late_id or _choose_id(fields, verdicts, len(rows))
+    if id_field in verdicts and not verdicts[id_field].is_id:
+        verdicts[id_field] = replace(verdicts[id_field], objection="the record's id")
+    if id_field is None and any(isinstance(row.get("id"), dict | list) for row in thin(rows)):
+        id_field = "no_id"
+        notes.append("'id' holds lists or objects, so record.id names a field that is not there")
+    _leave_out_leaks(fields, verdicts, classes, notes)
+    for name, verdict in verdicts.items():
+        if verdict.strays and verdict.objection is None:
+            notes.append(
+                f"{name!r} is {verdict.kind}, so {verdict.strays:,} of the sample's records will be"
+                " rejected for its value. Make those values null, or leave the field out"
+            )
+    found = Inference(
+        target.name,
+        id_field,
+        verdicts,
+        unreachable,
+        notes,
+        len(rows),
+        described,
+        fields,
+        bool(late_id),
+    )
+    if not found.features:
+        reasons = "".join(f"; {quote(n)}: {why}" for n, why in list(found.left_out.items())[:5])
+        raise InputError(
+            f"no field is usable as a feature beside the label {quote(target.name)}{reasons}."
+            " Name the features in a config"
+        )
+    return found
+
+
+def find_label(rows: list[Row], wanted: str | None, notes: list[str]) -> str | None:
+    """The name of the label's field, if any of the rows has a label."""
+    field = _choose_label(rows, split_fields(rows)[0], wanted, notes)
+    return field.name if field.values else None
+
+
+def find_id(rows: list[Row]) -> str | None:
+    fields = split_fields(rows)[0]
+    return _choose_id(fields, {name: judge(field) for name, field in fields.items()}, len(rows))
+
+
+def _choose_label(
+    rows: list[Row], fields: dict[str, Field], wanted: str | None, notes: list[str]
+) -> Field:
+    """The label's field, which has no values if the sample lacks it."""
+    if wanted is not None:
+        field = find_named(fields, wanted)
+        if field is None and not (wanted.strip() and wanted.strip().isprintable()):
+            raise InputError(f"--label needs the name of a field, not {quote(wanted)}")
+    else:
+        is_table = all(row.keys() == rows[0].keys() for row in thin(rows))
+        is_table &= list(fields) == list(rows[0])
+        field, ground = guess_label(fields, len(rows), is_table) or (None, "")
+        if field and field.values:
+            notes.append(f"took {field.name!r} as the label {ground}; --label names another")
+    if field is None:
+        return Field((wanted or "label").strip(), np.arange(0), [])
+    if problem := why_not_a_label(field):
+        raise InputError(f"{field.name!r} cannot be the label: {problem}. --label names another")
+    return field
+
+
+def _no_labels(target: Field, fields: dict[str, Field], wanted: str | None) -> str:
+    if target.name in fields:
+        return f"the label {target.name!r} is missing in every sampled record"
+    names = ", ".join(map(quote, list(fields)[:30])) + ", ..." * (len(fields) > 30)
+    if wanted is None:
+        return f"no field looks like a label. Name it with --label; the fields are {names}"
+    return f"no sampled record has the label {wanted!r}; the fields are {names}"
+
+
+def _judge(field: Field, labelled: Mask, declared: FieldType | None) -> Verdict:
+    verdict = judge(field, declared)
+    if verdict.objection:
+        return verdict
+    enough = min(len(field.rows), (~labelled).sum()) >= ENOUGH_ROWS
+    if enough and len(field.rows) == labelled.sum() and labelled[field.rows].all():
+        objection = "only labelled records have it, so it is not there when a prediction is needed"
+        return replace(verdict, objection=objection)
+    if missing := 1 - len(field.rows) / len(labelled):
+        share = f"{missing:.0%}" if 0.01 <= missing <= 0.99 else f"{missing:.3%}"
+        return replace(verdict, seen=f"{verdict.seen}; missing in {share}")
+    return verdict
+
+
+def _choose_id(fields: dict[str, Field], verdicts: dict[str, Verdict], size: int) -> str | None:
+    for name, field in fields.items():
+        if name.strip().casefold() == "id" and field.values and field.is_scalar:
+            return name
+    ids = [f for name, f in fields.items() if verdicts[name].is_id and len(f.rows) * 2 >= size]
+    best = max(ids, key=lambda field: (len(field.counts), named_as_id(field)), default=None)
+    return best.name if best else None
+
+
+def _leave_out_decimals(
+    fields: list[Field], verdicts: dict[str, Verdict], notes: list[str]
+) -> None:
+    names = [
+        field.name
+        for field in fields
+        if all(map(may_be_decimal, thin(field.values)))
+        and any("=" in v for v in thin(field.values))
+    ]
+    for name in names:
+        verdicts[name] = Verdict("gaussian", "Base64", "a decimal without its scale")
+    if names:
+        notes.append(f"{quote(names)} cannot be read: {LOST_SCALE}")
+
+
+def _leave_out_leaks(
+    fields: dict[str, Field], verdicts: dict[str, Verdict], classes: Classes, notes: list[str]
+) -> None:
+    kept = [name for name, verdict in verdicts.items() if verdict.objection is None]
+    leaks = {n: how for n in kept if (how := find_leak(fields[n], verdicts[n].kind, classes))}
+    apart = [name for name, how in leaks.items() if how == RANGES_APART]
+    others = len(kept) - len(leaks)
+    spared: list[str] = []
+    if others == 0:
+        spared = apart or kept
+    elif len(apart) >= max(others, 2):  # more likely easy classes than so many leaks
+        spared = apart
+    if spared:
+        notes.append(
+            f"each of {quote(spared)} alone tells the label in every sampled record. Check that"
+            " it is known before the label is"
+        )
+    for name in kept:
+        if name not in leaks and (how := suspect_leak(fields[name], classes)):
+            notes.append(
+                f"{name!r} is a likely leak: {how}. Leave it out, unless it is known before the"
+                " label is"
+            )
+    for name in leaks.keys() - spared:
+        verdicts[name] = replace(verdicts[name], objection=f"gives the label away: {leaks[name]}")

@@ -1,0 +1,119 @@
+"""Which field is the label, and which class each record has."""
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stream_nb.errors import quote
+from stream_nb.offline.autoconfig.kinds import ENOUGH_ROWS, distinct_numbers, named_as_id
+from stream_nb.offline.autoconfig.sample import Field
+from stream_nb.records.batch import Indices
+from stream_nb.records.fields import match_names
+from stream_nb.records.values import BadValueError, as_name
+
+# In order of preference.
+LABEL_NAMES = ("label", "class", "target", "y", "class label", "labels", "outcome", "ground truth")
+MAX_GUESSED_CLASSES = 30
+
+
+@dataclass(frozen=True)
+class Classes:
+    names: list[str]
+    of_row: Indices  # an index into `names`, or -1 without a label
+
+    def describe(self) -> str:
+        sizes = Counter(self.of_row[self.of_row >= 0].tolist())
+        shares = [
+            f"{quote(self.names[index])} {size / sizes.total():.1%}"
+            for index, size in sizes.most_common(4)
+        ]
+        listed = ", ".join(shares) + ", ..." * (len(sizes) > 4)
+        return f"{len(sizes):,} class{'es' * (len(sizes) != 1)}: {listed}"
+
+
+def find_named(fields: dict[str, Field], wanted: str) -> Field | None:
+    name = match_names([wanted], list(fields)).get(wanted)
+    return None if name is None else fields[name]
+
+
+def guess_label(fields: dict[str, Field], size: int, is_table: bool) -> tuple[Field, str] | None:
+    """The likeliest label, and the ground for taking it."""
+    named = [field for field in fields.values() if " ".join(field.words) in LABEL_NAMES]
+    named.sort(key=lambda field: (field.name.count("."), LABEL_NAMES.index(" ".join(field.words))))
+    for field in named:
+        if not why_not_a_label(field):
+            return field, "for its name"
+    # Beside an `x`, a `y` is as likely to be a coordinate.
+    if refused := [field for field in named if field.words != ["y"] or "x" not in _lower(fields)]:
+        return refused[0], "for its name"
+    if is_table and len(fields) > 1:
+        last = list(fields.values())[-1]
+        few = 2 <= len(last.counts) <= min(MAX_GUESSED_CLASSES, max(size / 2, 2))
+        if few and not why_not_a_label(last):
+            return last, "because it is the last column and has few distinct values"
+    return None
+
+
+def _lower(fields: dict[str, Field]) -> set[str]:
+    return {name.strip().casefold() for name in fields}
+
+
+def why_not_a_label(field: Field) -> str | None:
+    count, distinct = len(field.values), len(field.counts)
+    if field.counts.total() * 2 < count:
+        return "it holds lists or objects, and a record has one class"
+    if distinct <= 2:
+        return None
+    numbers = distinct_numbers(field)
+    fractional = (numbers % 1 > 0).sum() * 2 > distinct
+    if fractional and (distinct > MAX_GUESSED_CLASSES or distinct > count / 2):
+        return (
+            f"it is continuous, with {distinct:,} different numbers in {count:,} records."
+            " This is a classifier: put the numbers into ranges first"
+        )
+    singles = sum(times == 1 for times in field.counts.values())
+    if count >= ENOUGH_ROWS and singles > count / 2:
+        return f"it looks like an id, with {distinct:,} different values in {count:,} records"
+    if distinct > 1000 and not np.isnan(numbers).any():
+        return f"it looks like a measurement or an id, with {distinct:,} different numbers"
+    return None
+
+
+def read_classes(field: Field, size: int) -> Classes:
+    names: dict[str, int] = {}
+    codes: dict[Any, int] = {}
+    for value in field.counts:
+        with suppress(BadValueError):
+            codes[value] = names.setdefault(as_name(value) or "", len(names))
+    of_row = np.full(size, -1)
+    of_row[field.rows] = [
+        -1 if isinstance(value, dict | list) else codes.get(value, -1) for value in field.values
+    ]
+    return Classes(list(names), of_row)
+
+
+def join_late_labels(fields: dict[str, Field], classes: Classes) -> tuple[Field, Classes] | None:
+    """Where labels come alone with an id: that id without them, and their records' classes."""
+    labelled = classes.of_row >= 0
+    if labelled.all():
+        return None
+    others = np.zeros(len(labelled), np.int64)
+    for field in fields.values():
+        others[field.rows] += 1
+    alone = labelled & (others == 1)
+    key = max(fields.values(), key=lambda field: alone[field.rows].sum())
+    if not (key.is_scalar and alone.any()):
+        return None
+    late, records = key.where(alone[key.rows]), key.where(others[key.rows] > 1)
+    unique = len(records.counts) > 0.9 * len(records.values)
+    matched = sum(value in records.counts for value in late.values)
+    if not (unique and (named_as_id(key) or matched * 2 > len(late.values))):
+        return None
+    class_of = dict(zip(late.values, classes.of_row[late.rows].tolist(), strict=True))
+    of_row = np.where(alone, -1, classes.of_row)
+    joined = [class_of.get(value, -1) for value in records.values]
+    of_row[records.rows] = np.where(labelled[records.rows], of_row[records.rows], joined)
+    return records, Classes(classes.names, of_row)

@@ -1,0 +1,75 @@
+"""Whether a replay's records are sorted by label, in bounded memory."""
+
+import numpy as np
+
+from stream_nb.records.batch import Batch
+from stream_nb.records.sortedness import looks_sorted
+from stream_nb.scoring.class_codes import ClassCodes
+
+_TOGETHER = 0.3  # of a class's pairs of rows; three sorted files end to end give a third or more
+_MAX_RUNS = 6  # for the average class, with those of stray labels
+# How many more changes of label a shuffle would give, if each class is one run, or a few.
+_SURE_OF_ONE_RUN = 8
+_SURE_OF_FEW_RUNS = 200
+
+
+class LabelOrder:
+    def __init__(self) -> None:
+        self._classes = ClassCodes()
+        self._sizes = np.zeros(self._classes.other + 1, np.int64)
+        self._squared_runs = np.zeros(len(self._sizes))  # by class: its runs' summed squares
+        self._last = np.empty(0, np.int32)
+        self._last_run = 0
+        self._changes = 0
+
+    def add(self, batch: Batch) -> None:
+        labels = self._classes.encode(batch.labels[batch.labelled], batch.classes)
+        if not len(labels):
+            return
+        self._sizes += np.bincount(labels, minlength=len(self._sizes))
+        starts = np.flatnonzero(np.diff(labels, prepend=-1))
+        runs = np.diff(starts, append=len(labels))
+        if labels[0] in self._last:  # the last run goes on
+            self._squared_runs[labels[0]] -= self._last_run**2
+            runs[0] += self._last_run
+        elif len(self._last):
+            self._changes += 1
+        self._squared_runs += np.bincount(labels[starts], runs**2, len(self._sizes))
+        self._changes += len(runs) - 1
+        self._last = labels[-1:]
+        self._last_run = int(runs[-1])
+
+    @property
+    def grouped(self) -> bool:
+        """Whether each class lies in one run or a few, as in a list of examples.
+
+        A real stream's runs may be long, but its classes come back many times.
+        """
+        # Classes that share a code would look like one long run.
+        if self._classes.capped or not self._changes:
+            return False
+        seen = self._sizes > 0
+        sizes = self._sizes[seen]
+        spared = sizes @ (1 - sizes / sizes.sum()) - self._changes
+        if self._changes < len(sizes):
+            return bool(spared >= _SURE_OF_ONE_RUN)
+        if self._changes > _MAX_RUNS * len(sizes):
+            return False
+        together = (self._squared_runs[seen] / sizes).sum() / sizes.sum()
+        return bool(together >= _TOGETHER and spared >= max(_SURE_OF_FEW_RUNS, self._changes / 2))
+
+    @property
+    def description(self) -> str:
+        return (
+            f"the rows look sorted by label: {self._sizes.sum():,} of them lie in"
+            f" {self._changes + 1:,} runs of one class"
+        )
+
+    def warnings(self, *, from_topics: bool) -> list[str]:
+        if self._classes.capped or not (self.grouped or looks_sorted(self._sizes, self._changes)):
+            return []
+        remedy = "send them shuffled" if from_topics else "replay with --shuffle"
+        return [
+            f"{self.description}, so the scores reflect that order more than the features. Unless"
+            f" it is the order in which they really come, {remedy}"
+        ]

@@ -1,0 +1,200 @@
+"""Charts as inline SVG. They hold no user's text: names and legends are the page's, in HTML."""
+
+import io
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+from markupsafe import Markup
+from matplotlib import rc_context, style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from stream_nb.offline.backtest.results import (
+    DRIFT_KINDS,
+    Contender,
+    DriftMark,
+    Reliability,
+    Results,
+)
+from stream_nb.offline.backtest.thresholds import Choice, Curve
+from stream_nb.records.batch import Floats
+
+# Okabe and Ito's colours, which stay apart under each kind of colour blindness.
+BLUE, VERMILION = "#0072b2", "#d55e00"
+CHALLENGER_COLOURS = ("#e69f00", "#009e73", "#cc79a7", "#56b4e9")
+INK, GREY, PALE = "#1f2933", "#616e7c", "#e4e7eb"
+# On the page each gives way to the style sheet's property, so that the charts follow the theme.
+PROPERTIES = dict(
+    zip(
+        (BLUE, VERMILION, *CHALLENGER_COLOURS, INK, GREY, PALE),
+        ("blue", "vermilion", "orange", "green", "pink", "sky", "ink", "grey", "pale"),
+        strict=True,
+    )
+)
+POINTS_PER_INCH, FEWEST_LABELS_PER_POINT = 7, 50
+MOST_MARKS_PER_LANE = 600
+STYLE = {
+    "svg.fonttype": "none",
+    "font.size": 9,
+    "text.color": INK,
+    "axes.labelcolor": GREY,
+    "axes.edgecolor": PALE,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": PALE,
+    "grid.linewidth": 0.6,
+    "xtick.color": GREY,
+    "ytick.color": GREY,
+    "xtick.major.size": 0,
+    "ytick.major.size": 0,
+    "xtick.major.pad": 5,
+    "figure.constrained_layout.use": True,
+}
+
+
+@dataclass(frozen=True)
+class Line:
+    contender: Contender
+    role: str
+    colour: str
+    width: float
+    dashes: tuple[float, ...] = ()
+
+
+def assign_lines(
+    model: Contender, majority: Contender, no_change: Contender, challengers: Sequence[Contender]
+) -> list[Line]:
+    lines = [Line(model, "model", BLUE, 2)]
+    for index, challenger in enumerate(challengers):
+        lap, colour = divmod(index, len(CHALLENGER_COLOURS))
+        dashes = (3.0 * lap, 1.0) if lap else ()
+        lines.append(Line(challenger, "challenger", CHALLENGER_COLOURS[colour], 1.2, dashes))
+    return [
+        *lines,
+        Line(majority, "baseline", GREY, 1.2, (1, 2)),
+        Line(no_change, "baseline", INK, 1, (5, 3)),
+    ]
+
+
+def accuracy_chart(lines: Sequence[Line], results: Results, inches: int) -> Markup:
+    drift, records, conditions = results.drift, results.records, results.conditions
+    reordered = conditions.seed is not None or conditions.sorted_by_time
+    in_file_order = not (conditions.from_topics or reordered)
+    skipped = conditions.skipped if in_file_order else 0
+    kinds = [kind for kind in DRIFT_KINDS if any(mark.kind == kind for mark in drift)]
+    lanes_height = 0.2 * len(kinds)
+    with _figure(f"accuracy {inches}", inches, 2.9 + lanes_height) as figure:
+        if kinds:
+            axes, bottom = figure.subplots(2, sharex=True, height_ratios=[2.4, lanes_height])
+            _draw_drift(bottom, drift, kinds, records)
+        else:
+            axes = bottom = figure.subplots()
+        for line in reversed(lines):
+            ends, accuracy = accuracy_over_time(line.contender, POINTS_PER_INCH * inches)
+            axes.plot(
+                skipped + ends,
+                accuracy,
+                color=line.colour,
+                linewidth=line.width,
+                dashes=line.dashes,
+                marker="o" if len(ends) < 10 else "",
+                markersize=3,
+            )
+        low, high = axes.get_ylim()
+        axes.set_ylim(max(low, -0.01), min(high, 1 + (high - low) / 50))
+        axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.grid(axis="y")
+        bottom.set_xlim(skipped, skipped + records * 1.01)
+        bottom.set_xlabel("Record of the file" if in_file_order else "Records read")
+        bottom.xaxis.set_major_locator(MaxNLocator(inches, integer=True, steps=[1, 2, 5, 10]))
+        bottom.xaxis.set_major_formatter("{x:,.0f}")
+        return _svg(figure)
+
+
+def accuracy_over_time(contender: Contender, most_points: int) -> tuple[Floats, Floats]:
+    """Stretches pooled by their labels, so that a point is neither noise nor a gap."""
+    so_far = np.cumsum(contender.stretch_labelled)
+    if not so_far.any():
+        return np.empty(0), np.empty(0)
+    points = int(np.clip(so_far[-1] // FEWEST_LABELS_PER_POINT, 1, most_points))
+    last = np.unique(np.searchsorted(so_far, np.linspace(0, so_far[-1], points + 1)[1:]))
+    right = np.diff(np.cumsum(contender.stretch_right)[last], prepend=0)
+    return contender.stretch_ends[last].astype(np.float64), right / np.diff(so_far[last], prepend=0)
+
+
+def reliability_chart(reliability: Reliability) -> Markup:
+    filled = reliability.counts > 0
+    confidence, accuracy = reliability.confidence[filled], reliability.accuracy[filled]
+    share = reliability.counts[filled] / reliability.counts.sum()
+    with _figure("reliability", 4, 3.4) as figure:
+        axes = _unit_square(figure, "Stated probability", "Share that was right")
+        axes.plot([0, 1], [0, 1], color=GREY, linewidth=1, dashes=(4, 3))
+        axes.plot(confidence, accuracy, color=BLUE, linewidth=1.2)
+        axes.scatter(confidence, accuracy, 10 + 220 * share, color=BLUE, clip_on=False, zorder=3)
+        return _svg(figure)
+
+
+def threshold_chart(curve: Curve, support: int, rows: Sequence[Choice], number: int) -> Markup:
+    with _figure(f"thresholds {number}", 4, 3.4) as figure:
+        axes = _unit_square(figure, "Recall", "Precision")
+        axes.plot(curve.found / support, curve.precision, color=BLUE, linewidth=1.6)
+        axes.plot([r.recall for r in rows], [r.precision for r in rows], "o", color=BLUE, ms=3.5)
+        named: list[tuple[float, float]] = []
+        # From the middle outwards, leaving out a number that would cover another.
+        for row in sorted(rows, key=lambda row: abs(row.threshold - 0.5)):
+            point = (row.recall, row.precision)
+            apart = all(abs(point[0] - x) > 0.15 or abs(point[1] - y) > 0.07 for x, y in named)
+            if apart and len(repr(row.threshold)) <= 6:
+                named.append(point)
+                axes.annotate(repr(row.threshold), point, (4, 4), textcoords="offset points")
+        return _svg(figure)
+
+
+def themed(colour: str) -> str:
+    return f"var(--{PROPERTIES[colour]})"
+
+
+def _draw_drift(axes: Axes, drift: Sequence[DriftMark], kinds: list[str], records: int) -> None:
+    step = max(1, records // MOST_MARKS_PER_LANE)
+    for lane, kind in enumerate(kinds):
+        places = np.unique([mark.record // step * step for mark in drift if mark.kind == kind])
+        # One broken line makes far less SVG than a shape for each mark.
+        heights = np.tile([lane - 0.32, lane + 0.32, np.nan], len(places))
+        colour = VERMILION if kind == "concept" else GREY
+        axes.plot(np.repeat(places, 3), heights, color=colour, linewidth=1, solid_capstyle="butt")
+    axes.set_yticks(range(len(kinds)), kinds)
+    axes.set_ylim(len(kinds) - 0.5, -0.5)
+    axes.grid(axis="y")
+
+
+def _unit_square(figure: Figure, across: str, up: str) -> Axes:
+    axes = figure.subplots()
+    axes.set(xlim=(-0.02, 1.04), ylim=(-0.02, 1.04), xlabel=across, ylabel=up)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.grid()
+    return axes
+
+
+@contextmanager
+def _figure(name: str, width: float, height: float) -> Iterator[Figure]:
+    # The salt keeps each chart's ids its own; the reset ignores a user's matplotlibrc.
+    with style.context(STYLE, after_reset=True), rc_context({"svg.hashsalt": name}):
+        yield Figure(figsize=(width, height))
+
+
+def _svg(figure: Figure) -> Markup:
+    buffer = io.StringIO()
+    no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    figure.savefig(buffer, format="svg", metadata=no_metadata, transparent=True)
+    document = buffer.getvalue()
+    # Every chart numbers its groups alike, and a page's ids must differ.
+    element = re.sub(r'<g id="[^"]*"', "<g", document[document.index("<svg") :])
+    element = re.sub("|".join(PROPERTIES), lambda found: themed(found[0]), element)
+    return Markup(re.sub(r"\s+", " ", element))

@@ -1,0 +1,1 @@
+"""How predictions are scored against labels, in a service and in a replay alike."""

@@ -1,0 +1,71 @@
+"""What the user wants of the model: a config's [goal] section."""
+
+from typing import Annotated, NamedTuple, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from stream_nb.errors import quote
+from stream_nb.records.times import parse_duration
+from stream_nb.records.values import as_name
+
+MAX_SEGMENT_FIELDS = 8
+
+_Share = Annotated[float, Field(gt=0, lt=1)]
+
+
+class AlertBudget(NamedTuple):
+    """How many records to flag: so many a second of record time, or else a share of all."""
+
+    per_second: float | None
+    share: float | None
+
+
+def parse_alerts(text: str) -> AlertBudget:
+    """Read `goal.alerts`.
+
+    >>> parse_alerts("2%")
+    AlertBudget(per_second=None, share=0.02)
+    >>> parse_alerts("30/m")
+    AlertBudget(per_second=0.5, share=None)
+    """
+    count, _, period = text.replace(" ", "").partition("/")
+    try:
+        if not period and count.endswith("%") and 0 < float(count[:-1]) < 100:
+            return AlertBudget(None, float(count[:-1]) / 100)
+        seconds = parse_duration(period if period[:1].isdigit() else f"1{period}")
+        if seconds > 0 and 0 < float(count) < float("inf"):
+            return AlertBudget(float(count) / seconds, None)
+    except ValueError:
+        pass
+    raise ValueError(f'{quote(text)} is neither a rate such as "50/d" nor a share such as "1%"')
+
+
+class GoalSettings(BaseModel):
+    """The class to find or the accuracy to keep, and the fields to break scores down by."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    find: Annotated[str | None, BeforeValidator(as_name)] = None
+    precision: _Share | None = None
+    recall: _Share | None = None
+    alerts: str | None = None
+    accuracy: _Share | None = None
+    segments: list[str] = Field(default=[], max_length=MAX_SEGMENT_FIELDS)
+
+    @property
+    def held(self) -> list[str]:
+        """The keys that ask the service to move its own threshold. There is at most one."""
+        keys = ("precision", "recall", "alerts", "accuracy")
+        return [key for key in keys if getattr(self, key) is not None]
+
+    @model_validator(mode="after")
+    def _asks_for_one_thing(self) -> Self:
+        if self.alerts is not None:
+            parse_alerts(self.alerts)
+        if len(self.held) > 1:
+            raise ValueError(f"give only one of {' and '.join(self.held)}")
+        if self.accuracy and self.find:
+            raise ValueError("give `find` or `accuracy`, not both")
+        if self.held and not (self.accuracy or self.find):
+            raise ValueError(f"`{self.held[0]}` needs `find`, the class that it is about")
+        return self

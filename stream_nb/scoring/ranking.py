@@ -1,0 +1,76 @@
+"""How well a class's probability ranks its records above the others, whatever the threshold."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_nb.records.batch import Floats, Indices, Mask
+from stream_nb.scoring.class_codes import TRACKED_CLASSES
+from stream_nb.scoring.outcomes import Verdicts
+
+# Bins are even in the asinh of the log odds: fine where probabilities usually lie, and still
+# telling apart the extreme ones of classic mode. These bounds hold every float between 0 and 1.
+_BINS, _LOWEST, _HIGHEST = 4096, -7.4, 4.4
+
+
+class Ranks(NamedTuple):
+    """For each level of a class's probability, lowest first: its records, and all records."""
+
+    hits: Indices
+    records: Indices
+
+    @classmethod
+    def exact(cls, chances: Floats, is_class: Mask) -> "Ranks":
+        _, levels, records = np.unique(chances, return_inverse=True, return_counts=True)
+        return cls(np.bincount(levels[is_class], minlength=len(records)), records)
+
+    @property
+    def average_precision(self) -> float | None:
+        hits, said = self.hits[::-1], np.maximum(self.records[::-1].cumsum(), 1)
+        return float(hits @ (hits.cumsum() / said) / hits.sum()) if hits.any() else None
+
+    @property
+    def roc_auc(self) -> float | None:
+        others = self.records - self.hits
+        pairs = float(self.hits.sum()) * float(others.sum())
+        return float(self.hits @ (others.cumsum() - others / 2) / pairs) if pairs else None
+
+
+class Ranking:
+    """A histogram for each of the first classes that the model has had."""
+
+    def __init__(self) -> None:
+        self._rows: dict[str, int] = {}
+        self._counts = np.zeros((0, 2, _BINS), np.int64)  # other records, then the class's own
+        self._records = 0
+
+    def add(self, verdicts: Verdicts) -> None:
+        """Records without probabilities are left out."""
+        self._records += int(np.count_nonzero(verdicts.marks.confidence))
+        names = verdicts.classes[: verdicts.chances.shape[1]]
+        for name in names:
+            if len(self._rows) < TRACKED_CLASSES:
+                self._rows.setdefault(name, len(self._rows))
+        if (lacking := len(self._rows) - len(self._counts)) > 0:
+            self._counts = np.pad(self._counts, [(0, lacking + 7), (0, 0), (0, 0)])
+        rows = np.array([self._rows.get(name, -1) for name in names], np.int64)
+        own = verdicts.actual[:, None] == np.arange(len(names))
+        counted = (verdicts.chances > 0) & (rows >= 0)
+        cells = (2 * rows + own)[counted] * _BINS + _bins(verdicts.chances[counted])
+        np.add.at(self._counts.reshape(-1), cells, 1)
+
+    def ranks(self, name: str, support: int) -> Ranks | None:
+        """`support` counts the class's records that had probabilities."""
+        if name not in self._rows:
+            return None
+        others, hits = self._counts[self._rows[name]]
+        # The rest had the probability 0, as when the model had not met the class.
+        records = np.append(self._records - others.sum() - hits.sum(), others + hits)
+        return Ranks(np.append(support - hits.sum(), hits), records)
+
+
+def _bins(chances: Floats) -> Indices:
+    with np.errstate(divide="ignore"):
+        spread = np.arcsinh(np.log(chances / np.maximum(1 - chances, 0)))
+    places = (spread - _LOWEST) * (_BINS / (_HIGHEST - _LOWEST))
+    return np.asarray(np.clip(places, 0, _BINS - 1), np.int64)
