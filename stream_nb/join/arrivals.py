@@ -22,7 +22,7 @@ _EVIDENCE_BYTES = 2048  # an event, on average; past that, only a sample saves i
 
 
 class Items(NamedTuple):
-    """What `Slots.pack` takes."""
+    """Events and labels on their way to the join, as the columns that `Slots.pack` takes."""
 
     heads: Records
     ids: Blobs
@@ -68,11 +68,13 @@ class Arrivals:
             waiting,
             self._labels(EARLY, late.positions, late.ids, late_labels[late.labels.codes]),
         ]
-        if len(rows := _with_ids(decoded, decoded.row_labels != MISSING)):
+        rows = _with_ids(decoded, decoded.row_labels != MISSING)
+        if len(rows):
             ids = take_ids(decoded.ids, rows)
             labels = classes[decoded.row_labels[rows]]
             groups.append(self._labels(ROW_LABEL, decoded.positions[rows], ids, labels))
-        if len(rows := _with_ids(decoded, decoded.batch.labelled)):
+        rows = _with_ids(decoded, decoded.batch.labelled)
+        if len(rows):
             keys = _canonical(take_ids(decoded.ids, rows))
             labels = classes[decoded.batch.labels[rows]]
             nothing = Blobs.nulls(len(rows))
@@ -85,9 +87,11 @@ class Arrivals:
         return _Group(state, positions, _canonical(ids), labels, origins)
 
     def _room_for_evidence(self, model: ModelShape) -> SavedEvidence:
-        """For the waiting rows, or for a sample of them that is picked by their ids."""
-        rows, width = self.rows, model.evidence_bytes
-        if (stride := evidence_stride(model)) > 1:
+        """Reserve room for the waiting rows' evidence, or if that is large, for a sample's."""
+        rows = self.rows
+        width = model.evidence_bytes
+        stride = evidence_stride(model)
+        if stride > 1:
             # Bits that the choice of a partition does not use.
             rows = rows[(checksums_of(self._ids) >> 12) % stride == 0]
         rows = rows if width else rows[:0]
@@ -98,11 +102,12 @@ class Arrivals:
 
 
 def evidence_stride(model: ModelShape) -> int:
-    """One event in so many keeps its evidence."""
+    """Return n, such that one event in n keeps its evidence, which bounds the average size."""
     return 1 + model.evidence_bytes * len(model.classes) // _EVIDENCE_BYTES
 
 
 def _with_ids(decoded: Decoded, wanted: Mask) -> Indices:
+    """Return the wanted rows that have an id. No label could find the others."""
     rows = np.flatnonzero(wanted)
     if None in decoded.ids:
         return rows[[decoded.ids[row] is not None for row in rows.tolist()]]
@@ -127,7 +132,7 @@ def _merged(groups: list[_Group], times: Indices, context: int) -> Items:
 
 
 def _canonical(ids: Sequence[Id]) -> Blobs:
-    """17, 17.0 and "17" are one id."""
+    """Return each id as the bytes that the join compares, so that 17, 17.0 and "17" are one."""
     if isinstance(ids, Words):
         return Blobs(ids.data, ids.starts, ids.sizes)
     given: Any = ids

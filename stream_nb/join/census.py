@@ -52,6 +52,7 @@ class Census:
                 del self.cohorts[key]
 
     def _grouped(self, heads: Records) -> dict[int, Cohort]:
+        """Count the events among these heads into cohorts."""
         deadlines, labelled, times = events_among(heads)
         if not len(deadlines):
             return {}

@@ -19,12 +19,12 @@ _LIVE = 5000  # a timestamp this near the wall clock is right
 
 
 def slack_for(wait: int) -> int:
-    """An error this small is not worth doubting: it cuts at most 2% off an event's wait."""
+    """Return the largest clock error not worth doubting: one that cuts 2% off `wait`."""
     return min(wait // 50, MAX_SLACK)
 
 
 def steadied(stamps: Indices, slack: int, *, whole: bool = True) -> Indices:
-    """With each burst moved between its neighbours. Gaps and long steps back stay as they are.
+    """Return the times with each burst moved between its neighbours. Lasting jumps stay.
 
     Unless the stamps are `whole`, more may follow, and a fall that they may explain stays too.
 
@@ -33,11 +33,13 @@ def steadied(stamps: Indices, slack: int, *, whole: bool = True) -> Indices:
     """
     times = stamps.copy()
     for fall in (np.flatnonzero(np.diff(stamps) < -slack) + 1).tolist():
-        high, low = int(times[fall - 1]), int(times[fall])
+        high = int(times[fall - 1])
+        low = int(times[fall])
         if high - low <= slack:  # inside a burst that is already moved
             continue
         # Either the records before the fall are ahead, or those after it are behind.
-        before, after = times[max(fall - BURST - 1, 0) : fall], times[fall : fall + BURST + 1]
+        before = times[max(fall - BURST - 1, 0) : fall]
+        after = times[fall : fall + BURST + 1]
         size = max((high - low) // 2, slack)
         ahead = _records_until_jump(-before[::-1], size, -low - slack)
         behind = _records_until_jump(after, size, high - slack)
@@ -47,7 +49,8 @@ def steadied(stamps: Indices, slack: int, *, whole: bool = True) -> Indices:
         if not (whole or behind) and (0 < to_end < ahead if ahead else to_start):
             continue
         if not (ahead or behind):
-            ahead, behind = to_start, to_end
+            ahead = to_start
+            behind = to_end
         if ahead and (not behind or ahead <= behind):
             np.minimum(before[-ahead:], low, out=before[-ahead:])
         else:
@@ -56,13 +59,13 @@ def steadied(stamps: Indices, slack: int, *, whole: bool = True) -> Indices:
 
 
 def _records_until_jump(times: Indices, size: int, level: int) -> int:
-    """How many come before the first rise of over `size` that reaches `level`; 0 if none does."""
+    """Count the records before the first rise of over `size` that reaches `level`, or 0."""
     jumps = np.flatnonzero((times[1:] - times[:-1] > size) & (times[1:] >= level))
     return int(jumps[0]) + 1 if len(jumps) else 0
 
 
 def _before_first_jump(times: Indices, slack: int) -> int:
-    """The index of the last record before a jump, or of the last of all."""
+    """Return the index of the last record before a jump, or of the last of all."""
     jumps = np.flatnonzero(np.abs(np.diff(times)) > slack)
     return int(jumps[0]) if len(jumps) else len(times) - 1
 
@@ -76,9 +79,10 @@ class RecordClock:
         self._recent = np.empty(0, np.int64)
 
     def read(self, stamps: Indices, now: int) -> Indices:
-        """Each record's time, which is never past `now`."""
+        """Return each record's time, with bursts moved and none past `now`. Update `reached`."""
         known = np.concatenate([self._recent, np.clip(stamps, -1, now)])
-        times, self._recent = steadied(known, self._slack, whole=False), known[-_CONTEXT:]
+        times = steadied(known, self._slack, whole=False)
+        self._recent = known[-_CONTEXT:]
         live = abs(int(stamps[-1]) - now) <= _LIVE
         recent = times[-2:] if live else times[-BURST - 1 :]
         sure = min(_before_first_jump(recent, self._slack), max(len(recent) - 2, 0))
@@ -90,14 +94,19 @@ class ReadAhead:
     """One partition's times, for a reader that can keep records back until they are sure."""
 
     def __init__(self, slack: int, now: int) -> None:
-        self._slack, self._now = slack, now
+        self._slack = slack
+        self._now = now
         self._stamps = np.empty(0, np.int64)
         self._answered = 0  # of those stamps
 
     def read(self, stamps: Indices, *, last: bool = False) -> Indices:
-        """The times of the next records in line: maybe none, and after the `last` stamps, all."""
+        """Take in more timestamps, and return the times of the next records that are now sure.
+
+        That may be none. With `last`, no more will follow, and it returns all that are left.
+        """
         known = np.concatenate([self._stamps, np.clip(stamps, -1, -NEVER)])
-        times, start = steadied(known, self._slack), self._answered
+        times = steadied(known, self._slack)
+        start = self._answered
         if last:
             end = len(known)
             self._doubt_the_future(times[-BURST - 1 :])
@@ -107,11 +116,15 @@ class ReadAhead:
             tail = known[-_CONTEXT:]
             end = max(start, len(known) - len(tail) + _before_first_jump(tail, self._slack) + 1)
         dropped = max(end - _CONTEXT, 0)
-        self._stamps, self._answered = known[dropped:], end - dropped
+        self._stamps = known[dropped:]
+        self._answered = end - dropped
         return times[start:end]
 
     def _doubt_the_future(self, times: Indices) -> None:
-        """Only the wall clock can tell a burst at the very end from the records after a gap."""
+        """Move a final burst that lies in the future back to the last time before it, in place.
+
+        Only the wall clock can tell a burst at the very end from the records after a gap.
+        """
         past = np.flatnonzero(times <= self._now)
         if len(past) and (times[past[-1] + 1 :] > times[past[-1]] + self._slack).all():
             times[past[-1] :] = times[past[-1]]

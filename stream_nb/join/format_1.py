@@ -1,4 +1,4 @@
-"""What version 1 of the join's messages holds, an object for each id, and the same as slots."""
+"""Reading version 1 of the join's messages, which has an object for each id, as packed slots."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +15,8 @@ from stream_nb.records.messages import Messages, Partition
 
 
 class Event(msgspec.Struct, array_like=True, tag=0, gc=False):
+    """An event on its way to the join."""
+
     id: str
     time: int
     context: int
@@ -22,6 +24,8 @@ class Event(msgspec.Struct, array_like=True, tag=0, gc=False):
 
 
 class Label(msgspec.Struct, array_like=True, tag=1, gc=False):
+    """A late label on its way to the join."""
+
     id: str
     time: int
     since: int  # when its own wait for its event begins
@@ -30,7 +34,7 @@ class Label(msgspec.Struct, array_like=True, tag=1, gc=False):
 
 
 class Served(msgspec.Struct, array_like=True, gc=False):
-    """The bytes of an `Event.event`, or of a `Slot.event`."""
+    """An event's features and served prediction: the bytes of `Event.event` or `Slot.event`."""
 
     numbers: bytes  # float64
     terms: tuple[Any, ...]
@@ -42,6 +46,8 @@ class Served(msgspec.Struct, array_like=True, gc=False):
 
 
 class Slot(msgspec.Struct, array_like=True, gc=False):
+    """All that the join knew of one id."""
+
     id: str
     state: int
     deadline: int
@@ -52,6 +58,8 @@ class Slot(msgspec.Struct, array_like=True, gc=False):
 
 
 def pack_items(items: Sequence[Event | Label]) -> Slots:
+    """Convert a join message's events and labels to today's packed items."""
+
     def as_slot(item: Event | Label) -> Slot:
         if isinstance(item, Event):
             return Slot(item.id, WAITING, item.time, item.time, None, item.context, item.event)
@@ -65,6 +73,7 @@ def pack_items(items: Sequence[Event | Label]) -> Slots:
 
 
 def pack_changes(puts: Sequence[Slot], deletes: Sequence[str]) -> Slots:
+    """Convert a change of the store to today's packed slots. A deleted id becomes GONE."""
     slots = [*puts, *(Slot(id, GONE, 0, 0, None, 0, None) for id in deletes)]
     heads = np.zeros(len(slots), HEAD)
     for name in ("state", "deadline", "time", "context"):

@@ -25,10 +25,11 @@ class Forward(msgspec.Struct, omit_defaults=True):
     items: list[format_1.Event | format_1.Label] = []
 
     def unpack(self) -> Slots:
+        """Return its items as slots, whichever version wrote them."""
         return format_1.pack_items(self.items) if self.items else Slots.unpack(self.packed)
 
 
-class Changes(msgspec.Struct, omit_defaults=True):
+class StoreChange(msgspec.Struct, omit_defaults=True):
     """On `<name>.waiting`: what an owner did to its store, which these alone rebuild."""
 
     contexts: dict[int, bytes]
@@ -39,18 +40,18 @@ class Changes(msgspec.Struct, omit_defaults=True):
     outages: OutageState | None = None  # with `otherwise`; the last one counts
 
     def data(self) -> bytes:
-        """Its slots, packed."""
+        """Return its slots in packed form, whichever version wrote them."""
         return self.packed or format_1.pack_changes(self.puts, self.deletes).data
 
 
 FORWARD = SealedFormat("join message", b"SNBJ", 3, Forward)
-CHANGES = SealedFormat("waiting-store change", b"SNBW", 3, Changes)
+CHANGES = SealedFormat("waiting-store change", b"SNBW", 3, StoreChange)
 
 
 def forward_messages(
     items: Items, contexts: Mapping[int, bytes], partitions: int
 ) -> Iterator[tuple[int, bytes]]:
-    """Each with its partition."""
+    """Yield the messages that carry items to the join, each with the partition of their ids."""
 
     def seal(used: dict[int, bytes], packed: bytes) -> bytes:
         return FORWARD.seal(Forward(partitions, used, packed))
@@ -68,10 +69,10 @@ def forward_messages(
 def change_messages(
     changed: Slots, contexts: Mapping[int, bytes], size: int, outages: OutageState | None
 ) -> Iterator[bytes]:
-    """The slots must be packed."""
+    """Yield the messages that log a store's changed slots, which must be packed."""
 
     def seal(used: dict[int, bytes], packed: bytes) -> bytes:
-        return CHANGES.seal(Changes(used, size, packed, outages=outages))
+        return CHANGES.seal(StoreChange(used, size, packed, outages=outages))
 
     return _in_messages(changed, range(len(changed)), _CHANGED_IDS, contexts, seal)
 
@@ -83,9 +84,10 @@ def _in_messages(
     contexts: Mapping[int, bytes],
     seal: Callable[[dict[int, bytes], bytes], bytes],
 ) -> Iterator[bytes]:
-    """With `most` slots in each, or fewer where that is too large."""
+    """Yield sealed messages of `most` slots each, or of fewer where Kafka could not take that."""
     for start in rows[::most]:
-        part = range(start, end := min(start + most, rows.stop))
+        end = min(start + most, rows.stop)
+        part = range(start, end)
         used = {
             key: contexts[key] for key in set(slots.heads["context"][start:end].tolist()) if key
         }

@@ -42,12 +42,15 @@ class Horizon:
         now: int,
         unread_from: Offsets | None = None,
     ) -> ExpiryLimit:
-        """`ends` are all input partitions', looked up after `now`; `read` is how far they are.
+        """Return how far events may expire, given how far the inputs have been read.
 
-        `unread_from` has the times that partitions' owners know from reading ahead.
+        `ends` are all input partitions' end offsets, looked up after `now`. `read` is the offset
+        that each has reached, and `clocks` its record time. Where a partition's owner has read
+        ahead, `unread_from` has a time that no unread record precedes.
         """
         if ends != self._ends or any(read.get(p, 0) < end for p, end in ends.items()):
-            self._ends, self._quiet_since = ends, now
+            self._ends = ends
+            self._quiet_since = now
         # Records tell the time while they flow, however old they are. Then the wall clock does.
         flowing = now - self._quiet_since < _QUIET_MS
         present = ExpiryLimit(max(clocks.values(), default=NEVER) if flowing else now, progress)

@@ -51,12 +51,15 @@ class JoinResult:
 
     @property
     def born(self) -> Indices:
-        """For each released event, the join's progress when it arrived."""
+        """Return the join's progress at the arrival of each released event."""
         return np.concatenate([part.heads["born"] for part in self.releases])
 
 
 class Joiner:
-    """Its methods return the slots that they changed, packed. A deleted one is GONE."""
+    """Applies the join's rules to one store.
+
+    Its methods return the slots that they changed, packed, for the log. A deleted one is GONE.
+    """
 
     def __init__(
         self,
@@ -69,10 +72,13 @@ class Joiner:
         guard: OutageGuard | None = None,
     ) -> None:
         self._guard = guard
-        self._store, self._correcting = store, correcting
-        self._wait, self._capacity = wait, capacity
+        self._store = store
+        self._correcting = correcting
+        self._wait = wait
+        self._capacity = capacity
         # It is the last row of every batch, so that it has a number like any other label.
-        label, none = Blobs.of([otherwise.encode() if otherwise else None]), Blobs.of([b""])
+        label = Blobs.of([otherwise.encode() if otherwise else None])
+        none = Blobs.of([b""])
         self._otherwise = Slots.pack(np.zeros(1, HEAD), none, label, none)
         self.origin = 0  # of the slots that it writes
 
@@ -81,14 +87,17 @@ class Joiner:
         return len(self._store) > self._capacity
 
     def meet(self, items: Slots, progress: int, result: JoinResult) -> Slots:
-        if not (count := len(items)):
+        """Apply arriving items to their ids' slots, and add what came of them to `result`."""
+        count = len(items)
+        if not count:
             return NO_SLOTS
         stored = self._store.find(items)
         rows, loaded, rules = self._load(items, stored.slots)
         # An id's slot has the row of its first item.
         owners = first_equals(rows.ids)
         wanted = np.flatnonzero(owners[count:-1] < count)
-        slots, effects = np.zeros(count, SLOT), np.empty(count, EFFECT)
+        slots = np.zeros(count, SLOT)
+        effects = np.empty(count, EFFECT)
         slots["state"] = GONE
         slots[owners[count + wanted]] = loaded[count + wanted]
         loaded["born"] = progress
@@ -98,40 +107,47 @@ class Joiner:
         return self._save(rows, slots, stored.take(replaced))
 
     def expire(self, until: int, born_by: int, room: int, result: JoinResult) -> tuple[Slots, bool]:
-        """Settle what has waited long enough, else what is over capacity; and whether that was all.
+        """Settle the slots that are due, or if none is, evict those over the capacity.
 
-        It reads about `room` bytes of slots.
+        It reads about `room` bytes of slots, and also returns whether that finished the job.
         """
         due, finished = self._store.due(until, born_by, room)
-        if evicting := not due.slots and self.over_capacity:
+        evicting = not due.slots and self.over_capacity
+        if evicting:
             due, _ = self._store.due(UNUSED, FOREVER, room, len(self._store) - self._capacity)
         if self._guard and not evicting:
             self._guard.note_settled(due.slots.heads)
         rows, loaded, rules = self._load(due.slots)
-        kernel.expire(
-            slots := loaded[:-1], evicting, rules, effects := np.empty(len(slots), EFFECT)
-        )
+        slots = loaded[:-1]  # all but the row of `otherwise`
+        effects = np.empty(len(slots), EFFECT)
+        kernel.expire(slots, evicting, rules, effects)
         _report(rows, effects, result)
         return self._save(rows, slots, due), finished and not self.over_capacity
 
     def restore(self, changes: Slots) -> None:
-        """Apply changes that were logged, in which an id may come any number of times."""
-        stored, count = self._store.find(changes), len(changes)
+        """Apply logged changes to the store, to rebuild it. The last change of each id counts."""
+        stored = self._store.find(changes)
+        count = len(changes)
         owners = first_equals(Blobs.concatenate([changes.ids, stored.slots.ids]))
-        np.maximum.at(lasts := np.full(count, NONE), owners[:count], np.arange(count))
+        lasts = np.full(count, NONE)
+        np.maximum.at(lasts, owners[:count], np.arange(count))
         latest = changes.take(np.sort(lasts[lasts != NONE]))
         self._store.replace(stored.take(np.flatnonzero(owners[count:] < count)), latest.packed())
 
     def _load(self, *parts: Slots) -> tuple[Slots, Records, Rules]:
+        """Return the parts as one batch, the same in the kernel's working form, and the rules."""
         rows = Slots.concatenate([*parts, self._otherwise])
         labels = first_equal_labels(rows.labels)
-        kernel.load(rows.heads, labels, loaded := np.empty(len(rows), SLOT))
+        loaded = np.empty(len(rows), SLOT)
+        kernel.load(rows.heads, labels, loaded)
         state = self._guard.state if self._guard else OutageState()
         outage = state.outage_from, state.outage_until
         return rows, loaded, Rules(self._wait, labels.item(-1), self._correcting, *outage)
 
     def _save(self, rows: Slots, slots: Records, replaced: Stored) -> Slots:
-        slots = slots.take(changed := np.flatnonzero(slots["changed"]))
+        """Pack the changed slots, store them in place of the old ones, and return them."""
+        changed = np.flatnonzero(slots["changed"])
+        slots = slots.take(changed)
         heads = np.zeros(len(slots), HEAD)
         for name in ("state", "deadline", "time", "stated", "born"):
             heads[name] = slots[name]
@@ -142,9 +158,11 @@ class Joiner:
 
 
 def load_join_kernels(folder: Path | None) -> None:
-    """Ahead of the first step, whose transaction could not wait for a compiler."""
+    """Compile or load the kernels now, since a transaction could not wait for a compiler."""
     with closing(SlotStore(folder)) as store:
-        joiner, blank, result = Joiner(store, 0, None, 1), Blobs.of([b""]), JoinResult()
+        joiner = Joiner(store, 0, None, 1)
+        blank = Blobs.of([b""])
+        result = JoinResult()
         items = Slots.pack(np.zeros(1, HEAD), blank, blank, blank)
         for count in (1, 2):  # numba takes a view of one head for another type
             joiner.meet(Slots.unpack(items.data * count), 0, result)
@@ -153,6 +171,7 @@ def load_join_kernels(folder: Path | None) -> None:
 
 
 def _report(rows: Slots, effects: Records, result: JoinResult) -> None:
+    """Add the kernel's effects to a step's result: counts, events to learn and dead letters."""
     outcomes = effects["outcome"]
     counts = iter(np.bincount(outcomes, minlength=NO_OUTCOME).tolist())
     for counter, names in (
@@ -170,16 +189,21 @@ def _report(rows: Slots, effects: Records, result: JoinResult) -> None:
 
 
 def _events(rows: Slots, effects: Records, label: str) -> list[Slots]:
-    """Those for which that field has a label."""
-    if not len(own := effects.take(np.flatnonzero(effects[label] != NONE))):
+    """Return the events whose effect has a label in the field `label`, each with that label."""
+    own = effects.take(np.flatnonzero(effects[label] != NONE))
+    if not len(own):
         return []
     heads = np.zeros(len(own), HEAD)
-    heads["born"], no_ids = own["born"], Blobs(b"", *np.zeros((2, len(own)), np.int64))
+    heads["born"] = own["born"]
+    no_ids = Blobs(b"", *np.zeros((2, len(own)), np.int64))
     return [_assemble(rows, heads, no_ids, own[label], own["event"])]
 
 
 def _assemble(rows: Slots, heads: Records, ids: Blobs, labels: Indices, events: Indices) -> Slots:
-    """With the labels and the events of those rows. The last row, NONE's, has no event."""
+    """Pack new slots whose labels and events are taken from these row numbers of `rows`.
+
+    NONE picks the last row, which has no event.
+    """
     heads["context"] = rows.heads["context"][events]
     names = rows.labels[labels]
     names.sizes[labels == NONE] = NULL
@@ -187,6 +211,8 @@ def _assemble(rows: Slots, heads: Records, ids: Blobs, labels: Indices, events: 
 
 
 def _conflict(rows: Slots, row: int, effect: Records) -> DeadLetter:
+    """Return the dead letter for a label that conflicts with the one that stands."""
+
     def quoted(texts: Blobs, at: int) -> str:
         return quote(None if at == NONE else texts[at].decode())
 

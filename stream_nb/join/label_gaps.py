@@ -46,6 +46,7 @@ class LabelGaps(msgspec.Struct):
         return max(self.total * float(_FALSE_ALARM_CHANCE ** (-1 / bursts) - 1), SHORTEST_OUTAGE)
 
     def add(self, size: float, times: float = 1) -> None:
+        """Count a gap of this size, so many times."""
         self.count += times
         self.total += times * size
         self.squares += times * size**2
@@ -66,6 +67,7 @@ class LabelGaps(msgspec.Struct):
         self.open_events += len(labelled) - (int(ends[-1]) + 1 if len(ends) else 0)
 
     def fade(self, factor: float) -> None:
+        """Scale down the weight of past gaps, but keep enough of them to judge by."""
         factor = max(factor, _GAPS_KEPT / max(self.count, _GAPS_KEPT))
         self.count *= factor
         self.total *= factor

@@ -34,6 +34,8 @@ from stream_nb.records.messages import Message, Messages, Partition
 
 
 class LateJoin:
+    """Forwards events and labels to the join, and runs the join partitions that it owns."""
+
     def __init__(self, settings: JoinSettings) -> None:
         self.settings = settings
         self.owned: dict[Partition, JoinPartition] = {}
@@ -48,11 +50,12 @@ class LateJoin:
 
     @property
     def due(self) -> bool:
-        """Whether a step is needed even if no message has come."""
+        """True if a step is needed even though no message has come."""
         return bool(self.queued) or any(owned.due for owned in self.owned.values())
 
     @property
     def waiting(self) -> dict[str, int]:
+        """The numbers of events, and of early labels, that wait in its partitions."""
         counts = [owned.store.counts.tolist() for owned in self.owned.values()]
         return {
             "event": sum(count[WAITING] + count[LABELLED] for count in counts),
@@ -92,13 +95,16 @@ class LateJoin:
 
     def forward(self, arrivals: Arrivals, scores: Scores, now: int, result: JoinResult) -> None:
         """Address the predicted events and the late labels to the owners of their ids."""
-        batch, messages, rows = arrivals.decoded.batch, arrivals.decoded.messages, arrivals.rows
+        batch = arrivals.decoded.batch
+        messages = arrivals.decoded.messages
+        rows = arrivals.rows
         times = np.empty(len(messages), np.int64)
         for partition, own in messages.rows_by_partition():
             clock = self._clocks[partition]
             times[own] = clock.read(messages.times[own], now)
             result.clocks[partition] = clock.reached
-        events, (key, context) = Blobs.nulls(0), describe_context(batch.schema, scores.classes)
+        events = Blobs.nulls(0)
+        (key, context) = describe_context(batch.schema, scores.classes)
         if len(rows):
             events = pack_events(batch.take(rows), scores.take(rows), arrivals.saved.take(rows))
         items = arrivals.items(times, key, events)
@@ -116,10 +122,11 @@ class LateJoin:
         return unpack_events(releases, self._contexts, model) if releases else None
 
     def labels_for_history(self, result: JoinResult) -> HistoryUpdate:
+        """Return the labels that became known in a step, for their keys' label shares."""
         return labels_for_history(Slots.concatenate(result.labelled), self._contexts)
 
     def _dequeue(self, result: JoinResult) -> dict[Partition, list[Slots]]:
-        """As many as fit in memory, together with the stored events that they name."""
+        """Take as many queued messages as fit in memory, with the events that they name."""
         items: dict[Partition, list[Slots]] = defaultdict(list)
         size = 0
         while self.queued and size < self.step_bytes:

@@ -184,6 +184,7 @@ def _events(cohorts: Sequence[Cohort]) -> int:
 
 
 def _unlabelled_runs(cohorts: Sequence[Cohort]) -> Iterator[range]:
+    """Yield the index range of each run of cohorts in which no event has a label."""
     start = 0
     for has_labels, group in groupby(cohorts, lambda cohort: cohort.labelled > 0):
         stop = start + len(list(group))

@@ -21,6 +21,8 @@ _RESTORED_BYTES = 4 * 2**20  # of changes at once
 
 
 class JoinSettings(NamedTuple):
+    """The config's [labels] section, in the form that the join uses."""
+
     topic: str
     partitions: int
     wait_ms: int
@@ -33,6 +35,8 @@ class JoinSettings(NamedTuple):
 
 
 class JoinPartition:
+    """One partition of the join: its store, its rules, and the log from which it is rebuilt."""
+
     def __init__(
         self,
         settings: JoinSettings,
@@ -57,6 +61,7 @@ class JoinPartition:
 
     @property
     def due(self) -> bool:
+        """True if a step has work here even without messages: slots to expire or to evict."""
         return self._whole and (self._joiner.over_capacity or self._limit is not None)
 
     @property
@@ -66,14 +71,18 @@ class JoinPartition:
 
     @property
     def oldest_needed_change(self) -> int:
-        """The last change always stays, to tell an empty store from a lost one."""
+        """The offset before which the log of changes may be trimmed.
+
+        The last change always stays, to tell an empty store from a lost log.
+        """
         oldest = self.store.oldest_origin()
         return self._last_change if oldest is None else oldest
 
     def rebuild(self, first: int, changes: Iterable[tuple[int, bytes | None]]) -> Iterator[None]:
-        """From a log of changes that begins at `first`. It yields after each, to allow a pause.
+        """Fill the store from its log of changes, which begins at the offset `first`.
 
-        Raises ValueError if the log is not whole.
+        It yields after each change, so that the caller can serve other input meanwhile. Raises
+        ValueError if the log is not whole.
         """
         size = unrestored = 0
         logged: dict[int, bytes] = {}
@@ -86,14 +95,18 @@ class JoinPartition:
             self._contexts |= change.contexts
             outages = change.outages
             logged[offset] = data = change.data()
-            size, self._last_change, unrestored = change.size, offset, unrestored + len(data)
+            size = change.size
+            self._last_change = offset
+            unrestored = unrestored + len(data)
             if unrestored >= _RESTORED_BYTES:
                 self._restore(logged)
-                logged, unrestored = {}, 0
+                logged = {}
+                unrestored = 0
             yield
         if logged:
             self._restore(logged)
-        if (found := len(self.store)) != size:
+        found = len(self.store)
+        if found != size:
             raise ValueError(f"it gives {found:,} of {size:,} waiting ids")
         if first and not self._last_change:
             raise ValueError("all of its messages were deleted")
@@ -102,10 +115,11 @@ class JoinPartition:
         self._whole = True
 
     def allow_expiry(self, limit: ExpiryLimit) -> None:
-        """Coming steps may expire up to this limit. All that was forwarded before it must be in."""
+        """Let coming steps expire slots up to a limit. All forwarded before it must be in."""
         self._limit = limit if self.store.due(limit.time, limit.progress, 1)[0].slots else None
 
     def open(self, message: Message) -> Slots:
+        """Return the items of a join message, and keep the names that they refer to."""
         assert self._whole, f"{self.inbox} was read during its rebuild"
         try:
             forward: Forward = FORWARD.open(message.value)
@@ -123,8 +137,9 @@ class JoinPartition:
         return items
 
     def meet(self, items: Slots, progress: int, room: int, result: JoinResult) -> None:
-        """Expire what is due, up to `room` bytes of it; then take in the items."""
-        joiner, limit = self._joiner, self._limit or ExpiryLimit(NEVER, 0)
+        """Expire what is due, up to `room` bytes of it, and then take in the items."""
+        joiner = self._joiner
+        limit = self._limit or ExpiryLimit(NEVER, 0)
         joiner.origin = self.changes_end
         if self.due:
             changed, finished = joiner.expire(limit.time, limit.progress, room, result)
@@ -136,6 +151,7 @@ class JoinPartition:
         self.store.close()
 
     def _log(self, changed: Slots, result: JoinResult) -> None:
+        """Add changed slots to the step's messages for the log, if this join is durable."""
         if changed and self._settings.durable:
             outages = self._guard.state if self._guard else None
             changes = change_messages(changed, self._contexts, len(self.store), outages)
@@ -144,11 +160,9 @@ class JoinPartition:
             self._last_change = self.changes_end
 
     def _restore(self, logged: dict[int, bytes]) -> None:
-        """Packed slots, by the offsets of their messages."""
-        slots, ends = (
-            Slots.unpack(b"".join(logged.values())),
-            np.cumsum([*map(len, logged.values())]),
-        )
+        """Apply logged changes, given as packed slots by the offsets of their messages."""
+        slots = Slots.unpack(b"".join(logged.values()))
+        ends = np.cumsum([*map(len, logged.values())])
         slots.heads["origin"] = np.array([*logged])[ends.searchsorted(slots.starts, "right")]
         slots.heads["born"] = 0
         self._joiner.restore(slots)

@@ -24,7 +24,16 @@ STATES = 6
 # table's new row with a label is two items: its event, and then its label as ROW_LABEL.
 ROW_LABEL = LABELLED
 
-LABEL_OUTCOMES = "joined assumed orphan duplicate ignored corrected retracted conflict".split()  # noqa: SIM905
+LABEL_OUTCOMES = [
+    "joined",
+    "assumed",
+    "orphan",
+    "duplicate",
+    "ignored",
+    "corrected",
+    "retracted",
+    "conflict",
+]
 EVENT_OUTCOMES = ["repeated", "expired", "evicted", "copied", "labels_missing"]
 MET, ASSUMED, ORPHAN, DUPLICATE, IGNORED, CORRECTED, RETRACTED, CONFLICT = range(8)
 REPEATED, EXPIRED, EVICTED, COPIED, LABELS_MISSING, NO_OUTCOME = range(8, 14)
@@ -48,6 +57,8 @@ Effect: TypeAlias = Any
 
 
 class Rules(NamedTuple):
+    """The config's rules, with `otherwise` as a label's row number."""
+
     wait: int
     otherwise: int
     correcting: bool
@@ -58,18 +69,30 @@ class Rules(NamedTuple):
 
 @entry_point
 def load(heads: Records, labels: Indices, slots: Records) -> None:
+    """Copy stored heads into the kernel's working form, with labels and events as row numbers."""
     for row in range(len(slots)):
-        head, slot = heads[row], slots[row]
-        slot.state, slot.deadline, slot.time = head.state, head.deadline, head.time
-        slot.stated, slot.born, slot.label, slot.changed = head.stated, head.born, labels[row], 0
+        head = heads[row]
+        slot = slots[row]
+        slot.state = head.state
+        slot.deadline = head.deadline
+        slot.time = head.time
+        slot.stated = head.stated
+        slot.born = head.born
+        slot.label = labels[row]
+        slot.changed = 0
         slot.event = row if head.state <= LABELLED else NONE
 
 
 @entry_point
 def meet(items: Records, owners: Indices, slots: Records, rules: Rules, effects: Records) -> None:
-    """Each item changes the slot that `owners` names, and has one effect."""
+    """Apply each item to its id's slot, `slots[owners[row]]`, and write what came of it.
+
+    An item is an event, a late label or a labelled record, and has exactly one effect.
+    """
     for row in range(len(items)):
-        item, slot, effect = items[row], slots[owners[row]], effects[row]
+        item = items[row]
+        slot = slots[owners[row]]
+        effect = effects[row]
         item.deadline += rules.wait
         item.stated = NEVER if item.state == WAITING else item.time
         _clear(effect)
@@ -79,7 +102,8 @@ def meet(items: Records, owners: Indices, slots: Records, rules: Rules, effects:
             _join(slot, item, rules, effect)
             _release(slot, LEARNED, rules, effect)
         elif item.state in (EARLY, ROW_LABEL):
-            item.state, item.event = EARLY, NONE
+            item.state = EARLY
+            item.event = NONE
             _on_label(item, slot, rules, effect)
         else:
             _on_learned(item, slot, effect)
@@ -87,8 +111,10 @@ def meet(items: Records, owners: Indices, slots: Records, rules: Rules, effects:
 
 @entry_point
 def expire(slots: Records, evicting: bool, rules: Rules, effects: Records) -> None:
+    """Settle each slot, because its wait is over or, if `evicting`, because the store is full."""
     for row in range(len(slots)):
-        slot, effect = slots[row], effects[row]
+        slot = slots[row]
+        effect = effects[row]
         _clear(effect)
         # An evicted event's label may still come, so it is not assumed.
         if evicting and slot.state != EARLY and slot.label == NONE:
@@ -100,12 +126,18 @@ def expire(slots: Records, evicting: bool, rules: Rules, effects: Records) -> No
 
 @compiled
 def _on_event(item: Slot, slot: Slot, rules: Rules, effect: Effect) -> None:
+    """Let an event join the label that came before it, or else wait for one.
+
+    If its id is still in use, the event is a repeat and is dropped. A slot that is too far away in
+    time to be the same id is settled and replaced.
+    """
     early = slot.state == EARLY
     if slot.state == GONE or item.time > slot.deadline or (early and slot.time > item.deadline):
         _settle(slot, rules, effect)
         _put(item, slot)
     elif early and slot.label == NONE:
-        effect.outcome, item.stated = IGNORED, slot.stated
+        effect.outcome = IGNORED
+        item.stated = slot.stated
         _put(item, slot)
     elif early:
         _join(item, slot, rules, effect)
@@ -126,6 +158,11 @@ def _on_learned(item: Slot, slot: Slot, effect: Effect) -> None:
 
 @compiled
 def _on_label(item: Slot, slot: Slot, rules: Rules, effect: Effect) -> None:
+    """Apply a late label, or a tombstone (no label), to what is known of its id.
+
+    It joins a waiting event, or waits for one. Where the id has a label already, this one is a
+    duplicate, a conflict, or with `rules.correcting` a correction if it is the later of the two.
+    """
     too_late = item.time > slot.deadline
     if slot.state == GONE or (too_late and slot.state >= EARLY):
         _settle(slot, rules, effect)
@@ -135,52 +172,67 @@ def _on_label(item: Slot, slot: Slot, rules: Rules, effect: Effect) -> None:
     elif slot.state != WAITING and item.label == slot.label:
         effect.outcome = DUPLICATE
         if slot.state == EARLY and item.time < slot.time:  # the other may be too late to count
-            slot.time, slot.changed = item.time, True
+            slot.time = item.time
+            slot.changed = True
         elif rules.correcting and item.time > slot.stated:
-            slot.stated, slot.changed = item.time, True
+            slot.stated = item.time
+            slot.changed = True
     elif not rules.correcting and item.label != NONE and slot.label != NONE:
-        effect.outcome, effect.standing = CONFLICT, slot.label
+        effect.outcome = CONFLICT
+        effect.standing = slot.label
     elif item.time < slot.stated:
         effect.outcome = IGNORED
         if slot.state == EARLY and item.label != NONE and item.time < slot.time:
-            slot.time, slot.changed = item.time, True
+            slot.time = item.time
+            slot.changed = True
     elif slot.state == WAITING and item.label == NONE:
         effect.outcome = IGNORED
         slot.stated, slot.changed = item.time, True  # the label that it means may be read later
     elif slot.state == WAITING:
         _join(slot, item, rules, effect)
     elif slot.state in (JOINED, LEARNED) or too_late:
-        effect.standing, effect.too_late = _taught(slot, rules), True
-        effect.outcome = DUPLICATE if _taught(item, rules) == effect.standing else CONFLICT
+        effect.standing = _label_to_learn(slot, rules)
+        effect.too_late = True
+        effect.outcome = DUPLICATE if _label_to_learn(item, rules) == effect.standing else CONFLICT
     else:
         _correct(item, slot, rules, effect)
 
 
 @compiled
 def _correct(item: Slot, slot: Slot, rules: Rules, effect: Effect) -> None:
-    """The item replaces the label of an event that is held back, or that has not come."""
+    """Replace the label of an event that is not yet learned, or that has not come yet."""
     effect.outcome = RETRACTED if item.label == NONE else CORRECTED
     if slot.state == EARLY:
         if slot.label == NONE:
             effect.outcome = IGNORED
         else:
-            item.time, item.deadline = slot.time, max(slot.deadline, item.deadline)
+            item.time = slot.time
+            item.deadline = max(slot.deadline, item.deadline)
         _put(item, slot)
         return
     # A label share cannot forget one label, so it takes the new one as well.
-    if _taught(item, rules) != _taught(slot, rules):
-        effect.event, effect.labelled = slot.event, _taught(item, rules)
-    slot.label, slot.time, slot.stated = item.label, max(slot.time, item.time), item.stated
+    if _label_to_learn(item, rules) != _label_to_learn(slot, rules):
+        effect.event = slot.event
+        effect.labelled = _label_to_learn(item, rules)
+    slot.label = item.label
+    slot.time = max(slot.time, item.time)
+    slot.stated = item.stated
     slot.changed = True
 
 
 @compiled
 def _join(event: Slot, given: Slot, rules: Rules, effect: Effect) -> None:
-    """`event` becomes what the id keeps."""
+    """Give an event its label. `event` becomes the id's slot, and may be learned at once."""
     time = max(given.time, event.time)
-    effect.outcome, effect.delay = MET, time - event.time
-    effect.event, effect.born, effect.labelled = event.event, event.born, given.label
-    event.state, event.time, event.label, event.stated = LABELLED, time, given.label, given.stated
+    effect.outcome = MET
+    effect.delay = time - event.time
+    effect.event = event.event
+    effect.born = event.born
+    effect.labelled = given.label
+    event.state = LABELLED
+    event.time = time
+    event.label = given.label
+    event.stated = given.stated
     event.changed = True
     # With `otherwise`, learning it now and the unlabelled ones only later would skew the prior.
     if rules.otherwise == NONE:
@@ -197,7 +249,13 @@ def _release(event: Slot, memory: int, rules: Rules, effect: Effect) -> None:
 
 @compiled
 def _settle(slot: Slot, rules: Rules, effect: Effect) -> None:
-    label, state = _taught(slot, rules), GONE
+    """End a slot's wait: learn its event, with its label or `otherwise`, or give it up.
+
+    A label without an event is an orphan. A labelled event leaves a memory of its id, so that a
+    repeat of the label is known for a duplicate.
+    """
+    label = _label_to_learn(slot, rules)
+    state = GONE
     if slot.state == EARLY:
         effect.outcome = ORPHAN
     elif slot.state <= LABELLED and label == NONE:
@@ -205,32 +263,50 @@ def _settle(slot: Slot, rules: Rules, effect: Effect) -> None:
     elif slot.state <= LABELLED and rules.outage_from <= slot.deadline < rules.outage_until:
         effect.outcome = LABELS_MISSING
     elif slot.state <= LABELLED:
-        effect.event, effect.born, effect.released = slot.event, slot.born, label
+        effect.event = slot.event
+        effect.born = slot.born
+        effect.released = label
         if slot.state == LABELLED:
-            state, slot.label, slot.deadline = JOINED, label, slot.time + rules.wait
+            state = JOINED
+            slot.label = label
+            slot.deadline = slot.time + rules.wait
         else:
-            effect.outcome, effect.labelled = ASSUMED, label
+            effect.outcome = ASSUMED
+            effect.labelled = label
     _forget_event(slot, state)
 
 
 @compiled
-def _taught(slot: Slot, rules: Rules) -> int:
+def _label_to_learn(slot: Slot, rules: Rules) -> int:
+    """Return the label that a slot's event is learned with: its own, or else `otherwise`."""
     return int(rules.otherwise if slot.label == NONE else slot.label)
 
 
 @compiled
 def _put(item: Slot, slot: Slot) -> None:
-    slot.state, slot.deadline, slot.time = item.state, item.deadline, item.time
-    slot.stated, slot.born, slot.label, slot.event = item.stated, item.born, item.label, item.event
+    """Overwrite a slot with an item, and mark it to be saved."""
+    slot.state = item.state
+    slot.deadline = item.deadline
+    slot.time = item.time
+    slot.stated = item.stated
+    slot.born = item.born
+    slot.label = item.label
+    slot.event = item.event
     slot.changed = True
 
 
 @compiled
 def _forget_event(slot: Slot, state: int) -> None:
-    slot.state, slot.event, slot.changed = state, NONE, True
+    """Drop a slot's event, leaving it in `state`, and mark it to be saved."""
+    slot.state = state
+    slot.event = NONE
+    slot.changed = True
 
 
 @compiled
 def _clear(effect: Effect) -> None:
-    effect.outcome, effect.born, effect.too_late = NO_OUTCOME, 0, False
+    """Reset an effect to say that nothing happened."""
+    effect.outcome = NO_OUTCOME
+    effect.born = 0
+    effect.too_late = False
     effect.released = effect.labelled = NONE

@@ -42,31 +42,36 @@ _SEED = secrets.randbits(63)  # so that no choice of ids can crowd a hash table
 
 @dataclass(frozen=True)
 class Slots:
+    """A batch of slots in one buffer, each with what the join knows of one id."""
+
     data: bytes  # it may hold other slots too
     starts: Indices
     heads: Records  # a copy
 
     @staticmethod
     def pack(heads: Records, ids: Blobs, labels: Blobs, payloads: Blobs) -> "Slots":
-        """End to end. It fills in the sizes of `heads`."""
-        heads["id_size"], heads["label_size"] = ids.sizes, labels.sizes
+        """Lay slots end to end in a new buffer. The sizes in `heads` are filled in."""
+        heads["id_size"] = ids.sizes
+        heads["label_size"] = labels.sizes
         heads["payload_size"] = np.maximum(payloads.sizes, 0)
         packed = side_by_side(rows_of(heads), ids, labels, payloads)
         return Slots(packed.data, packed.starts, heads)
 
     @staticmethod
     def at(data: bytes, starts: Indices) -> "Slots":
+        """Return the slots that start at these offsets of a buffer."""
         return Slots(data, starts, records_at(data, starts, HEAD))
 
     @staticmethod
     def leading(data: bytes) -> tuple["Slots", int]:
-        """The whole slots that `data` begins with, and where they end."""
+        """Return the whole slots that `data` begins with, and where the last one ends."""
         starts = np.empty(len(data) // HEAD_BYTES + 1, np.int64)
         count = kernel.find_slots(_at_each_byte(data, HEAD), len(data), starts)
         return Slots.at(data, starts[:count]), starts.item(count)
 
     @staticmethod
     def unpack(data: bytes) -> "Slots":
+        """Return the slots of a buffer. Raises ValueError unless they fill it exactly."""
         slots, end = Slots.leading(data)
         if end < len(data):
             raise ValueError("its slots are cut short")
@@ -74,9 +79,11 @@ class Slots:
 
     @staticmethod
     def concatenate(parts: Sequence["Slots"]) -> "Slots":
-        if len(parts := [part for part in parts if part]) < 2:
+        parts = [part for part in parts if part]
+        if len(parts) < 2:
             return parts[0] if parts else NO_SLOTS
-        starts, size = [], 0
+        starts = []
+        size = 0
         for part in parts:
             starts.append(part.starts + size)
             size += len(part.data)
@@ -90,7 +97,7 @@ class Slots:
         return Slots(self.data, self.starts[rows], self.heads.view(_OPAQUE_HEAD)[rows].view(HEAD))
 
     def packed(self) -> "Slots":
-        """In a buffer of their own, with any change that was made to `heads`."""
+        """Return a copy in a buffer of its own, with any change that was made to `heads`."""
         return Slots.pack(self.heads, self.ids, self.labels, self.payloads)
 
     @cached_property
@@ -110,7 +117,7 @@ class Slots:
         return self.payloads.starts + self.payloads.sizes - self.starts
 
     def coded_labels(self) -> tuple[Codes, list[str]]:
-        """For slots that all have a label: each one's index into the list."""
+        """Return each slot's label as an index into a list of names. All must have one."""
         codes, distinct = factorized(self.labels)
         return codes, [name.decode() for name in distinct]
 
@@ -122,19 +129,20 @@ NO_SLOTS = Slots(b"", np.empty(0, np.int64), np.empty(0, HEAD))
 
 
 def rows_of(table: NDArray[Any]) -> Blobs:
-    """The bytes of each row."""
+    """Return the bytes of each row of an array, as one byte string a row."""
     width = table[:1].nbytes
     return Blobs(table.tobytes(), np.arange(len(table)) * width, np.full(len(table), width))
 
 
 def side_by_side(*parts: Blobs) -> Blobs:
-    """For each row, its parts end to end, in a buffer of their own. A null is empty.
+    """Join the parts of each row end to end, in a new buffer. A null counts as empty.
 
     >>> list(side_by_side(Blobs.of([b"a", b"b"]), Blobs.of([None, b"c"])))
     [b'a', b'bc']
     """
     sizes = np.maximum([part.sizes for part in parts], 0).sum(axis=0)
-    starts, out = sizes.cumsum() - sizes, np.empty(int(sizes.sum()), np.uint8)
+    starts = sizes.cumsum() - sizes
+    out = np.empty(int(sizes.sum()), np.uint8)
     places = starts.copy()
     for part in parts:
         kernel.copy_to(part.spans, out, places)
@@ -142,30 +150,33 @@ def side_by_side(*parts: Blobs) -> Blobs:
 
 
 def checksums_of(blobs: Blobs) -> Indices:
-    """`zlib.crc32` of each."""
-    kernel.checksum_spans(blobs.spans, _CRC_TABLE, checksums := np.empty(len(blobs), np.int64))
+    """Return `zlib.crc32` of each byte string."""
+    checksums = np.empty(len(blobs), np.int64)
+    kernel.checksum_spans(blobs.spans, _CRC_TABLE, checksums)
     return checksums
 
 
 def hashes_of(blobs: Blobs) -> NDArray[np.uint32]:
-    """They hold within one process."""
-    kernel.hash_spans(blobs.spans, _SEED, hashes := np.empty(len(blobs), np.uint32))
+    """Return a hash of each byte string. It is seeded, so it holds only within this process."""
+    hashes = np.empty(len(blobs), np.uint32)
+    kernel.hash_spans(blobs.spans, _SEED, hashes)
     return hashes
 
 
 def first_equals(blobs: Blobs) -> Indices:
-    """For each, the index of the first that equals it; -1 for a null.
+    """Return, for each byte string, the index of the first equal one, or -1 for a null.
 
     >>> first_equals(Blobs.of([b"a", None, b"", b"a", None])).tolist()
     [0, -1, 2, 0, -1]
     """
-    table, firsts = np.full(2 << len(blobs).bit_length(), NONE), np.empty(len(blobs), np.int64)
+    table = np.full(2 << len(blobs).bit_length(), NONE)
+    firsts = np.empty(len(blobs), np.int64)
     kernel.find_firsts(blobs.spans, hashes_of(blobs), table, firsts)
     return firsts
 
 
 def first_equal_labels(labels: Blobs) -> Indices:
-    """As `first_equals`, but a `True` that an earlier release stored equals `true`."""
+    """Find the first equal of each label, taking a stored `True` for `true`."""
     firsts = first_equals(labels)
     by_name: dict[str, int] = {}
     for first in np.flatnonzero(firsts == np.arange(len(firsts))).tolist():
@@ -176,16 +187,17 @@ def first_equal_labels(labels: Blobs) -> Indices:
 
 
 def factorized(blobs: Blobs) -> tuple[Codes, Blobs]:
-    """For each, an index into the distinct ones. None may be null."""
+    """Return an index for each byte string, and the distinct strings. None may be null."""
     firsts = first_equals(blobs)
     new = firsts == np.arange(len(blobs))
     return (new.cumsum(dtype=np.int32) - 1)[firsts], blobs[np.flatnonzero(new)]
 
 
 def records_at(data: bytes, starts: Indices, dtype: np.dtype[Any]) -> Records:
+    """Return a copy of the structured records that start at these offsets of a buffer."""
     return _at_each_byte(data, np.dtype(f"V{dtype.itemsize}"))[starts].view(dtype)
 
 
 def _at_each_byte(data: bytes, dtype: np.dtype[Any]) -> Records:
-    """A view in which element `i` is the record that would start at byte `i`."""
+    """Return a view in which element `i` is the record that would start at byte `i`."""
     return np.ndarray(max(len(data) - dtype.itemsize + 1, 0), dtype, data, strides=(1,))
