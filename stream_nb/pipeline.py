@@ -24,7 +24,7 @@ from stream_nb.model.classifier import Classifier
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import Batch, Mask
 from stream_nb.records.messages import Messages
-from stream_nb.scoring.outcomes import Basis, judge
+from stream_nb.scoring.outcomes import Basis, mark_predictions
 from stream_nb.step_result import Scored, StepResult
 
 _PART_RECORDS, _PART_BYTES = 4000, 2 * 2**20
@@ -165,9 +165,9 @@ class Pipeline:
 
     def _score_and_watch(self, basis: Basis, batch: Batch, scores: Scores) -> Scored:
         """Predictions are held against their labels, and the drift detectors see both."""
-        verdicts = judge(batch, scores.classes, scores.predicted, scores.probabilities)
-        alarms = self.watch.update(basis, batch, scores, verdicts) if self.watch else []
-        return Scored(basis, batch, scores, verdicts, alarms)
+        outcomes = mark_predictions(batch, scores.classes, scores.predicted, scores.probabilities)
+        alarms = self.watch.update(basis, batch, scores, outcomes) if self.watch else []
+        return Scored(basis, batch, scores, outcomes, alarms)
 
     def _encode(
         self, decoded: Decoded, scores: Scores, result: StepResult, route_bytes: Mapping[str, int]

@@ -14,7 +14,7 @@ from stream_nb.model.saved_evidence import SavedEvidence
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import MISSING, Batch, Indices
 from stream_nb.records.messages import NO_MESSAGES, DeadLetter, Messages, Offsets
-from stream_nb.scoring.outcomes import Basis, Verdicts
+from stream_nb.scoring.outcomes import Basis, Outcomes
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Scored:
     basis: Basis
     batch: Batch
     scores: Scores
-    verdicts: Verdicts
+    outcomes: Outcomes
     alarms: list[Alarm]
     # Only on arrival: each row's id, and its index among the step's records.
     ids: Sequence[Id] = ()
@@ -62,7 +62,7 @@ class StepResult:
 
     def add_records(self, decoded: Decoded, scored: Scored) -> None:
         """The next part of the step's records."""
-        batch, labelled = decoded.batch, len(scored.verdicts.rows)
+        batch, labelled = decoded.batch, len(scored.outcomes.rows)
         scored.ids, scored.positions = decoded.ids, self.counts.total() + decoded.positions
         self.scored.append(scored)
         self.dead_letters += decoded.dead_letters

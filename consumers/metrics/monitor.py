@@ -127,9 +127,9 @@ class Monitor:
             if result.counts.total():
                 self._last_record = now
             for scored in result.scored:
-                if len(scored.verdicts.rows):
+                if len(scored.outcomes.rows):
                     self._last_labels[scored.basis] = now
-                self._quality[scored.basis].add(scored.verdicts)
+                self._quality[scored.basis].add(scored.outcomes)
                 if scored.basis == "on_arrival":
                     self._count_predictions(scored, now)
             self._count_drift(result.alarms, result.feature_scores, now)

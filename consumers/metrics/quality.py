@@ -1,4 +1,4 @@
-"""The verdicts of one basis as metrics: totals since the start, and recent scores."""
+"""The outcomes of one basis as metrics: totals since the start, and recent scores."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ import numpy as np
 from stream_nb.records.batch import Codes, Floats, Indices, Mask
 from stream_nb.scoring.baselines import Baselines
 from stream_nb.scoring.names import class_key
-from stream_nb.scoring.outcomes import NO_MARKS, Confusion, Marks, Totals, Verdicts, join_marks
+from stream_nb.scoring.outcomes import NO_MARKS, Confusion, Marks, Outcomes, Totals, join_marks
 from stream_nb.scoring.ranking import Ranks
 
 from .catalogue import Sample
@@ -81,11 +81,11 @@ class Quality:
         self._classes = classes
         self._baselines = Baselines()
         self._tally = Tally()
-        self._pending: list[tuple[Codes, Codes, Codes, Verdicts]] = []
+        self._pending: list[tuple[Codes, Codes, Codes, Outcomes]] = []
         self._pending_numbers = 0
 
-    def add(self, verdicts: Verdicts) -> None:
-        rows, classes, actual, predicted, *_ = verdicts
+    def add(self, outcomes: Outcomes) -> None:
+        rows, classes, actual, predicted, *_ = outcomes
         if not len(rows):
             return
         series = (
@@ -94,9 +94,9 @@ class Quality:
         )
         # The baselines tell more classes apart than get a series.
         self._pending.append(
-            (*series, self._baselines.classes.encode_labels(actual, classes), verdicts)
+            (*series, self._baselines.classes.encode_labels(actual, classes), outcomes)
         )
-        self._pending_numbers += len(rows) + verdicts.chances.size
+        self._pending_numbers += len(rows) + outcomes.chances.size
         if (
             len(self._pending) >= _MOST_PENDING_STEPS
             or self._pending_numbers >= _MOST_PENDING_NUMBERS
@@ -126,7 +126,7 @@ class Quality:
             self._recent_chances(parts),
         )
 
-    def _recent_chances(self, parts: Sequence[Verdicts]) -> dict[str, Floats]:
+    def _recent_chances(self, parts: Sequence[Outcomes]) -> dict[str, Floats]:
         """Also of classes with no series yet: after a restart, a rare one is slow to get one."""
         old, before = self._tally.chances, np.zeros(len(self._tally.cells))
         names = {*self._classes.names, *parts[-1].classes[:FIRST_CLASS_SERIES]}

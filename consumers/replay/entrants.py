@@ -156,21 +156,21 @@ class Entrant:
         return result
 
     def _score(self, scored: Scored, result: StepResult) -> None:
-        """It leaves in `scored` only the verdicts that count."""
-        rows = scored.verdicts.rows
+        """It leaves in `scored` only the outcomes that count."""
+        rows = scored.outcomes.rows
         if scored.basis == "on_arrival":
             self.labelled_on_arrival += len(rows)
         if self._scoring_after is None:
-            scored.verdicts = scored.verdicts.where(np.zeros(len(rows), np.bool_))
+            scored.outcomes = scored.outcomes.where(np.zeros(len(rows), np.bool_))
         elif self._scoring_after and scored.basis == "as_served":
-            scored.verdicts = scored.verdicts.where(result.join.born[rows] > self._scoring_after)
+            scored.outcomes = scored.outcomes.where(result.join.born[rows] > self._scoring_after)
         warming = ~scored.scores.informed
         if warming.any():
-            rows = scored.verdicts.rows
+            rows = scored.outcomes.rows
             warming[rows[warming[rows]][max(self.most_warm_up - self.scorecard.warm_up, 0) :]] = (
                 False
             )
-        self.scorecard.add(scored.positions, scored.verdicts, warming)
+        self.scorecard.add(scored.positions, scored.outcomes, warming)
 
 
 def challenger(other: str, config: Config, delay: Delay, schemas: Schemas | None) -> Entrant:

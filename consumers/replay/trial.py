@@ -22,7 +22,7 @@ from stream_nb.records.messages import WHOLE_FILE, DeadLetter, Partition
 from stream_nb.scoring.baselines import WithBaselines
 from stream_nb.scoring.class_codes import TRACKED_CLASSES
 from stream_nb.scoring.names import OTHER_CLASSES
-from stream_nb.scoring.outcomes import judge
+from stream_nb.scoring.outcomes import mark_predictions
 from stream_nb.step_result import Scored, StepResult
 
 from ..config.absent_classes import AbsentClasses
@@ -149,17 +149,17 @@ class Trial:
 
     def _add_scored(self, scored: Scored) -> None:
         guesses, baselines = scored.scores.baseline_guesses, self._with_baselines.baselines
-        if guesses is not None and len(rows := scored.verdicts.rows):
+        if guesses is not None and len(rows := scored.outcomes.rows):
             counted, warming = np.zeros(len(guesses), np.bool_), ~scored.scores.informed
             counted[rows] = True
             for card, guessed in zip(self._baseline_cards, guesses.T, strict=True):
-                verdicts = judge(scored.batch, baselines.classes.names, guessed)
-                card.add(scored.positions, verdicts.where(counted[verdicts.rows]), warming)
+                outcomes = mark_predictions(scored.batch, baselines.classes.names, guessed)
+                card.add(scored.positions, outcomes.where(counted[outcomes.rows]), warming)
         for alarm in scored.alarms:
             record = self._conditions.skipped + int(scored.positions[alarm.row]) + 1
             self._drift.append(DriftMark(record, alarm.kind, alarm.feature, alarm.message))
         if self._with_thresholds:
-            self._thresholds.add(scored.verdicts)
+            self._thresholds.add(scored.outcomes)
         self._coverage.add(scored.basis, scored.batch, scored.scores)
         if scored.basis == "on_arrival":  # a join releases its assumed labels in runs
             self.label_order.add(scored.batch)

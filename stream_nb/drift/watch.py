@@ -16,7 +16,7 @@ from stream_nb.model.scores import Scores
 from stream_nb.records.batch import Batch, Mask
 from stream_nb.records.schema import Schema
 from stream_nb.records.values import respelled
-from stream_nb.scoring.outcomes import Basis, Verdicts
+from stream_nb.scoring.outcomes import Basis, Outcomes
 
 
 class _Stored(msgspec.Struct, array_like=True):
@@ -44,14 +44,14 @@ class DriftWatch:
         if stored:
             self._restore(stored)
 
-    def update(self, basis: Basis, batch: Batch, scores: Scores, verdicts: Verdicts) -> list[Alarm]:
+    def update(self, basis: Basis, batch: Batch, scores: Scores, outcomes: Outcomes) -> list[Alarm]:
         """Joined rows bring only their labels: the rest was seen when they were predicted."""
         alarms = []
         if basis == "on_arrival":
             alarms += self.features.update(batch) + self._predictions.update(scores)
-        if (informed := scores.informed[verdicts.rows]).any():
-            rows, wrong = verdicts.rows[informed], ~verdicts.marks.right[informed]
-            lasting_wrong = _lasting_wrong(scores, verdicts)[informed]
+        if (informed := scores.informed[outcomes.rows]).any():
+            rows, wrong = outcomes.rows[informed], ~outcomes.marks.right[informed]
+            lasting_wrong = _lasting_wrong(scores, outcomes)[informed]
             if basis not in self._concepts:
                 self._concepts[basis] = ConceptDrift()
             alarms += self._concepts[basis].update(
@@ -91,12 +91,12 @@ class DriftWatch:
         return arrays, self._predictions.classes
 
 
-def _lasting_wrong(scores: Scores, verdicts: Verdicts) -> Mask:
+def _lasting_wrong(scores: Scores, outcomes: Outcomes) -> Mask:
     """Where the lasting statistics' pick is unknown, as in classic mode, the served one stands."""
     if scores.lasting is None:
-        return ~verdicts.marks.right
-    picks = scores.lasting[verdicts.rows]
-    return np.where(picks < 0, ~verdicts.marks.right, picks != verdicts.actual)
+        return ~outcomes.marks.right
+    picks = scores.lasting[outcomes.rows]
+    return np.where(picks < 0, ~outcomes.marks.right, picks != outcomes.actual)
 
 
 def _store(arrays: list[NDArray[Any]], terms: TermBins) -> _Stored:

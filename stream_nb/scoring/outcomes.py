@@ -35,7 +35,7 @@ def join_marks(parts: Iterable[Marks]) -> Marks:
     return Marks._make(map(np.concatenate, zip(*parts, strict=True)))
 
 
-class Verdicts(NamedTuple):
+class Outcomes(NamedTuple):
     """The labelled rows of a batch, held against their predictions."""
 
     rows: Indices
@@ -45,17 +45,17 @@ class Verdicts(NamedTuple):
     marks: Marks
     chances: Floats  # (rows, the classifier's classes); no columns where it gives no probabilities
 
-    def where(self, kept: Mask) -> "Verdicts":
+    def where(self, kept: Mask) -> "Outcomes":
         if kept.all():
             return self
         marks = Marks._make(column[kept] for column in self.marks)
         rows, actual, predicted = self.rows[kept], self.actual[kept], self.predicted[kept]
-        return Verdicts(rows, self.classes, actual, predicted, marks, self.chances[kept])
+        return Outcomes(rows, self.classes, actual, predicted, marks, self.chances[kept])
 
 
-def judge(
+def mark_predictions(
     batch: Batch, classes: Sequence[str], predicted: Codes, probabilities: Floats | None = None
-) -> Verdicts:
+) -> Outcomes:
     """`classes` names the columns of `probabilities`, and `predicted` indexes it."""
     rows = batch.labelled.nonzero()[0]
     slots = {name: slot for slot, name in enumerate(classes)}
@@ -70,7 +70,7 @@ def judge(
         likeliest = chances.argmax(axis=1)
         loss = -np.log(np.maximum(chances[each, actual * known] * known, _SMALLEST_CHANCE))
         marks = Marks(right, loss, chances[each, likeliest], actual == likeliest)
-    return Verdicts(rows, list(slots), actual, predicted, marks, chances)
+    return Outcomes(rows, list(slots), actual, predicted, marks, chances)
 
 
 class Totals:

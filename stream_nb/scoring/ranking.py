@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_nb.records.batch import Floats, Indices, Mask
 from stream_nb.scoring.class_codes import TRACKED_CLASSES
-from stream_nb.scoring.outcomes import Verdicts
+from stream_nb.scoring.outcomes import Outcomes
 
 # Bins are even in the asinh of the log odds: fine where probabilities usually lie, and still
 # telling apart the extreme ones of classic mode. These bounds hold every float between 0 and 1.
@@ -44,19 +44,19 @@ class Ranking:
         self._counts = np.zeros((0, 2, _BINS), np.int64)  # other records, then the class's own
         self._records = 0
 
-    def add(self, verdicts: Verdicts) -> None:
+    def add(self, outcomes: Outcomes) -> None:
         """Records without probabilities are left out."""
-        self._records += int(np.count_nonzero(verdicts.marks.confidence))
-        names = verdicts.classes[: verdicts.chances.shape[1]]
+        self._records += int(np.count_nonzero(outcomes.marks.confidence))
+        names = outcomes.classes[: outcomes.chances.shape[1]]
         for name in names:
             if len(self._rows) < TRACKED_CLASSES:
                 self._rows.setdefault(name, len(self._rows))
         if (lacking := len(self._rows) - len(self._counts)) > 0:
             self._counts = np.pad(self._counts, [(0, lacking + 7), (0, 0), (0, 0)])
         rows = np.array([self._rows.get(name, -1) for name in names], np.int64)
-        own = verdicts.actual[:, None] == np.arange(len(names))
-        counted = (verdicts.chances > 0) & (rows >= 0)
-        cells = (2 * rows + own)[counted] * _BINS + _bins(verdicts.chances[counted])
+        own = outcomes.actual[:, None] == np.arange(len(names))
+        counted = (outcomes.chances > 0) & (rows >= 0)
+        cells = (2 * rows + own)[counted] * _BINS + _bins(outcomes.chances[counted])
         np.add.at(self._counts.reshape(-1), cells, 1)
 
     def ranks(self, name: str, support: int) -> Ranks | None:

@@ -7,26 +7,26 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from stream_nb.consumers.metrics.classes import ClassSeries
 from stream_nb.consumers.metrics.quality import LONG_WINDOW, Quality
-from stream_nb.scoring.outcomes import judge
+from stream_nb.scoring.outcomes import mark_predictions
 from stream_nb.scoring.ranking import Ranking, Ranks
 
 # Each lies in a bin of its own.
 LEVELS = [0, 1e-300, 1e-200, 1e-9, 0.01, 0.011, 0.5, 0.51, 1 - 1e-9, 1 - 1e-13, 1]
 
 
-def verdicts(is_yes, chances, classes=("yes", "no")):
+def outcomes(is_yes, chances, classes=("yes", "no")):
     batch = batch_of([{"label": "yes" if yes else "no"} for yes in is_yes])
     columns = {"yes": chances, "no": 1 - chances}
     table = np.column_stack([columns[name] for name in classes])
-    return judge(batch, classes, table.argmax(axis=1).astype(np.int32), table)
+    return mark_predictions(batch, classes, table.argmax(axis=1).astype(np.int32), table)
 
 
 @given(st.lists(st.tuples(st.booleans(), st.sampled_from(LEVELS)), max_size=30))
 def test_ties_and_extremes_rank_as_in_scikit_learn(rows):
     is_yes, chances = map(np.array, zip(*rows, (True, 0.5), (False, 0.5), strict=True))
     ranking = Ranking()
-    ranking.add(verdicts(is_yes[:1], chances[:1]))
-    ranking.add(verdicts(is_yes[1:], chances[1:], ("no", "yes")))
+    ranking.add(outcomes(is_yes[:1], chances[:1]))
+    ranking.add(outcomes(is_yes[1:], chances[1:], ("no", "yes")))
     for ranks in ranking.ranks("yes", is_yes.sum()), Ranks.exact(chances, is_yes):
         assert ranks.average_precision == pytest.approx(average_precision_score(is_yes, chances))
         assert ranks.roc_auc == pytest.approx(roc_auc_score(is_yes, chances))
@@ -39,7 +39,7 @@ def test_the_live_average_precision_covers_the_window(count):
     is_yes = (random.random(count) < chances) & (np.arange(count) > 300)
     quality = Quality(series)
     for step, rows in enumerate(np.array_split(np.arange(count), 100)):
-        quality.add(verdicts(is_yes[rows], chances[rows], ("yes", "no")[:: 1 if step % 5 else -1]))
+        quality.add(outcomes(is_yes[rows], chances[rows], ("yes", "no")[:: 1 if step % 5 else -1]))
         if step == 1:  # before the first label of the class
             quality.tally()
     samples = {s[:2]: s[2] for s in quality.tally().samples("as_served", series.series_names())}

@@ -12,7 +12,7 @@ from stream_nb.offline.backtest.label_delay import LabelDelay
 from stream_nb.records.batch import Bag, Batch, recode
 from stream_nb.records.columns import build_batch
 from stream_nb.records.schema import Schema
-from stream_nb.scoring.outcomes import judge
+from stream_nb.scoring.outcomes import mark_predictions
 
 KINDS = {
     "n": ("gaussian", 10),
@@ -110,8 +110,8 @@ class Watched:
     def feed(self, batch):
         """The batch's alarms."""
         scores = self._learner.start(batch)()
-        verdicts = judge(batch, scores.classes, scores.predicted)
-        return self.watch.update("on_arrival", batch, scores, verdicts)
+        outcomes = mark_predictions(batch, scores.classes, scores.predicted)
+        return self.watch.update("on_arrival", batch, scores, outcomes)
 
 
 def outcomes(rng, count, error_rate):

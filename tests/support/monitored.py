@@ -17,7 +17,7 @@ from stream_nb.model.settings import ModelSettings
 from stream_nb.pipeline import Pipeline
 from stream_nb.records.messages import NO_MESSAGES
 from stream_nb.records.schema import Schema
-from stream_nb.scoring.outcomes import judge
+from stream_nb.scoring.outcomes import mark_predictions
 from stream_nb.step_result import Scored, StepResult
 from support.streams import as_messages
 
@@ -56,7 +56,11 @@ class Monitored:
     def drift(self, alarms, scores):
         batch = Decoder(self._schema, RecordFields()).decode(NO_MESSAGES).batch
         scored = Scored(
-            "on_arrival", batch, self._model.predict(batch), judge(batch, [], batch.labels), alarms
+            "on_arrival",
+            batch,
+            self._model.predict(batch),
+            mark_predictions(batch, [], batch.labels),
+            alarms,
         )
         self.report(scored=[scored], feature_scores=scores)
 

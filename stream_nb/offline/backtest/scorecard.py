@@ -14,7 +14,7 @@ from stream_nb.offline.backtest.results import (
 from stream_nb.records.batch import Codes, Indices, Mask
 from stream_nb.scoring.class_codes import RARE, ClassCodes
 from stream_nb.scoring.names import NO_PREDICTION, OTHER_CLASSES, class_key
-from stream_nb.scoring.outcomes import Confusion, Totals, Verdicts
+from stream_nb.scoring.outcomes import Confusion, Outcomes, Totals
 from stream_nb.scoring.ranking import Ranking
 
 _STRETCHES = 512
@@ -45,9 +45,9 @@ class Scorecard:
         self._stretch = 1
         self._stretches = np.zeros((2, _STRETCHES), np.int64)  # labelled, right
 
-    def add(self, records: Indices, verdicts: Verdicts, warming: Mask) -> None:
-        """For each row of the verdicts' batch: its number from 0, and whether it is warm-up."""
-        rows, classes, actual, predicted, marks, chances = verdicts
+    def add(self, records: Indices, outcomes: Outcomes, warming: Mask) -> None:
+        """For each row of the outcomes' batch: its number from 0, and whether it is warm-up."""
+        rows, classes, actual, predicted, marks, chances = outcomes
         if not len(rows):
             return
         self._totals.add(marks)
@@ -55,7 +55,7 @@ class Scorecard:
         predicted, right = self._classes.encode(predicted, classes), marks.right
         self._support += np.bincount(actual, minlength=len(self._support))
         if chances.size:
-            self._ranking.add(verdicts)
+            self._ranking.add(outcomes)
             self._informed += np.bincount(actual[marks.confidence > 0], None, len(self._support))
         self._widen(int(records[rows].max()) + 1)
         if (early := warming[rows]).any():

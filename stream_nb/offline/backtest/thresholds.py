@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_nb.records.batch import Floats, Indices
 from stream_nb.scoring.names import class_key
-from stream_nb.scoring.outcomes import Verdicts
+from stream_nb.scoring.outcomes import Outcomes
 
 # Short decimals, so that a config reads back the same float. They are finer near 0, where a rare
 # class's trade-off lies, and reach as far out as classic mode's probabilities usually do.
@@ -73,19 +73,19 @@ class Curve:
 @dataclass
 class ThresholdCounts:
     _counts: dict[str, Indices] = field(default_factory=dict)  # by class: found, then said
-    _pending: list[Verdicts] = field(default_factory=list)  # all with the same columns
+    _pending: list[Outcomes] = field(default_factory=list)  # all with the same columns
     _names: list[str] = field(default_factory=list)  # of those columns
     _rows: int = 0
 
-    def add(self, verdicts: Verdicts) -> None:
-        if not verdicts.chances.size:
+    def add(self, outcomes: Outcomes) -> None:
+        if not outcomes.chances.size:
             return
-        names = verdicts.classes[: verdicts.chances.shape[1]]
+        names = outcomes.classes[: outcomes.chances.shape[1]]
         if names != self._names or self._rows >= _MOST_PENDING:
             self._count_pending()
         self._names = names
-        self._pending.append(verdicts)
-        self._rows += len(verdicts.rows)
+        self._pending.append(outcomes)
+        self._rows += len(outcomes.rows)
 
     def curves(self, supports: dict[str, int]) -> dict[str, Curve]:
         """Of the commonest classes, the rarest of them first. Both go by `class_key`."""
@@ -99,8 +99,8 @@ class ThresholdCounts:
     def _count_pending(self) -> None:
         if not self._pending:
             return
-        actual = np.concatenate([verdicts.actual for verdicts in self._pending])
-        chances = np.concatenate([verdicts.chances for verdicts in self._pending])
+        actual = np.concatenate([outcomes.actual for outcomes in self._pending])
+        chances = np.concatenate([outcomes.chances for outcomes in self._pending])
         self._pending, self._rows = [], 0
         for slot, (name, column) in enumerate(zip(self._names, chances.T, strict=True)):
             if name in self._counts or len(self._counts) < _MOST_COUNTED:
