@@ -24,7 +24,7 @@ NO_OPERATION = (
 
 
 @dataclass
-class Changes:
+class MessageRoles:
     """Messages sorted by what they are, each named by its index."""
 
     rows: list[Row] = field(default_factory=list)  # a late label's has only its id and label
@@ -45,9 +45,9 @@ class ChangeRules:
 
     def sort(
         self, opened: Sequence[Change | Rejection], shapes: Mapping[int, LabelShape]
-    ) -> Changes:
+    ) -> MessageRoles:
         """`shapes` has the messages of label topics."""
-        changes = Changes([{}] * len(opened))
+        changes = MessageRoles([{}] * len(opened))
         for index, change in enumerate(opened):
             if isinstance(change, Rejection):
                 changes.rejections[index] = change
@@ -65,7 +65,7 @@ class ChangeRules:
                 _note_doubts(change, shape, changes)
         return changes
 
-    def explain(self, changes: Changes, rejections: dict[int, Rejection]) -> None:
+    def explain(self, changes: MessageRoles, rejections: dict[int, Rejection]) -> None:
         """Adds the remedy to each rejection of a value that only its schema could have read."""
         for index in changes.schemaless & rejections.keys():
             row, why = changes.rows[index], rejections[index]
@@ -76,7 +76,12 @@ class ChangeRules:
                         rejections[index] = why._replace(error=f"{why.error}. {LOST_SCALE}")
 
     def _add(
-        self, index: int, change: Change, shape: LabelShape, only_labels: bool, changes: Changes
+        self,
+        index: int,
+        change: Change,
+        shape: LabelShape,
+        only_labels: bool,
+        changes: MessageRoles,
     ) -> None:
         labelled = _label(change.row, shape) is not None
         repeats = change.operation == "update" or (change.operation == "moved" and labelled)
@@ -90,7 +95,12 @@ class ChangeRules:
             changes.schemaless.add(index)
 
     def _add_label(
-        self, index: int, change: Change, shape: LabelShape, only_labels: bool, changes: Changes
+        self,
+        index: int,
+        change: Change,
+        shape: LabelShape,
+        only_labels: bool,
+        changes: MessageRoles,
     ) -> None:
         row, before = change.row, change.before
         id, label = field_value(row, shape.id), _label(row, shape)
@@ -116,7 +126,7 @@ def _label(row: Row, shape: LabelShape) -> object:
         return label
 
 
-def _note_doubts(change: Change, shape: LabelShape, changes: Changes) -> None:
+def _note_doubts(change: Change, shape: LabelShape, changes: MessageRoles) -> None:
     if change.may_be_an_update:
         changes.warnings[NO_OPERATION] = None
     if not shape.value and (warning := default_warning(shape.label, change.types)):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_nb.errors import quote
-from stream_nb.formats.changes import ChangeRules, Changes
+from stream_nb.formats.changes import ChangeRules, MessageRoles
 from stream_nb.formats.envelopes import envelope_of, open_envelopes, unopened
 from stream_nb.formats.ids import MAX_KEY_BYTES, Id, read_ids, structured_keys, take_ids
 from stream_nb.formats.parsed import Columns
@@ -117,7 +117,7 @@ class Decoder:
 
     def decode(self, messages: Messages) -> Decoded:
         """Never raises on a message's account."""
-        shapes, changes = self._shapes(messages), Changes()
+        shapes, changes = self._shapes(messages), MessageRoles()
         if messages.table is not None:
             columns = self._table_columns(messages.table, len(messages))
         elif envelope := self._fields.envelope:
@@ -311,7 +311,9 @@ class Decoder:
         )
 
 
-def _sort_tombstones(messages: Messages, shapes: dict[int, LabelShape], changes: Changes) -> None:
+def _sort_tombstones(
+    messages: Messages, shapes: dict[int, LabelShape], changes: MessageRoles
+) -> None:
     for index, value in enumerate(messages.values) if None in messages.values else ():
         if value is None and index in shapes and shapes[index].retracting:
             changes.retractions.add(index)
@@ -324,7 +326,7 @@ def _sorted_out(
     batch: Batch,
     ids: Sequence[Id],
     rejections: dict[int, Rejection],
-    changes: Changes,
+    changes: MessageRoles,
     late: Mask,
     column: Columns,
 ) -> Decoded:

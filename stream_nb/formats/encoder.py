@@ -11,9 +11,9 @@ import msgspec
 import numpy as np
 
 from stream_nb.formats import encoder_kernel as kernel
+from stream_nb.formats.ascii_ids import AsciiIds
 from stream_nb.formats.decoder import MAX_KEY_BYTES, Decoded
 from stream_nb.formats.output import KEY_SCHEMA, OutputSettings
-from stream_nb.formats.words import Words
 from stream_nb.model.scores import Scores
 from stream_nb.model.terms import term_names
 from stream_nb.records.batch import Codes, Indices
@@ -49,7 +49,7 @@ def encode_predictions(decoded: Decoded, scores: Scores, top_classes: int | None
     ids, fields = decoded.ids, np.empty((6, count), np.int64)
     # JSON escapes any line break of its own.
     ids, quote = (
-        (ids, b'"') if isinstance(ids, Words) else (Blobs.of_lines(_encode_lines(ids)), b"")
+        (ids, b'"') if isinstance(ids, AsciiIds) else (Blobs.of_lines(_encode_lines(ids)), b"")
     )
     classes = list(map(_encode, scores.classes))
     texts = [b'{"id":' + quote, b'},"model_version":']

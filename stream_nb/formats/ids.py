@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from stream_nb.formats.ascii_ids import AsciiIds
 from stream_nb.formats.envelopes import open_key
 from stream_nb.formats.parser import Parser
-from stream_nb.formats.words import Words
 from stream_nb.records import values
 from stream_nb.records.batch import Indices
 from stream_nb.records.blobs import Blobs
@@ -22,7 +22,7 @@ Id = str | int | float | None
 
 
 def take_ids(ids: Sequence[Id], rows: Indices) -> Sequence[Id]:
-    return ids[rows] if isinstance(ids, Words) else list(map(ids.__getitem__, rows.tolist()))
+    return ids[rows] if isinstance(ids, AsciiIds) else list(map(ids.__getitem__, rows.tolist()))
 
 
 def structured_keys(
@@ -42,10 +42,10 @@ def read_ids(
 ) -> tuple[Sequence[Id], dict[int, Rejection]]:
     """Each id as it was given, else the message's key."""
     given = column.values if isinstance(column, Coded) else column
-    if all(id is None for id in given) and (words := Words.if_all(keys)):
+    if all(id is None for id in given) and (words := AsciiIds.if_all(keys)):
         return words, {}
     short = isinstance(keys, Blobs) and keys.sizes.max(initial=0) <= MAX_KEY_BYTES
-    if short and isinstance(column, Words):
+    if short and isinstance(column, AsciiIds):
         return column, {}
     ids, rejections = list(column), {}
     if short and all(ids) and _all_plain(ids):  # no key is needed

@@ -10,10 +10,10 @@ import msgspec
 import numpy as np
 
 from stream_nb.formats import json_kernel as kernel
+from stream_nb.formats.ascii_ids import AsciiIds
 from stream_nb.formats.json_kernel import NONE, Found, Plan
 from stream_nb.formats.json_values import parse_all, parse_each
 from stream_nb.formats.parsed import MAX_RECORD_BYTES, Parsed, Wanted
-from stream_nb.formats.words import Words
 from stream_nb.kernels.buffers import Spans
 from stream_nb.records.blobs import Blobs
 from stream_nb.records.columns import Coded, Column, Numbers
@@ -48,7 +48,7 @@ class JsonColumns:
                 return Numbers(found.numbers[at], others) if others else found.numbers[at]
             at -= self._plan.numeric
             texts = Blobs(blobs.data, found.starts[at], found.sizes[at])
-            if name == self._id and (words := Words.if_all_quoted(texts)):
+            if name == self._id and (words := AsciiIds.if_all_quoted(texts)):
                 return words
             codes, values = _distinct(texts.spans)
             if not len(left):

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stream_nb.formats.ascii_ids import AsciiIds
 from stream_nb.formats.decoder import Decoded, Id
 from stream_nb.formats.ids import take_ids
-from stream_nb.formats.words import Words
 from stream_nb.join.origins import pack_origins
 from stream_nb.join.rules_kernel import EARLY, LEARNED, ROW_LABEL, WAITING
 from stream_nb.join.slots import HEAD, checksums_of
@@ -133,11 +133,11 @@ def _merged(groups: list[_Group], times: Indices, context: int) -> Items:
 
 def _canonical(ids: Sequence[Id]) -> Blobs:
     """Return each id as the bytes that the join compares, so that 17, 17.0 and "17" are one."""
-    if isinstance(ids, Words):
+    if isinstance(ids, AsciiIds):
         return Blobs(ids.data, ids.starts, ids.sizes)
     given: Any = ids
     if (types := set(map(type, ids))) == {int}:
         return Blobs.of_lines("\n".join([*map(str, ids), ""]).encode())
-    if types == {str} and (words := Words.if_all(Blobs.of(list(map(str.encode, given))))):
+    if types == {str} and (words := AsciiIds.if_all(Blobs.of(list(map(str.encode, given))))):
         return _canonical(words)
     return Blobs.of([(str(id) if type(id) is int else as_text(id) or "").encode() for id in ids])

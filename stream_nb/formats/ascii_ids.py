@@ -1,4 +1,4 @@
-"""The usual ids, which can stay bytes from the input to the output and the join."""
+"""Ids that can stay bytes from the input to the output and the join."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,17 +11,22 @@ from stream_nb.records.values import MAX_NAME_LENGTH
 _SPACE, _QUOTE, _BACKSLASH, _DELETE = b' "\\\x7f'
 
 
-class Words(Blobs):
-    """Short, visible ASCII that JSON need not escape. They read as strings."""
+class AsciiIds(Blobs):
+    """Ids kept as bytes, since they are short, visible ASCII that JSON need not escape.
+
+    Most ids are like this, and it spares making a string of each. Indexing still gives strings.
+    """
 
     @classmethod
-    def if_all(cls, texts: Sequence[Any]) -> "Words | None":
-        if isinstance(texts, Blobs) and len(texts) and _are_words(texts.spans, MAX_NAME_LENGTH):
+    def if_all(cls, texts: Sequence[Any]) -> "AsciiIds | None":
+        """Return the texts as ids without copying, or None unless all are such bytes."""
+        if isinstance(texts, Blobs) and len(texts) and _are_ascii_ids(texts.spans, MAX_NAME_LENGTH):
             return cls(texts.data, texts.starts, texts.sizes)
         return None
 
     @classmethod
-    def if_all_quoted(cls, json_values: Blobs) -> "Words | None":
+    def if_all_quoted(cls, json_values: Blobs) -> "AsciiIds | None":
+        """Return JSON values without their quotes, or None unless all are strings of this kind."""
         data, starts, sizes = json_values.spans
         if not (sizes.all() and (data.take(starts) == _QUOTE).all()):
             return None
@@ -32,9 +37,11 @@ class Words(Blobs):
 
 
 @entry_point
-def _are_words(spans: Spans, longest: int) -> bool:
+def _are_ascii_ids(spans: Spans, longest: int) -> bool:
+    """Tell whether each span is 1 to `longest` visible ASCII bytes, with no quote or backslash."""
     for index in range(len(spans.sizes)):
-        start, size = spans.starts[index], spans.sizes[index]
+        start = spans.starts[index]
+        size = spans.sizes[index]
         if not 0 < size <= longest:
             return False
         for at in range(start, start + size):
