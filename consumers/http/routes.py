@@ -31,7 +31,7 @@ def routes(
     registry = CollectorRegistry()
     registry.register(Collector(monitor))
     ProcessCollector(registry=registry)
-    shared_style = files("stream_nb.offline.report") / "templates" / "report.css"
+    shared_style = files("stream_nb") / "style.css"
     assets = {
         file.name: Response(file.read_bytes(), media_type=kind)
         for file in (shared_style, *(files("stream_nb.consumers.live_page") / "page").iterdir())

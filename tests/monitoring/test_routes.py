@@ -90,7 +90,7 @@ def ask(client, method, path):
     ("path", "status", "content_type"),
     [
         ("/", 200, "text/html; charset=utf-8"),
-        ("/report.css", 200, "text/css; charset=utf-8"),
+        ("/style.css", 200, "text/css; charset=utf-8"),
         ("/live.js", 200, "text/javascript; charset=utf-8"),
         ("/live.json", 200, "application/json"),
         ("/metrics", 200, "text/plain; version=0.0.4; charset=utf-8"),

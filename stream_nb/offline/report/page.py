@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from stream_nb.offline.backtest import thresholds
 from stream_nb.offline.backtest.results import Results
@@ -13,7 +13,9 @@ from stream_nb.scoring.names import OTHER_CLASSES, count_of, short_names, shorte
 
 def render_report(results: Results) -> str:
     environment = Environment(
-        loader=PackageLoader("stream_nb.offline.report"),
+        loader=ChoiceLoader(
+            [PackageLoader("stream_nb.offline.report"), PackageLoader("stream_nb", "")]
+        ),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
