@@ -26,18 +26,21 @@ from stream_nb.records.batch import Batch, Indices, Mask
 from stream_nb.records.schema import Schema
 
 _ROWS_AFTER_PRUNING = 2048  # at a time, since each pruning has the rest encoded again
-_Walk = Callable[[], tuple[Scores, int]]  # waits for the kernel; gives the rows that it took
+# Waits for a run of the kernel, and returns its scores and how many rows it processed.
+_Walk = Callable[[], tuple[Scores, int]]
 
 
 class Model:
-    """Results depend on the order of the rows, and never on how they are split into batches.
+    """A Naive Bayes model that predicts and learns batches, in classic or adaptive mode.
 
-    The kernel releases the GIL, so a model that is learning belongs to one thread.
+    Results depend on the order of the rows, and never on how they are split into batches. The
+    kernel releases the GIL, so a model that is learning belongs to one thread.
     """
 
     def __init__(
         self, schema: Schema, settings: ModelSettings, learned: Statistics | None = None
     ) -> None:
+        """Start empty, or from `learned` statistics, whose mode `settings` may not contradict."""
         self.schema = schema
         self.settings = settings
         # The pipeline derives features from it before they reach the model, which only keeps it.
@@ -65,10 +68,12 @@ class Model:
 
     @property
     def tables(self) -> Tables:
+        """The counts and moments, which both modes keep."""
         return self._tables
 
     @property
     def adaptive(self) -> AdaptiveTables | None:
+        """The arrays that only adaptive mode has, or None in classic mode."""
         return self._adaptive
 
     @property
@@ -78,27 +83,31 @@ class Model:
 
     @property
     def terms(self) -> int:
-        """How many terms a score has at most."""
+        """The most terms in a score: the prior, the features, the pairs and the calibration."""
         added = len(self._adaptive.state.pairs.members) + 1 if self._adaptive else 0
         return 1 + len(self.schema.features) + added
 
     def explained_terms(self, batch: Batch) -> Indices:
-        """For each row, how many numbers explaining it takes for each class."""
-        return sum((np.diff(bag.starts) for bag in batch.bags), np.full(len(batch), self.terms))
+        """Return the size of each row's explanation for one class: its terms plus its words.
+
+        Callers use it to bound the memory that explaining a batch takes.
+        """
+        word_counts = (np.diff(bag.starts) for bag in batch.bags)
+        return sum(word_counts, np.full(len(batch), self.terms))
 
     @property
     def version(self) -> int:
-        """How many labelled rows it has learned."""
+        """The number of labelled rows learned."""
         return self._tables.version
 
     @property
     def classes(self) -> list[str]:
-        """In order of arrival."""
+        """The classes' names, in order of arrival."""
         return list(self._tables.classes)
 
     @property
     def capped(self) -> dict[str, int]:
-        """How many values of each sort were ignored because their cap was reached."""
+        """The number of classes, categories and tokens ignored because their cap was reached."""
         return self._tables.capped
 
     def run(
@@ -115,9 +124,9 @@ class Model:
         background: bool = False,
         explain: bool = False,
     ) -> Callable[[], Scores]:
-        """As `run`, but the kernel may run on another core.
+        """Start `run`, on another thread if `background`, and return a function that waits for it.
 
-        The returned function waits for it. Until then, nothing else may use the model.
+        That function returns the scores. Until it has, nothing else may use the model.
         """
         walk_rows = partial(self._walk, scoring=True, explaining=explain)
         wait = walk_rows(batch, saved, background=background)
@@ -130,7 +139,7 @@ class Model:
         return self.run(batch.unlabelled(), saved, explain=explain)
 
     def learn(self, batch: Batch, saved: SavedEvidence | None = None) -> None:
-        """Reach the same state as `run`, without reporting scores.
+        """Learn the labelled rows as `run` does, without the cost of reporting scores.
 
         `saved` is left with the classes that the model had before, so that a peer can do the same.
         """
@@ -140,7 +149,10 @@ class Model:
         list(self._walk_to_the_end(self._walk(batch, saved), self._walk, batch, saved))
 
     def drop_classes(self, names: Collection[str]) -> None:
-        """Forget them, and the categories and words that only they had. The version stays."""
+        """Forget these classes, and the categories and words that only they had.
+
+        The version stays as it is.
+        """
         dropped = np.array([name in names for name in self._tables.classes], np.bool_)
         self._drop(self._tables.only_seen_in(dropped), dropped)
 
@@ -156,7 +168,8 @@ class Model:
             differing = set(self.schema.features) ^ set(other.schema.features)
             name = min(feature.name for feature in differing)
             raise InputError(f"cannot merge models whose features differ, as {name!r} does")
-        mine, theirs = self._tables, other._tables
+        mine = self._tables
+        theirs = other._tables
         _require_room("max_classes", self.settings.max_classes, mine.classes, theirs.classes)
         for column, feature in enumerate(self.schema.discrete):
             setting = "max_tokens" if feature.kind == "multinomial" else "max_categories"
@@ -165,7 +178,7 @@ class Model:
         mine.absorb(other.statistics())
 
     def reconfigured(self, schema: Schema, settings: ModelSettings) -> "Model":
-        """A copy in which added features start empty and removed ones are dropped.
+        """Return a copy for a new config: added features start empty, removed ones are dropped.
 
         A lowered cap forgets nothing; it only stops new names.
         """
@@ -173,14 +186,15 @@ class Model:
         return Model(schema, settings, self.statistics())
 
     def copy(self) -> "Model":
-        """Its exact state, at about the speed of copying memory."""
+        """Return an independent, exact copy, at about the speed of copying memory."""
         tables = self._tables
-        done: dict[int, object] = {id(each): each for each in (self.schema, self.settings)}
-        done |= {id(names): dict(names) for names in (tables.classes, *tables.vocabularies)}
-        return deepcopy(self, done)
+        # Fill deepcopy's memo, so that it shares what is immutable and does not visit each name.
+        memo: dict[int, object] = {id(each): each for each in (self.schema, self.settings)}
+        memo |= {id(names): dict(names) for names in (tables.classes, *tables.vocabularies)}
+        return deepcopy(self, memo)
 
     def statistics(self) -> Statistics:
-        """A copy of all that it has learned."""
+        """Return a copy of all that the model has learned, in the form to store or merge."""
         learned = self._tables.export(self.mode)
         if self.history:
             learned = replace(learned, history=self.history.export())
@@ -191,7 +205,7 @@ class Model:
         return learned
 
     def describe(self) -> dict[str, Any]:
-        """The class counts and each feature's statistics, ready for JSON."""
+        """Return the class counts and each feature's statistics, ready for JSON."""
         return self._tables.export(self.mode).describe(self.schema)
 
     def _walk_to_the_end(
@@ -201,25 +215,36 @@ class Model:
         batch: Batch,
         saved: SavedEvidence | None,
     ) -> Iterator[Scores]:
-        """The kernel stops wherever the model needs pruning, and is started again from there."""
+        """Yield the scores of the run that `wait` waits for, then of runs on the remaining rows.
+
+        The kernel stops wherever the model needs pruning, which renumbers classes and terms. The
+        remaining rows are then encoded again and passed to `walk_rows`.
+        """
         scores, done = wait()
         yield scores
         while done < len(batch):
             rows = np.arange(done, min(done + _ROWS_AFTER_PRUNING, len(batch)))
-            scores, taken = walk_rows(batch.take(rows), saved and saved.take(rows))()
+            wait = walk_rows(batch.take(rows), saved.take(rows) if saved else None)
+            scores, taken = wait()
             done += taken
             yield scores
 
     def prune(self) -> None:
-        """Drop junk classes and stale names. Adaptive mode's kernel stops to ask for this."""
+        """Drop junk classes and stale terms, to make room under the caps.
+
+        Adaptive mode's kernel stops to ask for this, since it cannot resize arrays itself.
+        """
         adaptive = self._adaptive
         assert adaptive
         junk = junk_classes(self._tables, adaptive.state)
         stale = stale_terms(self._tables, adaptive.state)
         adaptive.state.refused[:] = 0
-        self._drop(stale | self._tables.only_seen_in(junk) if junk.any() else stale, junk)
+        if junk.any():
+            stale |= self._tables.only_seen_in(junk)
+        self._drop(stale, junk)
 
     def _drop(self, slots: Mask, classes: Mask) -> None:
+        """Remove the terms and classes that the masks mark, from the tables of both modes."""
         if slots.any() or classes.any():
             kept = np.flatnonzero(~slots), np.flatnonzero(~classes)
             if self._adaptive:
@@ -236,18 +261,27 @@ class Model:
         explaining: bool = False,
         background: bool = False,
     ) -> _Walk:
-        """Start the kernel. The returned function waits for it."""
-        batch, tables = batch.with_schema(self.schema), self._tables
-        rows, learning = tables.encode(batch), bool(batch.labelled.any())
+        """Encode a batch for the kernel, and return a function that completes the kernel's run.
+
+        With `background`, the kernel starts at once on another thread. The returned function
+        records the new names, prunes if the kernel asked for it, and returns the scores and the
+        number of rows processed.
+        """
+        batch = batch.with_schema(self.schema)
+        tables = self._tables
+        rows = tables.encode(batch)
+        learning = bool(batch.labelled.any())
         if learning:
             tables.reserve(rows)
         if self._adaptive:
             self._adaptive.fit(*tables.state.counts.shape)
-        scored, classes = len(batch) if scoring else 0, len(tables.state.class_weights)
+        scored = len(batch) if scoring else 0
+        classes = len(tables.state.class_weights)
         words = sum(len(bag.codes) for bag in batch.bags) if explaining else 0
         output = self.blank_output(scored, explaining, words)
         kernel = partial(walk, tables.state, rows, output)
-        if adaptive := self._adaptive:
+        adaptive = self._adaptive
+        if adaptive:
             evidence = self._evidence_arrays(saved, len(batch), classes)
             states = tables.state, adaptive.state
             kernel = partial(walk_adaptive, *states, rows, evidence, adaptive.scratch(), output)
@@ -268,7 +302,11 @@ class Model:
         return finish
 
     def blank_output(self, scored: int, explaining: bool = False, words: int = 0) -> Output:
-        """Room for the kernel's results on so many rows."""
+        """Allocate the kernel's results for `scored` rows, since a kernel cannot allocate.
+
+        Unless `explaining`, all rows share one row of terms. `words` is the number of entries in
+        the batch's texts.
+        """
         classes = len(self._tables.state.class_weights)
         explained = scored if explaining else min(scored, 1)
         pairs = len(self._adaptive.state.pairs.members) if self._adaptive else 0
@@ -285,6 +323,11 @@ class Model:
         )
 
     def _evidence_arrays(self, saved: SavedEvidence | None, rows: int, room: int) -> EvidenceArrays:
+        """Convert saved evidence to the kernel's arrays, with room for `room` classes.
+
+        Without `saved`, no row is late and none saves evidence. The sizes are checked here, because
+        the kernel checks no bounds.
+        """
         if saved is None:
             nowhere = np.empty((0, room, self.evidence_bytes), np.uint8)
             return EvidenceArrays(np.zeros(rows, np.bool_), np.full(rows, -1, np.int64), nowhere)
@@ -299,6 +342,7 @@ class Model:
         return EvidenceArrays(np.array(late, np.bool_), np.array(slots, np.int64), table.levels)
 
     def _scores(self, batch: Batch, output: Output) -> Scores:
+        """Convert the kernel's output to `Scores`: cut off spare classes, and pick the winners."""
         classes = self.classes
         probabilities = np.ascontiguousarray(output.probabilities[:, : len(classes)])
         known = output.known[:, None] > np.arange(len(classes))
@@ -321,6 +365,7 @@ class Model:
 
 
 def _in_background(kernel: Callable[[], int]) -> Callable[[], int]:
+    """Start the kernel on a new thread, and return a function that waits for its result."""
     # A new thread is running by the time it is started, so it reaches the kernel and drops the GIL.
     thread = ThreadPoolExecutor(1)
     running = thread.submit(kernel)
@@ -329,6 +374,7 @@ def _in_background(kernel: Callable[[], int]) -> Callable[[], int]:
 
 
 def _require_room(setting: str, cap: int, mine: dict[str, int], theirs: dict[str, int]) -> None:
+    """Raise InputError if merging two sets of names would add names beyond the cap."""
     needed = len(mine.keys() | theirs.keys())
     if needed > max(cap, len(mine)):
         raise InputError(f"the merged model needs {setting} of {needed:,}, and it is {cap:,}")
