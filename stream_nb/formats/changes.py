@@ -25,53 +25,58 @@ NO_OPERATION = (
 
 @dataclass
 class MessageRoles:
-    """Messages sorted by what they are, each named by its index."""
+    """Which messages are records, late labels, skipped or rejected, each named by its index."""
 
     rows: list[Row] = field(default_factory=list)  # a late label's has only its id and label
     rejections: dict[int, Rejection] = field(default_factory=dict)
     skipped: dict[int, str] = field(default_factory=dict)  # tombstone, delete or idle_update
     labels: dict[int, LabelShape] = field(default_factory=dict)  # late ones
     retractions: set[int] = field(default_factory=set)  # those of `labels` that take one back
-    creates: list[int] = field(default_factory=list)
-    schemaless: set[int] = field(default_factory=set)
-    warnings: dict[str, None] = field(default_factory=dict)
+    creates: list[int] = field(default_factory=list)  # new rows, which may be delivered again
+    schemaless: set[int] = field(default_factory=set)  # those that declare no types
+    warnings: dict[str, None] = field(default_factory=dict)  # an ordered set
 
 
 class ChangeRules:
+    """Decides whether each change to a table's row is a record, a late label or nothing."""
+
     def __init__(self, schema: Schema, fields: RecordFields, *, retracting: bool) -> None:
-        self._schema, self._fields = schema, fields
+        self._schema = schema
+        self._fields = fields
         self._retracting = retracting
         self._own_shape = LabelShape(fields.id, fields.label, None)
 
-    def sort(
-        self, opened: Sequence[Change | Rejection], shapes: Mapping[int, LabelShape]
+    def assign_roles(
+        self, changes: Sequence[Change | Rejection], shapes: Mapping[int, LabelShape]
     ) -> MessageRoles:
-        """`shapes` has the messages of label topics."""
-        changes = MessageRoles([{}] * len(opened))
-        for index, change in enumerate(opened):
+        """Give each change its role. `shapes` has the indices of those from label topics."""
+        roles = MessageRoles([{}] * len(changes))
+        for index, change in enumerate(changes):
             if isinstance(change, Rejection):
-                changes.rejections[index] = change
+                roles.rejections[index] = change
             elif change.operation in ("tombstone", "delete"):
-                changes.skipped[index] = change.operation
+                roles.skipped[index] = change.operation
             else:
+                on_label_topic = index in shapes
                 shape = shapes.get(index, self._own_shape)
-                lost = lost_meaning(
-                    change, shape, self._fields.time, on_label_topic=index in shapes
-                )
+                lost = lost_meaning(change, shape, self._fields.time, on_label_topic=on_label_topic)
                 if lost:
-                    changes.rejections[index] = lost
+                    roles.rejections[index] = lost
                     continue
-                self._add(index, change, shape, index in shapes, changes)
-                _note_doubts(change, shape, changes)
-        return changes
+                self._add(index, change, shape, on_label_topic, roles)
+                _add_warnings(change, shape, roles)
+        return roles
 
-    def explain(self, changes: MessageRoles, rejections: dict[int, Rejection]) -> None:
-        """Adds the remedy to each rejection of a value that only its schema could have read."""
-        for index in changes.schemaless & rejections.keys():
-            row, why = changes.rows[index], rejections[index]
+    def add_remedies(self, roles: MessageRoles, rejections: dict[int, Rejection]) -> None:
+        """Name the connector's setting in each rejection that looks like a decimal in Base64.
+
+        Only its schema could have read such a value, and "not a number" would not help the user.
+        """
+        for index in roles.schemaless & rejections.keys():
+            why = rejections[index]
             for name in (*self._schema.source_fields, *self._fields.names):
                 if why.reason == "bad_value" and f"field {name!r}" in why.error:
-                    value = field_value(row, name)
+                    value = field_value(roles.rows[index], name)
                     if "not a number" in why.error and may_be_decimal(value):
                         rejections[index] = why._replace(error=f"{why.error}. {LOST_SCALE}")
 
@@ -80,45 +85,58 @@ class ChangeRules:
         index: int,
         change: Change,
         shape: LabelShape,
-        only_labels: bool,
-        changes: MessageRoles,
+        on_label_topic: bool,
+        roles: MessageRoles,
     ) -> None:
+        """Add a new row as a record. A row that was seen before gives at most a late label."""
         labelled = _label(change.row, shape) is not None
-        repeats = change.operation == "update" or (change.operation == "moved" and labelled)
-        if only_labels or repeats:
-            self._add_label(index, change, shape, only_labels, changes)
+        seen_before = change.operation == "update" or (change.operation == "moved" and labelled)
+        if on_label_topic or seen_before:
+            self._add_label(index, change, shape, on_label_topic, roles)
         else:
-            changes.rows[index] = change.row
+            roles.rows[index] = change.row
             if change.operation != "row" or change.may_be_an_update:
-                changes.creates.append(index)
+                roles.creates.append(index)
         if not change.types:
-            changes.schemaless.add(index)
+            roles.schemaless.add(index)
 
     def _add_label(
         self,
         index: int,
         change: Change,
         shape: LabelShape,
-        only_labels: bool,
-        changes: MessageRoles,
+        on_label_topic: bool,
+        roles: MessageRoles,
     ) -> None:
-        row, before = change.row, change.before
-        id, label = field_value(row, shape.id), _label(row, shape)
-        same_row = before is not None and field_value(before, shape.id) == id
-        old = _label(before, shape) if before and same_row else None
-        # On a label topic, only a table's row may have a label that is still to come.
-        is_null = change.operation != "row" and find_field(row, shape.label) is not ABSENT
-        if label is None and old not in (None, UNAVAILABLE) and self._retracting:
-            changes.retractions.add(index)
-        elif (is_null or not only_labels) if label is None else label == old:
-            changes.skipped[index] = "idle_update"
-            return
-        changes.labels[index] = shape
-        changes.rows[index] = {self._fields.id: id, self._fields.label: label}
+        """Add a change as a late label or a retraction, or skip it if it gives no new label."""
+        id = field_value(change.row, shape.id)
+        label = _label(change.row, shape)
+        old_label = None
+        if change.before and field_value(change.before, shape.id) == id:
+            old_label = _label(change.before, shape)
+        if label is not None:
+            is_idle = label == old_label
+        elif self._retracting and old_label not in (None, UNAVAILABLE):
+            roles.retractions.add(index)
+            is_idle = False
+        elif on_label_topic:
+            # Only a table's row may have a label that is still to come. Others are rejected later.
+            is_null = find_field(change.row, shape.label) is not ABSENT
+            is_idle = is_null and change.operation != "row"
+        else:
+            is_idle = True
+        if is_idle:
+            roles.skipped[index] = "idle_update"
+        else:
+            roles.labels[index] = shape
+            roles.rows[index] = {self._fields.id: id, self._fields.label: label}
 
 
 def _label(row: Row, shape: LabelShape) -> object:
-    """None where it is missing. A bad one stays, to be rejected with the others."""
+    """Return the row's label as a class name, or None if it has none.
+
+    A bad label is returned as it is, so that validation rejects it like any other bad value.
+    """
     label = shape.value or field_value(row, shape.label)
     try:
         return as_name(label)
@@ -126,14 +144,17 @@ def _label(row: Row, shape: LabelShape) -> object:
         return label
 
 
-def _note_doubts(change: Change, shape: LabelShape, changes: MessageRoles) -> None:
+def _add_warnings(change: Change, shape: LabelShape, roles: MessageRoles) -> None:
+    """Warn of connector settings under which rows may be predicted twice or learned wrongly."""
     if change.may_be_an_update:
-        changes.warnings[NO_OPERATION] = None
-    if not shape.value and (warning := default_warning(shape.label, change.types)):
-        changes.warnings[warning] = None
+        roles.warnings[NO_OPERATION] = None
+    warning = None if shape.value else default_warning(shape.label, change.types)
+    if warning:
+        roles.warnings[warning] = None
 
 
 def default_warning(label: str, types: FieldTypes) -> str | None:
+    """Return a warning if the label's column has a default, which Connect writes for NULL."""
     if label not in types or not types[label].has_default:
         return None
     return (

@@ -1,25 +1,29 @@
-"""Messages to a batch. Their format gives columns of raw values, which are validated alike."""
+"""The decoder, which turns messages into a batch.
+
+Each format gives columns of raw values, and the same code then validates them all.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from stream_nb.errors import quote
 from stream_nb.formats.changes import ChangeRules, MessageRoles
+from stream_nb.formats.decoded import Decoded, LateLabels
 from stream_nb.formats.envelopes import envelope_of, open_envelopes, unopened
 from stream_nb.formats.ids import MAX_KEY_BYTES, Id, read_ids, structured_keys, take_ids
 from stream_nb.formats.parsed import Columns
 from stream_nb.formats.parser import Parser, Schemas, key_as_id
 from stream_nb.formats.record_fields import LabelShape, RecordFields
-from stream_nb.records.batch import ARRIVAL, MISSING, Batch, Codes, Indices, Mask
+from stream_nb.records.batch import ARRIVAL, MISSING, Batch, Indices, Mask
 from stream_nb.records.blobs import total_bytes
 from stream_nb.records.columns import Coded, Column, Field, Rejection
 from stream_nb.records.fields import ABSENT, field_value, field_values, find_field, match_columns
-from stream_nb.records.messages import WHOLE_FILE, DeadLetter, Messages
+from stream_nb.records.messages import WHOLE_FILE, Messages
 from stream_nb.records.schema import Schema
 from stream_nb.records.sources import field_times, read_batch, without_evidence
 from stream_nb.records.values import json_number
@@ -27,63 +31,9 @@ from stream_nb.records.values import json_number
 __all__ = ["MAX_KEY_BYTES", "Decoded", "Decoder", "Id", "LabelShape", "RecordFields"]
 
 
-class LateLabels(NamedTuple):
-    positions: Indices  # among the messages
-    ids: Sequence[Id]
-    labels: Coded  # None takes one back
-
-
-@dataclass(frozen=True)
-class Decoded:
-    """Every message is a row of `batch`, a late label, a rejection, or skipped."""
-
-    messages: Messages
-    batch: Batch
-    positions: Indices  # for each row, its message's index
-    ids: Sequence[Id]  # for each row
-    rejections: dict[int, Rejection]  # by message index, in order
-    skipped: Counter[str]  # tombstones, deletes and idle updates
-    late: LateLabels
-    column: Columns  # a field's raw value in each message
-    creates: Mask  # for each row, whether it is a table's new row, which may be delivered again
-    row_labels: Codes  # for each row, the label that `with_row_labels_apart` took out, or MISSING
-    warnings: list[str]
-
-    def take(self, rows: Indices) -> "Decoded":
-        """With only those rows of the batch."""
-        return replace(
-            self,
-            batch=self.batch.take(rows),
-            positions=self.positions[rows],
-            ids=take_ids(self.ids, rows),
-            creates=self.creates[rows],
-            row_labels=self.row_labels[rows],
-        )
-
-    def with_row_labels_apart(self) -> "Decoded":
-        """Take the labels out of a table's new rows, so that only the join has them learned.
-
-        The join remembers ids, so a row teaches once however often it is delivered.
-        """
-        apart = self.creates & self.batch.labelled
-        if not apart.any():
-            return self
-        apart &= np.array([id is not None for id in self.ids])
-        labels = self.batch.labels
-        batch = replace(self.batch, labels=np.where(apart, MISSING, labels))
-        return replace(self, batch=batch, row_labels=np.where(apart, labels, MISSING))
-
-    @cached_property
-    def accepted(self) -> Messages:
-        """For each row of the batch: its key, its time and its place."""
-        return self.messages.take(self.positions)
-
-    @property
-    def dead_letters(self) -> list[DeadLetter]:
-        return [DeadLetter(self.messages[at], why) for at, why in self.rejections.items()]
-
-
 class Decoder:
+    """Turns messages of any format into records, late labels and rejections."""
+
     def __init__(
         self,
         schema: Schema,
@@ -95,61 +45,52 @@ class Decoder:
         kept: Sequence[str] = (),
         retracting: bool = False,
     ) -> None:
-        """Without `label_topics`, even empty, there is no join, and a late label is rejected.
+        """Prepare the parsers for the fields that the features and `fields` name.
 
-        With `classes`, a record that has any other label is rejected. The `kept` fields are read
-        too, and stay as they were given. If it is `retracting`, an update may take a label back.
+        `label_topics` is None if there is no join, and then a late label is rejected. With
+        `classes`, a record that has any other label is rejected. The `kept` fields are read too,
+        and stay as they were given. With `retracting`, a row's update may take its label back.
         """
         self._classes = None if classes is None else dict.fromkeys(classes)
         self._schema = schema
         self._fields = fields
         self._label_topics = label_topics
         self._kept = kept
-        derived = schema.of_history.values()
-        numeric = {feature.name for feature in schema.numeric if not feature.derivation}
-        numeric |= {each.value_field for each in derived if each.value_field}
-        numeric -= {feature.name for feature in schema.discrete} | set(fields.names)
-        numeric -= {field for each in derived for field in each.key_fields}
-        self._parser = Parser([*self.field_names, *kept], numeric - set(kept), schemas, fields.id)
-        self._whole = Parser(schemas=schemas)
+        numeric = _numeric_fields(schema) - {*fields.names, *kept}
+        self._parser = Parser([*self.field_names, *kept], numeric, schemas, fields.id)
+        self._object_parser = Parser(schemas=schemas)
         self._time_parser = Parser([fields.time] if fields.time else [], schemas=schemas)
         self._rules = ChangeRules(schema, fields, retracting=retracting)
 
     def decode(self, messages: Messages) -> Decoded:
-        """Never raises on a message's account."""
-        shapes, changes = self._shapes(messages), MessageRoles()
-        if messages.table is not None:
-            columns = self._table_columns(messages.table, len(messages))
-        elif envelope := self._fields.envelope:
-            opened = open_envelopes(self._whole.parse, messages, envelope)
-            changes = self._rules.sort(opened, shapes)
-            columns, shapes = partial(field_values, changes.rows), changes.labels
-        else:
-            columns, changes.rejections = self._parse(messages, shapes)
-            _sort_tombstones(messages, shapes, changes)
-        ids, bad_ids = self._ids(messages, columns, shapes)
-        batch, bad_values = self._read(messages, columns)
-        self._rules.explain(changes, bad_values)
-        rejections = self._unknown_classes(batch) | bad_ids | bad_values | changes.rejections
+        """Parse and validate messages. A bad one becomes a rejection, and never raises."""
+        columns, shapes, roles = self._open(messages)
+        ids, bad_ids = self._read_ids(messages, columns, shapes)
+        batch, bad_values = self._read_batch(messages, columns)
+        self._rules.add_remedies(roles, bad_values)
+        rejections = self._unknown_classes(batch) | bad_ids | bad_values | roles.rejections
         blank = without_evidence(batch)
-        if [p.number for p in messages.partitions] == [WHOLE_FILE] and messages.times.any():
+        is_file = [partition.number for partition in messages.partitions] == [WHOLE_FILE]
+        if is_file and messages.times.any():
             batch.raw[ARRIVAL] = messages.times
-        late = self._late(blank, batch, ids, rejections)
-        # A table's row names every feature, so it is valid however empty it is.
-        for index in np.flatnonzero(blank & ~late).tolist() if messages.table is None else ():
-            if index in changes.retractions and ids[index] is None:
-                changes.skipped[index] = "idle_update" if changes.rows else "tombstone"
-            if index in changes.skipped:
+        late = self._find_late_labels(blank, batch, ids, rejections)
+        # A file's table names every feature, so its rows are valid however empty they are.
+        in_doubt = np.flatnonzero(blank & ~late).tolist() if messages.table is None else []
+        for index in in_doubt:
+            if index in roles.retractions and ids[index] is None:
+                roles.skipped[index] = "idle_update" if roles.rows else "tombstone"
+            if index in roles.skipped:
                 rejections.pop(index, None)
             elif index in rejections:
                 continue
-            elif index in changes.retractions:
+            elif index in roles.retractions:
                 late[index] = True
             else:
-                row = changes.rows[index] if changes.rows else self._object(messages, index)
-                if why := self._why_blank(row, shapes.get(index), ids[index], batch.labels[index]):
+                row = roles.rows[index] if roles.rows else self._parse_one(messages, index)
+                why = self._reject_blank(row, shapes.get(index), ids[index], batch.labels[index])
+                if why:
                     rejections[index] = why
-        return _sorted_out(messages, batch, ids, rejections, changes, late, columns)
+        return _assemble(messages, batch, ids, rejections, roles, late, columns)
 
     def earliest_times(self, messages: Messages) -> Indices:
         """Return the times by which partitions are merged: each record's own, if it has one.
@@ -159,7 +100,7 @@ class Decoder:
         """
         field = self._fields.time
         stamps = messages.times
-        if not field or len(self._shapes(messages)) == len(messages):
+        if not field or len(self._label_shapes(messages)) == len(messages):
             return stamps
         if self._fields.envelope or self._label_topics is not None:
             decoded = self.decode(messages)
@@ -171,44 +112,68 @@ class Decoder:
             own = field_times(Field(field, column, {}), stamps)
         return np.where(stamps < 0, own, np.minimum(own, stamps))  # -1 is "no timestamp"
 
-    def _shapes(self, messages: Messages) -> dict[int, LabelShape]:
-        """For each message of a label topic, by its index."""
-        topics = self._label_topics or {}
-        shares = messages.rows_by_partition() if topics else ()
+    def _open(self, messages: Messages) -> tuple[Columns, dict[int, LabelShape], MessageRoles]:
+        """Take off the format and any envelope.
+
+        Return the raw columns, the shape of each message that can only be a late label, and the
+        roles that are clear before validation.
+        """
+        shapes = self._label_shapes(messages)
+        if messages.table is not None:
+            return self._table_columns(messages.table, len(messages)), shapes, MessageRoles()
+        if self._fields.envelope:
+            changes = open_envelopes(self._object_parser.parse, messages, self._fields.envelope)
+            roles = self._rules.assign_roles(changes, shapes)
+            return partial(field_values, roles.rows), roles.labels, roles
+        columns, rejections = self._parse(messages, shapes)
+        roles = MessageRoles(rejections=rejections)
+        _note_tombstones(messages, shapes, roles)
+        return columns, shapes, roles
+
+    def _label_shapes(self, messages: Messages) -> dict[int, LabelShape]:
+        """Map the index of each message from a label topic to where that topic keeps its label."""
+        topics = self._label_topics
+        if not topics:
+            return {}
         return {
-            i: topics[p.topic] for p, rows in shares if p.topic in topics for i in rows.tolist()
+            index: topics[partition.topic]
+            for partition, rows in messages.rows_by_partition()
+            if partition.topic in topics
+            for index in rows.tolist()
         }
 
     def _parse(
         self, messages: Messages, shapes: dict[int, LabelShape]
     ) -> tuple[Columns, dict[int, Rejection]]:
-        """Label topics' messages are read apart, so that they do not slow the others."""
+        """Parse messages that have no envelope into columns, and say which cannot be parsed.
+
+        Label topics have their own field names. Their messages are parsed apart, so that they do
+        not slow the records, and then fill in the records' id and label columns.
+        """
         if not shapes:
             parsed = self._parser.parse(messages)
             return parsed.column, parsed.rejections
-        values, labels = messages.values, self._whole.parse(messages.take(np.array([*shapes])))
-        others = replace(
-            messages,
-            values=[b"{}" if index in shapes else value for index, value in enumerate(values)],
-            headers=messages.headers
-            and [None if index in shapes else own for index, own in enumerate(messages.headers)],
-        )
-        columns, _, rejections, _ = self._parser.parse(others)
-        rows, unparsed = labels.objects(), labels.rejections
+        labels = self._object_parser.parse(messages.take(np.array([*shapes])))
+        columns, _, rejections, _ = self._parser.parse(_emptied(messages, shapes))
         own = {name: list(columns(name)) for name in (self._fields.id, self._fields.label)}
-        for at, (row, (index, shape)) in enumerate(zip(rows, shapes.items(), strict=True)):
-            if at in unparsed:
-                rejections[index] = unparsed[at]
-            elif values[index] is not None:
+        pairs = zip(labels.objects(), shapes.items(), strict=True)
+        for at, (row, (index, shape)) in enumerate(pairs):
+            if at in labels.rejections:
+                rejections[index] = labels.rejections[at]
+            elif messages.values[index] is not None:
                 own[self._fields.id][index] = field_value(row, shape.id)
                 own[self._fields.label][index] = shape.value or field_value(row, shape.label)
         return lambda name: own[name] if name in own else columns(name), rejections
 
-    def _object(self, messages: Messages, index: int) -> dict[str, Any]:
-        return self._whole.parse(messages.take(slice(index, index + 1))).objects()[0]
+    def _parse_one(self, messages: Messages, index: int) -> dict[str, Any]:
+        """Parse one message with all its fields, to find out why it has no feature."""
+        return self._object_parser.parse(messages.take(slice(index, index + 1))).objects()[0]
 
     def _table_columns(self, table: Mapping[str, Column], rows: int) -> Columns:
-        """They mean what the same rows mean as JSON. Names match whatever their case."""
+        """Return a CSV or Parquet file's columns, with the values that its rows would have as JSON.
+
+        Names match whatever their case, and a column that the file lacks is all None.
+        """
         spellings = match_columns([*self.field_names, *self._kept], list(table))
 
         def column(name: str) -> Column:
@@ -225,9 +190,13 @@ class Decoder:
 
     @property
     def field_names(self) -> list[str]:
+        """The fields that the features read, and those of the id, label, weight and time."""
         return [*self._schema.source_fields, *self._fields.names]
 
-    def _read(self, messages: Messages, column: Columns) -> tuple[Batch, dict[int, Rejection]]:
+    def _read_batch(
+        self, messages: Messages, column: Columns
+    ) -> tuple[Batch, dict[int, Rejection]]:
+        """Validate the columns into a batch with a row for every message, and list the bad rows."""
         fields = self._fields
         return read_batch(
             self._schema,
@@ -240,11 +209,16 @@ class Decoder:
             weight_field=fields.weight or "",
         )
 
-    def _ids(
+    def _read_ids(
         self, messages: Messages, column: Columns, shapes: dict[int, LabelShape]
     ) -> tuple[Sequence[Id], dict[int, Rejection]]:
-        field, bad_keys = self._fields.id, {}
+        """Return each message's id, from its id field or else its key, and the bad ids.
+
+        Under a registry or an envelope a key may be an object, which is decoded to find the id.
+        """
+        field = self._fields.id
         ids: Any = column(field)
+        bad_keys = {}
         enveloped = self._fields.envelope is not None
         if (self._parser.reads_frames or enveloped) and total_bytes(messages.keys):
             ids = list(ids)
@@ -259,6 +233,7 @@ class Decoder:
         return ids, rejections | bad_keys
 
     def _unknown_classes(self, batch: Batch) -> dict[int, Rejection]:
+        """Reject each row whose label is not among the classes that the config lists, if any."""
         if self._classes is None:
             return {}
         listed = f"one of model.classes, {quote(list(self._classes))}"
@@ -270,9 +245,10 @@ class Decoder:
         labels = batch.labels.tolist() if unknown else ()
         return {row: unknown[code] for row, code in enumerate(labels) if code in unknown}
 
-    def _late(
+    def _find_late_labels(
         self, blank: Mask, batch: Batch, ids: Sequence[Id], rejections: dict[int, Rejection]
     ) -> Mask:
+        """Mark the valid messages with an id and a label but no feature, if there is a join."""
         if self._label_topics is None:
             return np.zeros(len(batch), np.bool_)
         late = blank & batch.labelled
@@ -281,74 +257,95 @@ class Decoder:
         late[list(rejections)] = False
         return late
 
-    def _why_blank(
+    def _reject_blank(
         self, row: dict[str, Any], shape: LabelShape | None, id: Id, label: int
     ) -> Rejection | None:
-        """For a message without a feature's value that is no late label. None if it is a record."""
+        """Explain why a message without any feature's value is neither a record nor a late label.
+
+        Return None if it is a record after all, whose features are named but null.
+        """
         if not shape and self._names_a_feature(row):
             return None
-        if not self._fields.envelope and (envelope := envelope_of(row)):
+        envelope = None if self._fields.envelope else envelope_of(row)
+        if envelope:
             return unopened(envelope)
         if shape:
             lacking = shape.id if id is None else shape.label
             return Rejection("bad_label", f"the late label has no field {lacking!r}")
-        return self._featureless(row, id is not None and label >= 0)
+        fields = f"the configured features {quote(self._schema.source_fields)}"
+        if id is not None and label >= 0:
+            error = f"the record has an id and a label but none of {fields}"
+            remedy = "to join such labels, add a [labels] section to the config"
+            return Rejection("late_label", f"{error}; {remedy}")
+        error = f"the record has none of {fields}; its fields are {quote(list(row))}"
+        return Rejection("no_features", error)
 
     def _names_a_feature(self, row: dict[str, Any]) -> bool:
-        names = [*self._schema.source_fields]
-        names += filter(None, [self._fields.time] if not names else ())
+        """Tell whether the row has a field that a feature reads, even with a null value."""
+        names = self._schema.source_fields
+        if not names and self._fields.time:  # every feature is derived from the time
+            names = [self._fields.time]
         return not names or any(find_field(row, name) is not ABSENT for name in names)
 
-    def _featureless(self, row: dict[str, Any], is_late_label: bool) -> Rejection:
-        fields = f"the configured features {quote(self._schema.source_fields)}"
-        if is_late_label:
-            error = f"the record has an id and a label but none of {fields}"
-            return Rejection(
-                "late_label", f"{error}; to join such labels, add a [labels] section to the config"
-            )
-        return Rejection(
-            "no_features", f"the record has none of {fields}; its fields are {quote(list(row))}"
-        )
+
+def _numeric_fields(schema: Schema) -> set[str]:
+    """Return the fields that features read only as numbers, which may be parsed into floats."""
+    derived = schema.of_history.values()
+    numeric = {feature.name for feature in schema.numeric if not feature.derivation}
+    numeric |= {each.value_field for each in derived if each.value_field}
+    numeric -= {feature.name for feature in schema.discrete}
+    return numeric - {field for each in derived for field in each.key_fields}
 
 
-def _sort_tombstones(
-    messages: Messages, shapes: dict[int, LabelShape], changes: MessageRoles
+def _emptied(messages: Messages, indices: Collection[int]) -> Messages:
+    """Replace these messages by empty JSON objects, so that the others keep their indices."""
+    values = [b"{}" if at in indices else value for at, value in enumerate(messages.values)]
+    headers = messages.headers
+    if headers:
+        headers = [None if at in indices else own for at, own in enumerate(headers)]
+    return replace(messages, values=values, headers=headers)
+
+
+def _note_tombstones(
+    messages: Messages, shapes: dict[int, LabelShape], roles: MessageRoles
 ) -> None:
-    for index, value in enumerate(messages.values) if None in messages.values else ():
+    """Mark each null message as skipped, or as taking a label back if its topic allows that."""
+    if None not in messages.values:
+        return
+    for index, value in enumerate(messages.values):
         if value is None and index in shapes and shapes[index].retracting:
-            changes.retractions.add(index)
+            roles.retractions.add(index)
         elif value is None:
-            changes.skipped[index] = "tombstone"
+            roles.skipped[index] = "tombstone"
 
 
-def _sorted_out(
+def _assemble(
     messages: Messages,
     batch: Batch,
     ids: Sequence[Id],
     rejections: dict[int, Rejection],
-    changes: MessageRoles,
+    roles: MessageRoles,
     late: Mask,
     column: Columns,
 ) -> Decoded:
-    keep, labels = ~late, np.flatnonzero(late)
-    keep[[*rejections, *changes.skipped]] = False
-    kept = np.flatnonzero(keep)
-    creates = np.zeros(len(keep), np.bool_)
-    creates[changes.creates] = True
+    """Split a batch that has a row for every message into the records and the late labels."""
+    is_record = ~late
+    is_record[[*rejections, *roles.skipped]] = False
+    records = np.flatnonzero(is_record)
+    labels = np.flatnonzero(late)
+    label_names = Coded(batch.labels[labels] + 1, [None, *batch.classes])
+    creates = np.zeros(len(is_record), np.bool_)
+    creates[roles.creates] = True
     return Decoded(
-        messages,
-        batch.where(keep),
-        kept,
-        ids if len(kept) == len(batch) else take_ids(ids, kept),
-        dict(sorted(rejections.items())),
-        Counter(changes.skipped.values()),
-        LateLabels(
-            labels,
-            take_ids(ids, labels),
-            Coded(batch.labels[labels] + 1, [None, *batch.classes]),
-        ),
-        column,
-        creates[kept],
-        np.full(len(kept), MISSING, np.int32),
-        list(changes.warnings),
+        messages=messages,
+        batch=batch.where(is_record),
+        positions=records,
+        ids=ids if len(records) == len(batch) else take_ids(ids, records),
+        rejections=dict(sorted(rejections.items())),
+        skipped=Counter(roles.skipped.values()),
+        late=LateLabels(labels, take_ids(ids, labels), label_names),
+        column=column,
+        creates=creates[records],
+        row_labels=np.full(len(records), MISSING, np.int32),
+        warnings=list(roles.warnings),
     )
