@@ -18,7 +18,7 @@ def check(
     """Try all that `serve` will need. It changes nothing, and running workers are not disturbed."""
     from ..check.checks import run_checks
     from ..check.findings import Finding
-    from ..config.service import load_config
+    from ..config.loading import load_config
 
     configure_logs("warning")
     try:

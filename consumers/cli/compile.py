@@ -32,7 +32,7 @@ def _jobs(path: Path | None) -> _Jobs:
     from stream_nb.formats.registered.schemas import load_format_kernels
     from stream_nb.join.joiner import load_join_kernels
 
-    from ..config.service import load_config
+    from ..config.loading import load_config
     from ..kafka.python.framing import load_framing_kernels
     from ..worker.kernels import run_kernels
 

@@ -52,7 +52,7 @@ def init(
     from stream_nb.offline.autoconfig.propose import propose
     from stream_nb.offline.autoconfig.source_sample import infer_source
 
-    from ..config.service import MAX_CONFIG_BYTES, kafka_settings, registry_settings
+    from ..config.loading import MAX_CONFIG_BYTES, kafka_settings, registry_settings
     from ..replay.source import open_source
     from ..replay.timing import parse_delay
     from ..runtime.logs import configure_logs, tell

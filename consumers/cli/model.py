@@ -164,7 +164,7 @@ def drop_class(
 
 
 def _load(config_file: Path) -> "Config":
-    from ..config.service import load_config
+    from ..config.loading import load_config
 
     return load_config(config_file)
 

@@ -41,8 +41,8 @@ def send(
     """Send a file's rows to a topic, as JSON."""
     from stream_nb.offline.files.reader import open_records
 
-    from ..config.service import kafka_settings, load_config
-    from ..config.topic_names import check_topic_name
+    from ..config.loading import kafka_settings, load_config
+    from ..config.sections import check_topic_name
     from ..kafka.connect import connect
     from ..send.sending import Outbox, Sender
     from ..send.timestamps import HISTORY_TOPIC, Timestamps

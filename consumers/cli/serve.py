@@ -39,7 +39,7 @@ def serve(
     stop = _stop_on_signal()
     import structlog
 
-    from ..config.service import load_config
+    from ..config.loading import load_config
     from ..runtime.logs import configure_logs
 
     configure_logs(log_level, log_json)

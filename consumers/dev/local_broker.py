@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import tempfile
+import time
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,7 +15,6 @@ from typing import Self
 from stream_nb.errors import StreamNBError
 
 from .child_process import ChildProcess
-from .crash_recovery import fence_former_self
 from .jars import kafka_jars
 from .java import find_java
 from .ports import LOOPBACK, free_port, why_unavailable
@@ -25,6 +25,9 @@ _LOG_FILE = "local-broker.log"
 _STORAGE = "kafka-data"
 
 _READY_LINE = "Kafka Server started"
+_ACTIVE_LINE = "Performing controller activation"
+_FENCED_LINE = "because its session has timed out"
+_LOG_FENCING = "org.slf4j.simpleLogger.log.org.apache.kafka.controller.ReplicationControlManager"
 _START_SECONDS = 120
 _STOP_SECONDS = 30
 
@@ -129,7 +132,7 @@ class LocalBroker:
             if not (folder / _STORAGE / "meta.properties").exists():
                 self._format_storage(java, folder)
             elif self._is_alone and not (folder / _STORAGE / ".kafka_cleanshutdown").exists():
-                fence_former_self(
+                _fence_former_self(
                     [*java, "kafka.Kafka", _PROPERTIES_FILE], self._controller, folder / _LOG_FILE
                 )
             self._jvm = ChildProcess([*java, "kafka.Kafka", _PROPERTIES_FILE], folder / _LOG_FILE)
@@ -223,3 +226,22 @@ class LocalBroker:
         if self._data_dir is not None and not self._is_temporary:
             message += f". Its log is {self._data_dir / _LOG_FILE}"
         return StreamNBError(message)
+
+
+def _fence_former_self(start: list[str], controller_address: str, log: Path) -> None:
+    """Runs the node's controller alone for a moment. What fails here fails the real start too."""
+    overrides = {
+        "process.roles": "controller",
+        "listeners": f"CONTROLLER://{controller_address}",
+        "broker.session.timeout.ms": 100,
+        "broker.heartbeat.interval.ms": 50,
+    }
+    java, *arguments = start
+    arguments += (f"--override={key}={value}" for key, value in overrides.items())
+    controller = ChildProcess([java, f"-D{_LOG_FENCING}=info", *arguments], log)
+    try:
+        controller.wait_for_output(_ACTIVE_LINE, 120)
+        controller.wait_for_output(_FENCED_LINE, 3)  # it never comes if the node was fenced already
+        time.sleep(0.3)  # for the decision to reach the disk
+    finally:
+        controller.stop(10)

@@ -6,7 +6,7 @@ import tomlkit
 
 from stream_nb.errors import InputError, quote
 
-from ..config.service import load_config, make_config
+from ..config.loading import load_config, make_config
 
 _OUTPUTS = {"topics": ("predictions", "dead_letters", "drift"), "output": ("routes",)}
 

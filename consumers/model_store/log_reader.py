@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import msgspec
 
+from ..kafka.partition_log import scan
 from ..kafka.port import Cluster, Partition
-from ..kafka.scan import scan
 from .learning_log import ENTRY, Entry, Part, Seen, Step, StoredOffsets
 
 _Message = tuple[int, bytes | None, bytes | None]  # offset, key and value

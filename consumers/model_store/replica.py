@@ -16,8 +16,8 @@ from stream_nb.records.packing import unpack_batch
 from stream_nb.records.schema import Schema
 
 from ..config.service import Config
+from ..kafka.partition_log import span
 from ..kafka.port import Cluster, KafkaTroubleError, Offsets, Partition, Writer
-from ..kafka.scan import span
 from ..runtime.clock import Clock
 from .learning_log import (
     Drop,

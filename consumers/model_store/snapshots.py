@@ -18,10 +18,10 @@ from stream_nb.model.file import dump_model, load_model
 from stream_nb.model.model import Model
 from stream_nb.sealed import SealedFormat
 
-from ..config.service import Config, SnapshotSettings
+from ..config.sections import SnapshotSettings
+from ..config.service import Config
+from ..kafka.partition_log import Trimmer, scan, span
 from ..kafka.port import Cluster, Partition, Writer
-from ..kafka.scan import scan, span
-from ..kafka.trimming import Trimmer
 from ..runtime.clock import Clock
 from .learning_log import StoredOffsets, TopicIds, load_offsets, store_offsets
 from .ledger import Ledger

@@ -15,8 +15,8 @@ from stream_nb.records.values import respelled
 
 from ..config.service import Config
 from ..kafka.connect import connect
+from ..kafka.partition_log import scan, span
 from ..kafka.port import Cluster, Partition, Reader
-from ..kafka.scan import scan, span
 from ..kafka.service_topics import prepare_state_topics
 from .learning_log import ENTRY, Drop, Reset, Seen, Step
 from .ledger import Ledger

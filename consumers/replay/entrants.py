@@ -27,7 +27,8 @@ from stream_nb.records.messages import NO_MESSAGES, Messages, Offsets
 from stream_nb.step_result import Scored, StepResult
 
 from ..config.absent_fields import AbsentFields
-from ..config.service import Config, load_config
+from ..config.loading import load_config
+from ..config.service import Config
 from .withheld import WithheldLabels
 
 _MOST_RECORDS = 16_000  # in a step, whose result holds each one's probability of every class

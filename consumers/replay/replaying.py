@@ -19,7 +19,8 @@ from stream_nb.offline.files.options import FileOptions
 from stream_nb.records.fields import match_columns
 
 from ..config.absent_fields import nearest_name
-from ..config.service import Config, kafka_settings, load_config, make_config, registry_settings
+from ..config.loading import kafka_settings, load_config, make_config, registry_settings
+from ..config.service import Config
 from ..model_store.ledger import Ledger
 from ..model_store.model_files import read_with_offsets, save_with_offsets
 from .entrants import Entrant, challenger

@@ -24,8 +24,8 @@ from stream_nb.records.messages import Messages
 
 from ..config.kafka import KafkaSettings
 from ..config.registry import RegistrySettings
+from ..config.sections import check_topic_name
 from ..config.service import Config
-from ..config.topic_names import check_topic_name
 from ..kafka.connect import connect
 from ..kafka.port import Offsets
 from ..model_store.ledger import Ledger, look_up_ids

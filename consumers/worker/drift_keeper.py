@@ -14,8 +14,8 @@ from stream_nb.sealed import SealedFormat
 from stream_nb.step_result import StepResult
 
 from ..config.service import Config
+from ..kafka.partition_log import scan, span
 from ..kafka.port import Cluster, Partition, Writer
-from ..kafka.scan import scan, span
 from ..kafka.size_limits import message_room
 from ..runtime.clock import Clock
 

@@ -9,8 +9,8 @@ from stream_nb.join.late_join import LateJoin
 from stream_nb.join.partition import JoinPartition
 
 from ..config.service import Config
+from ..kafka.partition_log import Trimmer
 from ..kafka.port import Cluster, Offsets, Partition, partitions_of
-from ..kafka.trimming import Trimmer
 from ..model_store.learning_log import Watermark
 from ..model_store.replica import Replica
 from ..runtime.clock import Clock

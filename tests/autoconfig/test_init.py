@@ -6,7 +6,7 @@ from support.streams import as_messages
 
 from stream_nb.consumers.cli.init import init
 from stream_nb.consumers.cli.send import send
-from stream_nb.consumers.config.service import load_config
+from stream_nb.consumers.config.loading import load_config
 from stream_nb.errors import InputError
 from stream_nb.formats.decoder import Decoder
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from stream_nb.consumers.cli.init import init
-from stream_nb.consumers.config.service import load_config
+from stream_nb.consumers.config.loading import load_config
 from stream_nb.consumers.dev.payments import COLUMNS, payments
 from stream_nb.consumers.replay.timing import parse_delay
 from stream_nb.errors import InputError

@@ -14,7 +14,7 @@ from support.topics import Topics
 from typer.testing import CliRunner
 
 from stream_nb.consumers.cli.main import app
-from stream_nb.consumers.config.service import make_config
+from stream_nb.consumers.config.loading import make_config
 
 COLUMNS = [
     column("order_no", "int32"),

@@ -10,7 +10,7 @@ import pytest
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
 from stream_nb.consumers.cli.send import send
-from stream_nb.consumers.config.service import kafka_settings
+from stream_nb.consumers.config.loading import kafka_settings
 from stream_nb.consumers.kafka.connect import connect
 from stream_nb.consumers.kafka.port import MAX_MESSAGE_BYTES
 from stream_nb.consumers.send import sending

@@ -7,14 +7,14 @@ import pytest
 from kafka import KafkaProducer
 from support.topics import Topics, wait_for
 
-from stream_nb.consumers.kafka import scan as scanning
+from stream_nb.consumers.kafka import partition_log
+from stream_nb.consumers.kafka.partition_log import scan, span
 from stream_nb.consumers.kafka.port import (
     MAX_POLL_BYTES,
     KafkaRefusalError,
     KafkaTroubleError,
     Partition,
 )
-from stream_nb.consumers.kafka.scan import scan, span
 
 VALUES = [b"%d" % number for number in range(10)]
 
@@ -156,7 +156,7 @@ def test_only_committed_records_are_read_and_markers_are_passed(kafka):
 
 
 def test_a_scan_gives_up_behind_an_open_transaction(kafka, monkeypatch):
-    monkeypatch.setattr(scanning, "_PATIENCE_S", 0.3)
+    monkeypatch.setattr(partition_log, "_PATIENCE_S", 0.3)
     partition = kafka.topic()
     kafka.transaction().append(partition, b"k", b"open")
     with pytest.raises(KafkaTroubleError, match="stuck at offset 0 of 1"):

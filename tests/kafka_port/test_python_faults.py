@@ -15,7 +15,7 @@ from kafka.net.selector import NetworkSelector
 from kafka.producer.sender import Sender
 from support.topics import wait_for
 
-from stream_nb.consumers.kafka import membership
+from stream_nb.consumers.kafka import adapter_base
 from stream_nb.consumers.kafka.port import KafkaTroubleError, Partition
 
 
@@ -236,7 +236,7 @@ def test_a_bug_in_a_thread_of_the_client_is_trouble_that_new_clients_get_over(
 
 
 def test_a_join_that_never_ends_is_an_error(frail, frail_broker, monkeypatch):
-    monkeypatch.setattr(membership, "JOIN_PATIENCE_S", 0.5)
+    monkeypatch.setattr(adapter_base, "JOIN_PATIENCE_S", 0.5)
     member = frail.member(frail.topic())
     with frail_broker.paused(), pytest.raises(KafkaTroubleError, match="join"):
         frail.assignment(member)

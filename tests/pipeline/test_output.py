@@ -7,7 +7,7 @@ from support.simulation import logged
 from support.streams import FEATURES, as_messages, mixed_records
 from support.verifier import output_faults
 
-from stream_nb.consumers.config.service import make_config
+from stream_nb.consumers.config.loading import make_config
 from stream_nb.consumers.kafka.port import KafkaTroubleError
 from stream_nb.errors import InputError
 from stream_nb.model.classifier import DecidingModel

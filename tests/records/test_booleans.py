@@ -10,7 +10,7 @@ import pytest
 from support.simulation import logged
 
 from stream_nb import NaiveBayes
-from stream_nb.consumers.config.service import make_config
+from stream_nb.consumers.config.loading import make_config
 from stream_nb.consumers.model_store.learning_log import Drop
 from stream_nb.errors import InputError
 from stream_nb.join.events import _open_context

@@ -1,6 +1,6 @@
 import pytest
 
-from stream_nb.consumers.config.service import make_config
+from stream_nb.consumers.config.loading import make_config
 from stream_nb.errors import InputError
 
 

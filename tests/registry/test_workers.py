@@ -14,7 +14,7 @@ from support.registry import FORMATS, FakeRegistry
 from support.service import run_command
 from support.simulation import logged
 
-from stream_nb.consumers.config.service import make_config
+from stream_nb.consumers.config.loading import make_config
 from stream_nb.consumers.registry.client import RegistryRefusalError
 from stream_nb.errors import InputError
 

@@ -1,7 +1,7 @@
 import pytest
 
 from stream_nb.consumers.config.kafka import KafkaSettings
-from stream_nb.consumers.config.service import load_config
+from stream_nb.consumers.config.loading import load_config
 from stream_nb.consumers.dev.ports import LOOPBACK, free_port
 from stream_nb.consumers.kafka.connect import connect
 from stream_nb.consumers.kafka.python.options import python_options

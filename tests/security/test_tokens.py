@@ -22,10 +22,9 @@ from stream_nb.consumers.kafka.confluent.options import open_client
 from stream_nb.consumers.kafka.connect import connect
 from stream_nb.consumers.kafka.port import KafkaTroubleError
 from stream_nb.consumers.kafka.python.options import python_options
-from stream_nb.consumers.kafka.sign_in import renewal, token_endpoint
+from stream_nb.consumers.kafka.sign_in import issuers, renewal
+from stream_nb.consumers.kafka.sign_in.issuers import Token, TokenEndpoint
 from stream_nb.consumers.kafka.sign_in.renewal import Tokens
-from stream_nb.consumers.kafka.sign_in.token import Token
-from stream_nb.consumers.kafka.sign_in.token_endpoint import TokenEndpoint
 from stream_nb.consumers.registry.client import RegistryClient
 from stream_nb.errors import InputError, StreamNBError
 
@@ -95,7 +94,7 @@ def test_a_dead_endpoint_is_named(provider, client):
 
 
 def test_a_silent_endpoint_is_given_up(provider, monkeypatch):
-    monkeypatch.setattr(token_endpoint, "_TIMEOUT_S", 0.05)
+    monkeypatch.setattr(issuers, "_TIMEOUT_S", 0.05)
     with socket.create_server((LOOPBACK, 0)) as silent:
         url = f"http://{LOOPBACK}:{silent.getsockname()[1]}"
         with pytest.raises(StreamNBError, match="timed out"):

@@ -10,7 +10,7 @@ from support.streams import FEATURES
 from support.traffic import LateFeeder
 from support.verifier import output_faults
 
-from stream_nb.consumers.config.service import load_config
+from stream_nb.consumers.config.loading import load_config
 from stream_nb.consumers.model_store.stored_model import open_stored_model
 
 PAGE = Path(__file__).parents[2] / "docs/changing-a-model.md"

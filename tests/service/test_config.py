@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.service import run_command
 
+from stream_nb.consumers.config.loading import load_config
 from stream_nb.consumers.config.moments import parse_moment
-from stream_nb.consumers.config.service import load_config
 from stream_nb.errors import InputError
 from stream_nb.records.times import parse_duration
 

@@ -7,7 +7,7 @@ from support.service import run_command
 from support.streams import mixed_records
 from support.topics import wait_for
 
-from stream_nb.consumers.config.service import load_config
+from stream_nb.consumers.config.loading import load_config
 from stream_nb.consumers.kafka.connect import connect
 from stream_nb.consumers.model_store.model_files import read_with_offsets
 from stream_nb.consumers.model_store.stored_model import open_stored_model

@@ -5,8 +5,8 @@ from support.service import COMMAND, run_command
 from support.simulation import ManualClock, logged
 from support.streams import mixed_records
 
+from stream_nb.consumers.kafka.adapter_base import ThrottleMeter
 from stream_nb.consumers.kafka.port import TRANSACTION_TIMEOUT_MS, KafkaTroubleError
-from stream_nb.consumers.kafka.throttling import ThrottleMeter
 from stream_nb.consumers.worker.pacing import (
     FIRST_STEP_RECORDS,
     MAX_STEP_RECORDS,

@@ -7,7 +7,7 @@ from support.simulation import logged
 from support.streams import FEATURES, mixed_records
 
 from stream_nb import NaiveBayes
-from stream_nb.consumers.config.service import SnapshotSettings
+from stream_nb.consumers.config.sections import SnapshotSettings
 from stream_nb.consumers.kafka.port import Partition
 from stream_nb.consumers.kafka.service_topics import prepare_state_topics
 from stream_nb.consumers.model_store.model_files import read_with_offsets, save_with_offsets

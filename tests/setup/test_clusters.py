@@ -11,7 +11,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from stream_nb.consumers.config.service import make_config
+from stream_nb.consumers.config.loading import make_config
 from stream_nb.consumers.http.predict import PredictRoute
 from stream_nb.consumers.http.server import http_server
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from stream_nb.consumers.config.service import make_config
+from stream_nb.consumers.config.loading import make_config
 from stream_nb.errors import InputError
 
 ROOT = Path(__file__).parents[2]

@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from river.datasets import Shuttle
 
-from stream_nb.consumers.config.service import load_config
+from stream_nb.consumers.config.loading import load_config
 from stream_nb.consumers.dev.jars import KAFKA_VERSION
 
 ROOT = Path(__file__).parents[2]

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from kafka.partitioner import murmur2
 
-from stream_nb.consumers.kafka.guarded_writer import GuardedWriter
+from stream_nb.consumers.kafka.adapter_base import GuardedWriter
 from stream_nb.consumers.kafka.port import (
     MAX_MESSAGE_BYTES,
     MAX_POLL_BYTES,

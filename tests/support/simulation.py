@@ -9,8 +9,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from structlog.testing import LogCapture
 
 from stream_nb.consumers.config.service import Config
+from stream_nb.consumers.kafka.partition_log import span
 from stream_nb.consumers.kafka.port import Partition
-from stream_nb.consumers.kafka.scan import span
 from stream_nb.consumers.metrics.collector import Collector
 from stream_nb.consumers.metrics.monitor import Monitor
 from stream_nb.consumers.model_store.snapshots import SnapshotStore

@@ -17,6 +17,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
 
 from ...config.kafka import KafkaSettings
+from ..adapter_base import throttled_writes
 from ..failures import BAD_TOPIC_CODES, cannot_connect
 from ..fitting_writer import FittingWriter
 from ..port import (
@@ -32,7 +33,6 @@ from ..port import (
     topic_id_text,
     topic_refusal,
 )
-from ..throttling import throttled_writes
 from ..time_limit import retried
 from .epochs import as_position, find_divergences
 from .options import failure, open_client, translated

@@ -17,7 +17,7 @@ from stream_nb.records.messages import (
     header_bytes,
 )
 
-from ..membership import Membership
+from ..adapter_base import Membership
 from ..port import (
     MAX_POLL_BYTES,
     Assignment,

@@ -11,7 +11,7 @@ from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 from stream_nb.records.messages import MessageHeaders
 
 from ...config.kafka import KafkaSettings
-from ..guarded_writer import ABORT_TIMEOUT_S, GuardedWriter
+from ..adapter_base import ABORT_TIMEOUT_S, GuardedWriter, throttled_writes
 from ..port import (
     CALL_TIMEOUT_S,
     NO_EPOCH,
@@ -24,7 +24,6 @@ from ..port import (
     Offsets,
     Partition,
 )
-from ..throttling import throttled_writes
 from ..time_limit import within
 from .options import failure, open_client, translated
 

@@ -10,6 +10,7 @@ from kafka import TopicPartition, errors
 from kafka.admin import ConfigResource, OffsetSpec
 
 from ...config.kafka import KafkaSettings
+from ..adapter_base import throttled_writes
 from ..failures import BAD_TOPIC_CODES, cannot_connect
 from ..fitting_writer import FittingWriter
 from ..port import (
@@ -26,12 +27,12 @@ from ..port import (
     topic_id_text,
     topic_refusal,
 )
-from ..throttling import throttled_writes
 from ..time_limit import close_quietly, in_background, retried, within
+from .client_log import capture_client_log, client_log
 from .internals import close_consumer, epoch_end, patch_client
-from .options import capture_client_log, client_log, connected_client, translated
+from .options import connected_client, translated
 from .reader import PythonMember, PythonReader
-from .throttling import listen_for_throttling
+from .whole_batches import patch_fetcher
 from .writer import PythonWriter
 
 T = TypeVar("T")
@@ -40,7 +41,7 @@ T = TypeVar("T")
 class PythonCluster:
     def __init__(self, settings: KafkaSettings) -> None:
         capture_client_log()
-        listen_for_throttling()
+        patch_fetcher()
         patch_client()
         self._settings = settings
         # Writers ask from their own threads, and the client fails calls that find it busy.

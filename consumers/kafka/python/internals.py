@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+import kafka
 from kafka.errors import KafkaConnectionError, KafkaError, KafkaTimeoutError, for_code
 from kafka.net.selector import NetworkSelector
 from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
@@ -17,12 +18,30 @@ from kafka.producer.transaction_manager import TransactionManager
 from kafka.protocol.consumer import OffsetForLeaderEpochRequest
 from kafka.protocol.frame import KafkaBytes
 
+from stream_nb.errors import StreamNBError
+
 from ..port import CALL_TIMEOUT_S, NO_EPOCH, KafkaTroubleError, Partition
 from ..time_limit import close_quietly
-from .private_names import private_method, replace_method
-from .whole_batches import patch_fetcher
 
 _RECEIVE_BYTES = 2**20
+
+
+def private_method(owner: type, name: str) -> Any:
+    """Return the client's own method, or raise if this version of the client lacks it."""
+    if not hasattr(owner, name):
+        raise StreamNBError(
+            f"kafka-python {kafka.__version__} has no {owner.__qualname__}.{name}, which the"
+            " guarantee rests on. Install the version that constraints.txt names."
+        )
+    return getattr(owner, name)
+
+
+def replace_method(owner: type, name: str, replacement: Any) -> None:
+    """Replace a method that exists. Plain assignment would add one that nothing calls."""
+    private_method(owner, name)
+    setattr(owner, name, replacement)
+
+
 _run_selector = private_method(NetworkSelector, "run")
 
 
@@ -118,7 +137,6 @@ class Transactions:
 
 
 def patch_client() -> None:
-    patch_fetcher()
     replace_method(KafkaTCPTransport, "_sock_recv", _receive)
     replace_method(KafkaSSLTransport, "_sock_recv", _receive)
     replace_method(KafkaBytes, "read", _read)

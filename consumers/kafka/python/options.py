@@ -1,13 +1,10 @@
 """kafka-python's settings and errors, in the project's terms."""
 
-import logging
-import re
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
-import structlog
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
 from kafka.net.sasl.oauth import AbstractTokenProvider
 from pydantic import Field, NonNegativeInt, TypeAdapter, ValidationError
@@ -21,8 +18,6 @@ from ..failures import REFUSAL_CODES, TOO_LARGE_CODES
 from ..options import Role, client_options, given_options
 from ..sign_in.renewal import Tokens, tokens_for
 from .internals import open_client
-
-log = structlog.get_logger()
 
 _CLASSES = {"admin": KafkaAdminClient, "producer": KafkaProducer, "consumer": KafkaConsumer}
 _DEFAULTS = {name: v for kind in _CLASSES.values() for name, v in kind.DEFAULT_CONFIG.items()}
@@ -112,30 +107,6 @@ def _tls_context(settings: KafkaSettings, options: dict[str, Any]) -> ssl.SSLCon
         except ssl.SSLError:
             raise InputError("kafka.options.ssl_ciphers names no known cipher") from None
     return context
-
-
-class _ClientLog(logging.Handler):
-    """Keeps the client's last complaint: its exceptions often leave the cause out."""
-
-    connection_failure = ""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        message = record.getMessage()
-        failed = message.startswith(("Bootstrap connection", "Bootstrap attempt"))
-        # The last attempt is cut short by the deadline, whatever failed the earlier ones.
-        if failed and not re.search("Timeout|TimedOut", message):
-            self.connection_failure = message.partition("failed: ")[2].partition(" (backoff")[0]
-        log.debug("kafka-python", said=message)
-
-
-client_log = _ClientLog()
-
-
-def capture_client_log() -> None:
-    logger = logging.getLogger("kafka")
-    logger.setLevel(logging.WARNING)  # at DEBUG the admin client logs the password
-    logger.propagate = False
-    logger.addHandler(client_log)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from kafka import ConsumerRebalanceListener, TopicPartition
 
 from stream_nb.records.messages import NO_MESSAGES, Messages, concatenate_messages
 
-from ..membership import Membership
+from ..adapter_base import Membership
 from ..port import CALL_TIMEOUT_S, Assignment, KafkaTroubleError, Offsets, Partition, Position
 from .internals import close_consumer, fetch_position, insist_on_rejoining
 from .options import translated

@@ -20,7 +20,7 @@ from stream_nb.records.messages import NO_MESSAGES, Messages, Partition, concate
 
 from ..port import MAX_POLL_BYTES, KafkaRefusalError
 from .framing import Body, unframe
-from .private_names import private_method, replace_method
+from .internals import private_method, replace_method
 from .unpacking import MAX_UNPACKED_BYTES, pieces
 
 _BATCH_HEADER = DefaultRecordBatch.HEADER_STRUCT.size

@@ -10,7 +10,7 @@ from kafka import OffsetAndMetadata, TopicPartition
 from stream_nb.records.messages import MessageHeaders
 
 from ...config.kafka import KafkaSettings
-from ..guarded_writer import ABORT_TIMEOUT_S, GuardedWriter
+from ..adapter_base import ABORT_TIMEOUT_S, GuardedWriter
 from ..port import (
     CALL_TIMEOUT_S,
     NO_EPOCH,

@@ -11,9 +11,7 @@ from stream_nb.errors import StreamNBError
 
 from ...config.kafka import KafkaSettings
 from ..port import SignInError
-from .aws_signer import AwsSigner
-from .token import Token
-from .token_endpoint import TokenEndpoint
+from .issuers import AwsSigner, Token, TokenEndpoint
 
 log = structlog.get_logger()
 

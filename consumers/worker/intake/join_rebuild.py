@@ -7,8 +7,8 @@ import structlog
 from stream_nb.errors import StreamNBError
 from stream_nb.join.partition import JoinPartition
 
+from ...kafka.partition_log import scan, span
 from ...kafka.port import Cluster, Partition, Reader
-from ...kafka.scan import scan, span
 from ...runtime.clock import Clock
 from .rule import IDLE_POLL_S, Rule
 

@@ -1,10 +1,12 @@
-"""Tokens from OAuth's client credentials grant (RFC 6749, section 4.4)."""
+"""Where bearer tokens come from: an OAuth token endpoint, or AWS's signer for Amazon MSK."""
 
+import logging
 import re
 import ssl
 import time
 from base64 import b64encode, urlsafe_b64decode
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Self
 from urllib.parse import quote
@@ -12,14 +14,20 @@ from urllib.parse import quote
 import msgspec
 from pydantic import SecretStr
 
-from stream_nb.errors import StreamNBError
+from stream_nb.errors import StreamNBError, missing_extra
 
 from ...config.kafka import KafkaSettings
 from ...config.secrets import reveal
 from ...runtime.http_client import HttpAnswer, NoAnswerError, UntrustedCertificateError, request
 from ...runtime.tls import client_context
 from ..port import bad_tls_files
-from .token import Token
+
+
+@dataclass(frozen=True)
+class Token:
+    value: str = field(repr=False)
+    expires: float  # in seconds since 1970
+
 
 # kafka-python sends no heartbeat while it waits for a token, and a session lasts 6 s.
 _TIMEOUT_S = 4
@@ -135,3 +143,33 @@ def _claimed_expiry(jwt: str) -> float:
     """Unverified: it only times the renewal, and the broker checks the token."""
     _, claims, _ = jwt.split(".")
     return msgspec.json.decode(urlsafe_b64decode(claims + "=="), type=_Claims).exp
+
+
+@dataclass(frozen=True)
+class AwsSigner:
+    region: str
+
+    def __post_init__(self) -> None:
+        if not find_spec("aws_msk_iam_sasl_signer"):
+            raise missing_extra('kafka.sasl_mechanism = "AWS_MSK_IAM"', "aws")
+
+    def issue(self) -> Token:
+        from aws_msk_iam_sasl_signer.MSKAuthTokenProvider import generate_auth_token
+
+        logging.getLogger("botocore").setLevel(logging.ERROR)  # at DEBUG it logs the signature
+        try:
+            value, expires_ms = generate_auth_token(self.region)
+        except AttributeError:  # how the signer meets the lack of any
+            raise _no_credentials("found none") from None
+        except Exception as error:
+            # Only its name: the text may quote what a source of credentials answered.
+            call = getattr(error, "operation_name", "")
+            raise _no_credentials(f"{type(error).__name__} {call}".strip()) from None
+        return Token(value, expires_ms / 1000)
+
+
+def _no_credentials(cause: str) -> StreamNBError:
+    return StreamNBError(
+        f"cannot get AWS credentials ({cause}). Give this process a role, or set AWS_PROFILE, or"
+        " AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+    )

@@ -1,9 +1,11 @@
-"""Reading one partition up to an offset."""
+"""One partition's log: finding its ends, reading it up to an offset, and trimming it."""
 
 import time
 from collections.abc import Iterator
 
-from .port import Cluster, KafkaTroubleError, Partition, Reader
+import structlog
+
+from .port import Cluster, KafkaRefusalError, KafkaTroubleError, Partition, Reader
 
 # Longer than a broker takes to notice and abort a dead worker's transaction.
 _PATIENCE_S = 30
@@ -33,3 +35,29 @@ def scan(
             )
         polled = reader.poll(0.01, 1000)
         yield from zip(polled.offsets.tolist(), polled.keys, polled.values, strict=True)
+
+
+log = structlog.get_logger()
+
+
+class Trimmer:
+    """An untrimmed topic loses nothing, so a refusal is a warning, and the next call asks again."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._refused: set[str] = set()
+
+    def delete_before(self, partition: Partition, offset: int) -> None:
+        topic = partition.topic
+        try:
+            self._cluster.delete_before(partition, offset)
+        except KafkaRefusalError as refusal:
+            if topic not in self._refused:
+                self._refused.add(topic)
+                log.warning(
+                    f"topic {topic!r} may not be trimmed, and will grow until this user has Delete"
+                    " on it",
+                    cause=str(refusal),
+                )
+        else:
+            self._refused.discard(topic)

@@ -1,0 +1,151 @@
+"""The config's sections that only the service reads: topics, labels, snapshots, history, HTTP."""
+
+import os
+import re
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FilePath,
+    field_validator,
+    model_validator,
+)
+from pydantic_settings import (
+    NoDecode,
+)
+
+from stream_nb.errors import InputError, quote
+from stream_nb.records.derivations import DEFAULT_MAX_KEYS
+from stream_nb.records.times import parse_duration
+from stream_nb.records.values import as_name
+
+from .moments import parse_moment
+from .secrets import reveal
+
+
+def check_topic_name(name: str) -> str:
+    if name in (".", "..") or not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name):
+        raise InputError(f"{quote(name)} is not a Kafka name: use letters, digits, '.', '_', '-'")
+    return name
+
+
+Topic = Annotated[str, AfterValidator(check_topic_name)]
+Seconds = Annotated[float, BeforeValidator(parse_duration)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True)
+
+
+class TopicSettings(_Section):
+    inputs: Annotated[list[Topic], NoDecode] = []
+    start: str | date = "earliest"
+    skip_lost_input: bool = False
+    predictions: Topic | None = None
+    dead_letters: Topic | None = None
+    drift: Topic | None = None
+
+    @field_validator("inputs", mode="before")
+    @classmethod
+    def _as_list(cls, inputs: object) -> object:
+        # From the environment, as `a,b` or as `["a", "b"]`.
+        if isinstance(inputs, str):
+            return [name.strip(' "') for name in inputs.strip("[]").split(",")]
+        return inputs
+
+    @field_validator("start")
+    @classmethod
+    def _is_a_start(cls, start: str | date) -> str | date:
+        if start not in ("earliest", "latest"):
+            try:
+                parse_moment(start, now=0)
+            except InputError as error:
+                raise InputError(f'{error}, nor "earliest" or "latest"') from None
+        return start
+
+
+def _class_name(value: object) -> str:
+    if (name := as_name(value)) is None:
+        raise InputError("a label cannot be empty")
+    return name
+
+
+ClassName = Annotated[str, BeforeValidator(_class_name)]
+
+
+class LabelSource(_Section):
+    topic: Topic
+    id: str | None = Field(default=None, min_length=1)
+    label: str | None = Field(default=None, min_length=1)
+    value: ClassName | None = None
+
+    @model_validator(mode="after")
+    def _one_label(self) -> Self:
+        if self.label and self.value:
+            raise InputError("give `label` (a field) or `value` (a constant), not both")
+        return self
+
+
+class LabelSettings(_Section):
+    wait: Seconds = Field(gt=0)
+    otherwise: ClassName | None = None
+    on_conflict: Literal["first", "latest"] = "first"
+    sources: list[LabelSource] = []
+    max_waiting: int = Field(default=20_000_000, ge=1)
+    directory: Path | None = None
+
+    @property
+    def correcting(self) -> bool:
+        return self.on_conflict == "latest"
+
+
+class SnapshotSettings(_Section):
+    every: Seconds = "5m"  # type: ignore[assignment]
+    every_records: int = Field(default=500_000, ge=1)
+    keep: int = Field(default=3, ge=2)
+    keep_hourly: int = Field(default=24, ge=0)
+
+
+class HistorySettings(_Section):
+    max_keys: int = Field(default=DEFAULT_MAX_KEYS, ge=1, le=2**30)
+
+
+class HttpSettings(_Section):
+    # The image sets this variable. Unlike STREAM_NB_HTTP__LISTEN, it yields to a config.
+    listen: str = Field(
+        default_factory=lambda: os.environ.get("STREAM_NB_DEFAULT_LISTEN") or "127.0.0.1:9464"
+    )
+    predict: bool = False
+    token_file: FilePath | None = None
+
+    @model_validator(mode="after")
+    def _token_guards_something(self) -> Self:
+        if self.token_file and not self.predict:
+            raise InputError("token_file guards only POST /predict, which needs predict = true")
+        return self
+
+    @property
+    def bearer_token(self) -> str | None:
+        token = reveal(None, self.token_file)
+        if token and not re.fullmatch(r"[!-~]+", token):
+            raise InputError("http.token_file must hold one line of ASCII, without spaces")
+        return token
+
+    @field_validator("listen")
+    @classmethod
+    def _is_an_address(cls, listen: str) -> str:
+        host, _, port = listen.rpartition(":")
+        if not host or not port.isdecimal() or int(port) > 65535:
+            raise InputError(f'{listen!r} is not HOST:PORT, such as "127.0.0.1:9464"')
+        return listen
+
+    @property
+    def address(self) -> tuple[str, int]:
+        host, _, port = self.listen.rpartition(":")
+        return host.strip("[]"), int(port)
