@@ -45,7 +45,7 @@ def send(
     from ..config.sections import check_topic_name
     from ..kafka.connect import connect
     from ..send.sending import Outbox, Sender
-    from ..send.timestamps import HISTORY_TOPIC, Timestamps
+    from ..send.timestamps import BACKFILL_SETTINGS, Timestamps
 
     configure_logs("warning")
     check_topic_name(topic)
@@ -58,7 +58,7 @@ def send(
     with open_records(file, options) as records:
         outbox = Outbox(records, config.decoder().field_names if config else [], key, time, tell)
         with closing(connect(settings)) as cluster:
-            _prepare_topic(cluster, topic, partitions, HISTORY_TOPIC if time else {})
+            _prepare_topic(cluster, topic, partitions, BACKFILL_SETTINGS if time else {})
             stamps = Timestamps(time, topic, cluster.topic_config(topic), tell) if time else None
             with closing(cluster.writer()) as writer:
                 sender = Sender(writer, topic, rate, records.unit)

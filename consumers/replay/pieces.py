@@ -21,7 +21,7 @@ from stream_nb.records.fields import NO_TYPES, field_values, match_names
 from stream_nb.records.messages import WHOLE_FILE, DeadLetter, Message, Messages, Partition
 from stream_nb.records.times import as_time, read_times
 
-from .time_order import TimeOrder
+from .order_check import OrderCheck
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,9 @@ def filled(last: float, stamps: Floats) -> Floats:
     return times[sources[1:]]
 
 
-def timed(pieces: Iterable[Piece], order: TimeOrder, unit: str, *, strict: bool) -> Iterator[Piece]:
+def timed(
+    pieces: Iterable[Piece], order: OrderCheck, unit: str, *, strict: bool
+) -> Iterator[Piece]:
     """A file's pieces, with steadied times from `order.field`. A row without has its neighbour's.
 
     Unless it is `strict`, so has one whose time is unreadable, which the decoder then rejects.

@@ -24,10 +24,10 @@ from ..config.service import Config
 from ..model_store.ledger import Ledger
 from ..model_store.model_files import read_with_offsets, save_with_offsets
 from .entrants import Entrant, challenger
+from .order_check import OrderCheck
 from .pieces import Piece, timed
 from .reordering import Reordered
 from .source import Source, open_source
-from .time_order import TimeOrder
 from .timing import ScoreFrom
 from .trial import Trial
 
@@ -113,7 +113,7 @@ def run_replay(
         pieces: Iterable[Piece] = reordered or source
         order = None
         if time_field:
-            order = TimeOrder(time_field, slack, _needing_order(request, config, rivals))
+            order = OrderCheck(time_field, slack, _needing_order(request, config, rivals))
             pieces = timed(pieces, order, source.unit, strict=not config.record.time)
         for piece in _scoring_from(request, config, conditions, pieces, trial):
             trial.feed(piece)

@@ -29,7 +29,7 @@ from ..config.service import Config
 from ..kafka.connect import connect
 from ..kafka.port import Offsets
 from ..model_store.ledger import Ledger, look_up_ids
-from .history import RecordTimes, TopicHistory
+from .merged_topics import MergedTopics, RecordTimes
 from .pieces import Piece
 
 if TYPE_CHECKING:
@@ -122,14 +122,14 @@ def open_source(
             ids = look_up_ids(cluster, topics)
             fetched = FetchedSchemas(registry) if registry else None
             times = _record_times(config, fetched) if config else None
-            history = TopicHistory(cluster, topics, _topic_start(start, ids), end, slack, times)
-            with closing(history.pieces()) as merged:
+            merged = MergedTopics(cluster, topics, _topic_start(start, ids), end, slack, times)
+            with closing(merged.pieces()) as pieces:
                 yield Source(
                     _config_name(topics[0]),
-                    _with_schemas(merged, fetched) if fetched else merged,
-                    history.progress,
+                    _with_schemas(pieces, fetched) if fetched else pieces,
+                    merged.progress,
                     topics=topics,
-                    end=history.end,
+                    end=merged.end,
                     topic_ids=ids,
                     schemas=fetched.readers if fetched else None,
                 )

@@ -9,7 +9,7 @@ from stream_nb.records.times import as_time
 from stream_nb.records.values import BadValueError
 
 # Retention goes by the timestamps, so a topic with any would drop old records within minutes.
-HISTORY_TOPIC = {
+BACKFILL_SETTINGS = {
     "retention.ms": "-1",
     "retention.bytes": "-1",
     "message.timestamp.type": "CreateTime",

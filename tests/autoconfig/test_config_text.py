@@ -46,4 +46,4 @@ def test_any_sample_gives_a_config_that_loads_or_a_message(sample, note):
 
     kept, _, left_out = text.partition("\n# Left out. To use one, remove the # before it.\n")
     uncommented = kept + re.sub(r"(?m)^# (?! |Not looked)", "", left_out)
-    assert Config(**tomllib.loads(uncommented)).features.keys() == found.verdicts.keys()
+    assert Config(**tomllib.loads(uncommented)).features.keys() == found.assessments.keys()

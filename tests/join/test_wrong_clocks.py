@@ -12,7 +12,7 @@ from support.service import as_toml
 from typer.testing import CliRunner
 
 from stream_nb.consumers.cli.main import app
-from stream_nb.consumers.replay import history, source
+from stream_nb.consumers.replay import merged_topics, source
 
 EVENTS, END = 6000, START + 10 * HOUR
 LAST_HOUR = EVENTS // 10
@@ -96,7 +96,7 @@ def test_a_replay_does_too(simulate, outcomes, tmp_path, monkeypatch, burst, kin
     service = service_for(simulate, rows, otherwise)
     if kind == "topics":
         monkeypatch.setattr(source, "connect", lambda settings: service.cluster)
-        monkeypatch.setattr(history, "_POLL_RECORDS", 133)
+        monkeypatch.setattr(merged_topics, "_POLL_RECORDS", 133)
         found = outcomes(service, "kafka:in,labels")
     else:
         monkeypatch.setattr(source, "open_records", partial(source.open_records, chunk_bytes=9000))

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 from support.streams import mixed_records
 
-from stream_nb.consumers.replay import history
+from stream_nb.consumers.replay import merged_topics
 from stream_nb.records.messages import Messages, concatenate_messages
 
 START = 1_600_000_000_000  # 2020-09-13T12:26:40Z
@@ -56,7 +56,7 @@ def test_partitions_merge_by_time_whatever_the_polls_bring(make_service, replay,
 
     expected = [id for *_, id in sorted(sent)]
     assert ids() == expected
-    monkeypatch.setattr(history, "_POLL_RECORDS", 7)
+    monkeypatch.setattr(merged_topics, "_POLL_RECORDS", 7)
     assert ids() == expected
     assert ids("--from", "2020-09-13T12:26:50Z", "--to", "2020-09-13T12:27:00") == expected[30:60]
     assert len(ids("--from", 2, "--to", 5)) == 4 * 3
@@ -114,7 +114,7 @@ def test_a_partition_that_is_ahead_waits_with_few_bytes(monkeypatch):
         offsets=lambda partitions, at: dict.fromkeys(partitions, 0 if at == "earliest" else count),
         reader=lambda: reader,
     )
-    for piece in history.TopicHistory(cluster, ["in"]).pieces():
+    for piece in merged_topics.MergedTopics(cluster, ["in"]).pieces():
         merged += len(piece)
     assert merged == 2 * count
     assert max(held) * len(value) < 50e6

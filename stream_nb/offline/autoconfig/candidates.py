@@ -8,7 +8,7 @@ import numpy as np
 from stream_nb.errors import quote
 from stream_nb.offline.autoconfig.infer import Inference
 from stream_nb.offline.autoconfig.kinds import distinct_numbers
-from stream_nb.offline.autoconfig.sample import Field, thin
+from stream_nb.offline.autoconfig.sample import SampledField, thin
 from stream_nb.records import columns
 from stream_nb.records.batch import Floats
 from stream_nb.records.times import as_time, parse_duration
@@ -36,18 +36,18 @@ def in_order(times: Floats) -> bool:
     return bool(ranks.any() and np.corrcoef(ranks, np.arange(len(ranks)))[0, 1] > 0.9)
 
 
-def find_time(found: Inference) -> Field | None:
+def find_time(found: Inference) -> SampledField | None:
     """The first timestamp that nearly all records have and follow, unlike a date of birth."""
     records = max(len(found.fields[name].rows) for name in found.features)
     for name, field in found.fields.items():
-        if found.verdicts[name].is_time and len(field.rows) >= 0.9 * records:
+        if found.assessments[name].is_time and len(field.rows) >= 0.9 * records:
             times = times_of(list(thin(field.values)))
             if (times > _EARLIEST).all() and in_order(times):
                 return field
     return None
 
 
-def find_keys(found: Inference) -> list[Field]:
+def find_keys(found: Inference) -> list[SampledField]:
     """Categories, and then whole numbers, that recur; those with the most values first."""
     kinds = found.features
     keys = [
@@ -65,13 +65,13 @@ def find_keys(found: Inference) -> list[Field]:
 
 
 def candidates(
-    found: Inference, time: Field, keys: list[Field], classes: list[str]
+    found: Inference, time: SampledField, keys: list[SampledField], classes: list[str]
 ) -> Iterator[Candidate]:
     """`classes` are those whose shares are tried."""
     times = np.full(found.records, np.nan)
     times[time.rows] = times_of(time.values)
 
-    def most_varied(kind: str, key: Field, limit: int) -> list[str]:
+    def most_varied(kind: str, key: SampledField, limit: int) -> list[str]:
         names = [n for n, own in found.features.items() if own == kind and n != key.name]
         return sorted(names, key=lambda name: -len(found.fields[name].counts))[:limit]
 
@@ -105,7 +105,7 @@ def candidates(
             yield Candidate(name, {"derive": derive, "by": by} | own, meaning)
 
 
-def _usual_gap(key: Field, times: Floats) -> float:
+def _usual_gap(key: SampledField, times: Floats) -> float:
     """The median of the seconds between a key's records."""
     codes = columns.Field(key.name, key.values, {}).names()[0]
     order = np.lexsort((times, codes))

@@ -37,10 +37,10 @@ def config_text(
     if found.wait:
         lines += ["", "[labels]", _line("wait", found.wait, "a guess: how late a label may come")]
     lines += ["", "[features]"]
-    lines += [_line(key, kind, found.verdicts[key].seen) for key, kind in found.features.items()]
+    lines += [_line(key, kind, found.assessments[key].seen) for key, kind in found.features.items()]
     for key, (spec, meaning) in found.derived.items():
         lines += ["", f"# {meaning}", _line(key, _inline(spec))]
-    if left_out := {key: v for key, v in found.verdicts.items() if v.objection}:
+    if left_out := {key: v for key, v in found.assessments.items() if v.objection}:
         lines += ["", "# Left out. To use one, remove the # before it."]
         lines += [f"# {_line(key, v.kind, v.objection)}" for key, v in left_out.items()]
     if found.unreachable:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from stream_nb.offline.autoconfig.kinds import judge
+from stream_nb.offline.autoconfig.kinds import assess
 from stream_nb.offline.autoconfig.sample import split_fields
 from stream_nb.records.fields import FieldType
 
@@ -19,13 +19,13 @@ def infer_features(frame: pd.DataFrame) -> tuple[dict[str, str], dict[str, str]]
     declared = {name: _declared(dtype) for name, dtype in frame.dtypes.items()}
     features: dict[str, str] = {}
     for name, field in fields.items():
-        verdict = judge(field, declared.get(name))
+        assessment = assess(field, declared.get(name))
         # A constant does no harm, and may vary in rows to come.
         is_constant = len(field.counts) == 1 and field.types <= {bool, int, float, str}
-        if verdict.objection is None or is_constant:
-            features[name] = verdict.kind
+        if assessment.objection is None or is_constant:
+            features[name] = assessment.kind
         else:
-            left_out[name] = verdict.objection
+            left_out[name] = assessment.objection
     return features, left_out
 
 

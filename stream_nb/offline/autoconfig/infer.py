@@ -11,13 +11,13 @@ from stream_nb.formats.connect_types import LOST_SCALE, may_be_decimal
 from stream_nb.formats.envelopes import Envelope
 from stream_nb.offline.autoconfig.kinds import (
     ENOUGH_ROWS,
-    Verdict,
+    Assessment,
     as_row_number,
-    judge,
+    assess,
     named_as_id,
 )
 from stream_nb.offline.autoconfig.label import (
-    Classes,
+    RowClasses,
     find_named,
     guess_label,
     join_late_labels,
@@ -25,7 +25,7 @@ from stream_nb.offline.autoconfig.label import (
     why_not_a_label,
 )
 from stream_nb.offline.autoconfig.leaks import RANGES_APART, find_leak, suspect_leak
-from stream_nb.offline.autoconfig.sample import Field, Row, split_fields, thin
+from stream_nb.offline.autoconfig.sample import Row, SampledField, split_fields, thin
 from stream_nb.offline.backtest.doubtful_labels import doubtful_labels
 from stream_nb.records.batch import Mask
 from stream_nb.records.fields import NO_TYPES, FieldType, FieldTypes
@@ -35,12 +35,12 @@ from stream_nb.records.fields import NO_TYPES, FieldType, FieldTypes
 class Inference:
     label: str
     id: str | None
-    verdicts: dict[str, Verdict]  # for every field but the label, in the source's order
+    assessments: dict[str, Assessment]  # for every field but the label, in the source's order
     unreachable: dict[str, str]  # fields that no feature could name, and why
     notes: list[str]
     records: int
     classes: str  # what was seen of the label
-    fields: dict[str, Field]  # those of `verdicts`
+    fields: dict[str, SampledField]  # those of `assessments`
     has_late_labels: bool  # whether some come alone with an id
     time: str | None = None
     envelope: Envelope | None = None
@@ -50,11 +50,13 @@ class Inference:
 
     @property
     def features(self) -> dict[str, str]:
-        return {name: v.kind for name, v in self.verdicts.items() if v.objection is None}
+        return {name: v.kind for name, v in self.assessments.items() if v.objection is None}
 
     @property
     def left_out(self) -> dict[str, str]:
-        judged = {name: v.objection for name, v in self.verdicts.items() if v.objection is not None}
+        judged = {
+            name: v.objection for name, v in self.assessments.items() if v.objection is not None
+        }
         return judged | self.unreachable
 
 
@@ -106,29 +108,31 @@ def infer(
             ' section, such as wait = "1d"'
         )
 
-    verdicts = {name: _judge(field, labelled, types.get(name)) for name, field in fields.items()}
+    assessments = {
+        name: _assess(field, labelled, types.get(name)) for name, field in fields.items()
+    }
     # Only a table's first column has no name, as when pandas or R saves its index.
     if "column_1" in fields and "column_2" not in rows[0] and fields["column_1"].values:
-        verdicts["column_1"] = as_row_number(fields["column_1"]) or verdicts["column_1"]
+        assessments["column_1"] = as_row_number(fields["column_1"]) or assessments["column_1"]
     if lost_scales:
-        _leave_out_decimals([f for f in fields.values() if f.name not in types], verdicts, notes)
-    id_field = id or late_id or _choose_id(fields, verdicts, len(rows))
-    if id_field in verdicts and not verdicts[id_field].is_id:
-        verdicts[id_field] = replace(verdicts[id_field], objection="the record's id")
+        _leave_out_decimals([f for f in fields.values() if f.name not in types], assessments, notes)
+    id_field = id or late_id or _choose_id(fields, assessments, len(rows))
+    if id_field in assessments and not assessments[id_field].is_id:
+        assessments[id_field] = replace(assessments[id_field], objection="the record's id")
     if id_field is None and any(isinstance(row.get("id"), dict | list) for row in thin(rows)):
         id_field = "no_id"
         notes.append("'id' holds lists or objects, so record.id names a field that is not there")
-    _leave_out_leaks(fields, verdicts, classes, notes)
-    for name, verdict in verdicts.items():
-        if verdict.strays and verdict.objection is None:
+    _leave_out_leaks(fields, assessments, classes, notes)
+    for name, assessment in assessments.items():
+        if assessment.strays and assessment.objection is None:
             notes.append(
-                f"{name!r} is {verdict.kind}, so {verdict.strays:,} of the sample's records will be"
-                " rejected for its value. Make those values null, or leave the field out"
+                f"{name!r} is {assessment.kind}, so {assessment.strays:,} of the sample's records"
+                " will be rejected for its value. Make those values null, or leave the field out"
             )
     found = Inference(
         target.name,
         id_field,
-        verdicts,
+        assessments,
         unreachable,
         notes,
         len(rows),
@@ -153,12 +157,12 @@ def find_label(rows: list[Row], wanted: str | None, notes: list[str]) -> str | N
 
 def find_id(rows: list[Row]) -> str | None:
     fields = split_fields(rows)[0]
-    return _choose_id(fields, {name: judge(field) for name, field in fields.items()}, len(rows))
+    return _choose_id(fields, {name: assess(field) for name, field in fields.items()}, len(rows))
 
 
 def _choose_label(
-    rows: list[Row], fields: dict[str, Field], wanted: str | None, notes: list[str]
-) -> Field:
+    rows: list[Row], fields: dict[str, SampledField], wanted: str | None, notes: list[str]
+) -> SampledField:
     """The label's field, which has no values if the sample lacks it."""
     if wanted is not None:
         field = find_named(fields, wanted)
@@ -171,13 +175,13 @@ def _choose_label(
         if field and field.values:
             notes.append(f"took {field.name!r} as the label {ground}; --label names another")
     if field is None:
-        return Field((wanted or "label").strip(), np.arange(0), [])
+        return SampledField((wanted or "label").strip(), np.arange(0), [])
     if problem := why_not_a_label(field):
         raise InputError(f"{field.name!r} cannot be the label: {problem}. --label names another")
     return field
 
 
-def _no_labels(target: Field, fields: dict[str, Field], wanted: str | None) -> str:
+def _no_labels(target: SampledField, fields: dict[str, SampledField], wanted: str | None) -> str:
     if target.name in fields:
         return f"the label {target.name!r} is missing in every sampled record"
     names = ", ".join(map(quote, list(fields)[:30])) + ", ..." * (len(fields) > 30)
@@ -186,31 +190,33 @@ def _no_labels(target: Field, fields: dict[str, Field], wanted: str | None) -> s
     return f"no sampled record has the label {wanted!r}; the fields are {names}"
 
 
-def _judge(field: Field, labelled: Mask, declared: FieldType | None) -> Verdict:
-    verdict = judge(field, declared)
-    if verdict.objection:
-        return verdict
+def _assess(field: SampledField, labelled: Mask, declared: FieldType | None) -> Assessment:
+    assessment = assess(field, declared)
+    if assessment.objection:
+        return assessment
     enough = min(len(field.rows), (~labelled).sum()) >= ENOUGH_ROWS
     if enough and len(field.rows) == labelled.sum() and labelled[field.rows].all():
         objection = "only labelled records have it, so it is not there when a prediction is needed"
-        return replace(verdict, objection=objection)
+        return replace(assessment, objection=objection)
     if missing := 1 - len(field.rows) / len(labelled):
         share = f"{missing:.0%}" if 0.01 <= missing <= 0.99 else f"{missing:.3%}"
-        return replace(verdict, seen=f"{verdict.seen}; missing in {share}")
-    return verdict
+        return replace(assessment, seen=f"{assessment.seen}; missing in {share}")
+    return assessment
 
 
-def _choose_id(fields: dict[str, Field], verdicts: dict[str, Verdict], size: int) -> str | None:
+def _choose_id(
+    fields: dict[str, SampledField], assessments: dict[str, Assessment], size: int
+) -> str | None:
     for name, field in fields.items():
         if name.strip().casefold() == "id" and field.values and field.is_scalar:
             return name
-    ids = [f for name, f in fields.items() if verdicts[name].is_id and len(f.rows) * 2 >= size]
+    ids = [f for name, f in fields.items() if assessments[name].is_id and len(f.rows) * 2 >= size]
     best = max(ids, key=lambda field: (len(field.counts), named_as_id(field)), default=None)
     return best.name if best else None
 
 
 def _leave_out_decimals(
-    fields: list[Field], verdicts: dict[str, Verdict], notes: list[str]
+    fields: list[SampledField], assessments: dict[str, Assessment], notes: list[str]
 ) -> None:
     names = [
         field.name
@@ -219,16 +225,19 @@ def _leave_out_decimals(
         and any("=" in v for v in thin(field.values))
     ]
     for name in names:
-        verdicts[name] = Verdict("gaussian", "Base64", "a decimal without its scale")
+        assessments[name] = Assessment("gaussian", "Base64", "a decimal without its scale")
     if names:
         notes.append(f"{quote(names)} cannot be read: {LOST_SCALE}")
 
 
 def _leave_out_leaks(
-    fields: dict[str, Field], verdicts: dict[str, Verdict], classes: Classes, notes: list[str]
+    fields: dict[str, SampledField],
+    assessments: dict[str, Assessment],
+    classes: RowClasses,
+    notes: list[str],
 ) -> None:
-    kept = [name for name, verdict in verdicts.items() if verdict.objection is None]
-    leaks = {n: how for n in kept if (how := find_leak(fields[n], verdicts[n].kind, classes))}
+    kept = [name for name, assessment in assessments.items() if assessment.objection is None]
+    leaks = {n: how for n in kept if (how := find_leak(fields[n], assessments[n].kind, classes))}
     apart = [name for name, how in leaks.items() if how == RANGES_APART]
     others = len(kept) - len(leaks)
     spared: list[str] = []
@@ -248,4 +257,6 @@ def _leave_out_leaks(
                 " label is"
             )
     for name in leaks.keys() - spared:
-        verdicts[name] = replace(verdicts[name], objection=f"gives the label away: {leaks[name]}")
+        assessments[name] = replace(
+            assessments[name], objection=f"gives the label away: {leaks[name]}"
+        )

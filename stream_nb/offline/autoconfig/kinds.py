@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from stream_nb.errors import quote
 from stream_nb.offline.autoconfig.dates import DATE
-from stream_nb.offline.autoconfig.sample import Field, thin
+from stream_nb.offline.autoconfig.sample import SampledField, thin
 from stream_nb.records.fields import FieldType
 from stream_nb.records.schema import Kind
 from stream_nb.records.tokens import tokenize
@@ -35,7 +35,7 @@ _INDEX_NAME = re.compile(r"unnamed: 0(\.\d+)*|__index_level_0__|\.\.\.1|index|le
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Assessment:
     kind: Kind  # for a field that is left out, the kind that would suit it best
     seen: str
     objection: str | None = None  # why it is left out
@@ -44,34 +44,34 @@ class Verdict:
     strays: int = 0  # values that the kind cannot read
 
 
-def judge(field: Field, declared: FieldType | None = None) -> Verdict:
+def assess(field: SampledField, declared: FieldType | None = None) -> Assessment:
     if not field.values:
-        return Verdict("categorical", "no values", "always missing in the sample")
+        return Assessment("categorical", "no values", "always missing in the sample")
     if field.counts.total() * 2 <= len(field.values):
-        return _judge_bags(field)
-    if _INDEX_NAME.fullmatch(field.name.strip().lower()) and (verdict := as_row_number(field)):
-        return verdict
-    if declared and field.is_scalar and (verdict := _judge_declared(field, declared)):
-        return verdict if verdict.is_time else _unless_constant(field, verdict)
+        return _assess_bags(field)
+    if _INDEX_NAME.fullmatch(field.name.strip().lower()) and (assessment := as_row_number(field)):
+        return assessment
+    if declared and field.is_scalar and (assessment := _assess_declared(field, declared)):
+        return assessment if assessment.is_time else _unless_constant(field, assessment)
     if len(field.counts) <= len(_FLAGS) and field.is_scalar:
         spellings = {str(value).strip().lower() for value in field.counts}
         if spellings <= _FLAGS and not named_as_id(field):
-            return _unless_constant(field, Verdict("bernoulli", f"a flag: {_examples(field)}"))
+            return _unless_constant(field, Assessment("bernoulli", f"a flag: {_examples(field)}"))
     if _mostly(_PADDED_CODE, field, share=0.05):
-        return _unless_constant(field, _judge_names(field))
+        return _unless_constant(field, _assess_names(field))
     numbers = distinct_numbers(field)
     times = np.fromiter(field.counts.values(), np.int64)
     readable = int(times[~np.isnan(numbers)].sum())
     strays = len(field.values) - readable
     if strays <= max(MAX_STRAY_SHARE * len(field.values), 1) and readable > 2 * strays:
-        return _unless_constant(field, _judge_numbers(field, numbers[~np.isnan(numbers)], strays))
+        return _unless_constant(field, _assess_numbers(field, numbers[~np.isnan(numbers)], strays))
     if readable > strays and len(field.counts) > 5 * MAX_CODES:
         seen = f"numbers, but {strays / len(field.values):.0%} are not, such as {_stray(field)}"
-        return Verdict("gaussian", seen, f"{seen}, and those records would be rejected")
-    return _unless_constant(field, _judge_names(field))
+        return Assessment("gaussian", seen, f"{seen}, and those records would be rejected")
+    return _unless_constant(field, _assess_names(field))
 
 
-def as_row_number(field: Field) -> Verdict | None:
+def as_row_number(field: SampledField) -> Assessment | None:
     """For a field that is named like one. Its rows may since have been filtered or joined."""
     numbers, count = distinct_numbers(field), len(field.values)
     if not (field.is_scalar and ((numbers >= 0) & (numbers % 1 == 0)).all()):
@@ -80,35 +80,35 @@ def as_row_number(field: Field) -> Verdict | None:
     if len(numbers) * 2 <= count and not restarts:
         return None
     seen = f"whole numbers from {numbers.min():.0f} to {numbers.max():.0f}"
-    return Verdict("gaussian", seen, f"a row number: {seen}", is_id=len(numbers) == count)
+    return Assessment("gaussian", seen, f"a row number: {seen}", is_id=len(numbers) == count)
 
 
-def _judge_declared(field: Field, declared: FieldType) -> Verdict | None:
+def _assess_declared(field: SampledField, declared: FieldType) -> Assessment | None:
     """By the type that its schema gives it. None where only its values can tell."""
     base, examples = declared.base, _examples(field)
     if base == "time":
         objection = f"a timestamp, such as {quote(field.values[0])}"
-        return Verdict("categorical", examples, objection, is_time=True)
+        return Assessment("categorical", examples, objection, is_time=True)
     if base == "flag" and field.types == {bool}:
-        return Verdict("bernoulli", f"a flag: {examples}")
+        return Assessment("bernoulli", f"a flag: {examples}")
     if base == "choice":
-        return Verdict("categorical", f"{len(field.counts):,} categories: {examples}")
+        return Assessment("categorical", f"{len(field.counts):,} categories: {examples}")
     if base == "text" and _mostly(_DIGITS, field, share=1):
-        return _judge_names(field)
+        return _assess_names(field)
     # Some databases declare every number as a decimal, ids too.
     if base == "fraction" and field.types <= {int, float} and not named_as_id(field):
         numbers = distinct_numbers(field)
         low, high = numbers.min(), numbers.max()
         if not (np.isnan(low) or _is_time(field, low, high)):
-            return Verdict("gaussian", f"numbers from {low:.7g} to {high:.7g}")
+            return Assessment("gaussian", f"numbers from {low:.7g} to {high:.7g}")
     return None
 
 
-def named_as_id(field: Field) -> bool:
+def named_as_id(field: SampledField) -> bool:
     return bool(field.words) and field.words[-1] in _ID_WORDS
 
 
-def distinct_numbers(field: Field) -> NDArray[np.float64]:
+def distinct_numbers(field: SampledField) -> NDArray[np.float64]:
     """Each key of `field.counts` as a number; NaN where it is not one."""
     if field.types <= {int, float} and max(map(abs, field.counts)) <= MAX_NUMBER:
         return np.fromiter(field.counts, np.float64)
@@ -124,25 +124,25 @@ def _number(value: object) -> float:
         return np.nan
 
 
-def _unless_constant(field: Field, verdict: Verdict) -> Verdict:
+def _unless_constant(field: SampledField, assessment: Assessment) -> Assessment:
     if len(field.counts) > 1 or len(field.values) == 1:
-        return verdict
+        return assessment
     # One whole number says too little to rule out the others.
-    kind = "gaussian" if field.types <= {int, float} else verdict.kind
-    return Verdict(kind, verdict.seen, f"constant: always {_examples(field)} in the sample")
+    kind = "gaussian" if field.types <= {int, float} else assessment.kind
+    return Assessment(kind, assessment.seen, f"constant: always {_examples(field)} in the sample")
 
 
-def _judge_numbers(field: Field, distinct: NDArray[np.float64], strays: int) -> Verdict:
+def _assess_numbers(field: SampledField, distinct: NDArray[np.float64], strays: int) -> Assessment:
     """`distinct` is in order of first appearance."""
     count, low, high = len(field.values) - strays, distinct.min(), distinct.max()
     whole = bool((distinct % 1 == 0).all())
     seen = f"{'whole ' * whole}numbers from {low:.7g} to {high:.7g}"
     if _is_time(field, low, high) and not named_as_id(field):
         objection = f"a timestamp, such as {quote(field.values[0])}"
-        return Verdict("gaussian", seen, objection, is_time=True)
+        return Assessment("gaussian", seen, objection, is_time=True)
     if whole:
         if len(distinct) == count and _is_counter(distinct):
-            return Verdict("gaussian", seen, f"an id: a counter of {seen}", is_id=True)
+            return Assessment("gaussian", seen, f"an id: a counter of {seen}", is_id=True)
         singles = sum(times == 1 for times in field.counts.values())
         few = len(distinct) <= min(MAX_CODES, count / 10) and singles <= 1
         named = bool(field.words) and field.words[-1] in _CODE_WORDS
@@ -152,20 +152,20 @@ def _judge_numbers(field: Field, distinct: NDArray[np.float64], strays: int) -> 
             or low >= 1e15
             or (len(distinct) == count >= ENOUGH_ROWS and _ends_in_id(field))
         ):
-            return _judge_names(field)
+            return _assess_names(field)
     if strays:
         seen += f"; {strays:,} not a number, such as {_stray(field)}"
-    return Verdict("gaussian", seen, strays=strays)
+    return Assessment("gaussian", seen, strays=strays)
 
 
-def _ends_in_id(field: Field) -> bool:
+def _ends_in_id(field: SampledField) -> bool:
     """As `orderId` does. Unlike an amount, an id has about the same length in every record."""
     lengths = {len(str(value)) for value in thin(field.values)}
     name = field.name.strip().casefold()
     return name.endswith("id") and not name.endswith(("paid", "bid")) and len(lengths) <= 2
 
 
-def _is_time(field: Field, low: float, high: float) -> bool:
+def _is_time(field: SampledField, low: float, high: float) -> bool:
     named = not _TIME_WORDS.isdisjoint(field.words)
     if named and low >= 1900_01_01 and high <= 2100_12_31:
         return True
@@ -187,28 +187,28 @@ def _is_counter(distinct: NDArray[np.float64]) -> bool:
     return bool(shuffled or rising)
 
 
-def _judge_names(field: Field) -> Verdict:
+def _assess_names(field: SampledField) -> Assessment:
     count, distinct = field.counts.total(), len(field.counts)
     texts = [str(value) for value in thin(field.values)]
     examples = _examples(field)
     if _mostly(DATE, field, share=0.9):
         objection = f"a timestamp, such as {quote(texts[0])}"
-        return Verdict("categorical", examples, objection, is_time=True)
+        return Assessment("categorical", examples, objection, is_time=True)
     words = fmean(map(_count_words, texts))
     varied = distinct > min(count / 2, 1000)
     links = sum("://" in text or text.startswith("/") for text in texts) * 2 > len(texts)
     if not named_as_id(field) and (words >= 4 or (varied and (words >= 1.5 or links))):
-        return Verdict("multinomial", f"text, such as {quote(texts[0])}")
+        return Assessment("multinomial", f"text, such as {quote(texts[0])}")
     seen = f"{distinct:,} categories: {examples}"
     evident = named_as_id(field) or _mostly(_HEX_ID, field, share=0.9)
     # A late label repeats its record's id.
     twice_at_most = evident and max(field.counts.values()) <= 2
     if max(map(len, texts)) > MAX_NAME_LENGTH:
-        return Verdict("multinomial", seen, "not words, and too long to be categories")
+        return Assessment("multinomial", seen, "not words, and too long to be categories")
     if twice_at_most or (distinct > 0.9 * count and (evident or count >= ENOUGH_ROWS)):
         objection = f"an id: {distinct:,} different values in {count:,}, such as {quote(texts[0])}"
-        return Verdict("categorical", seen, objection, is_id=field.is_scalar)
-    return Verdict("categorical", seen, strays=len(field.values) - count)
+        return Assessment("categorical", seen, objection, is_id=field.is_scalar)
+    return Assessment("categorical", seen, strays=len(field.values) - count)
 
 
 def _count_words(text: str) -> float:
@@ -217,10 +217,10 @@ def _count_words(text: str) -> float:
     return max(len(start.split()), 0 if start.isascii() else len(tokenize(start)) / 4)
 
 
-def _judge_bags(field: Field) -> Verdict:
+def _assess_bags(field: SampledField) -> Assessment:
     some = thin(field.values)
     if not any(field.values):
-        return Verdict("multinomial", "no tokens", "always empty in the sample")
+        return Assessment("multinomial", "no tokens", "always empty in the sample")
     tokens: Counter[str] = Counter()
     unreadable = 0
     for value in some:
@@ -231,16 +231,18 @@ def _judge_bags(field: Field) -> Verdict:
     common = ", ".join(quote(token) for token, _ in tokens.most_common(3))
     seen = f"{'token counts' if dict in field.types else 'lists of tokens'}: {common}"
     if unreadable > MAX_STRAY_SHARE * len(some):
-        return Verdict("multinomial", seen, "holds lists or objects, where tokens are needed")
+        return Assessment("multinomial", seen, "holds lists or objects, where tokens are needed")
     items: list[Any] = [item for value in some if isinstance(value, list) for item in value]
     if sum(isinstance(item, float) and item % 1 != 0 for item in items) * 2 > len(items):
-        return Verdict("multinomial", seen, "lists of measurements; give each a field of its own")
+        return Assessment(
+            "multinomial", seen, "lists of measurements; give each a field of its own"
+        )
     if all(value == field.values[0] for value in field.values) and len(field.values) > 1:
-        return Verdict("multinomial", seen, "constant in the sample")
-    return Verdict("multinomial", seen)
+        return Assessment("multinomial", seen, "constant in the sample")
+    return Assessment("multinomial", seen)
 
 
-def _mostly(pattern: re.Pattern[str], field: Field, share: float) -> bool:
+def _mostly(pattern: re.Pattern[str], field: SampledField, share: float) -> bool:
     if str not in field.types:
         return False
     some = thin(field.values)
@@ -248,10 +250,10 @@ def _mostly(pattern: re.Pattern[str], field: Field, share: float) -> bool:
     return matches >= share * len(some)
 
 
-def _examples(field: Field) -> str:
+def _examples(field: SampledField) -> str:
     common = ", ".join(quote(value) for value, _ in field.counts.most_common(3))
     return common + ", ..." * (len(field.counts) > 3)
 
 
-def _stray(field: Field) -> str:
+def _stray(field: SampledField) -> str:
     return quote(next(value for value in field.values if np.isnan(_number(value))))

@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_nb.errors import quote
 from stream_nb.offline.autoconfig.kinds import ENOUGH_ROWS, distinct_numbers, named_as_id
-from stream_nb.offline.autoconfig.sample import Field
+from stream_nb.offline.autoconfig.sample import SampledField
 from stream_nb.records.batch import Indices
 from stream_nb.records.fields import match_names
 from stream_nb.records.values import BadValueError, as_name
@@ -20,7 +20,7 @@ MAX_GUESSED_CLASSES = 30
 
 
 @dataclass(frozen=True)
-class Classes:
+class RowClasses:
     names: list[str]
     of_row: Indices  # an index into `names`, or -1 without a label
 
@@ -34,12 +34,14 @@ class Classes:
         return f"{len(sizes):,} class{'es' * (len(sizes) != 1)}: {listed}"
 
 
-def find_named(fields: dict[str, Field], wanted: str) -> Field | None:
+def find_named(fields: dict[str, SampledField], wanted: str) -> SampledField | None:
     name = match_names([wanted], list(fields)).get(wanted)
     return None if name is None else fields[name]
 
 
-def guess_label(fields: dict[str, Field], size: int, is_table: bool) -> tuple[Field, str] | None:
+def guess_label(
+    fields: dict[str, SampledField], size: int, is_table: bool
+) -> tuple[SampledField, str] | None:
     """The likeliest label, and the ground for taking it."""
     named = [field for field in fields.values() if " ".join(field.words) in LABEL_NAMES]
     named.sort(key=lambda field: (field.name.count("."), LABEL_NAMES.index(" ".join(field.words))))
@@ -57,11 +59,11 @@ def guess_label(fields: dict[str, Field], size: int, is_table: bool) -> tuple[Fi
     return None
 
 
-def _lower(fields: dict[str, Field]) -> set[str]:
+def _lower(fields: dict[str, SampledField]) -> set[str]:
     return {name.strip().casefold() for name in fields}
 
 
-def why_not_a_label(field: Field) -> str | None:
+def why_not_a_label(field: SampledField) -> str | None:
     count, distinct = len(field.values), len(field.counts)
     if field.counts.total() * 2 < count:
         return "it holds lists or objects, and a record has one class"
@@ -82,7 +84,7 @@ def why_not_a_label(field: Field) -> str | None:
     return None
 
 
-def read_classes(field: Field, size: int) -> Classes:
+def read_classes(field: SampledField, size: int) -> RowClasses:
     names: dict[str, int] = {}
     codes: dict[Any, int] = {}
     for value in field.counts:
@@ -92,10 +94,12 @@ def read_classes(field: Field, size: int) -> Classes:
     of_row[field.rows] = [
         -1 if isinstance(value, dict | list) else codes.get(value, -1) for value in field.values
     ]
-    return Classes(list(names), of_row)
+    return RowClasses(list(names), of_row)
 
 
-def join_late_labels(fields: dict[str, Field], classes: Classes) -> tuple[Field, Classes] | None:
+def join_late_labels(
+    fields: dict[str, SampledField], classes: RowClasses
+) -> tuple[SampledField, RowClasses] | None:
     """Where labels come alone with an id: that id without them, and their records' classes."""
     labelled = classes.of_row >= 0
     if labelled.all():
@@ -116,4 +120,4 @@ def join_late_labels(fields: dict[str, Field], classes: Classes) -> tuple[Field,
     of_row = np.where(alone, -1, classes.of_row)
     joined = [class_of.get(value, -1) for value in records.values]
     of_row[records.rows] = np.where(labelled[records.rows], of_row[records.rows], joined)
-    return records, Classes(classes.names, of_row)
+    return records, RowClasses(classes.names, of_row)

@@ -7,8 +7,8 @@ import numpy as np
 
 from stream_nb.errors import quote
 from stream_nb.offline.autoconfig.kinds import distinct_numbers
-from stream_nb.offline.autoconfig.label import Classes
-from stream_nb.offline.autoconfig.sample import Field, thin
+from stream_nb.offline.autoconfig.label import RowClasses
+from stream_nb.offline.autoconfig.sample import SampledField, thin
 from stream_nb.records.batch import Indices
 from stream_nb.records.schema import Kind
 
@@ -20,7 +20,7 @@ MAX_EXCEPTIONS = 0.01  # as a share of the records; one is always allowed
 RANGES_APART = "its ranges for the classes do not overlap"
 
 
-def find_leak(field: Field, kind: Kind, classes: Classes) -> str | None:
+def find_leak(field: SampledField, kind: Kind, classes: RowClasses) -> str | None:
     """How the field gives the label away, if it does."""
     if name := _only_class_with(field, classes):
         return f"it is filled in exactly when the label is {quote(name)}"
@@ -35,7 +35,7 @@ def find_leak(field: Field, kind: Kind, classes: Classes) -> str | None:
     return None
 
 
-def suspect_leak(field: Field, classes: Classes) -> str | None:
+def suspect_leak(field: SampledField, classes: RowClasses) -> str | None:
     """How the field gives the label away in all but a few records, if it does."""
     labels = classes.of_row[field.rows]
     sizes = np.bincount(classes.of_row[classes.of_row >= 0])
@@ -78,7 +78,7 @@ def _log_choices(among: int, chosen: int) -> float:
     return math.lgamma(among + 1) - math.lgamma(chosen + 1) - math.lgamma(among - chosen + 1)
 
 
-def _only_class_with(field: Field, classes: Classes) -> str | None:
+def _only_class_with(field: SampledField, classes: RowClasses) -> str | None:
     labels = classes.of_row[field.rows]
     labels = labels[labels >= 0]
     if not len(labels) or (labels != labels[0]).any():
@@ -89,7 +89,7 @@ def _only_class_with(field: Field, classes: Classes) -> str | None:
     return None
 
 
-def _determines(field: Field, labels: Indices, classes: Classes) -> bool:
+def _determines(field: SampledField, labels: Indices, classes: RowClasses) -> bool:
     # Nearly every field fails on a few rows, which spares counting them all.
     for values, codes in (
         (thin(field.values), thin(labels.tolist())),
@@ -114,7 +114,7 @@ def _determines(field: Field, labels: Indices, classes: Classes) -> bool:
     return chance < LOG_CHANCE
 
 
-def _separates(field: Field, labels: Indices) -> bool:
+def _separates(field: SampledField, labels: Indices) -> bool:
     if field.types <= {int, float} and not np.isnan(distinct_numbers(field)).any():
         numbers = np.array(field.values, np.float64)
     else:

@@ -9,7 +9,7 @@ from stream_nb.errors import InputError, quote
 from stream_nb.offline.autoconfig.candidates import find_keys, find_time, in_order, times_of
 from stream_nb.offline.autoconfig.infer import Inference
 from stream_nb.offline.autoconfig.label import find_named
-from stream_nb.offline.autoconfig.sample import Field, Row, thin
+from stream_nb.offline.autoconfig.sample import Row, SampledField, thin
 from stream_nb.offline.backtest.conditions import Delay
 from stream_nb.records.fields import field_values
 from stream_nb.records.times import as_time
@@ -29,8 +29,8 @@ def propose(
         return replace(found, notes=[*found.notes, note]) if delay else found
     timed = replace(found, time=time.name)
     if time.name in found.features and len(found.features) > 1:
-        verdict = replace(found.verdicts[time.name], objection="the records' time")
-        timed = replace(timed, verdicts=found.verdicts | {time.name: verdict})
+        assessment = replace(found.assessments[time.name], objection="the records' time")
+        timed = replace(timed, assessments=found.assessments | {time.name: assessment})
     if not (keys := find_keys(timed)):
         return timed if time_field or delay.by_time else found
     if not in_order(times_of(list(thin(time.values)))):
@@ -42,7 +42,7 @@ def propose(
     return try_derived(timed, _read(stream, found.records, time, delay), time, keys, delay, now)
 
 
-def _named_time(found: Inference, name: str) -> Field:
+def _named_time(found: Inference, name: str) -> SampledField:
     field = find_named(found.fields, name)
     if field is None or not field.values:
         raise InputError(f"--time: no sampled record has a time in {quote(name)}")
@@ -55,7 +55,7 @@ def _named_time(found: Inference, name: str) -> Field:
     return field
 
 
-def _read(stream: Iterable[list[Row]], least: int, time: Field, delay: Delay) -> list[Row]:
+def _read(stream: Iterable[list[Row]], least: int, time: SampledField, delay: Delay) -> list[Row]:
     """At least so many records, and as many more as the delay needs."""
     rows: list[Row] = []
     # Of several records, since one may be absurdly dated.

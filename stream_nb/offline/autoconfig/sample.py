@@ -26,7 +26,7 @@ _BAG_WORDS = {"tokens", "words", "counts", "terms", "bag", "bow"}
 
 
 @dataclass(frozen=True)
-class Field:
+class SampledField:
     """The values that a field has, and the rows that have them. Missing ones are dropped."""
 
     name: str
@@ -69,16 +69,16 @@ def thin(values: Sequence[T]) -> Sequence[T]:
     return values[:: len(values) // THINNED + 1]
 
 
-def split_fields(rows: list[Row]) -> tuple[dict[str, Field], dict[str, str]]:
+def split_fields(rows: list[Row]) -> tuple[dict[str, SampledField], dict[str, str]]:
     """Each field under its dotted name, in the source's order; and why some are out of reach."""
-    fields: dict[str, Field] = {}
+    fields: dict[str, SampledField] = {}
     unreachable: dict[str, str] = {}
 
     def add(objects: list[Row], places: Indices, prefix: str, depth: int) -> None:
         for key, field in _columns(objects, places, prefix):
             name = field.name
             if name in fields:  # spelled with its dots in some records, and nested in others
-                field = Field.of(name, np.arange(len(rows)), field_values(rows, name))
+                field = SampledField.of(name, np.arange(len(rows)), field_values(rows, name))
             if not name or re.search("[\ud800-\udfff]", name):
                 unreachable[name] = "a config cannot spell its name"
             elif _is_nested(field):
@@ -95,7 +95,9 @@ def split_fields(rows: list[Row]) -> tuple[dict[str, Field], dict[str, str]]:
     return {name: fields[name] for name in fields if name not in unreachable}, unreachable
 
 
-def _columns(objects: list[Row], places: Indices, prefix: str) -> Iterator[tuple[str, Field]]:
+def _columns(
+    objects: list[Row], places: Indices, prefix: str
+) -> Iterator[tuple[str, SampledField]]:
     keys = Counter(chain.from_iterable(objects))
     _limit_fields(len(keys))
     # Rare keys are gathered in one pass, or sparse records would cost rows x keys.
@@ -106,9 +108,9 @@ def _columns(objects: list[Row], places: Indices, prefix: str) -> Iterator[tuple
                 holders[key].append(index)
     for key in keys:
         if held := holders.get(key):
-            yield key, Field.of(prefix + key, places[held], [objects[i][key] for i in held])
+            yield key, SampledField.of(prefix + key, places[held], [objects[i][key] for i in held])
         else:
-            yield key, Field.of(prefix + key, places, [row.get(key) for row in objects])
+            yield key, SampledField.of(prefix + key, places, [row.get(key) for row in objects])
 
 
 def _is_missing(value: object) -> bool:
@@ -117,7 +119,7 @@ def _is_missing(value: object) -> bool:
     return value is None or value != value
 
 
-def _is_nested(field: Field) -> bool:
+def _is_nested(field: SampledField) -> bool:
     """Whether it holds objects with fields of their own, rather than `{token: count}`."""
     if dict not in field.types:
         return False
@@ -135,7 +137,7 @@ def _is_nested(field: Field) -> bool:
     return not (named or (sparse and keys > (4 if whole else 20)))
 
 
-def _why_not_entered(key: str, field: Field, depth: int) -> str | None:
+def _why_not_entered(key: str, field: SampledField, depth: int) -> str | None:
     if "." in key:
         return "an object whose own name has a dot, so no dotted name reaches into it"
     if depth == MAX_DEPTH:

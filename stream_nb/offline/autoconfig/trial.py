@@ -13,7 +13,7 @@ from stream_nb.model.model import Model
 from stream_nb.model.settings import ModelSettings
 from stream_nb.offline.autoconfig.candidates import Candidate, candidates
 from stream_nb.offline.autoconfig.infer import Inference
-from stream_nb.offline.autoconfig.sample import Field, Row
+from stream_nb.offline.autoconfig.sample import Row, SampledField
 from stream_nb.offline.autoconfig.screening import screen
 from stream_nb.offline.backtest.conditions import Delay
 from stream_nb.offline.backtest.label_delay import LabelDelay
@@ -29,7 +29,12 @@ _MIN_GAIN = 1.02  # of the average precision
 
 
 def try_derived(
-    found: Inference, rows: list[Row], time: Field, keys: list[Field], delay: Delay, now: int
+    found: Inference,
+    rows: list[Row],
+    time: SampledField,
+    keys: list[SampledField],
+    delay: Delay,
+    now: int,
 ) -> Inference:
     """`found` with the features that help and a note on the trial. `now` is in milliseconds."""
     labels, notes = _labels(found, rows), list(found.notes)
@@ -83,14 +88,14 @@ def try_derived(
     score = partial(_average_precision, batch, delay, classes, scored)
     features = [*found.features, *chosen]
     before, after = (score(list(found.features)), score(features)) if chosen else (0.0, 0.0)
-    verdicts = dict(found.verdicts)
+    assessments = dict(found.assessments)
     for key in keys:  # its history may say all that its name did, with less noise
         if any(tried[name].spec.get("by") == key.name for name in chosen):
             others = [name for name in features if name != key.name]
             if (without := score(others)) > after:
                 features, after = others, without
                 objection = "a key: the sample scored better with its history alone"
-                verdicts[key.name] = replace(verdicts[key.name], objection=objection)
+                assessments[key.name] = replace(assessments[key.name], objection=objection)
     if after <= before * _MIN_GAIN:
         return replace(found, notes=[*notes, f"{trial}, and none helped"])
     notes.append(
@@ -103,7 +108,7 @@ def try_derived(
         _, spec, meaning = tried[name]
         caution = f"; judged with {timing}" * (spec["derive"] == "label_share")
         derived[name] = spec, meaning + caution
-    return replace(found, verdicts=verdicts, derived=derived, notes=notes)
+    return replace(found, assessments=assessments, derived=derived, notes=notes)
 
 
 def _labels(found: Inference, rows: list[Row]) -> list[Any]:

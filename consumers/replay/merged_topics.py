@@ -69,7 +69,7 @@ class _Queue(PartitionQueue):
         self.watermark = int(times[-1])
 
 
-class TopicHistory:
+class MergedTopics:
     """The committed records of some topics, between two bounds."""
 
     def __init__(

@@ -15,7 +15,7 @@ _SPREADSHEET_DATES = (30_000, 55_000)  # days since 1900, for 1982 to 2050
 _ENOUGH_RECORDS = 100_000  # to refuse a file before its end
 
 
-class TimeOrder:
+class OrderCheck:
     def __init__(self, field: str, slack: int, need: str | None) -> None:
         """With a `need`, which is what depends on the order, an unsorted file is refused."""
         self.field = field
