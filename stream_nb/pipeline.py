@@ -24,6 +24,7 @@ from stream_nb.model.classifier import Classifier
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import Batch, Mask
 from stream_nb.records.messages import Messages
+from stream_nb.records.segment_values import SegmentValues
 from stream_nb.scoring.outcomes import Basis, mark_predictions
 from stream_nb.step_result import Scored, StepResult
 
@@ -64,7 +65,8 @@ class Pipeline:
         for decoded, scores, arrivals in self._predict_and_learn(records, now, result):
             if self.join and arrivals:  # unlabelled records and late labels go off to be joined
                 self.join.forward(arrivals, scores, now, result.join)
-            result.add_records(decoded, self._score_and_watch("on_arrival", decoded.batch, scores))
+            scored = self._score_and_watch("on_arrival", decoded.batch, scores, decoded.segments)
+            result.add_records(decoded, scored)
             if self.encoding:
                 self._encode(decoded, scores, result, self.route_bytes)
             if result.counts.total() < len(records):
@@ -156,16 +158,22 @@ class Pipeline:
             self.between_parts(result)
             self.classifier.learn(joined.batch, joined.saved)
             result.learned.append((joined.batch, joined.saved))
-            result.scored.append(self._score_and_watch("as_served", joined.batch, joined.served))
+            result.scored.append(
+                self._score_and_watch("as_served", joined.batch, joined.served, joined.segments)
+            )
         if (history := self.classifier.model.history) and result.join.labelled:
             result.history.append(join.labels_for_history(result.join))
             history.enter(result.history[-1])
         result.offsets |= result.join.absorbed
         result.dead_letters += result.join.conflicts
 
-    def _score_and_watch(self, basis: Basis, batch: Batch, scores: Scores) -> Scored:
+    def _score_and_watch(
+        self, basis: Basis, batch: Batch, scores: Scores, segments: SegmentValues
+    ) -> Scored:
         """Predictions are held against their labels, and the drift detectors see both."""
-        outcomes = mark_predictions(batch, scores.classes, scores.predicted, scores.probabilities)
+        outcomes = mark_predictions(
+            batch, scores.classes, scores.predicted, scores.probabilities, segments
+        )
         alarms = self.watch.update(basis, batch, scores, outcomes) if self.watch else []
         return Scored(basis, batch, scores, outcomes, alarms)
 

@@ -112,6 +112,8 @@ def _readers(config: Config) -> dict[str, str]:
     for role in ("time", "weight"):
         if field := getattr(config.record, role):
             readers.setdefault(field, f"record.{role}")
+    for field in config.goal.segments:
+        readers.setdefault(field, "goal.segments")
     return readers
 
 

@@ -166,6 +166,7 @@ class Config(BaseSettings):
             shapes,
             self.model.classes,
             kept=self.output.keep,
+            segments=self.goal.segments,
             retracting=retracting,
             schemas=schemas,
         )

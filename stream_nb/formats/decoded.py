@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from stream_nb.formats.parsed import Columns
 from stream_nb.records.batch import MISSING, Batch, Codes, Indices, Mask
 from stream_nb.records.columns import Coded, Rejection
 from stream_nb.records.messages import DeadLetter, Messages
+from stream_nb.records.segment_values import SegmentValues, take_segments
 
 
 class LateLabels(NamedTuple):
@@ -38,6 +39,7 @@ class Decoded:
     creates: Mask  # for each row, whether it is a table's new row, which may be delivered again
     row_labels: Codes  # for each row, the label that `with_row_labels_apart` took out, or MISSING
     warnings: list[str]
+    segments: SegmentValues = field(default_factory=dict)  # for each row
 
     def take(self, rows: Indices) -> "Decoded":
         """Return a copy with only these rows of the batch. Late labels and rejections stay."""
@@ -48,6 +50,7 @@ class Decoded:
             ids=take_ids(self.ids, rows),
             creates=self.creates[rows],
             row_labels=self.row_labels[rows],
+            segments=take_segments(self.segments, rows),
         )
 
     def with_row_labels_apart(self) -> "Decoded":

@@ -25,6 +25,7 @@ from stream_nb.records.columns import Coded, Column, Field, Rejection
 from stream_nb.records.fields import ABSENT, field_value, field_values, find_field, match_columns
 from stream_nb.records.messages import WHOLE_FILE, Messages
 from stream_nb.records.schema import Schema
+from stream_nb.records.segment_values import read_segment, take_segments
 from stream_nb.records.sources import field_times, read_batch, without_evidence
 from stream_nb.records.values import json_number
 
@@ -44,13 +45,17 @@ class Decoder:
         schemas: Schemas | None = None,
         kept: Sequence[str] = (),
         retracting: bool = False,
+        segments: Sequence[str] = (),
     ) -> None:
         """Prepare the parsers for the fields that the features and `fields` name.
 
         `label_topics` is None if there is no join, and then a late label is rejected. With
         `classes`, a record that has any other label is rejected. The `kept` fields are read too,
         and stay as they were given. With `retracting`, a row's update may take its label back.
+        The fields in `segments` are read as categories, for scores to be broken down by.
         """
+        kept = [*kept, *segments]
+        self._segments = segments
         self._classes = None if classes is None else dict.fromkeys(classes)
         self._schema = schema
         self._fields = fields
@@ -90,7 +95,11 @@ class Decoder:
                 why = self._reject_blank(row, shapes.get(index), ids[index], batch.labels[index])
                 if why:
                     rejections[index] = why
-        return _assemble(messages, batch, ids, rejections, roles, late, columns)
+        decoded = _assemble(messages, batch, ids, rejections, roles, late, columns)
+        if not self._segments:
+            return decoded
+        segments = {field: read_segment(columns(field)) for field in self._segments}
+        return replace(decoded, segments=take_segments(segments, decoded.positions))
 
     def earliest_times(self, messages: Messages) -> Indices:
         """Return the times by which partitions are merged: each record's own, if it has one.

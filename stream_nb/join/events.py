@@ -1,12 +1,13 @@
 """A waiting event as bytes: its features, the prediction that was served, and its evidence.
 
-Names that many events share (features and classes) are kept once, in a *context*. An event is a
-head, whose layout follows from that; then its evidence, if it keeps any; then a MessagePack array
-of a name or None for each categorical feature, a dict for each text, and a replay's guesses.
+Names that many events share (features, classes and segment fields) are kept once, in a *context*.
+An event is a head, whose layout follows from that; then its evidence, if it keeps any; then a tail.
+The tail is a MessagePack array of a name or None for each categorical feature, a dict for each
+text, a replay's guesses, and a name or None for each segment field.
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_nb.features.stored import HistoryUpdate
 from stream_nb.join.arrivals import evidence_stride
@@ -24,16 +26,18 @@ from stream_nb.model.adaptive.state import UNKNOWN_CLASS, Levels
 from stream_nb.model.classifier import ModelShape
 from stream_nb.model.saved_evidence import EvidenceTable, SavedEvidence, converted_levels
 from stream_nb.model.scores import Scores
-from stream_nb.records.batch import MISSING, Batch, Indices, concatenate, recode
+from stream_nb.records.batch import MISSING, Batch, Codes, Indices, concatenate, recode
 from stream_nb.records.blobs import Blobs
 from stream_nb.records.columns import Coded, build_batch
 from stream_nb.records.schema import Schema
+from stream_nb.records.segment_values import SegmentValues, read_segment
 from stream_nb.records.values import respelled
 
 
-class _Context(msgspec.Struct):
+class _Context(msgspec.Struct, omit_defaults=True):
     features: dict[str, Any]
     classes: list[str]
+    segments: list[str] = []
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -48,20 +52,22 @@ class Joined:
     batch: Batch
     saved: SavedEvidence
     served: Scores
+    segments: SegmentValues
 
 
-def describe_context(schema: Schema, classes: list[str]) -> tuple[int, bytes]:
-    """Its key and its bytes."""
-    context = _encode(_Context(schema.specs, classes))
+def describe_context(
+    schema: Schema, classes: list[str], segment_fields: Sequence[str] = ()
+) -> tuple[int, bytes]:
+    """Return the key and the bytes of the context that events of this shape share."""
+    context = _encode(_Context(schema.specs, classes, list(segment_fields)))
     return int.from_bytes(hashlib.sha256(context).digest()[:7]), context
 
 
-def pack_events(batch: Batch, scores: Scores, saved: SavedEvidence) -> Blobs:
-    """Every row. Their context is that of `batch.schema` and `scores.classes`."""
-    terms: list[Any] = [
-        np.array([*names, None], object)[codes].tolist()
-        for names, codes in zip(batch.terms, batch.categories.T, strict=False)
-    ]
+def pack_events(
+    batch: Batch, scores: Scores, saved: SavedEvidence, segments: SegmentValues
+) -> Blobs:
+    """Pack each row as an event, in the context of its schema, classes and segment fields."""
+    terms: list[Any] = list(map(_named, batch.categories.T, batch.terms))
     for bag, names in zip(batch.bags, batch.terms[len(terms) :], strict=True):
         pairs = list(
             zip(map(names.__getitem__, bag.codes.tolist()), bag.counts.tolist(), strict=True)
@@ -69,11 +75,14 @@ def pack_events(batch: Batch, scores: Scores, saved: SavedEvidence) -> Blobs:
         terms.append([dict(pairs[start:end]) for start, end in pairwise(bag.starts.tolist())])
     guesses = scores.baseline_guesses
     terms.append([None] * len(batch) if guesses is None else guesses.tolist())
+    terms += [_named(codes, names) for codes, names in segments.values()]
     saved.table.align(scores.classes, len(scores.classes))
     evidence = Blobs.concatenate([rows_of(saved.table.levels), Blobs.of([b""])])[saved.slots]
     heads = np.zeros(len(batch), _head(batch.schema, scores.classes))
-    heads["numbers"], heads["weight"] = batch.numbers, batch.weights
-    heads["known"], heads["probabilities"] = scores.informed, scores.probabilities
+    heads["numbers"] = batch.numbers
+    heads["weight"] = batch.weights
+    heads["known"] = scores.informed
+    heads["probabilities"] = scores.probabilities
     heads["predicted"] = scores.predicted
     heads["lasting"] = MISSING if scores.lasting is None else scores.lasting
     for column, name in enumerate(_label_keys(batch.schema)):
@@ -81,7 +90,13 @@ def pack_events(batch: Batch, scores: Scores, saved: SavedEvidence) -> Blobs:
     return _pack(heads, evidence, zip(*terms, strict=True))
 
 
+def _named(codes: Codes, names: Sequence[str]) -> list[str | None]:
+    """Return the name of each code, with None for MISSING."""
+    return list(np.array([*names, None], object)[codes].tolist())
+
+
 def _head(schema: Schema, classes: list[str]) -> np.dtype[Any]:
+    """Return the byte layout of an event's head, which has one size within a context."""
     return np.dtype(
         [
             ("zero", "u1"),  # which no event of format 1 begins with
@@ -98,23 +113,40 @@ def _head(schema: Schema, classes: list[str]) -> np.dtype[Any]:
 
 
 def _pack(heads: Records, evidence: Blobs, tails: Iterable[tuple[Any, ...]]) -> Blobs:
+    """Put each event's head, evidence and tail end to end."""
     heads["evidence_size"] = evidence.sizes
     return side_by_side(rows_of(heads), evidence, Blobs.of(list(map(_encode, tails))))
 
 
 def unpack_events(releases: Slots, contexts: Mapping[int, bytes], model: ModelShape) -> Joined:
-    """In the model's terms: its schema, and its classes followed by any others."""
-    schema, width, count = model.schema, model.evidence_bytes, len(releases)
-    groups, (labels, names) = list(_by_context(releases, contexts)), releases.coded_labels()
+    """Unpack events that met their labels, so that the model can learn and score them.
+
+    They may have waited through a change of config, so they are put in the model's present terms:
+    its schema, and its classes followed by any others that were served.
+    """
+    schema = model.schema
+    width = model.evidence_bytes
+    count = len(releases)
+    groups = list(_by_context(releases, contexts))
+    labels, names = releases.coded_labels()
     classes = list(dict.fromkeys([*model.classes, *(c for g in groups for c in g.classes)]))
 
-    predicted, slots = np.full(count, MISSING, np.int32), np.full(count, -1)
-    lasting, known = predicted.copy(), np.empty((count, len(classes)), np.bool_)
-    probabilities, batches, guesses = np.zeros((count, len(classes))), [], list[Any]()
+    predicted = np.full(count, MISSING, np.int32)
+    lasting = predicted.copy()
+    slots = np.full(count, -1)
+    known = np.empty((count, len(classes)), np.bool_)
+    probabilities = np.zeros((count, len(classes)))
+    batches = []
+    guesses: list[Any] = []
+    segments: dict[str, NDArray[np.object_]] = {}
     levels: list[Levels] = []
-    for rows, heads, evidence, tails, then, served_classes in groups:
+    for rows, heads, evidence, tails, then, served_classes, segment_fields in groups:
         columns = list(map(classes.index, served_classes))
-        *terms, guessed = _columns_of(tails)
+        tail = _columns_of(tails)
+        terms = tail[: len(then.discrete)]
+        guessed, *segment_values = tail[len(then.discrete) :]
+        for field, values in zip(segment_fields, segment_values, strict=True):
+            segments.setdefault(field, np.full(count, None, object))[rows] = list(values)
         batches.append(_rows(heads, terms, then, Coded(labels[rows], names)).with_schema(schema))
         predicted[rows] = recode(heads["predicted"], columns)
         lasting[rows] = recode(heads["lasting"], columns)
@@ -131,7 +163,8 @@ def unpack_events(releases: Slots, contexts: Mapping[int, bytes], model: ModelSh
             levels.append(np.full((len(sample), len(classes), width), UNKNOWN_CLASS, np.uint8))
         # Events of one context differ in size where an upgrade came between them.
         for size in sorted(set(evidence.sizes.tolist()) - {0}) if width else ():
-            sample = rows[own := evidence.sizes == size]
+            own = evidence.sizes == size
+            sample = rows[own]
             saved = records_at(evidence.data, evidence.starts[own], np.dtype(f"V{size}"))
             saved = saved.view(np.uint8).reshape(len(sample), len(columns), -1)
             slots[sample] = sum(map(len, levels)) + np.arange(len(sample))
@@ -148,12 +181,14 @@ def unpack_events(releases: Slots, contexts: Mapping[int, bytes], model: ModelSh
     )
     if guesses:
         scores = replace(scores, baseline_guesses=np.array(guesses, np.int32)[order])
-    return Joined(batch, SavedEvidence(np.ones(count, np.bool_), slots, table), scores)
+    coded = {field: read_segment(values) for field, values in segments.items()}
+    return Joined(batch, SavedEvidence(np.ones(count, np.bool_), slots, table), scores, coded)
 
 
 def labels_for_history(labelled: Slots, contexts: Mapping[int, bytes]) -> HistoryUpdate:
-    """These events' labels, with the keys whose label shares they count in."""
-    count, raw = len(labelled), dict[str, Any]()
+    """Return these events' labels, with the keys whose label shares they count in."""
+    count = len(labelled)
+    raw: dict[str, Any] = {}
     for group in _by_context(labelled, contexts):
         for name, column in zip(_label_keys(group.schema), group.heads["keys"].T, strict=True):
             raw.setdefault(name, np.zeros(count, np.int64))[group.rows] = column
@@ -163,19 +198,23 @@ def labels_for_history(labelled: Slots, contexts: Mapping[int, bytes]) -> Histor
 
 
 class _Group(NamedTuple):
+    """The events of one context, each split into its three parts."""
+
     rows: Indices
     heads: Records
     evidence: Blobs
     tails: Blobs
     schema: Schema
     classes: list[str]
+    segment_fields: list[str]
 
 
 def _by_context(slots: Slots, contexts: Mapping[int, bytes]) -> Iterator[_Group]:
+    """Group events by their context, which gives the layout that they are read by."""
     keys = slots.heads["context"]
     for key in dict.fromkeys(keys.tolist()):
         rows = np.flatnonzero(keys == key)
-        schema, classes = _open_context(contexts[key])
+        schema, classes, segment_fields = _open_context(contexts[key])
         head = _head(schema, classes)
         events = _upgraded(slots.payloads[rows], head)
         heads = records_at(events.data, events.starts, head)
@@ -184,14 +223,16 @@ def _by_context(slots: Slots, contexts: Mapping[int, bytes]) -> Iterator[_Group]
             raise ValueError("a waiting event is shorter than its head says")
         evidence = Blobs(events.data, events.starts + head.itemsize, sizes)
         tails = Blobs(events.data, evidence.starts + sizes, events.sizes - head.itemsize - sizes)
-        yield _Group(rows, heads, evidence, tails, schema, classes)
+        yield _Group(rows, heads, evidence, tails, schema, classes, segment_fields)
 
 
 def _upgraded(events: Blobs, head: np.dtype[Any]) -> Blobs:
-    """With those of format 1 in today's layout."""
-    if not len(rows := np.flatnonzero(events.spans.data[events.starts])):
+    """Rewrite any events of format 1, whose first byte is not 0, in today's layout."""
+    rows = np.flatnonzero(events.spans.data[events.starts])
+    if not len(rows):
         return events
-    old, heads = list(map(_decode_format_1, events[rows])), np.zeros(len(rows), head)
+    old = list(map(_decode_format_1, events[rows]))
+    heads = np.zeros(len(rows), head)
     for name in ("known", "predicted", "weight"):
         heads[name] = [getattr(event, name) for event in old]
     for name in ("numbers", "probabilities"):
@@ -205,22 +246,25 @@ def _upgraded(events: Blobs, head: np.dtype[Any]) -> Blobs:
 
 
 def _columns_of(tails: Blobs) -> list[Coded]:
-    """Equal tails are read once."""
+    """Decode tails into a column for each of their items. Equal tails are decoded once."""
     codes, distinct = factorized(tails)
     return [Coded(codes, [*column]) for column in zip(*map(_decode, distinct), strict=True)]
 
 
 @lru_cache(maxsize=8)
-def _open_context(data: bytes) -> tuple[Schema, list[str]]:
+def _open_context(data: bytes) -> tuple[Schema, list[str], list[str]]:
+    """Read a context's schema, classes and segment fields."""
     context = msgspec.msgpack.decode(data, type=_Context)
-    return Schema.parse(context.features), list(map(respelled, context.classes))
+    return Schema.parse(context.features), list(map(respelled, context.classes)), context.segments
 
 
 def _label_keys(schema: Schema) -> list[str]:
+    """Return the key columns that an event must keep, for its label to reach their shares."""
     return sorted({d.key_column for d in schema.of_history.values() if d.derive == "label_share"})
 
 
 def _rows(heads: Records, terms: list[Coded], schema: Schema, labels: Coded) -> Batch:
+    """Rebuild events' features as a labelled batch."""
     names = (feature.name for feature in schema.numeric + schema.discrete)
     columns = dict(zip(names, [*heads["numbers"].T, *terms], strict=True))
     batch, _ = build_batch(schema, len(heads), columns, labels)

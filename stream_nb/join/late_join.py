@@ -31,6 +31,7 @@ from stream_nb.model.classifier import ModelShape
 from stream_nb.model.scores import Scores
 from stream_nb.records.blobs import Blobs
 from stream_nb.records.messages import Message, Messages, Partition
+from stream_nb.records.segment_values import take_segments
 
 
 class LateJoin:
@@ -104,9 +105,11 @@ class LateJoin:
             times[own] = clock.read(messages.times[own], now)
             result.clocks[partition] = clock.reached
         events = Blobs.nulls(0)
-        (key, context) = describe_context(batch.schema, scores.classes)
+        segments = take_segments(arrivals.decoded.segments, rows)
+        key, context = describe_context(batch.schema, scores.classes, list(segments))
         if len(rows):
-            events = pack_events(batch.take(rows), scores.take(rows), arrivals.saved.take(rows))
+            saved = arrivals.saved.take(rows)
+            events = pack_events(batch.take(rows), scores.take(rows), saved, segments)
         items = arrivals.items(times, key, events)
         result.forwards += forward_messages(items, {key: context}, self.settings.partitions)
         if arrivals.without_id:

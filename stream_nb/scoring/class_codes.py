@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from stream_nb.records.batch import MISSING, Codes
+from stream_nb.scoring.names import NO_PREDICTION, OTHER_CLASSES, class_key
 
 TRACKED_CLASSES = 1_000
 RARE = 2  # labels; a class with no more than these may be a stray value
@@ -21,17 +22,29 @@ class ClassCodes:
     retires classes, and a recovery can reorder them.
     """
 
-    def __init__(self, room: int = TRACKED_CLASSES) -> None:
+    def __init__(self, room: int = TRACKED_CLASSES, reserved: Sequence[str] = ()) -> None:
+        """The `reserved` names get the first codes, however late they come."""
         self.names: list[str] = []  # by code
+        self._keys: list[str] = []
         self.other = 2 * room
         self.capped = False  # whether `other` was ever given
         self._room = room
         self._codes: dict[str, int] = {}
         self._labels = np.zeros(self.other + 1, np.int64)  # by code
         self._candidates = Counter[int]()  # by hash, since a name may be long
+        for name in reserved[:room]:
+            self._admit(name)
+
+    def keys(self) -> list[str]:
+        """Return the `class_key` of each code. The last is that of MISSING, so -1 finds it."""
+        unused = [OTHER_CLASSES] * (self.other + 1 - len(self.names))
+        return [*self._keys, *unused, NO_PREDICTION]
 
     def encode(self, indices: Codes, names: Sequence[str]) -> Codes:
-        """MISSING stays MISSING. A name that no row uses takes no room."""
+        """Turn indices into `names` into lasting codes. MISSING stays MISSING.
+
+        A name that no row uses takes no room.
+        """
         used = np.bincount(indices + 1)[1:].nonzero()[0].tolist()
         if len(self.names) < self._room and any(names[i] not in self._codes for i in used):
             # In the order of the rows, so that it does not matter where a batch ends.
@@ -44,7 +57,7 @@ class ClassCodes:
         return table.take(indices)
 
     def encode_labels(self, indices: Codes, names: Sequence[str]) -> Codes:
-        """As `encode`, and each row counts towards its class being real."""
+        """Encode labels, and count each one towards proving that its class is no stray."""
         codes = self.encode(indices, names)
         self._labels += np.bincount(codes[codes >= 0], minlength=len(self._labels))
         strays = int((self._labels[: self._room] <= RARE).sum()) if self.capped else 0
@@ -60,8 +73,10 @@ class ClassCodes:
     def _admit(self, name: str) -> None:
         self._codes[name] = len(self.names)
         self.names.append(name)
+        self._keys.append(class_key(name))
 
     def _proves_common(self, name: str) -> bool:
+        """Count a label of a class without a code, and return True once it has had enough."""
         if len(self._candidates) >= _CANDIDATES:
             self._candidates.clear()
         self._candidates[hash(name)] += 1

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from stream_nb.records.batch import Batch, Codes, Floats, Indices, Mask, recode
+from stream_nb.records.segment_values import SegmentValues, take_segments
 
 # Whether the label came with its record, or was joined later to the prediction that was served.
 Basis = Literal["on_arrival", "as_served"]
@@ -17,7 +18,7 @@ _SMALLEST_CHANCE = 1e-15  # what a class that the model had not met is charged
 
 
 class Marks(NamedTuple):
-    """A row for each label."""
+    """How good each prediction was, with a row for each label."""
 
     right: Mask
     loss: Floats
@@ -44,33 +45,51 @@ class Outcomes(NamedTuple):
     predicted: Codes  # MISSING where there was no prediction
     marks: Marks
     chances: Floats  # (rows, the classifier's classes); no columns where it gives no probabilities
+    segments: SegmentValues  # of the fields in `goal.segments`
 
     def where(self, kept: Mask) -> "Outcomes":
         if kept.all():
             return self
-        marks = Marks._make(column[kept] for column in self.marks)
-        rows, actual, predicted = self.rows[kept], self.actual[kept], self.predicted[kept]
-        return Outcomes(rows, self.classes, actual, predicted, marks, self.chances[kept])
+        return Outcomes(
+            self.rows[kept],
+            self.classes,
+            self.actual[kept],
+            self.predicted[kept],
+            Marks._make(column[kept] for column in self.marks),
+            self.chances[kept],
+            take_segments(self.segments, kept),
+        )
 
 
 def mark_predictions(
-    batch: Batch, classes: Sequence[str], predicted: Codes, probabilities: Floats | None = None
+    batch: Batch,
+    classes: Sequence[str],
+    predicted: Codes,
+    probabilities: Floats | None = None,
+    segments: SegmentValues | None = None,
 ) -> Outcomes:
-    """`classes` names the columns of `probabilities`, and `predicted` indexes it."""
+    """Hold the predictions of a batch's labelled rows against their labels.
+
+    `classes` names the columns of `probabilities`, and `predicted` indexes it.
+    """
     rows = batch.labelled.nonzero()[0]
     slots = {name: slot for slot, name in enumerate(classes)}
     actual = recode(batch.labels[rows], [slots.setdefault(n, len(slots)) for n in batch.classes])
-    predicted, each = predicted[rows], np.arange(len(rows))
+    predicted = predicted[rows]
     right = actual == predicted
     if probabilities is None or not len(classes):
         chances = np.empty((len(rows), 0))
         marks = Marks(right, np.zeros(len(rows)), np.zeros(len(rows)), right)
     else:
-        chances, known = probabilities.take(rows, 0), actual < len(classes)
+        each = np.arange(len(rows))
+        chances = probabilities.take(rows, 0)
+        known = actual < len(classes)
         likeliest = chances.argmax(axis=1)
-        loss = -np.log(np.maximum(chances[each, actual * known] * known, _SMALLEST_CHANCE))
+        chance_of_label = np.where(known, chances[each, np.where(known, actual, 0)], 0.0)
+        loss = -np.log(np.maximum(chance_of_label, _SMALLEST_CHANCE))
         marks = Marks(right, loss, chances[each, likeliest], actual == likeliest)
-    return Outcomes(rows, list(slots), actual, predicted, marks, chances)
+    segments = take_segments(segments or {}, rows)
+    return Outcomes(rows, list(slots), actual, predicted, marks, chances, segments)
 
 
 class Totals:

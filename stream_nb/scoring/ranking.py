@@ -10,7 +10,9 @@ from stream_nb.scoring.outcomes import Outcomes
 
 # Bins are even in the asinh of the log odds: fine where probabilities usually lie, and still
 # telling apart the extreme ones of classic mode. These bounds hold every float between 0 and 1.
-_BINS, _LOWEST, _HIGHEST = 4096, -7.4, 4.4
+BINS = 4096
+_LOWEST = -7.4
+_HIGHEST = 4.4
 
 
 class Ranks(NamedTuple):
@@ -36,12 +38,31 @@ class Ranks(NamedTuple):
         return float(self.hits @ (others.cumsum() - others / 2) / pairs) if pairs else None
 
 
+class Histogram(NamedTuple):
+    """Records by the bin of one class's probability. Empty bins and zeros are left out."""
+
+    own: dict[int, int]  # the class's records
+    rest: dict[int, int]
+
+    @classmethod
+    def of(cls, chances: Floats, is_class: Mask) -> "Histogram":
+        counted = chances > 0
+        cells = is_class[counted] * BINS + bins_of(chances[counted])
+        rest, own = np.bincount(cells, minlength=2 * BINS).reshape(2, BINS)
+        return cls(_filled(own), _filled(rest))
+
+
+def _filled(counts: Indices) -> dict[int, int]:
+    bins = np.flatnonzero(counts)
+    return dict(zip(bins.tolist(), counts[bins].tolist(), strict=True))
+
+
 class Ranking:
     """A histogram for each of the first classes that the model has had."""
 
     def __init__(self) -> None:
         self._rows: dict[str, int] = {}
-        self._counts = np.zeros((0, 2, _BINS), np.int64)  # other records, then the class's own
+        self._counts = np.zeros((0, 2, BINS), np.int64)  # other records, then the class's own
         self._records = 0
 
     def add(self, outcomes: Outcomes) -> None:
@@ -56,7 +77,7 @@ class Ranking:
         rows = np.array([self._rows.get(name, -1) for name in names], np.int64)
         own = outcomes.actual[:, None] == np.arange(len(names))
         counted = (outcomes.chances > 0) & (rows >= 0)
-        cells = (2 * rows + own)[counted] * _BINS + _bins(outcomes.chances[counted])
+        cells = (2 * rows + own)[counted] * BINS + bins_of(outcomes.chances[counted])
         np.add.at(self._counts.reshape(-1), cells, 1)
 
     def ranks(self, name: str, support: int) -> Ranks | None:
@@ -69,8 +90,9 @@ class Ranking:
         return Ranks(np.append(support - hits.sum(), hits), records)
 
 
-def _bins(chances: Floats) -> Indices:
+def bins_of(chances: Floats) -> Indices:
+    """Return the bin of each probability."""
     with np.errstate(divide="ignore"):
         spread = np.arcsinh(np.log(chances / np.maximum(1 - chances, 0)))
-    places = (spread - _LOWEST) * (_BINS / (_HIGHEST - _LOWEST))
-    return np.asarray(np.clip(places, 0, _BINS - 1), np.int64)
+    places = (spread - _LOWEST) * (BINS / (_HIGHEST - _LOWEST))
+    return np.asarray(np.clip(places, 0, BINS - 1), np.int64)

@@ -47,7 +47,7 @@ class Scorecard:
 
     def add(self, records: Indices, outcomes: Outcomes, warming: Mask) -> None:
         """For each row of the outcomes' batch: its number from 0, and whether it is warm-up."""
-        rows, classes, actual, predicted, marks, chances = outcomes
+        rows, classes, actual, predicted, marks, chances, _ = outcomes
         if not len(rows):
             return
         self._totals.add(marks)
