@@ -18,7 +18,7 @@ from ..kafka.port import (
     partitions_of,
 )
 from ..registry.schemas import FetchedSchemas
-from .findings import Verdict
+from .findings import Result
 
 _RECORDS = 1_000
 _MIN_A_PARTITION = 10  # offsets: transaction markers take some
@@ -26,9 +26,13 @@ _MIN_A_PARTITION = 10  # offsets: transaction markers take some
 
 def check_sample(
     cluster: Cluster, config: Config, topic: str, classes: set[str]
-) -> Iterator[Verdict]:
-    """Judge the topic's sample, and add its labels to `classes`."""
-    if not (messages := _newest(cluster, topic)):
+) -> Iterator[Result]:
+    """Decode the topic's newest records as `serve` would, and report what would go wrong.
+
+    Their labels are added to `classes`, for a check across all inputs.
+    """
+    messages = _newest(cluster, topic)
+    if not messages:
         yield "not checked", "it has no recent committed record. Send some, and check again"
         return
     schemas = config.registry and FetchedSchemas(config.registry)
@@ -37,7 +41,7 @@ def check_sample(
     decoder = AbsentFields(config, schemas.readers if schemas else None)
     decoded = decoder.decode(messages)
     classes.update(decoded.batch.classes, filter(None, decoded.late.labels))
-    yield _outcome(decoded)
+    yield _summarize(decoded)
     for warning in dict.fromkeys([*decoded.warnings, *decoder.take_warnings(ended=True)]):
         yield "warning", warning
     if len(decoded.batch) and not (config.labels or decoded.batch.labelled.any()):
@@ -45,8 +49,14 @@ def check_sample(
         yield "warning", f"no record has the label {label!r}. Check record.label, or [labels]"
 
 
-def _outcome(decoded: Decoded) -> Verdict:
-    rows, late, rejections = len(decoded.batch), len(decoded.late.positions), decoded.rejections
+def _summarize(decoded: Decoded) -> Result:
+    """Count what became of the sample, with an example of the commonest kind of dead letter.
+
+    The check fails if more records are rejected than are usable.
+    """
+    rows = len(decoded.batch)
+    late = len(decoded.late.positions)
+    rejections = decoded.rejections
     counts = Counter(rejection.reason for rejection in rejections.values())
     summary = (
         f"of {len(decoded.messages):,} records, {rows:,} decode"
@@ -68,24 +78,30 @@ def _outcome(decoded: Decoded) -> Verdict:
 
 
 def _newest(cluster: Cluster, topic: str) -> Messages:
+    """Read the last committed records of each partition, within limits of count, size and time."""
     partitions = partitions_of(cluster, [topic])
-    first, ends = cluster.offsets(partitions, "earliest"), cluster.offsets(partitions, "stable")
+    first = cluster.offsets(partitions, "earliest")
+    ends = cluster.offsets(partitions, "stable")
     filled = [partition for partition in partitions if first[partition] < ends[partition]]
     if not filled:
         return concatenate_messages([])
-    share, size, parts = max(_RECORDS // len(filled), _MIN_A_PARTITION), 0, list[Messages]()
+    share = max(_RECORDS // len(filled), _MIN_A_PARTITION)
+    size = 0
+    parts: list[Messages] = []
     deadline = time.monotonic() + CALL_TIMEOUT_S
     with closing(cluster.reader()) as reader:
         reader.seek({p: max(first[p], ends[p] - share) for p in filled})
-        while size < MAX_POLL_BYTES and (
-            unread := [p for p in filled if reader.position(p) < ends[p]]
-        ):
+        while size < MAX_POLL_BYTES:
+            unread = [p for p in filled if reader.position(p) < ends[p]]
+            if not unread:
+                break
             if time.monotonic() > deadline:
                 if not parts:
                     raise KafkaTroubleError(f"Kafka gave no record within {CALL_TIMEOUT_S} s")
                 break
             reader.focus(unread)
-            if polled := reader.poll(0.1, _RECORDS):
+            polled = reader.poll(0.1, _RECORDS)
+            if polled:
                 parts.append(polled)
                 size += polled.size
     return concatenate_messages(parts)

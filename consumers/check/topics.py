@@ -1,4 +1,4 @@
-"""Whether the inputs exist, and the service's own topics fit or could be created."""
+"""Checking that the inputs exist, and that the service's own topics fit or could be created."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,51 +9,57 @@ from ..config.service import Config
 from ..kafka.port import Cluster, partitions_of
 from ..kafka.service_topics import (
     TopicSpec,
-    ask_for,
     join_specs,
     output_specs,
+    request_topic,
     require_fit,
     state_specs,
     topic_warnings,
 )
-from .findings import Finding, Verdict, findings
+from .findings import Finding, Result, findings
 
 
 def own_topics(config: Config) -> list[str]:
-    """Those that this config uses."""
+    """List the service's topics that this config uses: the join's only if it has [labels]."""
     return [spec.topic for spec in _specs(config, 1, 1)]
 
 
 def check_inputs(cluster: Cluster, config: Config) -> Iterator[Finding]:
+    """Check that each input topic exists."""
     for topic in config.inputs:
-        yield from findings("input", topic, _input(cluster, topic))
+        yield from findings("input", topic, _check_input(cluster, topic))
 
 
 def check_own_topics(cluster: Cluster, config: Config) -> Iterator[Finding]:
+    """Check each topic that `serve` would write to, with the partitions that it would ask for."""
     widest = max((_known_partitions(cluster, topic) for topic in config.inputs), default=0) or 1
     joining = _known_partitions(cluster, config.join_topic) if config.labels else 0
     for spec in _specs(config, widest, joining or widest):
-        yield from findings("topic", spec.topic, _own_topic(cluster, config, spec))
+        yield from findings("topic", spec.topic, _check_own_topic(cluster, config, spec))
 
 
 def _specs(config: Config, widest_input: int, join_partitions: int) -> list[TopicSpec]:
+    """Describe all the topics that `serve` would create for this config."""
     join = join_specs(config, join_partitions) if config.labels else []
     return [*state_specs(config), *output_specs(config, widest_input), *join]
 
 
 def _known_partitions(cluster: Cluster, topic: str) -> int:
+    """Return the topic's number of partitions, or 0 if it is missing or cannot be looked up."""
     with suppress(StreamNBError):  # that topic's own line reports it
         return cluster.partition_count(topic) or 0
     return 0
 
 
-def _input(cluster: Cluster, topic: str) -> Iterator[Verdict]:
+def _check_input(cluster: Cluster, topic: str) -> Iterator[Result]:
     yield "ok", f"{len(partitions_of(cluster, [topic]))} partition(s)"
 
 
-def _own_topic(cluster: Cluster, config: Config, spec: TopicSpec) -> Iterator[Verdict]:
-    if (count := cluster.partition_count(spec.topic)) is None:
-        ask_for(spec, cluster.rehearse_topic)
+def _check_own_topic(cluster: Cluster, config: Config, spec: TopicSpec) -> Iterator[Result]:
+    """Check an existing topic's settings, or ask Kafka whether a missing one could be created."""
+    count = cluster.partition_count(spec.topic)
+    if count is None:
+        request_topic(spec, cluster.rehearse_topic)
         yield "ok", f"`serve` may create it, with {spec.partitions} partition(s)"
         return
     settings = cluster.topic_config(spec.topic)

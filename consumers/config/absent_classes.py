@@ -11,6 +11,8 @@ _PATIENCE = 1000  # labels; until then a class may only be rare
 
 
 class AbsentClasses:
+    """A watch for classes that the config names but no label has, which are likely misspelt."""
+
     def __init__(self, config: Config) -> None:
         priors = config.model.priors
         named: dict[str, Iterable[str]] = {
@@ -24,25 +26,27 @@ class AbsentClasses:
                 named[f"label_share feature {quote(feature)}"] = [derivation.of]
         self._allowed = config.model.classes
         self._constants = _constant_labels(config)
-        self._awaited = [(key, name) for key, names in named.items() for name in names]
+        self._unseen = [(key, name) for key, names in named.items() for name in names]
 
     def take_warnings(
         self, classes: Collection[str], labels: int = 0, *, ended: bool = False
     ) -> list[str]:
-        """Hold the config against the `classes` of so many `labels`.
+        """Return new warnings of configured classes that are not among the `classes` seen so far.
 
-        Each warning is given once: early for a plain slip, else after many labels or at the end.
+        Each is given once. A name that differs only in case, or is outside `model.classes`, is
+        warned of at once. Any other may only be rare, so it waits for many `labels`, or until the
+        input has `ended`.
         """
-        if not self._awaited:
+        if not self._unseen:
             return []
         seen = [*classes, *self._constants]
         allowed = self._allowed
         by_folded = {name.casefold(): name for name in allowed or seen}
         overdue = bool(classes) and (ended or labels >= _PATIENCE)
         warnings = []
-        awaited = self._awaited
-        self._awaited = []
-        for key, name in awaited:
+        unseen = self._unseen
+        self._unseen = []
+        for key, name in unseen:
             if name in seen:
                 continue
             if allowed and name in allowed:  # spelt right, however rare
@@ -55,11 +59,12 @@ class AbsentClasses:
                     f" The nearest is {quote(by_folded[nearest])}"
                 )
             else:
-                self._awaited.append((key, name))
+                self._unseen.append((key, name))
         return warnings
 
 
 def _constant_labels(config: Config) -> list[str]:
+    """List the labels that [labels] gives by itself, which count as seen before any record."""
     if not config.labels:
         return []
     given = [config.labels.otherwise, *(source.value for source in config.labels.sources)]

@@ -20,7 +20,8 @@ from .service import Config
 _PATIENCE = 1000  # records; until then a field may only be optional
 _SAMPLED_RECORDS = 100  # are parsed whole, for the names of their fields
 _MAX_NAMES = 2000
-_MAX_DEPTH = 4
+_MAX_DEPTH = 4  # of nested objects
+_SLIP_SIMILARITY = 0.85  # a name this close to another is taken for a slip at once
 _MAX_NAMED = 20  # absent fields; each takes a search for its nearest name
 
 
@@ -34,54 +35,63 @@ class AbsentFields:
         self._decoder = config.decoder(schemas)
         self._parser = Parser(schemas=schemas)
         self._envelope = config.record.envelope
-        self._awaited = _readers(config)
+        self._unseen = _field_users(config)
         self._names: dict[str, None] = {}  # of the sampled records' fields
         self._records = 0
-        self._unsearched = False  # whether there are new names
+        self._has_new_names = False
 
     def decode(self, messages: Messages) -> Decoded:
+        """Decode the messages, and tick off the configured fields that have a value in them."""
         decoded = self._decoder.decode(messages)
-        if self._awaited and len(decoded.batch):
+        if self._unseen and len(decoded.batch):
             self._note(decoded)
         return decoded
 
     def take_warnings(self, *, ended: bool = False) -> list[str]:
-        """Each is given once: early for a plain slip, else after many records or at the end."""
+        """Return new warnings of configured fields that no record has had a value for.
+
+        Each is given once. A name that is very like an unused field's is warned of at once. Any
+        other may only be optional, so it waits for many records, or until the input has `ended`.
+        """
         overdue = bool(self._records) and (ended or self._records >= _PATIENCE)
-        if not (self._awaited and (overdue or self._unsearched)):
+        if not (self._unseen and (overdue or self._has_new_names)):
             return []
-        self._unsearched = False
-        unread = [name for name in self._names if name not in self._decoder.field_names]
+        self._has_new_names = False
+        unused = [name for name in self._names if name not in self._decoder.field_names]
         warnings = []
-        for field in list(self._awaited)[:_MAX_NAMED]:
+        for field in list(self._unseen)[:_MAX_NAMED]:
             is_null = field in self._names
-            if overdue or (not is_null and nearest_name(field, unread, cutoff=0.85)):
-                warning = (
-                    f"{self._awaited.pop(field)} reads the field {quote(field)}, which no record"
-                    f" has had{' a value for' * is_null} so far"
-                )
-                nearest = None if is_null else nearest_name(field, unread)
-                warnings.append(warning + (f". The nearest is {quote(nearest)}" if nearest else ""))
-        if overdue and self._awaited:
-            warnings.append(f"no record has had {len(self._awaited):,} more of the fields either")
-            self._awaited = {}
+            if overdue or (not is_null and nearest_name(field, unused, _SLIP_SIMILARITY)):
+                user = self._unseen.pop(field)
+                had = "had a value for" if is_null else "had"
+                warning = f"{user} reads the field {quote(field)}, which no record has {had} so far"
+                nearest = None if is_null else nearest_name(field, unused)
+                if nearest:
+                    warning += f". The nearest is {quote(nearest)}"
+                warnings.append(warning)
+        if overdue and self._unseen:
+            warnings.append(f"no record has had {len(self._unseen):,} more of the fields either")
+            self._unseen = {}
         return warnings
 
     def _note(self, decoded: Decoded) -> None:
-        if (table := decoded.messages.table) is not None:
+        """Tick off the fields that have a value, and sample the records' names for suggestions."""
+        table = decoded.messages.table
+        if table is not None:
             # A replay has named the missing columns from the header. Others may be empty.
-            self._names = dict.fromkeys(match_columns(list(self._awaited), list(table)))
-            self._awaited = {field: self._awaited[field] for field in self._names}
-        for field in [field for field in self._awaited if _has_value(decoded.column(field))]:
-            del self._awaited[field]
-        if self._awaited and table is None and self._records < _SAMPLED_RECORDS:
+            self._names = dict.fromkeys(match_columns(list(self._unseen), list(table)))
+            self._unseen = {field: self._unseen[field] for field in self._names}
+        for field in [field for field in self._unseen if _has_value(decoded.column(field))]:
+            del self._unseen[field]
+        if self._unseen and table is None and self._records < _SAMPLED_RECORDS:
             rows = self._rows(decoded.messages.take(decoded.positions[:_SAMPLED_RECORDS]))
             names = dict.fromkeys(name for row in rows for name in _dotted_names(row, _MAX_DEPTH))
             self._names = dict.fromkeys(islice(self._names | names, _MAX_NAMES))
-            self._unsearched = True
+            self._has_new_names = True
         self._records += len(decoded.batch)
 
     def _rows(self, messages: Messages) -> list[dict[str, Any]]:
+        """Parse messages whole, with the fields that the decoder skips, and out of any envelope."""
         if self._envelope is None:
             return self._parser.parse(messages).objects()
         changes = open_envelopes(self._parser.parse, messages, self._envelope)
@@ -101,23 +111,25 @@ def nearest_name(name: str, names: Iterable[str], cutoff: float = 0.6) -> str | 
     return candidates[found[0]] if found else None
 
 
-def _readers(config: Config) -> dict[str, str]:
-    """For each field, the first part of the config that reads it."""
+def _field_users(config: Config) -> dict[str, str]:
+    """Map each field to the first part of the config that reads it, as a warning words it."""
     features = config.feature_schema.features
-    readers = {feature.name: "a feature" for feature in features if not feature.derivation}
+    users = {feature.name: "a feature" for feature in features if not feature.derivation}
     for name, derivation in config.feature_schema.of_history.items():
         for field in filter(None, (*derivation.key_fields, derivation.value_field)):
             option = "by" if field in derivation.by else "of"
-            readers.setdefault(field, f"`{option}` of feature {quote(name)}")
+            users.setdefault(field, f"`{option}` of feature {quote(name)}")
     for role in ("time", "weight"):
-        if field := getattr(config.record, role):
-            readers.setdefault(field, f"record.{role}")
+        field = getattr(config.record, role)
+        if field:
+            users.setdefault(field, f"record.{role}")
     for field in config.goal.segments:
-        readers.setdefault(field, "goal.segments")
-    return readers
+        users.setdefault(field, "goal.segments")
+    return users
 
 
 def _has_value(column: Column) -> bool:
+    """Tell whether any row of the column is neither null nor NaN."""
     if isinstance(column, np.ndarray) and column.dtype.kind == "f":
         return not np.isnan(column).all()
     values = column.values if isinstance(column, Coded) else column
@@ -125,6 +137,7 @@ def _has_value(column: Column) -> bool:
 
 
 def _dotted_names(row: Mapping[str, Any], depth: int) -> Iterator[str]:
+    """Yield a record's field names, nested ones as `outer.inner`, down to `depth` levels."""
     for key, value in row.items():
         yield key
         if isinstance(value, dict) and depth > 1:

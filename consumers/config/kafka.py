@@ -27,6 +27,7 @@ _READ_BY = {
 
 
 def _server_list(servers: object) -> str:
+    """Return the brokers' addresses, given as a list or as text, as checked text with commas."""
     text = ",".join(map(str, servers)) if isinstance(servers, list) else str(servers)
     if not re.fullmatch(rf"{_SERVER}(, *{_SERVER})*", text):
         raise ValueError("give HOST:PORT, or several with commas between")
@@ -34,7 +35,7 @@ def _server_list(servers: object) -> str:
 
 
 def _token_url(url: str) -> str:
-    # It appears in messages, so it may hold nothing that could be a secret.
+    """Require an HTTP(S) URL without credentials or a query, since messages quote it."""
     if set("@?#") & set(url):
         raise ValueError("leave out credentials and queries; give oauth_client_id and its secret")
     if not re.fullmatch(rf"https?://{_SERVER}(/[!-~]*)?", url, re.ASCII) or urlsplit(url).port == 0:
@@ -43,15 +44,17 @@ def _token_url(url: str) -> str:
 
 
 def _extensions(extensions: dict[str, str]) -> dict[str, str]:
-    for name, value in extensions.items():  # RFC 7628, section 3.1
-        if name == "auth" or not (
-            re.fullmatch("[A-Za-z]+", name) and re.fullmatch("[ -~]+", value)
-        ):
+    """Require SASL extensions that a sign-in message can carry (RFC 7628, section 3.1)."""
+    for name, value in extensions.items():
+        is_valid_name = name != "auth" and re.fullmatch("[A-Za-z]+", name)
+        if not (is_valid_name and re.fullmatch("[ -~]+", value)):
             raise ValueError("names must be letters, and not `auth`; values must be plain ASCII")
     return extensions
 
 
 class KafkaSettings(BaseModel):
+    """The [kafka] section: the brokers, the client, and how to encrypt and sign in."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
     bootstrap_servers: Annotated[str, BeforeValidator(_server_list)] = "127.0.0.1:9092"
@@ -82,6 +85,11 @@ class KafkaSettings(BaseModel):
 
     @model_validator(mode="after")
     def _security_is_complete(self) -> Self:
+        """Refuse security keys that would have no effect, that conflict, or that lack another.
+
+        A key that is silently ignored would leave the user believing in protection that is not
+        there.
+        """
         given = [name for name in type(self).model_fields if getattr(self, name) is not None]
         for prefix in ("ssl", "sasl"):
             unused = [name for name in given if name.startswith(prefix)]
@@ -106,6 +114,7 @@ class KafkaSettings(BaseModel):
         return self
 
     def _require_account(self) -> None:
+        """Require a mechanism, a user and a password, unless [kafka.options] picks a mechanism."""
         own_mechanism = any("mechanism" in option for option in self.options)
         complete = self.sasl_mechanism and self.sasl_username and self.password
         if not (complete or own_mechanism):
@@ -115,6 +124,7 @@ class KafkaSettings(BaseModel):
             )
 
     def _require_token_keys(self) -> None:
+        """Require the keys that OAuth or MSK's IAM needs, and refuse options that compete."""
         for option in self.options:
             if "mechanism" in option or "oauthbearer" in option:
                 raise ValueError(f"give options.{option} or this sasl_mechanism, not both")
@@ -133,11 +143,12 @@ class KafkaSettings(BaseModel):
 
     @property
     def uses_tokens(self) -> bool:
+        """Tell whether the client signs in with bearer tokens, and not with a password."""
         return self.sasl_mechanism in ("OAUTHBEARER", "AWS_MSK_IAM")
 
     @property
     def wire_mechanism(self) -> str | None:
-        """What the broker is told: MSK takes IAM's signed tokens through OAUTHBEARER."""
+        """The SASL mechanism that the broker is told. MSK takes IAM's tokens as OAUTHBEARER."""
         return "OAUTHBEARER" if self.uses_tokens else self.sasl_mechanism
 
     @property

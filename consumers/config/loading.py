@@ -22,6 +22,7 @@ MAX_CONFIG_BYTES = 2**20
 
 
 def load_config(path: Path) -> Config:
+    """Read and validate a TOML config, with the environment's overrides. Errors name the file."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_CONFIG_BYTES + 1)
@@ -36,8 +37,10 @@ def load_config(path: Path) -> Config:
 
 
 def make_config(settings: dict[str, Any], origin: str) -> Config:
+    """Validate parsed settings, with the environment's overrides. Errors start with `origin`."""
     # BaseSettings would take these as its own switches, such as _env_file.
-    if private := [key for key in settings if key.startswith("_")]:
+    private = [key for key in settings if key.startswith("_")]
+    if private:
         raise InputError(f"{origin}: {private[0]}: unknown key")
     try:
         return Config(**settings)
@@ -48,8 +51,11 @@ def make_config(settings: dict[str, Any], origin: str) -> Config:
 
 
 def kafka_settings(config: Config | None, bootstrap: str | None) -> KafkaSettings:
-    """For commands that need no config: without one, the environment still counts."""
-    settings = (config or _of_environment()).kafka
+    """Return [kafka] for a command whose config is optional, with `--bootstrap` applied.
+
+    Without a config, the environment's variables still count.
+    """
+    settings = (config or _environment_config()).kafka
     if bootstrap is None:
         return settings
     try:
@@ -59,8 +65,11 @@ def kafka_settings(config: Config | None, bootstrap: str | None) -> KafkaSetting
 
 
 def registry_settings(config: Config | None, url: str | None) -> RegistrySettings | None:
-    """As `kafka_settings`. The credentials for `url` come from the config or the environment."""
-    settings = (config or _of_environment(url)).registry
+    """Return [registry] for a command whose config is optional, with `--registry` applied.
+
+    The credentials for `url` come from the config or the environment.
+    """
+    settings = (config or _environment_config(url)).registry
     if url is None:
         return settings
     try:
@@ -69,7 +78,8 @@ def registry_settings(config: Config | None, url: str | None) -> RegistrySetting
         raise InputError(f"--registry: {_describe_invalid(error)}") from None
 
 
-def _of_environment(registry_url: str | None = None) -> Config:
+def _environment_config(registry_url: str | None = None) -> Config:
+    """Build a placeholder config, to get the environment's [kafka] and [registry] validated."""
     blank: dict[str, Any] = {"name": "none", "features": {"none": "gaussian"}}
     if registry_url:  # or its credentials would lack one
         blank["registry"] = {"url": registry_url}
@@ -77,11 +87,12 @@ def _of_environment(registry_url: str | None = None) -> Config:
 
 
 def _describe_invalid(error: ValidationError) -> str:
-    """Each fault with its key, and without the value, which may be a secret."""
+    """Describe each fault by its key, and leave out the value, which may be a secret."""
     return "; ".join(map(_describe_fault, error.errors()))
 
 
 def _describe_fault(fault: ErrorDetails) -> str:
+    """Word one of pydantic's errors as `section.key: what is wrong`."""
     known = {"extra_forbidden": "unknown key", "missing": "this key is required"}
     message = known.get(fault["type"], fault["msg"].removeprefix("Value error, "))
     key = ".".join(map(str, fault["loc"]))

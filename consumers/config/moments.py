@@ -1,4 +1,4 @@
-"""Durations and moments as people write them."""
+"""Moments as people write them: a time, or an age."""
 
 from datetime import UTC, date, datetime
 
@@ -7,7 +7,10 @@ from stream_nb.records.times import DURATION, parse_duration
 
 
 def parse_moment(value: str | date, now: float) -> int:
-    """Milliseconds since the epoch, for an ISO 8601 time (UTC unless it says) or an age."""
+    """Convert an ISO 8601 time, or an age such as "7d", to milliseconds since 1970.
+
+    A time without a zone is in UTC. An age counts back from `now`, which is in seconds.
+    """
     text = str(value).strip()
     if DURATION.fullmatch(text):
         return max(0, round((now - parse_duration(text)) * 1000))

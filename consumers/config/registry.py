@@ -12,6 +12,8 @@ from .secrets import reveal
 
 
 class RegistrySettings(BaseModel):
+    """The [registry] section: Schema Registry's URL, and the credentials for it."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
     url: str
@@ -25,7 +27,7 @@ class RegistrySettings(BaseModel):
     @field_validator("url")
     @classmethod
     def _is_a_plain_url(cls, url: str) -> str:
-        # The URL appears in messages, so it may hold nothing that could be a secret.
+        """Require an HTTP(S) URL without credentials or a query, since messages quote it."""
         if set("@?#") & set(url):
             raise ValueError("leave out credentials and queries; give username and password")
         parts = urlsplit(url)
@@ -38,6 +40,7 @@ class RegistrySettings(BaseModel):
 
     @model_validator(mode="after")
     def _one_way_to_sign_in(self) -> Self:
+        """Refuse credentials that conflict or are incomplete, and a CA file that has no use."""
         given = [self.password, self.password_file, self.token, self.token_file]
         if sum(each is not None for each in given) > 1:
             raise ValueError("give only one of password, password_file, token and token_file")
@@ -48,11 +51,16 @@ class RegistrySettings(BaseModel):
         return self
 
     def authorization(self) -> str | None:
-        """The header's value. A file is read each time, since a token in it may be renewed."""
-        if token := reveal(self.token, self.token_file):
+        """Return the value of the Authorization header, or None without credentials.
+
+        A file is read each time, since a token in it may be renewed.
+        """
+        token = reveal(self.token, self.token_file)
+        if token:
             if not (token.isascii() and token.isprintable()):
                 raise InputError("the registry's token must be one line of ASCII")
             return f"Bearer {token}"
-        if password := reveal(self.password, self.password_file):
+        password = reveal(self.password, self.password_file)
+        if password:
             return f"Basic {b64encode(f'{self.username}:{password}'.encode()).decode()}"
         return None

@@ -10,6 +10,10 @@ _MAX_SECRET_CHARACTERS = 2**16
 
 
 def reveal(secret: SecretStr | None, file: Path | None) -> str | None:
+    """Return a secret's text, from its file if one is given, or None if there is neither.
+
+    A file's last line break is dropped. No error quotes any of its content.
+    """
     if not file:
         return secret.get_secret_value() if secret else None
     try:

@@ -28,8 +28,11 @@ from stream_nb.records.values import as_name
 from .moments import parse_moment
 from .secrets import reveal
 
+_MAX_PORT = 65535
+
 
 def check_topic_name(name: str) -> str:
+    """Return the name if Kafka allows it for a topic or a group, and otherwise raise."""
     if name in (".", "..") or not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name):
         raise InputError(f"{quote(name)} is not a Kafka name: use letters, digits, '.', '_', '-'")
     return name
@@ -40,10 +43,14 @@ Seconds = Annotated[float, BeforeValidator(parse_duration)]
 
 
 class _Section(BaseModel):
+    """The base of a config section, which is immutable and refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True)
 
 
 class TopicSettings(_Section):
+    """The [topics] section: what to read, from where, and other names for the outputs."""
+
     inputs: Annotated[list[Topic], NoDecode] = []
     start: str | date = "earliest"
     skip_lost_input: bool = False
@@ -53,8 +60,8 @@ class TopicSettings(_Section):
 
     @field_validator("inputs", mode="before")
     @classmethod
-    def _as_list(cls, inputs: object) -> object:
-        # From the environment, as `a,b` or as `["a", "b"]`.
+    def _split_inputs(cls, inputs: object) -> object:
+        """Split a list that came from the environment as text: `a,b` or `["a", "b"]`."""
         if isinstance(inputs, str):
             return [name.strip(' "') for name in inputs.strip("[]").split(",")]
         return inputs
@@ -62,6 +69,7 @@ class TopicSettings(_Section):
     @field_validator("start")
     @classmethod
     def _is_a_start(cls, start: str | date) -> str | date:
+        """Require "earliest", "latest", a time or an age, so that a slip fails at loading."""
         if start not in ("earliest", "latest"):
             try:
                 parse_moment(start, now=0)
@@ -71,7 +79,9 @@ class TopicSettings(_Section):
 
 
 def _class_name(value: object) -> str:
-    if (name := as_name(value)) is None:
+    """Spell a label from the config as a record's label would be, and refuse an empty one."""
+    name = as_name(value)
+    if name is None:
         raise InputError("a label cannot be empty")
     return name
 
@@ -80,6 +90,8 @@ ClassName = Annotated[str, BeforeValidator(_class_name)]
 
 
 class LabelSource(_Section):
+    """One of [[labels.sources]]: a topic of late labels, and where its records hold them."""
+
     topic: Topic
     id: str | None = Field(default=None, min_length=1)
     label: str | None = Field(default=None, min_length=1)
@@ -87,12 +99,15 @@ class LabelSource(_Section):
 
     @model_validator(mode="after")
     def _one_label(self) -> Self:
+        """Refuse a source that takes its label both from a field and from a constant."""
         if self.label and self.value:
             raise InputError("give `label` (a field) or `value` (a constant), not both")
         return self
 
 
 class LabelSettings(_Section):
+    """The [labels] section: how late labels are joined to the events that wait for them."""
+
     wait: Seconds = Field(gt=0)
     otherwise: ClassName | None = None
     on_conflict: Literal["first", "latest"] = "first"
@@ -102,10 +117,13 @@ class LabelSettings(_Section):
 
     @property
     def correcting(self) -> bool:
+        """Tell whether a later label for an id replaces the earlier one."""
         return self.on_conflict == "latest"
 
 
 class SnapshotSettings(_Section):
+    """The [snapshots] section: how often the model is saved, and how many copies are kept."""
+
     every: Seconds = "5m"  # type: ignore[assignment]
     every_records: int = Field(default=500_000, ge=1)
     keep: int = Field(default=3, ge=2)
@@ -113,10 +131,14 @@ class SnapshotSettings(_Section):
 
 
 class HistorySettings(_Section):
+    """The [history] section: how many keys the derived features remember."""
+
     max_keys: int = Field(default=DEFAULT_MAX_KEYS, ge=1, le=2**30)
 
 
 class HttpSettings(_Section):
+    """The [http] section: where a worker listens, and whether it answers POST /predict."""
+
     # The image sets this variable. Unlike STREAM_NB_HTTP__LISTEN, it yields to a config.
     listen: str = Field(
         default_factory=lambda: os.environ.get("STREAM_NB_DEFAULT_LISTEN") or "127.0.0.1:9464"
@@ -126,12 +148,14 @@ class HttpSettings(_Section):
 
     @model_validator(mode="after")
     def _token_guards_something(self) -> Self:
+        """Refuse a token without POST /predict, lest the user think the other routes guarded."""
         if self.token_file and not self.predict:
             raise InputError("token_file guards only POST /predict, which needs predict = true")
         return self
 
     @property
     def bearer_token(self) -> str | None:
+        """Read the token that POST /predict requires, if any, and check that it fits a header."""
         token = reveal(None, self.token_file)
         if token and not re.fullmatch(r"[!-~]+", token):
             raise InputError("http.token_file must hold one line of ASCII, without spaces")
@@ -140,12 +164,14 @@ class HttpSettings(_Section):
     @field_validator("listen")
     @classmethod
     def _is_an_address(cls, listen: str) -> str:
+        """Require HOST:PORT with a valid port, so that a slip fails at loading."""
         host, _, port = listen.rpartition(":")
-        if not host or not port.isdecimal() or int(port) > 65535:
+        if not host or not port.isdecimal() or int(port) > _MAX_PORT:
             raise InputError(f'{listen!r} is not HOST:PORT, such as "127.0.0.1:9464"')
         return listen
 
     @property
     def address(self) -> tuple[str, int]:
+        """The host and the port to bind, without the brackets of an IPv6 address."""
         host, _, port = self.listen.rpartition(":")
         return host.strip("[]"), int(port)

@@ -40,6 +40,8 @@ from .sections import (
 
 
 class Config(BaseSettings):
+    """A service's whole config, validated. Each field is a section or a key of the TOML file."""
+
     model_config = SettingsConfigDict(
         env_prefix="STREAM_NB_", env_nested_delimiter="__", extra="forbid", frozen=True
     )
@@ -68,6 +70,7 @@ class Config(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
+        """Let environment variables override the file's values, and read no other source."""
         return env_settings, init_settings
 
     @model_validator(mode="before")
@@ -84,6 +87,7 @@ class Config(BaseSettings):
     @field_validator("features")
     @classmethod
     def _is_a_schema(cls, features: dict[str, Any]) -> dict[str, Any]:
+        """Check that [features] parses. Explain an unquoted dotted name, which TOML nests."""
         for name, spec in features.items():
             if isinstance(spec, dict) and spec and not spec.keys() & {"kind", "binarize", "derive"}:
                 raise InputError(f'quote a dotted name: "{name}.{next(iter(spec))}"')
@@ -93,14 +97,20 @@ class Config(BaseSettings):
     @field_validator("output")
     @classmethod
     def _routes_name_topics(cls, output: OutputSettings) -> OutputSettings:
+        """Check that each route of [output] leads to a name that Kafka allows."""
         for topic in output.route_topics:
             check_topic_name(topic)
         return output
 
     @model_validator(mode="after")
     def _roles_do_not_overlap(self) -> Self:
+        """Refuse a field or a topic with two roles, such as a label that is also a feature.
+
+        The model would see the answer, or the service would read its own output.
+        """
         for role in ("label", "weight"):
-            if (field := getattr(self.record, role)) in self.feature_schema.source_fields:
+            field = getattr(self.record, role)
+            if field in self.feature_schema.source_fields:
                 raise InputError(f"{field!r} is the {role} field, so it cannot be a feature")
         if self.labels and len(self.label_shapes) < len(self.labels.sources):
             raise InputError("labels.sources names a topic twice")
@@ -116,18 +126,22 @@ class Config(BaseSettings):
 
     @model_validator(mode="after")
     def _constant_labels_are_classes(self) -> Self:
-        if self.labels and (classes := self.model.classes):
-            values = [("sources.value", source.value) for source in self.labels.sources]
-            for key, label in [("otherwise", self.labels.otherwise), *values]:
-                if label is not None and label not in classes:
-                    raise InputError(
-                        f"labels.{key} is {quote(label)}, which is not one of model.classes,"
-                        f" {quote(list(classes))}"
-                    )
+        """Refuse a label that [labels] gives by itself, if `model.classes` would reject it."""
+        classes = self.model.classes
+        if not (self.labels and classes):
+            return self
+        values = [("sources.value", source.value) for source in self.labels.sources]
+        for key, label in [("otherwise", self.labels.otherwise), *values]:
+            if label is not None and label not in classes:
+                raise InputError(
+                    f"labels.{key} is {quote(label)}, which is not one of model.classes,"
+                    f" {quote(list(classes))}"
+                )
         return self
 
     @model_validator(mode="after")
     def _one_rule_decides(self) -> Self:
+        """Refuse fixed decision rules beside a goal, which moves the threshold by itself."""
         fixed = [k for k in ("thresholds", "costs", "abstain_below") if getattr(self.decisions, k)]
         if self.goal.held and fixed:
             raise InputError(
@@ -137,15 +151,17 @@ class Config(BaseSettings):
 
     @cached_property
     def feature_schema(self) -> Schema:
+        """The [features] section, parsed."""
         return Schema.parse(self.features)
 
     @property
     def inputs(self) -> list[str]:
+        """All the user's topics that are read: those of events, and those of late labels."""
         return sorted({*self.topics.inputs, *self.label_shapes})
 
     @property
     def label_shapes(self) -> dict[str, LabelShape]:
-        """By topic."""
+        """Where the records of each label topic hold their id and their label, by topic."""
         retracting = bool(self.labels and self.labels.correcting)
         return {
             source.topic: LabelShape(
@@ -158,6 +174,7 @@ class Config(BaseSettings):
         }
 
     def decoder(self, schemas: Schemas | None = None) -> Decoder:
+        """Build the decoder of this config's records. `schemas` are those from the registry."""
         shapes = self.label_shapes if self.labels else None
         retracting = bool(self.labels and self.labels.correcting)
         return Decoder(
@@ -173,19 +190,28 @@ class Config(BaseSettings):
 
     @property
     def slack_ms(self) -> int:
-        """How far apart neighbouring records' times may be before they are doubted."""
+        """The gap between neighbouring records' times beyond which a clock is taken to be wrong."""
         return slack_for(round(self.labels.wait * 1000)) if self.labels else MAX_SLACK
 
     def join_settings(self, partitions: int, *, durable: bool) -> JoinSettings:
+        """Convert [labels] to the join's settings. A `durable` join can be rebuilt from Kafka."""
         labels = self.labels
         assert labels
-        rules = round(labels.wait * 1000), labels.otherwise, labels.max_waiting, labels.directory
         return JoinSettings(
-            self.join_topic, partitions, *rules, durable, self.slack_ms, labels.correcting
+            topic=self.join_topic,
+            partitions=partitions,
+            wait_ms=round(labels.wait * 1000),
+            otherwise=labels.otherwise,
+            max_waiting=labels.max_waiting,
+            directory=labels.directory,
+            durable=durable,
+            slack_ms=self.slack_ms,
+            correcting=labels.correcting,
         )
 
     @property
     def subscriptions(self) -> list[str]:
+        """The topics that the workers' group shares out: the inputs, and any join's topic."""
         return [*self.inputs, self.join_topic] if self.labels else self.inputs
 
     @property
@@ -218,6 +244,7 @@ class Config(BaseSettings):
 
     @property
     def own_topics(self) -> list[str]:
+        """Every topic that the service may write to. The join's are listed even without one."""
         return [
             self.predictions_topic,
             *self.output.route_topics,

@@ -11,7 +11,7 @@ _KILL_OWN_GROUP_AT_END_OF_INPUT = "trap '' HUP INT TERM; read _; kill -s KILL 0"
 
 
 class ChildProcess:
-    """Runs `command` with its output in the file `log`.
+    """A running `command`, with its output in the file `log`, that dies with this process.
 
     The child has a process group of its own, so Ctrl-C reaches only the parent, which can then stop
     its children in order. A shell in that group kills it if the parent dies first.
@@ -48,14 +48,14 @@ class ChildProcess:
         return self._process.pid
 
     def exit_status(self) -> int | None:
-        """None while it runs; negative when a signal ended it."""
+        """Return the exit status, which is None while it runs and negative after a signal."""
         return self._process.poll()
 
     def output(self) -> str:
         return self._log.read_text(errors="replace")
 
     def wait_for_output(self, text: str, seconds: float) -> bool:
-        """False if the child ends, or the time runs out, before it has written `text`."""
+        """Wait until the child has written `text`. Return False if it ends or time runs out."""
         deadline = time.monotonic() + seconds
         while text not in self.output():
             if self.exit_status() is not None or time.monotonic() > deadline:
@@ -67,10 +67,10 @@ class ChildProcess:
         return self._process.wait()
 
     def stop(self, grace_seconds: float) -> None:
-        """Sends SIGTERM, and kills the child if it is still there after `grace_seconds`."""
+        """Send SIGTERM, and kill the child if it is still there after `grace_seconds`."""
         try:
             self._process.terminate()
-            self._process.send_signal(signal.SIGCONT)
+            self._process.send_signal(signal.SIGCONT)  # a stopped child would not act on it
             self._process.wait(grace_seconds)
         except subprocess.TimeoutExpired:
             pass
@@ -78,6 +78,7 @@ class ChildProcess:
             self.kill()
 
     def kill(self) -> None:
+        """Kill the child, and then have the watchdog kill whatever else is in its group."""
         self._process.kill()
         self._process.wait()
         if self._watchdog.returncode is None:

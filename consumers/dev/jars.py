@@ -1,4 +1,4 @@
-"""Fetches Apache Kafka's jars once, into the user's cache."""
+"""Downloading Apache Kafka's jars once, into the user's cache."""
 
 import os
 import shutil
@@ -13,7 +13,7 @@ _COORDINATES = (f"org.apache.kafka:kafka_2.13:{KAFKA_VERSION}", "org.slf4j:slf4j
 
 
 def kafka_jars() -> Path:
-    """The folder of Kafka's jars. Only the first call on a machine needs the network."""
+    """Return the folder of Kafka's jars, which the first call on a machine downloads."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
     jars = cache / "stream-nb" / f"kafka-{KAFKA_VERSION}"
     if jars.is_dir():
@@ -33,8 +33,11 @@ def kafka_jars() -> Path:
 
 
 def _install(jars: Path) -> None:
-    # jgo writes each file in place, so it works in a private folder and the result appears by one
-    # rename. An interrupted or concurrent download then cannot leave half a jar in the cache.
+    """Download the jars into a private folder, and rename that to `jars` once it is whole.
+
+    jgo writes each file in place, so an interrupted or concurrent download could otherwise leave
+    half a jar in the cache.
+    """
     jars.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=jars.parent, prefix="download-") as scratch:
         staged = Path(scratch, "jars")
@@ -49,6 +52,7 @@ def _install(jars: Path) -> None:
 
 
 def _download(repository: Path) -> list[Path]:
+    """Fetch Kafka and what it needs at run time from Maven, and return the jars' paths."""
     # Not `jgo.build`, which also downloads a JDK of its own to classify the jars.
     from jgo.config import GlobalSettings
     from jgo.maven import MavenContext

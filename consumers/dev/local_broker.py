@@ -65,6 +65,7 @@ _SINGLE_NODE = {
 
 
 def new_cluster_id() -> str:
+    """Make a random cluster id in Kafka's form: 22 characters of URL-safe Base64."""
     # The leading "A" keeps the id from starting with "-", which would read as an option.
     return "A" + base64.urlsafe_b64encode(uuid.uuid4().bytes).decode()[1:22]
 
@@ -86,12 +87,12 @@ class LocalBroker:
     ) -> None:
         self.port = free_port() if port is None else port
         self.bootstrap = f"{LOOPBACK}:{self.port}"
-        self._controller = controller = f"{LOOPBACK}:{free_port()}"
+        self._controller = f"{LOOPBACK}:{free_port()}"
         self._is_alone = "controller.quorum.voters" not in (properties or {})
         self._properties = {
             **_SINGLE_NODE,
-            "listeners": f"PLAINTEXT://{self.bootstrap},CONTROLLER://{controller}",
-            "controller.quorum.voters": f"1@{controller}",
+            "listeners": f"PLAINTEXT://{self.bootstrap},CONTROLLER://{self._controller}",
+            "controller.quorum.voters": f"1@{self._controller}",
             **(properties or {}),
             "log.dirs": _STORAGE,
         }
@@ -114,16 +115,17 @@ class LocalBroker:
         return self._launched().pid
 
     def start(self) -> None:
-        """Blocks until the broker takes requests. A start that fails leaves nothing running."""
+        """Start the broker, and wait until it takes requests. A failure leaves nothing running."""
         self.launch()
         self.wait_ready()
 
     def launch(self) -> None:
-        """Starts the JVM, formatting new storage first, and does not wait for it."""
+        """Start the JVM without waiting for it, after formatting new storage or mending a crash."""
         if self._jvm is not None:
             raise RuntimeError("the broker is already started")
         try:
-            if reason := why_unavailable(self.port):
+            reason = why_unavailable(self.port)
+            if reason:
                 raise StreamNBError(
                     f"Kafka cannot listen on {self.bootstrap}: {reason}. Choose another --port."
                 )
@@ -137,37 +139,39 @@ class LocalBroker:
                 )
             self._jvm = ChildProcess([*java, "kafka.Kafka", _PROPERTIES_FILE], folder / _LOG_FILE)
         except BaseException:
-            self._abandon()
+            self._kill_and_clean_up()
             raise
 
     def wait_ready(self) -> None:
+        """Wait until Kafka logs that it has started, or else kill it and raise the cause."""
         jvm = self._launched()
         try:
             if not jvm.wait_for_output(_READY_LINE, _START_SECONDS):
                 self.check_running()
                 raise self._failure(f"was not ready after {_START_SECONDS} s", jvm.output())
         except BaseException:
-            self._abandon()
+            self._kill_and_clean_up()
             raise
 
     def check_running(self) -> None:
-        """Raises, with the cause from Kafka's log, if the JVM has ended."""
+        """Raise, with the cause from Kafka's log, if the JVM has ended."""
         jvm = self._launched()
-        if (status := jvm.exit_status()) is not None:
+        status = jvm.exit_status()
+        if status is not None:
             if status < 0:
                 raise self._failure(f"was killed by signal {-status}", log="")
             raise self._failure(f"exited with status {status}", jvm.output())
 
     def stop(self) -> None:
-        """Ends the broker: in good order if its data is to be kept, else at once."""
+        """End the broker: in good order if its data is to be kept, else at once."""
         try:
             if self._jvm is not None and not self._is_temporary:
                 self._jvm.stop(_STOP_SECONDS)
         finally:
-            self._abandon()
+            self._kill_and_clean_up()
 
     def kill(self) -> None:
-        """kill -9. A later `start` has the same data and ports."""
+        """Kill the JVM as a crash would, and unlock its folder. `start` reuses data and ports."""
         if self._jvm is not None:
             self._jvm.kill()
             self._jvm = None
@@ -175,19 +179,24 @@ class LocalBroker:
             os.close(self._lock)
             self._lock = None
 
-    def _abandon(self) -> None:
+    def _kill_and_clean_up(self) -> None:
+        """Kill the JVM, and delete the data folder if it is a temporary one."""
         self.kill()
         if self._is_temporary and self._data_dir is not None:
             shutil.rmtree(self._data_dir)
             self._data_dir = None
 
     def _launched(self) -> ChildProcess:
+        """Return the JVM's process, which must have been launched."""
         if self._jvm is None:
             raise RuntimeError("the broker is not started")
         return self._jvm
 
     def _claim_data_dir(self) -> Path:
-        """Locks the folder before writing to it, so that a second broker cannot harm the first."""
+        """Create and lock the data folder, write the broker's properties into it, and return it.
+
+        The lock comes first, so that a second broker cannot harm the first.
+        """
         if self._data_dir is None:
             self._data_dir = Path(tempfile.mkdtemp(prefix="stream-nb-kafka-"))
         folder = self._data_dir
@@ -210,6 +219,7 @@ class LocalBroker:
         return folder
 
     def _format_storage(self, java: list[str], folder: Path) -> None:
+        """Run Kafka's storage tool, which a new data folder needs before its first start."""
         arguments = ["format", f"--cluster-id={self._cluster_id}", f"--config={_PROPERTIES_FILE}"]
         tool = ChildProcess([*java, "kafka.tools.StorageTool", *arguments], folder / _LOG_FILE)
         try:
@@ -219,9 +229,11 @@ class LocalBroker:
             tool.kill()
 
     def _failure(self, what: str, log: str) -> StreamNBError:
+        """Build the error "Kafka <what>", with the root cause from its log and the log's path."""
         message = f"Kafka {what}"
         # The last exception named is the root cause: Java prints "Caused by" chains inward.
-        if causes := re.findall(r"\b\w+(?:Exception|Error): .+", log) or log.splitlines():
+        causes = re.findall(r"\b\w+(?:Exception|Error): .+", log) or log.splitlines()
+        if causes:
             message += f": {causes[-1].rstrip('.')}"
         if self._data_dir is not None and not self._is_temporary:
             message += f". Its log is {self._data_dir / _LOG_FILE}"
@@ -229,7 +241,15 @@ class LocalBroker:
 
 
 def _fence_former_self(start: list[str], controller_address: str, log: Path) -> None:
-    """Runs the node's controller alone for a moment. What fails here fails the real start too."""
+    """Run a killed node's controller alone for a moment, so that the node restarts as fenced.
+
+    Left to itself, a lone node comes back as the leader that it was, resumes any commit that it had
+    begun, and is then fenced. With KAFKA-20734 (in 4.3.2 and 4.4.0), it takes a partition without a
+    leader for a deleted one, so it drops that commit's markers, and read_committed readers wait for
+    ever. configs/kafka-start.sh does the same for the Compose stack.
+
+    Failures are ignored here, since the real start will meet and report them.
+    """
     overrides = {
         "process.roles": "controller",
         "listeners": f"CONTROLLER://{controller_address}",
@@ -240,8 +260,8 @@ def _fence_former_self(start: list[str], controller_address: str, log: Path) -> 
     arguments += (f"--override={key}={value}" for key, value in overrides.items())
     controller = ChildProcess([java, f"-D{_LOG_FENCING}=info", *arguments], log)
     try:
-        controller.wait_for_output(_ACTIVE_LINE, 120)
-        controller.wait_for_output(_FENCED_LINE, 3)  # it never comes if the node was fenced already
+        controller.wait_for_output(_ACTIVE_LINE, _START_SECONDS)
+        controller.wait_for_output(_FENCED_LINE, seconds=3)  # in vain if it was fenced already
         time.sleep(0.3)  # for the decision to reach the disk
     finally:
-        controller.stop(10)
+        controller.stop(grace_seconds=10)

@@ -15,7 +15,7 @@ _TRIES = 100
 
 
 def why_unavailable(port: int) -> str | None:
-    """The system's reason that a server cannot listen on `port`, or None if it can."""
+    """Return the system's reason that a server cannot listen on `port`, or None if it can."""
     try:
         socket.create_server((LOOPBACK, port)).close()
     except OSError as error:
@@ -24,6 +24,7 @@ def why_unavailable(port: int) -> str | None:
 
 
 def free_port() -> int:
+    """Pick a random loopback port that is free now, and that no outgoing connection will take."""
     for _ in range(_TRIES):
         port = secrets.choice(_CANDIDATES)
         if why_unavailable(port) is None:

@@ -1,4 +1,4 @@
-"""Picks the client that the settings name."""
+"""Connecting to Kafka with the client that the settings name."""
 
 from importlib.util import find_spec
 
@@ -9,7 +9,10 @@ from .port import Cluster
 
 
 def connect(settings: KafkaSettings) -> Cluster:
-    """Raises, naming the cause, when no broker lets this client in."""
+    """Connect with the configured client, or raise an error that says why no broker lets it in.
+
+    Only that client is imported: confluent-kafka is optional, and both are slow to load.
+    """
     if settings.client == "confluent":
         if not find_spec("confluent_kafka"):
             raise missing_extra('kafka.client = "confluent"', "fast")

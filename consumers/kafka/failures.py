@@ -1,4 +1,4 @@
-"""Which failures are refusals, and the cause and remedy of a failed connection."""
+"""Kafka's error codes that no retry mends, and advice for a connection that failed."""
 
 import re
 
@@ -17,7 +17,9 @@ REFUSAL_CODES = {
     *(26, 50),  # invalid: session time-out, transaction time-out
     *(35, 43),  # unsupported: by the broker's version, by the topic's message format
 }
-_NO_MECHANISM, _NOT_ACCEPTED = r"Unsupported.?SASL.?mechanism", r"SASL.?Authentication"
+# Patterns for the text of either client's errors.
+_NO_MECHANISM = r"Unsupported.?SASL.?mechanism"
+_NOT_ACCEPTED = r"SASL.?Authentication"
 # The first match wins.
 _REMEDIES = {
     r"mismatch": "The broker's certificate is for another host name. Use a name that it lists",
@@ -37,15 +39,18 @@ _UNREACHED = r"no answer|refused|unreachable|no route|resolv|DNS"
 
 
 def cannot_connect(settings: KafkaSettings, cause: str) -> KafkaTroubleError:
+    """Build the error for a failed connection, with the client's `cause` and a remedy."""
     cause = cause or "no answer"
     signing_in = re.search(f"{_NO_MECHANISM}|{_NOT_ACCEPTED}", cause, re.IGNORECASE)
-    return (SignInError if signing_in else KafkaTroubleError)(
+    error_class = SignInError if signing_in else KafkaTroubleError
+    return error_class(
         f"cannot connect to Kafka at {settings.bootstrap_servers}: {cause.rstrip('.')}."
         f" {_remedy(settings, cause)}."
     )
 
 
 def _remedy(settings: KafkaSettings, cause: str) -> str:
+    """Tell the user which settings to check, judging by the text of the client's error."""
     for symptom, remedy in _REMEDIES.items():
         if re.search(symptom, cause, re.IGNORECASE):
             return remedy

@@ -1,4 +1,4 @@
-"""Keeps each batch within its topic's `max.message.bytes`.
+"""A writer that keeps each batch within its topic's `max.message.bytes`.
 
 Kafka holds a whole batch to that limit, and both clients have one batch size for all topics.
 """
@@ -25,9 +25,12 @@ from .port import (
     Writer,
 )
 
-# The most that Kafka's format adds.
-_BATCH_FRAMING, _RECORD_FRAMING = 61, 32
-_SMALLEST_GUESS = 1_000
+# The most bytes that Kafka's format adds to a batch, and to a record.
+_BATCH_FRAMING = 61
+_RECORD_FRAMING = 32
+_USABLE_PERCENT = 90  # of a limit, since compression can make random bytes longer
+_GUESS_DIVISOR = 4  # after each refused batch
+_SMALLEST_GUESS = 1_000  # bytes
 
 # For each cluster, what is assumed of the limits that this user may not read. A refused batch
 # lowers it. It outlives the clients, since a worker replaces them after every failure.
@@ -35,11 +38,13 @@ _guessed_limits: dict[str, int] = {}
 
 
 class FittingWriter:
-    """Flushes before a topic's queued messages outgrow a limit below the client's batch size."""
+    """A `Writer` that flushes early, for topics whose limit is below the client's batch size."""
 
     def __init__(self, writer: Writer, cluster: Cluster, settings: KafkaSettings) -> None:
-        self._writer, self._cluster = writer, cluster
-        self._servers, self._batch_bytes = settings.bootstrap_servers, batch_bytes(settings)
+        self._writer = writer
+        self._cluster = cluster
+        self._servers = settings.bootstrap_servers
+        self._batch_bytes = batch_bytes(settings)
         self._limits: dict[str, int | None] = {}
         self._queued_bytes: dict[str, int] = {}
 
@@ -52,7 +57,8 @@ class FittingWriter:
         headers: Headers = (),
         timestamp: int | None = None,
     ) -> None:
-        with self._adapting():
+        """Queue one message, after a flush if its batch would outgrow the topic's limit."""
+        with self._translate_size_refusals():
             self._make_room(topic, key, value, headers)
             self._writer.send(topic, key, value, partition, headers, timestamp)
 
@@ -64,32 +70,39 @@ class FittingWriter:
         keyless_partition: int | None = None,
         headers: Sequence[MessageHeaders] | None = None,
     ) -> None:
-        with self._adapting():
-            if (room := self._room(topic)) is not None:
-                start, queued = 0, self._queued_bytes.get(topic, 0)
-                for end, size in enumerate(map(_size, keys, values, headers or repeat(()))):
-                    if queued and queued + size > room:
-                        part = slice(start, end)
-                        own = headers and headers[part]
-                        self._writer.send_many(
-                            topic, keys[part], values[part], keyless_partition, own
-                        )
-                        self._flush()
-                        start, queued = end, 0
-                    queued += size
-                keys, values, self._queued_bytes[topic] = keys[start:], values[start:], queued
-                headers = headers and headers[start:]
-            self._writer.send_many(topic, keys, values, keyless_partition, headers)
+        """Queue the messages, with a flush wherever a batch would outgrow the topic's limit."""
+
+        def send_part(part: slice) -> None:
+            part_headers = headers[part] if headers else None
+            self._writer.send_many(topic, keys[part], values[part], keyless_partition, part_headers)
+
+        with self._translate_size_refusals():
+            room = self._room(topic)
+            if room is None:
+                self._writer.send_many(topic, keys, values, keyless_partition, headers)
+                return
+            start = 0
+            queued = self._queued_bytes.get(topic, 0)
+            for row, size in enumerate(map(_record_bytes, keys, values, headers or repeat(()))):
+                if queued and queued + size > room:
+                    send_part(slice(start, row))
+                    self._flush()
+                    start = row
+                    queued = 0
+                queued += size
+            self._queued_bytes[topic] = queued
+            send_part(slice(start, None))
 
     def append(self, partition: Partition, key: bytes, value: bytes | None) -> int:
-        with self._adapting():
+        """Write one message at once, in a batch that fits its topic, and return its offset."""
+        with self._translate_size_refusals():
             self._make_room(partition.topic, key, value)
             offset = self._writer.append(partition, key, value)
         self._queued_bytes.clear()
         return offset
 
     def flush(self) -> None:
-        with self._adapting():
+        with self._translate_size_refusals():
             self._flush()
 
     def begin(self) -> None:
@@ -101,7 +114,8 @@ class FittingWriter:
         assignment: Assignment | None = None,
         epochs: Epochs | None = None,
     ) -> None:
-        with self._adapting():
+        """Commit the transaction. That also flushes, so the count of queued bytes starts again."""
+        with self._translate_size_refusals():
             self._writer.commit(offsets, assignment, epochs)
         self._queued_bytes.clear()
 
@@ -113,40 +127,51 @@ class FittingWriter:
         self._queued_bytes.clear()
 
     def _make_room(self, topic: str, key: Data, value: Data, headers: Headers = ()) -> None:
-        if (room := self._room(topic)) is not None:
-            size, queued = _size(key, value, headers), self._queued_bytes.get(topic, 0)
+        """Count a message as queued, after a flush if it would not fit beside the others."""
+        room = self._room(topic)
+        if room is not None:
+            size = _record_bytes(key, value, headers)
+            queued = self._queued_bytes.get(topic, 0)
             if queued and queued + size > room:
                 self._flush()
                 queued = 0
             self._queued_bytes[topic] = queued + size
 
     def _room(self, topic: str) -> int | None:
-        """The bytes that may be queued for it. None when the client's own batches fit."""
+        """Return how many bytes may be queued for the topic, or None if any batch would fit."""
         if topic not in self._limits:
             self._limits[topic] = self._read_limit(topic)
         limit = self._limits[topic] or _guessed_limits.get(self._servers)
         if limit is None:
             return None
-        room = limit * 9 // 10 - _BATCH_FRAMING  # compression can make random bytes longer
+        room = limit * _USABLE_PERCENT // 100 - _BATCH_FRAMING
         return room if room < self._batch_bytes else None
 
     def _read_limit(self, topic: str) -> int | None:
+        """Ask Kafka for the topic's `max.message.bytes`. Return None if this user may not."""
         limit = self._cluster.topic_config(topic).get("max.message.bytes")
         return int(limit) if limit else None
 
     @contextmanager
-    def _adapting(self) -> Iterator[None]:
-        """A refusal for size is only trouble if the next writer will make smaller batches."""
+    def _translate_size_refusals(self) -> Iterator[None]:
+        """Turn "too large" into a retriable error, if a new writer would make smaller batches.
+
+        A new writer would if a topic's limit has been lowered, or if a limit cannot be read and
+        the guess at it can still shrink. Otherwise the refusal stands, and stops the worker.
+        """
         try:
             yield
         except TooLargeError:
-            for topic, limit in self._limits.items():
-                if limit and (now := self._read_limit(topic) or limit) < limit:
+            for topic, known in self._limits.items():
+                if known is None:
+                    continue
+                current = self._read_limit(topic) or known
+                if current < known:
                     raise KafkaTroubleError(
-                        f"max.message.bytes of {topic!r} was lowered to {now}"
+                        f"max.message.bytes of {topic!r} was lowered to {current}"
                     ) from None
             unread = [repr(topic) for topic, limit in self._limits.items() if limit is None]
-            guess = _guessed_limits.get(self._servers, self._batch_bytes) // 4
+            guess = _guessed_limits.get(self._servers, self._batch_bytes) // _GUESS_DIVISOR
             if not unread or guess < _SMALLEST_GUESS:
                 raise
             _guessed_limits[self._servers] = guess
@@ -156,6 +181,7 @@ class FittingWriter:
             ) from None
 
 
-def _size(key: Data, value: Data, headers: MessageHeaders = ()) -> int:
+def _record_bytes(key: Data, value: Data, headers: MessageHeaders = ()) -> int:
+    """Return the most bytes that a message takes in an uncompressed batch."""
     size = len(key or b"") + len(value or b"") + _RECORD_FRAMING
     return size + header_bytes(headers) if headers else size

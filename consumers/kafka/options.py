@@ -77,12 +77,13 @@ _HAVE_KEYS = {
     "ssl_key_file": ("ssl_keyfile", "ssl.key.location"),
     "ssl_key_password": ("ssl_password", "ssl.key.password"),
 }
-_COLUMN = {"kafka-python": 0, "confluent": 1}
+_COLUMN = {"kafka-python": 0, "confluent": 1}  # a client's place in each pair above
 
 
 def given_options(settings: KafkaSettings) -> dict[str, Any]:
-    """[kafka.options] in the client's spelling. Refuses those that are reserved."""
-    column, given = _COLUMN[settings.client], settings.options
+    """Return the user's [kafka.options] in the client's spelling, and refuse reserved ones."""
+    column = _COLUMN[settings.client]
+    given = settings.options
     if settings.client == "confluent":  # an environment variable cannot hold a dot
         given = {name.replace("_", "."): value for name, value in given.items()}
     fixed = {names[column] for _, *names, _ in _FIXED}
@@ -96,21 +97,28 @@ def given_options(settings: KafkaSettings) -> dict[str, Any]:
 
 
 def batch_bytes(settings: KafkaSettings) -> int:
-    """The size at which the client closes a batch of several messages."""
+    """Return the size at which the client closes a batch of several messages."""
     options = client_options(settings.client, "producer", given_options(settings))
     return int(options[("batch_size", "batch.size")[_COLUMN[settings.client]]])
 
 
 def client_options(client: str, role: Role, configured: Mapping[str, Any]) -> dict[str, Any]:
-    """The tuning, then what the config says, then what is fixed. None leaves an option out."""
-    column = _COLUMN[client]
+    """Merge one client's options: the config overrides the tuning, and the fixed ones override all.
 
-    def spelled(rows: list[_Row]) -> dict[str, Any]:
-        return {
-            name: value[column] if isinstance(value, tuple) else value
-            for whom, *names, value in rows
-            if whom in ("all", role) and (name := names[column])
-        }
-
-    options = {**spelled(_TUNING), **configured, **spelled(_FIXED)}
+    An option whose value is None is left out.
+    """
+    tuning = _options_in(_TUNING, client, role)
+    fixed = _options_in(_FIXED, client, role)
+    options = {**tuning, **configured, **fixed}
     return {name: value for name, value in options.items() if value is not None}
+
+
+def _options_in(table: list[_Row], client: str, role: Role) -> dict[str, Any]:
+    """Pick a table's options for one role, with the names and values of one client."""
+    column = _COLUMN[client]
+    options = {}
+    for whom, *names, value in table:
+        name = names[column]
+        if name and whom in ("all", role):
+            options[name] = value[column] if isinstance(value, tuple) else value
+    return options

@@ -12,7 +12,7 @@ _PATIENCE_S = 30
 
 
 def span(cluster: Cluster, partition: Partition) -> tuple[int, int]:
-    """Its first offset and its high watermark."""
+    """Return the partition's first offset and its high watermark."""
     first = cluster.offsets([partition], "earliest")[partition]
     return first, cluster.offsets([partition], "latest")[partition]
 
@@ -20,20 +20,25 @@ def span(cluster: Cluster, partition: Partition) -> tuple[int, int]:
 def scan(
     reader: Reader, partition: Partition, end: int
 ) -> Iterator[tuple[int, bytes | None, bytes | None]]:
-    """Offset, key and value of each message until the position reaches `end`, maybe beyond.
+    """Yield each message's offset, key and value, from the reader's position to at least `end`.
 
-    Waits for open transactions in the way, and gives up when nothing moves.
+    Wait for open transactions in the way, but raise if the position stands still for too long.
     """
-    reached, deadline = -1, 0.0
-    while (position := reader.position(partition)) < end:
+    reached = -1
+    deadline = 0.0
+    while True:
+        position = reader.position(partition)
+        if position >= end:
+            return
         if position > reached:
-            reached, deadline = position, time.monotonic() + _PATIENCE_S
+            reached = position
+            deadline = time.monotonic() + _PATIENCE_S
         elif time.monotonic() > deadline:
             raise KafkaTroubleError(
                 f"{partition} is stuck at offset {position} of {end}: a transaction is still open"
                 " or a broker is down"
             )
-        polled = reader.poll(0.01, 1000)
+        polled = reader.poll(timeout=0.01, max_records=1000)
         yield from zip(polled.offsets.tolist(), polled.keys, polled.values, strict=True)
 
 
@@ -41,13 +46,17 @@ log = structlog.get_logger()
 
 
 class Trimmer:
-    """An untrimmed topic loses nothing, so a refusal is a warning, and the next call asks again."""
+    """Deletes records that are no longer needed, where the cluster allows it."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._refused: set[str] = set()
 
     def delete_before(self, partition: Partition, offset: int) -> None:
+        """Delete the records below `offset`. If Kafka refuses, warn once for each topic.
+
+        An untrimmed topic only grows, and loses nothing, so the worker goes on.
+        """
         topic = partition.topic
         try:
             self._cluster.delete_before(partition, offset)

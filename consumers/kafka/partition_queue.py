@@ -30,6 +30,7 @@ class PartitionQueue:
         self.bytes = 0
 
     def append(self, polled: Messages) -> None:
+        """Queue newly polled messages. The caller then extends `times`."""
         self.messages = concatenate_messages([self.messages, polled]) if self.messages else polled
         self.bytes += message_bytes(polled)
 

@@ -24,7 +24,7 @@ MAX_POLL_BYTES = 8 * 2**20  # a poll stops taking more once its messages are pas
 
 
 class KafkaTroubleError(StreamNBError):
-    """A call failed or its outcome is unknown. New clients may succeed; these must be closed."""
+    """A retriable failure: a call failed or its outcome is unknown, and new clients may succeed."""
 
 
 class SignInError(KafkaTroubleError):
@@ -32,7 +32,7 @@ class SignInError(KafkaTroubleError):
 
 
 class KafkaRefusalError(StreamNBError):
-    """The cluster said no, and will again until someone changes a permission or a limit."""
+    """A permanent failure: the cluster refuses until someone changes a permission or a limit."""
 
 
 class TooLargeError(KafkaRefusalError):
@@ -51,6 +51,8 @@ Landmark = Literal["earliest", "stable", "latest"]
 
 
 class Assignment(NamedTuple):
+    """The partitions that a consumer group has given to one member."""
+
     partitions: list[Partition]
     # The group generation that granted them. A commit under a later one is refused.
     generation: object
@@ -69,6 +71,8 @@ Divergences = dict[Partition, int | None]
 
 
 class Reader(Protocol):
+    """A consumer of committed records, from the partitions and offsets that its caller chooses."""
+
     def seek(self, offsets: Offsets) -> None:
         """Read exactly these partitions, from these offsets."""
 
@@ -79,12 +83,13 @@ class Reader(Protocol):
         """Wait up to `timeout` seconds for the first record; return what is at hand."""
 
     def position(self, partition: Partition) -> int:
-        """The next offset, past any transaction markers that were read."""
+        """Return the next offset to read, past any transaction markers that were read."""
 
     def last_read(self, partition: Partition) -> Position | None:
         """Return how far it has read since `seek`, or None if it has seen no leader epoch."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release the client, within a time limit."""
 
 
 class Member(Reader, Protocol):
@@ -92,14 +97,14 @@ class Member(Reader, Protocol):
 
     @property
     def rebalancing(self) -> bool:
-        """True until it has an assignment. Call nothing but `poll` then."""
+        """Tell whether the member still waits for an assignment. Call nothing but `poll` then."""
 
     def take_assignment(self) -> Assignment | None:
-        """The assignment that the last poll brought, once."""
+        """Return the assignment that the last poll brought, once, and then None."""
 
 
 class Writer(Protocol):
-    """Sends are queued; `flush` reports their outcome. After any error, only close it."""
+    """A producer, which queues messages until `flush`. After any error, only close it."""
 
     def send(
         self,
@@ -110,7 +115,10 @@ class Writer(Protocol):
         headers: Headers = (),
         timestamp: int | None = None,
     ) -> None:
-        """`timestamp` is in milliseconds since 1970, from 1; by default it is the present."""
+        """Queue one message.
+
+        `timestamp` is in milliseconds since 1970, from 1; by default it is the present.
+        """
 
     def send_many(
         self,
@@ -120,7 +128,10 @@ class Writer(Protocol):
         keyless_partition: int | None = None,
         headers: Sequence[MessageHeaders] | None = None,
     ) -> None:
-        """A key picks the partition as in the Java client. A header's value may be null."""
+        """Queue a message for each key and value. A key picks the partition as in the Java client.
+
+        Messages without a key go to `keyless_partition`, if given. A header's value may be null.
+        """
 
     def append(self, partition: Partition, key: bytes, value: bytes | None) -> int:
         """Send, flush, and return the message's offset."""
@@ -128,7 +139,8 @@ class Writer(Protocol):
     def flush(self) -> None:
         """Wait for every queued send, and raise if any failed."""
 
-    def begin(self) -> None: ...
+    def begin(self) -> None:
+        """Begin a transaction."""
 
     def commit(
         self,
@@ -143,16 +155,21 @@ class Writer(Protocol):
 
 
 class Cluster(Protocol):
+    """A connection to Kafka, which manages topics and offsets, and opens readers and writers."""
+
     def partition_count(self, topic: str) -> int | None:
-        """None when there is no such topic."""
+        """Return the topic's number of partitions, or None if there is no such topic."""
 
     def ask_topic_id(self, topic: str) -> Callable[[], str | None]:
-        """`topic_id` in the background. Only writers may be used until its answer is taken."""
+        """Start `topic_id` in the background, and return a function that waits for the answer.
+
+        Only writers may be used until the answer is taken.
+        """
 
     def topic_id(self, topic: str) -> str | None:
-        """Asked of a broker each time; a topic that is deleted and created again has a new one.
+        """Ask a broker for the topic's id, which changes if the topic is deleted and recreated.
 
-        None when there is no such topic, or the broker gives no ids (before Kafka 2.8).
+        Return None if there is no such topic, or the broker gives no ids (before Kafka 2.8).
         """
 
     def create_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
@@ -162,21 +179,22 @@ class Cluster(Protocol):
         """Raise what `create_topic` would, and create nothing."""
 
     def topic_operations(self, topic: str) -> set[str] | None:
-        """What this user may do, such as `Read`. None when the broker does not say."""
+        """Return what this user may do to the topic, such as `Read`, or None if that is unknown."""
 
     def group_operations(self, group: str) -> set[str] | None:
-        """The same for a consumer group, without joining it."""
+        """Return what this user may do in the group, or None if unknown. This does not join it."""
 
     def take_throttled_seconds(self) -> float:
-        """How long quotas have held this process's writes back since the last call."""
+        """Return how long quotas have held this process's writes back since the last call."""
 
     def topic_config(self, topic: str) -> dict[str, str]:
-        """Empty when this user may not read it."""
+        """Return the topic's settings, or none if this user may not read them."""
 
     def offsets(self, partitions: Sequence[Partition], at: Landmark | int) -> Offsets:
-        """`stable` stops at the first open transaction; `latest` is the high watermark.
+        """Look up each partition's offset at a landmark, or at a time in milliseconds.
 
-        A time in milliseconds gives the first record at or after it, else the stable end.
+        `stable` stops at the first open transaction; `latest` is the high watermark. A time gives
+        the first record at or after it, else the stable end.
         """
 
     def committed_positions(self, group: str, partitions: Sequence[Partition]) -> Positions:
@@ -188,26 +206,33 @@ class Cluster(Protocol):
         That is None if the broker does not know the epoch. Every position must have one.
         """
 
-    def delete_before(self, partition: Partition, offset: int) -> None: ...
+    def delete_before(self, partition: Partition, offset: int) -> None:
+        """Delete the partition's records below this offset."""
 
-    def reader(self) -> Reader: ...
+    def reader(self) -> Reader:
+        """Open a reader that joins no consumer group."""
 
-    def member(self, group: str, topics: Sequence[str]) -> Member: ...
+    def member(self, group: str, topics: Sequence[str]) -> Member:
+        """Open a reader that shares these topics' partitions with the group's other members."""
 
     def writer(self, transactional_id: str | None = None) -> Writer:
-        """With an id, this fences the id's last holder and aborts its open transaction."""
+        """Open a writer. An id fences its last holder, and aborts that one's open transaction."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release the connection. Readers and writers are closed separately."""
 
 
 def refusal(doing: str, cause: object, too_large: bool = False) -> KafkaRefusalError:
-    return (TooLargeError if too_large else KafkaRefusalError)(
+    """Build the error for a call that Kafka refused, with where to look for the remedy."""
+    error_class = TooLargeError if too_large else KafkaRefusalError
+    return error_class(
         f"Kafka refused while {doing}: {cause}. Check this user's ACLs and the topic's settings"
         " against docs/security.md."
     )
 
 
 def invalid_record(doing: str, cause: object) -> KafkaRefusalError:
+    """Build the error for a record that Kafka calls invalid, most often for its lack of a key."""
     return KafkaRefusalError(
         f"Kafka refused while {doing}: {str(cause).rstrip('.')}. If the topic has"
         " cleanup.policy=compact, it takes no record without a key: set cleanup.policy=delete."
@@ -215,15 +240,17 @@ def invalid_record(doing: str, cause: object) -> KafkaRefusalError:
 
 
 def topic_refusal(topic: str, cause: str) -> TopicRefusedError:
+    """Build the error for a topic whose name or settings the cluster does not allow."""
     return TopicRefusedError(f"Kafka refused to create topic {topic!r}: {cause.rstrip('.')}.")
 
 
 def operation_names(constants: Iterable[str]) -> set[str]:
-    """From the clients' `DESCRIBE_CONFIGS` to `DescribeConfigs`, as Kafka's tools have it."""
+    """Respell ACL operations as Kafka's tools do: `DESCRIBE_CONFIGS` as `DescribeConfigs`."""
     return {constant.title().replace("_", "") for constant in constants}
 
 
 def bad_tls_files(cause: object) -> InputError:
+    """Build the error for a certificate or a key that cannot be loaded."""
     return InputError(
         f"cannot load the TLS files ({cause}). They must be PEM, and an encrypted key needs its"
         " ssl_key_password."
@@ -231,11 +258,12 @@ def bad_tls_files(cause: object) -> InputError:
 
 
 def topic_id_text(uuid: bytes) -> str | None:
-    """A topic's id as Kafka's tools print it. All zeros stand for no id."""
+    """Spell a topic's id as Kafka's tools do. Return None for all zeros, which stand for no id."""
     return base64.urlsafe_b64encode(uuid).decode().rstrip("=") if any(uuid) else None
 
 
 def partitions_of(cluster: Cluster, topics: Iterable[str]) -> list[Partition]:
+    """List all partitions of these topics, or raise if one of the topics does not exist."""
     partitions = []
     for topic in topics:
         count = cluster.partition_count(topic)

@@ -26,6 +26,8 @@ _FOREVER = {"retention.ms": "-1", "retention.bytes": "-1"}  # workers trim these
 
 
 class TopicSpec(NamedTuple):
+    """How one of the service's topics is created, and what it must have if it exists already."""
+
     topic: str
     partitions: int
     required: dict[str, str]  # of a topic that exists, too
@@ -34,6 +36,8 @@ class TopicSpec(NamedTuple):
 
 
 class OutputTopics(NamedTuple):
+    """The partition counts and the size limits of the topics that a worker writes to."""
+
     partitions: dict[str, int]  # of each output
     prediction_bytes: int
     route_bytes: dict[str, int]
@@ -43,6 +47,7 @@ class OutputTopics(NamedTuple):
 
 
 def state_specs(config: Config) -> list[TopicSpec]:
+    """Describe the learning log and the snapshots' topic, whose records must never expire."""
     compacted = _FOREVER | {"cleanup.policy": "compact,delete"}
     return [
         TopicSpec(config.log_topic, 1, _FOREVER | _DELETING, _LARGE),
@@ -51,6 +56,10 @@ def state_specs(config: Config) -> list[TopicSpec]:
 
 
 def output_specs(config: Config, widest_input: int) -> list[TopicSpec]:
+    """Describe the topics for predictions, routes, dead letters and drift alarms.
+
+    `widest_input` is the most partitions that any input has, which predictions get too.
+    """
     predictions = config.predictions_topic, *config.output.route_topics
     return [
         *(TopicSpec(topic, widest_input, {}, _DELETING) for topic in predictions),
@@ -60,7 +69,10 @@ def output_specs(config: Config, widest_input: int) -> list[TopicSpec]:
 
 
 def join_specs(config: Config, partitions: int) -> list[TopicSpec]:
-    """`partitions` is the join topic's number, or the widest input's if there is none yet."""
+    """Describe the join's topic and the waiting topic, which pair up partition by partition.
+
+    `partitions` is the join topic's number, or the widest input's if there is none yet.
+    """
     settings = _FOREVER | _DELETING, _LARGE
     return [
         TopicSpec(config.join_topic, partitions, *settings),
@@ -69,15 +81,18 @@ def join_specs(config: Config, partitions: int) -> list[TopicSpec]:
 
 
 def prepare_state_topics(cluster: Cluster, config: Config) -> None:
+    """Create the topics that store the model, or check their settings if they exist."""
     for spec in state_specs(config):
-        _ensure(cluster, spec)
+        _create_or_check(cluster, spec)
 
 
 def prepare_topics(cluster: Cluster, config: Config) -> OutputTopics:
     """Check the inputs, and create whichever of the service's own topics are missing."""
     widest = max(partition.number for partition in partitions_of(cluster, config.inputs)) + 1
     prepare_state_topics(cluster, config)
-    partitions = {spec.topic: _ensure(cluster, spec) for spec in output_specs(config, widest)}
+    partitions = {
+        spec.topic: _create_or_check(cluster, spec) for spec in output_specs(config, widest)
+    }
     join_partitions = _prepare_join(cluster, config, widest)
     for warning in topic_warnings(cluster, config, config.own_topics):
         log.warning(warning)
@@ -96,7 +111,9 @@ def topic_warnings(cluster: Cluster, config: Config, topics: Sequence[str]) -> I
     yield from low_limits(cluster, config, topics)
     keyed_by_input = {config.predictions_topic, config.dead_letters_topic}
     keyed_by_input.update(config.output.route_topics)
-    for topic in filter(keyed_by_input.__contains__, topics):
+    for topic in topics:
+        if topic not in keyed_by_input:
+            continue
         policy = cluster.topic_config(topic).get("cleanup.policy", "")
         if "compact" in policy:
             yield (
@@ -106,8 +123,8 @@ def topic_warnings(cluster: Cluster, config: Config, topics: Sequence[str]) -> I
             )
 
 
-def ask_for(spec: TopicSpec, create: Callable[[str, int, Mapping[str, str]], None]) -> None:
-    """Calls `create`, and adds the remedy to a refusal."""
+def request_topic(spec: TopicSpec, create: Callable[[str, int, Mapping[str, str]], None]) -> None:
+    """Create or rehearse a topic through `create`. If Kafka refuses, say how to do it by hand."""
     settings = spec.required | spec.preferred
     try:
         create(spec.topic, spec.partitions, settings)
@@ -126,9 +143,13 @@ def ask_for(spec: TopicSpec, create: Callable[[str, int, Mapping[str, str]], Non
 
 
 def require_fit(spec: TopicSpec, partitions: int, actual: Mapping[str, str]) -> None:
-    """Of a topic that exists. A setting that is not in `actual` passes."""
+    """Raise if an existing topic has too few partitions, or settings that would harm the state.
+
+    A setting that is not in `actual` passes, since this user may not be allowed to read it.
+    """
     for key, value in spec.required.items():
-        if set(actual.get(key, value).replace(" ", "").split(",")) != set(value.split(",")):
+        found = actual.get(key, value).replace(" ", "")
+        if set(found.split(",")) != set(value.split(",")):  # a list may be in any order
             raise InputError(
                 f"topic {spec.topic!r} has {key}={actual[key]}, which would lose or hoard the"
                 f" model's state. Set it to {value}."
@@ -138,22 +159,23 @@ def require_fit(spec: TopicSpec, partitions: int, actual: Mapping[str, str]) -> 
 
 
 def _prepare_join(cluster: Cluster, config: Config, widest_input: int) -> int:
+    """Create or check the join's two topics. Return its number of partitions, or 0 without one."""
     if not config.labels:
         if cluster.partition_count(config.waiting_topic):
             log.warning(
                 "there is no [labels] section now, so events that were waiting stay unjoined"
             )
         return 0
-    partitions = _ensure(cluster, join_specs(config, widest_input)[0])
-    _ensure(cluster, join_specs(config, partitions)[1])
+    partitions = _create_or_check(cluster, join_specs(config, widest_input)[0])
+    _create_or_check(cluster, join_specs(config, partitions)[1])
     return partitions
 
 
-def _ensure(cluster: Cluster, spec: TopicSpec) -> int:
-    """The topic's number of partitions."""
+def _create_or_check(cluster: Cluster, spec: TopicSpec) -> int:
+    """Create the topic if it is missing, or else check it. Return its number of partitions."""
     count = cluster.partition_count(spec.topic)
     if count is None:
-        ask_for(spec, cluster.create_topic)
+        request_topic(spec, cluster.create_topic)
         return cluster.partition_count(spec.topic) or spec.partitions
     require_fit(spec, count, cluster.topic_config(spec.topic) if spec.required else {})
     return count

@@ -1,1 +1,1 @@
-"""Schema Registry: its settings, its client, and the schemas that a process has fetched."""
+"""Schema Registry: its client, and the schemas that a process has fetched."""

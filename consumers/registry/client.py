@@ -1,6 +1,7 @@
 """Schema Registry's REST API, as far as reading needs it."""
 
 from collections.abc import Callable
+from http import HTTPStatus
 from urllib.parse import quote as escape
 from uuid import UUID
 
@@ -11,7 +12,13 @@ from stream_nb.formats.framing import SchemaId
 from stream_nb.formats.registered.schemas import SchemaText, UnreadableSchemaError
 
 from ..config.registry import RegistrySettings
-from ..runtime.http_client import HttpAnswer, NoAnswerError, UntrustedCertificateError, request
+from ..runtime.http_client import (
+    HttpAnswer,
+    NoAnswerError,
+    UntrustedCertificateError,
+    means_try_later,
+    request,
+)
 from ..runtime.tls import client_context
 
 _TIMEOUT_S = 5
@@ -21,20 +28,24 @@ _NOT_FOUND = (40401, 40402, 40403)  # a subject, a version, a schema
 
 
 class RegistryDownError(StreamNBError):
-    """No answer, or one that says to try later."""
+    """A retriable failure: the registry gave no answer, or one that says to try later."""
 
 
 class RegistryRefusalError(StreamNBError):
-    """It will say the same until someone changes a setting."""
+    """A permanent failure: the registry will answer the same until someone changes a setting."""
 
 
 class _Reference(msgspec.Struct):
+    """A schema's import of another, by that one's subject and version."""
+
     name: str
     subject: str
     version: int
 
 
 class _Answer(msgspec.Struct, rename="camel"):
+    """The registry's JSON for one schema."""
+
     schema: str
     subject: str | None = None
     schema_type: str | None = None
@@ -42,12 +53,17 @@ class _Answer(msgspec.Struct, rename="camel"):
 
 
 class _Failure(msgspec.Struct):
+    """The registry's JSON for an error."""
+
     error_code: int
 
 
 class RegistryClient:
+    """A client that fetches schemas. It calls `on_request` before each request, as a heartbeat."""
+
     def __init__(self, settings: RegistrySettings, on_request: Callable[[], None]) -> None:
-        self._settings, self._on_request = settings, on_request
+        self._settings = settings
+        self._on_request = on_request
         self._name = f"the registry at {settings.url}"
         try:
             self._tls = client_context(settings.ssl_ca_file)
@@ -70,10 +86,17 @@ class RegistryClient:
         return SchemaText(root.schema_type or "AVRO", root.schema, texts)
 
     def probe(self) -> None:
-        """Asks for a schema as a worker would. A registry's "no such schema" passes too."""
+        """Ask for a schema as a worker would, to test the URL and the credentials.
+
+        The registry's "no such schema" passes too.
+        """
         self._get("schemas/ids/1")
 
     def _add_references(self, answer: _Answer, texts: dict[str, str], asked: set[str]) -> None:
+        """Fetch the schemas that `answer` refers to into `texts`, each after those that it needs.
+
+        `asked` holds the names that were met already, so that a cycle ends.
+        """
         for reference in answer.references or ():
             if reference.name in asked:
                 continue
@@ -82,7 +105,8 @@ class RegistryClient:
                 raise UnreadableSchemaError(f"has over {_MAX_REFERENCES} references")
             subject = escape(_in_context_of(answer.subject, reference.subject), safe="")
             version = reference.version
-            if (found := self._get(f"subjects/{subject}/versions/{version}?deleted=true")) is None:
+            found = self._get(f"subjects/{subject}/versions/{version}?deleted=true")
+            if found is None:
                 raise UnreadableSchemaError(
                     f"refers to version {version} of {quote(reference.subject)}, which is gone"
                 )
@@ -90,18 +114,24 @@ class RegistryClient:
             texts[reference.name] = found.schema
 
     def _get(self, path: str) -> _Answer | None:
-        """No message quotes an answer's body: a proxy may echo the request's headers in it."""
+        """Fetch the schema at `path`. Return None if the registry says that there is none.
+
+        Any other failure is raised as an outage or as a refusal. No error quotes the answer's body:
+        a proxy may echo the request's headers in it.
+        """
         status, body = self._exchange(path)
         try:
-            if status == 200:
+            if status == HTTPStatus.OK:
                 return msgspec.json.decode(body, type=_Answer)
-            if status == 404 and msgspec.json.decode(body, type=_Failure).error_code in _NOT_FOUND:
-                return None
+            if status == HTTPStatus.NOT_FOUND:
+                failure = msgspec.json.decode(body, type=_Failure)
+                if failure.error_code in _NOT_FOUND:
+                    return None
         except (ValueError, RecursionError):
             pass
-        if status in (408, 429) or status >= 500:
+        if means_try_later(status):
             raise RegistryDownError(f"{self._name} answers with HTTP {status}")
-        if status in (401, 403):
+        if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             raise RegistryRefusalError(
                 f"{self._name} refuses to show {path} (HTTP {status}). Check registry.username and"
                 " registry.password, or registry.token, and that they may read schemas"
@@ -112,9 +142,11 @@ class RegistryClient:
         )
 
     def _exchange(self, path: str) -> HttpAnswer:
+        """GET `path` with the credentials, and return the answer, whatever its status."""
         self._on_request()
         headers = {"Accept": "application/vnd.schemaregistry.v1+json, application/json"}
-        if authorization := self._settings.authorization():
+        authorization = self._settings.authorization()
+        if authorization:
             headers["Authorization"] = authorization
         try:
             answer = request(

@@ -25,6 +25,8 @@ _PATIENCE_S = 60
 
 
 class FetchedSchemas:
+    """A cache of a reader for each schema that messages have named, filled from the registry."""
+
     def __init__(
         self,
         settings: RegistrySettings,
@@ -33,13 +35,19 @@ class FetchedSchemas:
     ) -> None:
         # For the parser. An id that is not here after `fetch` is one that the registry lacks.
         self.readers: dict[SchemaKey, SchemaReader | Rejection] = {}
-        self._client, self._clock = RegistryClient(settings, on_request), clock
+        self._client = RegistryClient(settings, on_request)
+        self._clock = clock
         # For ids that it lacked: when it first said so, and when it last did.
         self._missed: dict[SchemaKey, tuple[float, float]] = {}
 
     def fetch(self, messages: Messages) -> bool:
-        """Whether they can be parsed now. If not, or if the registry is down, ask again soon."""
-        values, keys = find_frames(messages, "value"), find_frames(messages, "key")
+        """Fetch the new schemas that these messages name. Return whether they can be parsed now.
+
+        If not, or if this raises because the registry is down, ask again soon. A key that may be
+        plain binary, and only look framed, is not waited for.
+        """
+        values = find_frames(messages, "value")
+        keys = find_frames(messages, "key")
         settled = True
         for schema in (values.keys() | keys.keys()) - self.readers.keys():
             is_framed = schema in values or not all(
@@ -51,8 +59,12 @@ class FetchedSchemas:
         return settled
 
     def wait_for(self, messages: Messages) -> None:
-        """For commands that end: they give up on a registry that stays down."""
-        deadline, told = time.monotonic() + _PATIENCE_S, False
+        """Block until these messages can be parsed, or raise if the registry stays down.
+
+        This is for commands that end. A worker waits for ever, in its `SchemaGate`.
+        """
+        deadline = time.monotonic() + _PATIENCE_S
+        told = False
         while True:
             try:
                 if self.fetch(messages):
@@ -66,12 +78,19 @@ class FetchedSchemas:
             time.sleep(RETRY_S)
 
     def _look_up(self, key: SchemaKey, patience: float) -> bool:
+        """Ask for one schema, and return whether it is settled: found, unreadable or truly missing.
+
+        A new schema takes a moment to reach every node of the registry, so it counts as missing
+        only after `patience` seconds. That answer is then remembered for a while, to spare the
+        registry.
+        """
         now = self._clock.monotonic()
         first, last = self._missed.get(key, (now, None))
         if last is not None and last - first >= patience and now - last < _REMEMBER_S:
             return True
         try:
-            if schema := self._client.schema(key.id, key.subject):
+            schema = self._client.schema(key.id, key.subject)
+            if schema:
                 self.readers[key] = make_reader(schema)
                 return True
         except UnreadableSchemaError as error:

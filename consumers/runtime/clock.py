@@ -4,6 +4,10 @@ from typing import Protocol
 
 
 class Clock(Protocol):
-    def time(self) -> float: ...
+    """A source of time that tests can replace."""
 
-    def monotonic(self) -> float: ...
+    def time(self) -> float:
+        """Return the seconds since 1970."""
+
+    def monotonic(self) -> float:
+        """Return seconds that never go back, for measuring durations."""

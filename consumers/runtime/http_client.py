@@ -2,11 +2,14 @@
 
 import ssl
 from collections.abc import Mapping
+from http import HTTPStatus
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 
 class HttpAnswer(NamedTuple):
+    """The status and the body of an HTTP response."""
+
     status: int
     body: bytes
 
@@ -57,6 +60,12 @@ def request(
     except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, ImportError) as error:
         # Their texts may quote a header or an answer, and so a secret.
         raise NoAnswerError(type(error).__name__) from None
+
+
+def means_try_later(status: int) -> bool:
+    """Tell whether an HTTP status reports an outage or an overload, which a retry may outlast."""
+    busy = status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+    return busy or status >= HTTPStatus.INTERNAL_SERVER_ERROR
 
 
 def _proxy_for(url: str) -> str | None:

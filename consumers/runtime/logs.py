@@ -4,15 +4,17 @@ import sys
 
 
 def printable(text: str) -> str:
-    """With control characters spelled out, so that data cannot drive the terminal."""
+    """Escape control characters, so that text from records cannot drive the terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def tell(note: str) -> None:
+    """Print a note for the user on stderr, which keeps stdout for results."""
     print(f"note: {printable(note)}", file=sys.stderr)
 
 
 def configure_logs(level: str = "info", as_json: bool = False) -> None:
+    """Send log lines from `level` up to stderr, with their time, as text or as JSON."""
     import structlog
 
     renderer = (

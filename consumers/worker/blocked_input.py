@@ -15,6 +15,8 @@ LOOK_EVERY_S = 5
 
 
 class _Block(NamedTuple):
+    """A stretch of a partition that an open transaction keeps from being read."""
+
     offsets: int  # between the stable end and the latest one
     since: float
 
@@ -50,6 +52,7 @@ class BlockedInput:
         self._monitor.blocked(blocked)
 
     def _find_blocks(self, partitions: Sequence[Partition], now: float) -> dict[Partition, _Block]:
+        """Find the partitions with records past their stable end, and since when they have had."""
         blocks = {}
         for partition, latest in self._cluster.offsets(partitions, "latest").items():
             if latest > self._ends[partition]:

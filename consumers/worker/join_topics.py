@@ -68,7 +68,7 @@ class JoinTopics:
 
     @property
     def settled(self) -> bool:
-        """True once all that was forwarded or due at the last `keep_house` has been joined."""
+        """Tell whether all that was forwarded or due at the last `keep_house` has been joined."""
         return not (self._pending or self.rebuild.paused or self.join.due)
 
     def allow_expiry(self, positions: Offsets) -> None:
@@ -101,6 +101,7 @@ class JoinTopics:
             self._trim()
 
     def _expiry_limit(self) -> ExpiryLimit:
+        """Work out how far waiting events may expire without missing a label that is in Kafka."""
         replica = self._replica
         now = round(self._clock.time() * 1000)
         # Not the stable end: labels in or behind a producer's open transaction are in Kafka too.

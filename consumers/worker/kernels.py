@@ -27,6 +27,12 @@ log = structlog.get_logger()
 
 
 def load_kernels(model: Model, config: Config, on_progress: Callable[[], None]) -> None:
+    """Compile or load the kernels that this model needs, so that no transaction waits for that.
+
+    Compiling can take minutes, so `on_progress` is called each second to show that the worker
+    lives.
+    """
+
     def load() -> None:
         run_kernels(model.mode, history=model.history is not None)
         if config.labels:
@@ -34,18 +40,20 @@ def load_kernels(model: Model, config: Config, on_progress: Callable[[], None]) 
 
     with ThreadPoolExecutor(1) as thread:
         loading = thread.submit(load)
-        if not wait([loading], 3).done:
+        if not wait([loading], timeout=3).done:
             log.info("compiling the kernels; later starts take them from a cache")
-        while not wait([loading], 1).done:
+        while not wait([loading], timeout=1).done:
             on_progress()
         loading.result()
 
 
 def run_kernels(mode: Mode, *, history: bool = False) -> None:
+    """Push made-up records through a throwaway pipeline, which makes numba load its kernels."""
     derived = {"n": {"derive": "count", "by": "x", "half_life": "1d"}} if history else {}
     schema = Schema.parse({"x": "gaussian", **derived})
     classifier = DecidingModel(Model(schema, ModelSettings(mode=mode)))
-    zeros, values = [0] * BLOCK, [b'{"x": 0, "id": 0, "label": "a"}'] * BLOCK
+    zeros = [0] * BLOCK
+    values = [b'{"x": 0, "id": 0, "label": "a"}'] * BLOCK
     pipeline = Pipeline(Decoder(schema, RecordFields()), classifier, watch=DriftWatch(schema))
     pipeline.process(Messages.of(Partition("", 0), zeros, zeros, values, values), 0)
     bag_of_texts([""])

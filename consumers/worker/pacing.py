@@ -74,7 +74,7 @@ class Pacing:
             yield size
         except KafkaTroubleError:
             if size.records and self._clock.monotonic() - started > _ELAPSED_SECONDS:
-                self._set(min(self._limit, size.records) * _TIMED_OUT_SHARE)
+                self._set_limit(min(self._limit, size.records) * _TIMED_OUT_SHARE)
                 log.warning("a step ran out of time; taking smaller ones", records=self.limit)
             raise
         if size.records:
@@ -96,11 +96,11 @@ class Pacing:
             MAX_POLL_BYTES / max(size.bytes, 1),
         )
         if room < 1:
-            self._set(min(self._limit, records * room))
+            self._set_limit(min(self._limit, records * room))
         else:
             # A small step is mostly overhead, and says little about what a large one would cost.
             full = self._limit if records == self.limit else records
-            self._set(max(self._limit, full * min(room, self._growth(elapsed))))
+            self._set_limit(max(self._limit, full * min(room, self._growth(elapsed))))
 
     def note_throttling(self, seconds: float) -> None:
         """Take smaller steps, because brokers have delayed writes by so many seconds."""
@@ -108,7 +108,9 @@ class Pacing:
         if not self._throttled:
             # What has just passed is about what the quota allows in a window.
             passed = sum(records for at, records in self._recent if at >= now - _QUOTA_WINDOW_S)
-            self._set(min(self._limit, max(passed / _THROTTLED_STEPS_A_WINDOW, _THROTTLED_RECORDS)))
+            self._set_limit(
+                min(self._limit, max(passed / _THROTTLED_STEPS_A_WINDOW, _THROTTLED_RECORDS))
+            )
         self._throttled_at = now
         if now - self._warned_at >= _REMINDER_S:
             self._warned_at = now
@@ -122,6 +124,7 @@ class Pacing:
 
     @property
     def _throttled(self) -> bool:
+        """Tell whether a broker has delayed this worker's writes lately."""
         return self._clock.monotonic() - self._throttled_at < _THROTTLING_ENDS_S
 
     def _growth(self, elapsed: float) -> float:
@@ -131,5 +134,6 @@ class Pacing:
         relieved = self._clock.monotonic() - self._throttled_at > _QUOTA_WINDOW_S
         return 1 + elapsed * (_RELIEVED_GROWTH if relieved else _THROTTLED_GROWTH)
 
-    def _set(self, limit: float) -> None:
+    def _set_limit(self, limit: float) -> None:
+        """Set the limit on a step's records, within its fixed bounds."""
         self._limit = min(max(limit, _MIN_STEP_RECORDS), MAX_STEP_RECORDS)

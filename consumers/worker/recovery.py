@@ -31,9 +31,15 @@ def run_worker(
     *,
     replace_config: bool = False,
 ) -> None:
-    """Serve until `stop` is set. Once Kafka has answered, any outage is waited out."""
-    connected, pacing = False, Pacing()
-    claim, backoff = Claim(config, replace=replace_config), _FIRST_BACKOFF_S
+    """Serve until `stop` is set, with a new session after each failure of Kafka.
+
+    A first connection that fails is raised, since the config may be wrong. Once Kafka has answered,
+    any outage is waited out, with a growing pause between tries.
+    """
+    connected = False
+    pacing = Pacing()
+    claim = Claim(config, replace=replace_config)
+    backoff = _FIRST_BACKOFF_S
     while not stop.is_set():
         monitor.health.beat()
         started = time.monotonic()

@@ -35,17 +35,24 @@ def resume_positions(
     assignment: Assignment,
     clock: Clock,
 ) -> Positions:
-    """The learning log decides, since it alone agrees with the model and never expires."""
+    """Decide where each newly assigned partition resumes, and log any start that is new.
+
+    The learning log's offsets decide, since the log alone agrees with the model and never expires.
+    They yield only to a topic that was recreated or truncated, or to a group offset that was moved
+    forward.
+    """
 
     def record(
         entry: Entry, group_offsets: Offsets | None = None, epochs: Epochs | None = None
     ) -> None:
+        """Commit an entry to the learning log, with any group offsets, and read it back."""
         writer.begin()
         offset = writer.append(replica.log, b"start", ENTRY.seal(entry))
         writer.commit(group_offsets, assignment, epochs)
         replica.catch_up(offset + 1)
 
-    partitions, ledger = assignment.partitions, replica.ledger
+    partitions = assignment.partitions
+    ledger = replica.ledger
     ids_before = dict(ledger.topic_ids)
     committed = cluster.committed_positions(config.name, partitions)
     # Only the high watermark is sure to be past the last owner's final transaction.
@@ -73,9 +80,11 @@ def resume_positions(
         record(step, offsets, {partition: at.epoch for partition, at in rewound.items()})
         committed |= rewound
     stored = {partition: ledger.offsets[partition] for partition in partitions}
-    checked = _checked(cluster, config, stored, {p: at.offset for p, at in committed.items()})
-    unmoved = {p: at for p, at in committed.items() if at.offset == stored[p] == checked[p]}
-    return {partition: Position(offset) for partition, offset in checked.items()} | unmoved
+    reconciled = _reconcile_offsets(
+        cluster, config, stored, {p: at.offset for p, at in committed.items()}
+    )
+    unmoved = {p: at for p, at in committed.items() if at.offset == stored[p] == reconciled[p]}
+    return {partition: Position(offset) for partition, offset in reconciled.items()} | unmoved
 
 
 def _rewound(cluster: Cluster, config: Config, stored: Offsets, committed: Positions) -> Positions:
@@ -106,10 +115,18 @@ def _rewound(cluster: Cluster, config: Config, stored: Offsets, committed: Posit
     return rewound
 
 
-def _checked(cluster: Cluster, config: Config, offsets: Offsets, committed: Offsets) -> Offsets:
-    """The stored offsets, held against the group's and against what the partitions hold."""
+def _reconcile_offsets(
+    cluster: Cluster, config: Config, offsets: Offsets, committed: Offsets
+) -> Offsets:
+    """Adjust the stored offsets to the group's, and to what the partitions still hold.
+
+    A group offset that an operator moved forward is followed; one moved back is not, or records
+    would be learned twice. An offset outside its partition means lost input, which raises unless
+    allowed.
+    """
     partitions = list(offsets)
-    first, end = cluster.offsets(partitions, "earliest"), cluster.offsets(partitions, "latest")
+    first = cluster.offsets(partitions, "earliest")
+    end = cluster.offsets(partitions, "latest")
     for partition, stored in offsets.items():
         moved = committed.get(partition, stored)
         details = {"partition": str(partition), "stored": stored, "group": moved}
@@ -118,7 +135,9 @@ def _checked(cluster: Cluster, config: Config, offsets: Offsets, committed: Offs
             offsets[partition] = moved
         elif moved < stored:
             log.warning("ignoring a rewound group offset, which would learn twice", **details)
-        offset, low, high = offsets[partition], first[partition], end[partition]
+        offset = offsets[partition]
+        low = first[partition]
+        high = end[partition]
         if not low <= offset <= high:
             cause = "records expired unread" if offset < low else "it was recreated or truncated"
             loss = f"{partition} must resume at offset {offset}, but runs from {low} to {high}"
@@ -128,7 +147,11 @@ def _checked(cluster: Cluster, config: Config, offsets: Offsets, committed: Offs
 
 
 def _start_offsets(cluster: Cluster, config: Config, known: Offsets, clock: Clock) -> Offsets:
-    """`topics.start` for a new topic; the beginning for a partition added to a known one."""
+    """Choose the first offsets of partitions that have never been read.
+
+    A new topic starts at `topics.start`. A partition that was added to a known topic starts at its
+    beginning, since all its records are new.
+    """
     new = [p for p in partitions_of(cluster, config.subscriptions) if p not in known]
     known_topics = {config.join_topic, *(partition.topic for partition in known)}
     offsets = cluster.offsets(new, "earliest")
@@ -142,14 +165,12 @@ def _start_offsets(cluster: Cluster, config: Config, known: Offsets, clock: Cloc
 
 
 def _accept_new_topic(cluster: Cluster, config: Config, topic: str, stored: Offsets) -> Offsets:
-    """Where to read a topic that was deleted and created again."""
+    """Return the first offsets of a recreated topic, or raise unless losing input is allowed."""
     if topic == config.waiting_topic:  # deleting it is the remedy for a damaged one
         log.error("the topic was deleted; the events that waited in it are lost", topic=topic)
         return {}
-    first, partition = (
-        cluster.offsets(partitions_of(cluster, [topic]), "earliest"),
-        Partition(topic, 0),
-    )
+    first = cluster.offsets(partitions_of(cluster, [topic]), "earliest")
+    partition = Partition(topic, 0)
     loss = (
         f"{partition} must resume at offset {stored.get(partition, 0)}, but the topic was deleted"
         " and recreated, and whatever was unread in it is lost"
@@ -159,6 +180,7 @@ def _accept_new_topic(cluster: Cluster, config: Config, topic: str, stored: Offs
 
 
 def _accept_loss(config: Config, loss: str, first: int) -> None:
+    """Log that input was lost if `topics.skip_lost_input` allows it, and otherwise stop."""
     if not config.topics.skip_lost_input:
         raise StreamNBError(
             f"{loss}. To accept the loss and go on from offset {first}, start once with"

@@ -8,7 +8,7 @@ from ..model_store.ledger import look_up_ids
 
 
 class TopicWatch:
-    """To be made before anything is read from the topics."""
+    """The ids that a session's topics had at its start. Make it before reading from them."""
 
     def __init__(self, cluster: Cluster, config: Config) -> None:
         self._cluster = cluster
@@ -19,7 +19,11 @@ class TopicWatch:
     def require_same(
         self, topics: Container[str] | None = None, meanwhile: Callable[[], None] = lambda: None
     ) -> None:
-        """Of these topics, or of all. The next session decides what a deletion means."""
+        """Raise if any of these topics, or of all, has another id now, and so was deleted.
+
+        A client would read on in a recreated topic without noticing. `meanwhile` runs while the
+        brokers answer. The next session decides what a deletion means.
+        """
         wanted = (topic for topic in self._watched if topics is None or topic in topics)
         answers = {topic: self._cluster.ask_topic_id(topic) for topic in wanted}
         meanwhile()
@@ -29,7 +33,7 @@ class TopicWatch:
 
 
 def await_inputs(cluster: Cluster, config: Config) -> None:
-    """An input that vanishes under a running worker is waited for, like a broker."""
+    """Raise a retriable error if an input is missing, so that a running worker waits for it."""
     for topic in config.inputs:
         if cluster.partition_count(topic) is None:
             raise KafkaTroubleError(f"topic {topic!r} was deleted, and does not exist again yet")

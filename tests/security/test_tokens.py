@@ -24,7 +24,7 @@ from stream_nb.consumers.kafka.port import KafkaTroubleError
 from stream_nb.consumers.kafka.python.options import python_options
 from stream_nb.consumers.kafka.sign_in import issuers, renewal
 from stream_nb.consumers.kafka.sign_in.issuers import Token, TokenEndpoint
-from stream_nb.consumers.kafka.sign_in.renewal import Tokens
+from stream_nb.consumers.kafka.sign_in.renewal import TokenCache
 from stream_nb.consumers.registry.client import RegistryClient
 from stream_nb.errors import InputError, StreamNBError
 
@@ -157,13 +157,13 @@ def issuer():
         state.now = now
         return int(tokens.current(**options).value)
 
-    tokens, state.token_at = Tokens(issue, lambda: state.now), token_at
+    tokens, state.token_at = TokenCache(issue, lambda: state.now), token_at
     return state
 
 
 def test_a_token_is_renewed_at_half_its_life_or_for_a_new_start(issuer):
     assert [issuer.token_at(now) for now in (0, 499, 500, 999)] == [0, 0, 500, 500]
-    assert [issuer.token_at(now, recent=True) for now in (999, 1058, 1059)] == [999, 999, 1059]
+    assert [issuer.token_at(now, starting=True) for now in (999, 1058, 1059)] == [999, 999, 1059]
 
 
 def test_the_old_token_serves_through_an_outage_until_it_expires(issuer):

@@ -16,6 +16,8 @@ _BAR_WIDTH = 30
 
 
 class Prediction(msgspec.Struct):
+    """The fields of a served prediction that the demo shows."""
+
     id: str
     prediction: str | None
     probabilities: dict[str, float]
@@ -27,10 +29,13 @@ class Prediction(msgspec.Struct):
 
 
 def describe_accuracy(reading: Reading) -> str:
+    """Word the accuracy as a percentage, or say that it is not known yet."""
     return "not known yet" if reading.accuracy is None else f"{reading.accuracy:.1%}"
 
 
 class Display:
+    """The demo's progress on stderr: a live panel on a terminal, and otherwise plain lines."""
+
     def __init__(self, total: int) -> None:
         self._total = total
         self._console = Console(stderr=True, highlight=False, markup=False)
@@ -51,7 +56,7 @@ class Display:
         self._console.print(message, style=style, soft_wrap=True)
 
     def update(self, predicted: int, reading: Reading, latest: list[Prediction]) -> None:
-        """`latest` holds the predictions that arrived since the last update."""
+        """Show the progress, with a random one of the `latest` predictions as an example."""
         if latest:
             self._samples.append(random.choice(latest))
         if self._console.is_interactive:
@@ -64,6 +69,7 @@ class Display:
             )
 
     def _panel(self, predicted: int, reading: Reading) -> Group:
+        """Lay out the terminal's panel: progress bars, counts, and the last few examples."""
         figures = Table.grid(padding=(0, 2))
         figures.add_row(
             "Predicted",

@@ -1,4 +1,4 @@
-"""Starts the demo's processes, feeds them, and stops them."""
+"""Starting the demo's processes, feeding them, and stopping them."""
 
 import tempfile
 import time
@@ -23,7 +23,10 @@ _PATIENCE_SECONDS = 90
 
 
 def run_demo(seconds: int) -> str:
-    """Returns a summary. However this ends, no process or file of the demo is left."""
+    """Run a broker and a worker, feed them for about `seconds`, and return a summary.
+
+    However this ends, no process or file of the demo is left.
+    """
     configure_logs("warning")
     stream = DemoStream(seconds * ROWS_PER_SECOND)
     with ExitStack() as stack:
@@ -62,7 +65,10 @@ def _feed(
     kafka: LocalBroker,
     display: Display,
 ) -> Reading:
-    """Sends at a steady rate, until each row has its prediction and each label its outcome."""
+    """Send the stream at a steady rate and show the progress, until the worker has handled it all.
+
+    That is when each row has its prediction and each label its outcome. Return the last metrics.
+    """
     ticks = range(0)
     predicted = announced = labels_sent = settled = 0
     pause = display.seconds_between_updates
@@ -78,8 +84,9 @@ def _feed(
             if row in ticks:
                 display.say(f"Injected drift: from row {row:,}, {description}.", "yellow")
         labels = stream.labels(ticks)
-        for topic, batch in (INPUT_TOPIC, stream.events(ticks)), (LABELS_TOPIC, labels):
-            writer.send_many(topic, [None] * len(batch), batch)
+        events = stream.events(ticks)
+        writer.send_many(INPUT_TOPIC, [None] * len(events), events)
+        writer.send_many(LABELS_TOPIC, [None] * len(labels), labels)
         writer.flush()
         labels_sent += len(labels)
 
@@ -93,7 +100,8 @@ def _feed(
             announced = reading.drift_alarms
         display.update(predicted, reading, latest)
         # A label is an orphan only if this process was held up for longer than labels.wait.
-        before, settled = settled, reading.joined + reading.orphans
+        before = settled
+        settled = reading.joined + reading.orphans
         if settled == stream.labelled and predicted == stream.total == reading.events:
             return reading
         if latest or settled > before:
@@ -103,6 +111,7 @@ def _feed(
 
 
 def _read_until(deadline: float, reader: Reader) -> list[Prediction]:
+    """Collect the predictions that arrive until the monotonic `deadline`, polling at least once."""
     predictions: list[Prediction] = []
     while True:
         polled = reader.poll(max(deadline - time.monotonic(), 0), max_records=10_000)

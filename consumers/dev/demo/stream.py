@@ -21,7 +21,8 @@ class DemoStream:
     def __init__(self, total: int) -> None:
         self.total = total
         self.labelled = total - total // _UNLABELLED_EVERY
-        self._relabel_at, self._rescale_at = total // 3, 2 * total // 3
+        self._relabel_at = total // 3
+        self._rescale_at = 2 * total // 3
         self.drifts = {
             self._relabel_at: "each class takes the name of the next",
             self._rescale_at: f"{_RESCALED_FEATURE} comes in degrees, not radians",
@@ -40,9 +41,11 @@ class DemoStream:
         )
 
     def events(self, ticks: range) -> list[bytes]:
+        """Return the JSON of the unlabelled rows that go out during these ticks."""
         return [self._event(number) for number in ticks if number < self.total]
 
     def labels(self, ticks: range) -> list[bytes]:
+        """Return the JSON of the labels whose delay ends during these ticks. Some never come."""
         recent = range(max(ticks.start - 2 * ROWS_PER_SECOND, 0), min(ticks.stop, self.total))
         return [
             self._label(number)
@@ -52,6 +55,7 @@ class DemoStream:
         ]
 
     def _event(self, number: int) -> bytes:
+        """Encode a row's features, with one of them in other units once the feature drift is on."""
         features, _ = self._rows[number % len(self._rows)]
         record = {"id": f"row-{number}", **features}
         if number >= self._rescale_at:
@@ -59,6 +63,7 @@ class DemoStream:
         return msgspec.json.encode(record)
 
     def _label(self, number: int) -> bytes:
+        """Encode a row's label, under the next class's name once the concept drift is on."""
         _, label = self._rows[number % len(self._rows)]
         if number >= self._relabel_at:
             label = self._renamed[label]

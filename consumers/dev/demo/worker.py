@@ -27,6 +27,8 @@ _START_SECONDS = 180
 
 
 class Reading(NamedTuple):
+    """The figures that the demo shows, from one scrape of the worker's metrics."""
+
     events: int
     joined: int
     orphans: int
@@ -36,6 +38,8 @@ class Reading(NamedTuple):
 
 
 class DemoWorker:
+    """A `stream-nb serve` in a child process, with a config of its own in `folder`."""
+
     def __init__(self, bootstrap: str, features: Sequence[str], folder: Path) -> None:
         self._port = free_port()
         self.address = f"{LOOPBACK}:{self._port}"
@@ -58,6 +62,7 @@ class DemoWorker:
         )
 
     def wait_ready(self) -> None:
+        """Wait until the worker's /readyz answers, which takes long if it compiles its kernels."""
         deadline = time.monotonic() + _START_SECONDS
         while self._get("/readyz") is None:
             if time.monotonic() > deadline:
@@ -65,12 +70,15 @@ class DemoWorker:
             time.sleep(0.1)
 
     def read_metrics(self) -> Reading:
-        if (page := self._get("/metrics")) is None:
+        """Scrape the worker's /metrics, and pick out the figures that the demo shows."""
+        page = self._get("/metrics")
+        if page is None:
             raise self._failure("stopped answering")
         families = text_string_to_metric_families(page)
         samples = [sample for family in families for sample in family.samples]
 
         def find(name: str, label: str, value: str) -> float | None:
+            """Return the value of the metric's series with this label, or None if it has none."""
             series = (s for s in samples if s.name == name and s.labels.get(label) == value)
             return next((s.value for s in series if not math.isnan(s.value)), None)
 
@@ -86,17 +94,18 @@ class DemoWorker:
         )
 
     def alarm_messages(self) -> list[str]:
-        """The latest, oldest first."""
-        if (page := self._get("/live.json")) is None:
+        """Fetch the texts of the worker's latest drift alarms, oldest first."""
+        page = self._get("/live.json")
+        if page is None:
             raise self._failure("stopped answering")
         return [alarm["message"] for alarm in json.loads(page)["alarms"]]
 
     def close(self) -> None:
-        # Its topics are about to be discarded, so there is nothing to save.
+        """Kill the worker. Its topics are about to be discarded, so there is nothing to save."""
         self._process.kill()
 
     def _get(self, path: str) -> str | None:
-        """The page, or None unless the answer is 200. Raises if the worker has ended."""
+        """Fetch a page, or return None unless the answer is 200. Raise if the worker has ended."""
         # Not urllib, which would send the request to any proxy that the environment names.
         connection = http.client.HTTPConnection(LOOPBACK, self._port, timeout=30)
         with closing(connection), suppress(OSError, http.client.HTTPException):
@@ -104,10 +113,12 @@ class DemoWorker:
             response = connection.getresponse()
             if response.status == 200:
                 return response.read().decode()
-        if (status := self._process.exit_status()) is not None:
+        status = self._process.exit_status()
+        if status is not None:
             raise self._failure(f"ended with status {status}")
         return None
 
     def _failure(self, what: str) -> StreamNBError:
+        """Build an error that says what became of the worker, with the last lines of its log."""
         last_lines = self._process.output().splitlines()[-5:]
         return StreamNBError("\n".join([f"the demo's worker {what}", *last_lines]))

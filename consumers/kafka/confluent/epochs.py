@@ -26,11 +26,16 @@ _HARMLESS = {KafkaError._TRANSPORT, KafkaError.GROUP_AUTHORIZATION_FAILED}
 
 
 def as_position(found: Any) -> Position:
+    """Convert the client's `TopicPartition` to an offset with its leader epoch."""
     return Position(found.offset, NO_EPOCH if found.leader_epoch is None else found.leader_epoch)
 
 
 def find_divergences(consumer: Any, positions: Positions) -> Divergences:
-    """Wait for each partition's first record, end or error, on a new consumer that reports ends."""
+    """Return where each log was cut that has been truncated below its position.
+
+    The client checks a leader epoch only before a fetch. So this reads from each position, and
+    waits for the first record, end or error. `consumer` must be new, and report partitions' ends.
+    """
     divergences: Divergences = {}
     unanswered = set(positions)
     deadline = time.monotonic() + CALL_TIMEOUT_S

@@ -15,24 +15,29 @@ from ...config.kafka import KafkaSettings
 from .. import port
 from ..failures import INVALID_RECORD_CODE, REFUSAL_CODES, TOO_LARGE_CODES
 from ..options import Role, client_options, given_options
-from ..sign_in.renewal import Tokens, tokens_for
+from ..sign_in.renewal import TokenCache, tokens_for
 
 log = structlog.get_logger()
 
 
 class _ClientLog:
-    """What the client needs of a logger. It calls it only from within its own calls."""
+    """A logger for the client, which passes its lines on at the debug level."""
 
     def log(self, level: int, template: str, *values: object) -> None:
         log.debug("confluent-kafka", said=template % values)
 
 
-def open_client(make: Any, role: Role, settings: KafkaSettings, own: dict[str, Any]) -> Any:
+def open_client(make: Any, role: Role, settings: KafkaSettings, overrides: dict[str, Any]) -> Any:
+    """Construct a client of the class `make`, and name the cause if its options are refused.
+
+    `overrides` take precedence over both the project's options and the user's.
+    """
     options = client_options(settings.client, role, _connection(settings) | given_options(settings))
-    if tokens := tokens_for(settings, starting=role == "admin"):
+    tokens = tokens_for(settings, starting=role == "admin")
+    if tokens:
         options["oauth_cb"] = partial(_token, tokens, settings.oauth_extensions or {})
     try:
-        return make(options | own | {"logger": _ClientLog()})
+        return make(options | overrides | {"logger": _ClientLog()})
     except KafkaException as error:
         cause = error.args[0].str()
         if "ssl." in cause and "failed" in cause:
@@ -42,8 +47,11 @@ def open_client(make: Any, role: Role, settings: KafkaSettings, own: dict[str, A
         raise InputError(f"kafka.options: {cause}") from None
 
 
-def _token(tokens: Tokens, extensions: dict[str, str], _: object) -> tuple[Any, ...]:
-    """The client calls this from a thread of its own, at 80% of the life that it was told."""
+def _token(tokens: TokenCache, extensions: dict[str, str], _: object) -> tuple[Any, ...]:
+    """Give the client a bearer token, with an early expiry so that it asks again in good time.
+
+    The client calls this from a thread of its own, at 80% of the life that it was told.
+    """
     token = tokens.current()
     # Told half, it has the next token well before its connections sign in again, at 90%.
     halfway = (time.time() + token.expires) / 2
@@ -51,6 +59,7 @@ def _token(tokens: Tokens, extensions: dict[str, str], _: object) -> tuple[Any, 
 
 
 def _connection(settings: KafkaSettings) -> dict[str, Any]:
+    """Translate the address, TLS and SASL keys of [kafka] into the client's options."""
     options = {
         "bootstrap.servers": settings.bootstrap_servers,
         "security.protocol": settings.security_protocol,
@@ -66,6 +75,7 @@ def _connection(settings: KafkaSettings) -> dict[str, Any]:
 
 
 def failure(error: Any, doing: str) -> StreamNBError:
+    """Convert the client's `KafkaError` to the port's: a refusal if no retry will mend it."""
     if error.code() == KafkaError._AUTO_OFFSET_RESET:
         return port.KafkaTroubleError(f"an offset is no longer in its topic: {error.str()}")
     # The second is for the valid records of a batch that was refused.
@@ -84,6 +94,7 @@ def failure(error: Any, doing: str) -> StreamNBError:
 
 @contextmanager
 def translated(doing: str) -> Iterator[None]:
+    """Raise the client's exceptions as the port's. `doing` describes the call in the message."""
     try:
         yield
     except KafkaException as error:

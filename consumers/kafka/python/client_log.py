@@ -11,11 +11,12 @@ log = structlog.get_logger()
 
 
 class _ClientLog(logging.Handler):
-    """Keeps the client's last complaint: its exceptions often leave the cause out."""
+    """A log handler that keeps why the client last failed to connect, which its errors omit."""
 
     connection_failure = ""
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Pass a line on at the debug level, and keep its cause if it is of a failed connection."""
         message = record.getMessage()
         failed = message.startswith(("Bootstrap connection", "Bootstrap attempt"))
         # The last attempt is cut short by the deadline, whatever failed the earlier ones.
@@ -28,6 +29,7 @@ client_log = _ClientLog()
 
 
 def capture_client_log() -> None:
+    """Send the client's warnings to `client_log` alone, and watch them for throttling."""
     logger = logging.getLogger("kafka")
     logger.setLevel(logging.WARNING)  # at DEBUG the admin client logs the password
     logger.propagate = False

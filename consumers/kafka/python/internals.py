@@ -1,4 +1,4 @@
-"""Ways round faults of kafka-python that no public hook reaches.
+"""Workarounds for faults of kafka-python that no public hook reaches.
 
 They and `whole_batches` use its private names, which is why its version has an upper bound.
 """
@@ -46,10 +46,11 @@ _run_selector = private_method(NetworkSelector, "run")
 
 
 def open_client(client_class: Any, options: dict[str, Any]) -> Any:
-    """The clients leak threads and sockets when their constructors fail."""
+    """Construct a client, and close its threads and sockets if that fails, or they would leak."""
     networks = []
 
     def network(**config: Any) -> Any:
+        """Open the client's network layer, keeping hold of it for the clean-up."""
         opened = client_class.DEFAULT_CONFIG["kafka_client"](**config)
         networks.append(opened)
         # The clients accept these options, but never pass them on to their metadata requests.
@@ -67,13 +68,17 @@ def open_client(client_class: Any, options: dict[str, Any]) -> Any:
 
 
 def close_consumer(consumer: Any) -> None:
+    """Close a consumer and its sockets, without committing, even if Kafka does not answer."""
     close_quietly(lambda: consumer.close(autocommit=False, timeout_ms=1500))
     # close() skips this when the group's coordinator does not answer.
     close_quietly(consumer._client.close)
 
 
 def close_producer(producer: Any) -> None:
-    # close() flushes first, and stops nothing when that fails.
+    """Stop a producer at once, dropping what it has queued.
+
+    Its own `close` flushes first, and stops nothing when that fails.
+    """
     producer._closed = True
     producer._unregister_cleanup()
     with suppress(Exception):
@@ -81,7 +86,10 @@ def close_producer(producer: Any) -> None:
 
 
 def insist_on_rejoining(consumer: Any) -> None:
-    """A rejoin that new metadata set off is otherwise dropped if one poll does not finish it."""
+    """Mark the consumer as needing to rejoin its group, until it has done so.
+
+    Otherwise a rejoin that new metadata set off is dropped if one poll does not finish it.
+    """
     consumer._coordinator.request_rejoin()
 
 
@@ -108,7 +116,7 @@ def epoch_end(admin: Any, leader: int, partition: Partition, epoch: int) -> int 
 
 
 class Transactions:
-    """A producer's transactions. Its own commit, abort and send-offsets have no time limit."""
+    """A producer's transaction calls, with the time limits that the client's own lack."""
 
     def __init__(self, producer: Any) -> None:
         self._producer = producer
@@ -118,6 +126,7 @@ class Transactions:
         self._manager.maybe_add_partition_to_transaction = self._enlist
 
     def begin(self) -> None:
+        """Begin a transaction, in which each partition must be enlisted anew."""
         self._enlist.cache_clear()
         self._producer.begin_transaction()
 
@@ -131,16 +140,18 @@ class Transactions:
         self._await(self._manager.begin_abort(), seconds)
 
     def _await(self, request: Any, seconds: float) -> None:
+        """Wake the client's sender thread, and wait up to `seconds` for the request to finish."""
         self._producer._sender.wakeup()
         if not request.wait(seconds * 1000):
             raise KafkaTroubleError(f"Kafka did not finish a transaction within {seconds:g} s")
 
 
 def patch_client() -> None:
+    """Replace those methods of kafka-python that are faulty or slow, for the whole process."""
     replace_method(KafkaTCPTransport, "_sock_recv", _receive)
     replace_method(KafkaSSLTransport, "_sock_recv", _receive)
     replace_method(KafkaBytes, "read", _read)
-    replace_method(NetworkSelector, "run", _run)
+    replace_method(NetworkSelector, "run", _run_without_cycles)
     replace_method(Sender, "_record_exceptions_fn", _fail_whole_batch)
     replace_method(TransactionManager, "_maybe_fail_with_error", _fail_with_cause)
     # Splitting a refused batch wakes flush() early, which raises "Future not done". It also
@@ -168,10 +179,11 @@ def _fail_with_cause(manager: Any) -> None:
         ) from manager.last_error
 
 
-def _run(selector: Any, *arguments: Any) -> Any:
-    """A poll's time-out is left in a reference cycle with every calling frame, and their fetches.
+def _run_without_cycles(selector: Any, *arguments: Any) -> Any:
+    """Run the client's event loop, and raise its time-out afresh, to free the fetched data.
 
-    The collector counts objects, not bytes, so hundreds of megabytes would gather.
+    The original exception is in a reference cycle with every calling frame, and their fetches. The
+    garbage collector counts objects, not bytes, so hundreds of megabytes would gather.
     """
     try:
         return _run_selector(selector, *arguments)
@@ -180,12 +192,13 @@ def _run(selector: Any, *arguments: Any) -> Any:
 
 
 def _receive(transport: Any) -> tuple[bytes, Exception | None]:
-    """The client reads 4 kB at a time, and waits for the GIL after each.
+    """Read all that a socket holds, in large pieces. Report a hang-up only if no data came.
 
-    A broker that refuses a sign-in also hangs up at once. When the client reads both together it
-    drops the reply, and reports only "socket disconnected". So data comes first here.
+    The client reads 4 kB at a time, and waits for the GIL after each. Also, a broker that refuses
+    a sign-in hangs up at once, and a client that reads both together drops the reply.
     """
-    pieces, cause = [], None
+    pieces = []
+    cause = None
     try:
         while piece := transport._sock.recv(_RECEIVE_BYTES):
             pieces.append(piece)
@@ -194,12 +207,13 @@ def _receive(transport: Any) -> tuple[bytes, Exception | None]:
         pass
     except Exception as error:
         cause = str(error)
-    # The next read finds the connection closed again.
-    return b"".join(pieces), KafkaConnectionError(cause) if cause and not pieces else None
+    if cause and not pieces:
+        return b"", KafkaConnectionError(cause)
+    return b"".join(pieces), None  # if it is closed, the next read finds that again
 
 
 def _read(frame: Any, size: int | None = None) -> bytes:
-    """With one copy of a fetch's megabytes, where the client makes two."""
+    """Read bytes from a response with one copy. The client makes two, of a fetch's megabytes."""
     start = frame._idx
     frame._idx = len(frame) if size is None else min(start + size, len(frame))
     return bytes(memoryview(frame)[start : frame._idx])

@@ -16,7 +16,7 @@ from ...runtime.tls import client_context
 from .. import port
 from ..failures import REFUSAL_CODES, TOO_LARGE_CODES
 from ..options import Role, client_options, given_options
-from ..sign_in.renewal import Tokens, tokens_for
+from ..sign_in.renewal import TokenCache, tokens_for
 from .internals import open_client
 
 _CLASSES = {"admin": KafkaAdminClient, "producer": KafkaProducer, "consumer": KafkaConsumer}
@@ -38,13 +38,15 @@ _TYPE_BY_NAME = {
 _REFUSALS = tuple(map(errors.for_code, REFUSAL_CODES))
 
 
-def connected_client(role: Role, settings: KafkaSettings, **own: Any) -> Any:
-    options = python_options(role, settings) | own
+def connected_client(role: Role, settings: KafkaSettings, **overrides: Any) -> Any:
+    """Open the kafka-python client for this role. `overrides` replace any other options."""
+    options = python_options(role, settings) | overrides
     with translated("connecting"):
         return open_client(_CLASSES[role], options)
 
 
 def python_options(role: Role, settings: KafkaSettings) -> dict[str, Any]:
+    """Translate [kafka] into the keyword arguments of the kafka-python client for this role."""
     given = {name: _checked(name, value) for name, value in given_options(settings).items()}
     uses_tls = "SSL" in settings.security_protocol
     connection: dict[str, Any] = {
@@ -55,30 +57,36 @@ def python_options(role: Role, settings: KafkaSettings) -> dict[str, Any]:
         "sasl_plain_username": settings.sasl_username,
         "sasl_plain_password": settings.password,
     }
-    if tokens := tokens_for(settings, starting=role == "admin"):
+    tokens = tokens_for(settings, starting=role == "admin")
+    if tokens:
         connection["sasl_oauth_token_provider"] = _TokenProvider(tokens, settings.oauth_extensions)
     options = client_options(settings.client, role, connection | given)
     return {name: value for name, value in options.items() if name in _CLASSES[role].DEFAULT_CONFIG}
 
 
 class _TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
-    """The client asks it for each new connection, and before a connection's token expires."""
+    """The source of kafka-python's bearer tokens, for each new connection and each renewal."""
 
-    def __init__(self, tokens: Tokens, extensions: dict[str, str] | None) -> None:
-        self._tokens, self._extensions = tokens, extensions or {}
+    def __init__(self, tokens: TokenCache, extensions: dict[str, str] | None) -> None:
+        self._tokens = tokens
+        self._extensions = extensions or {}
 
     def token(self) -> str:
+        """Return the current token, or raise the kind of error after which the client retries."""
         try:
             return self._tokens.current().value
         except port.KafkaTroubleError as trouble:
-            raise errors.KafkaConnectionError(str(trouble)) from None  # which the client retries
+            raise errors.KafkaConnectionError(str(trouble)) from None
 
     def extensions(self) -> dict[str, str]:
         return self._extensions
 
 
 def _checked(name: str, value: object) -> Any:
-    """The value in the type that the client expects: the environment gives only text."""
+    """Convert one of [kafka.options] to the type that the client expects, or refuse it.
+
+    The environment gives only text, and the client does not check its options.
+    """
     key = f"kafka.options.{name}"
     if name not in _DEFAULTS:
         raise InputError(f"{key} is not a setting of kafka-python")
@@ -92,6 +100,7 @@ def _checked(name: str, value: object) -> Any:
 
 
 def _tls_context(settings: KafkaSettings, options: dict[str, Any]) -> ssl.SSLContext:
+    """Build the TLS context for the brokers, with the client's certificate and ciphers if given."""
     try:
         context = client_context(settings.ssl_ca_file)
         context.check_hostname = options.get("ssl_check_hostname", True)
@@ -101,7 +110,8 @@ def _tls_context(settings: KafkaSettings, options: dict[str, Any]) -> ssl.SSLCon
             context.load_cert_chain(settings.ssl_cert_file, settings.ssl_key_file, password)
     except OSError as error:
         raise port.bad_tls_files(error) from None
-    if ciphers := options.get("ssl_ciphers"):
+    ciphers = options.get("ssl_ciphers")
+    if ciphers:
         try:
             context.set_ciphers(ciphers)
         except ssl.SSLError:
@@ -111,6 +121,10 @@ def _tls_context(settings: KafkaSettings, options: dict[str, Any]) -> ssl.SSLCon
 
 @contextmanager
 def translated(doing: str) -> Iterator[None]:
+    """Raise the client's exceptions as the port's: a refusal if no retry will mend the cause.
+
+    `doing` describes the call in the message.
+    """
     try:
         yield
     except errors.KafkaConfigurationError as error:

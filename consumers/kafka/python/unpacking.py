@@ -87,6 +87,7 @@ def _cut_piece(buffer: bytearray, stream: Any) -> Piece:
 
 
 def _discard(buffer: bytearray, stream: Any, size: int) -> None:
+    """Skip `size` bytes of the buffer and then the stream, without ever holding them all."""
     while size > len(buffer):
         size -= len(buffer)
         buffer.clear()
@@ -95,11 +96,13 @@ def _discard(buffer: bytearray, stream: Any, size: int) -> None:
 
 
 def _require(buffer: bytearray, stream: Any, size: int) -> None:
+    """Read until the buffer has `size` bytes, or raise because the batch is cut short."""
     if not _fill(buffer, stream, size):
         raise CorruptRecordError("a compressed batch ends within a record")
 
 
 def _record_end(buffer: bytearray, start: int) -> int:
+    """Return where the record at `start` ends, by the varint length that it opens with."""
     length, at = _varint(buffer, start)
     if length <= 0:
         raise CorruptRecordError(f"a compressed batch has a record of {length} bytes")
@@ -107,6 +110,7 @@ def _record_end(buffer: bytearray, start: int) -> int:
 
 
 def _offset_delta(buffer: bytearray, start: int) -> int:
+    """Return the fourth field of the record at `start`: its offset less the batch's first."""
     at = start
     for _ in ("length", "attributes", "time"):
         at = _varint(buffer, at)[1]
@@ -114,6 +118,7 @@ def _offset_delta(buffer: bytearray, start: int) -> int:
 
 
 def _varint(buffer: bytearray, at: int) -> tuple[int, int]:
+    """Return the varint at `at` and its end, or raise if the batch is corrupt there."""
     try:
         value, end = decode_varint(buffer, at)
     except (ValueError, IndexError):

@@ -6,6 +6,7 @@ import ssl
 import time
 from base64 import b64encode, urlsafe_b64decode
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Self
@@ -18,13 +19,21 @@ from stream_nb.errors import StreamNBError, missing_extra
 
 from ...config.kafka import KafkaSettings
 from ...config.secrets import reveal
-from ...runtime.http_client import HttpAnswer, NoAnswerError, UntrustedCertificateError, request
+from ...runtime.http_client import (
+    HttpAnswer,
+    NoAnswerError,
+    UntrustedCertificateError,
+    means_try_later,
+    request,
+)
 from ...runtime.tls import client_context
 from ..port import bad_tls_files
 
 
 @dataclass(frozen=True)
 class Token:
+    """A bearer token, whose value stays out of logs and tracebacks."""
+
     value: str = field(repr=False)
     expires: float  # in seconds since 1970
 
@@ -46,16 +55,22 @@ _REMEDIES = {
 
 
 class _Answer(msgspec.Struct):
+    """The fields that matter in a token endpoint's JSON answer."""
+
     access_token: Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9._~+/-]+=*\Z")]  # RFC 6750
     expires_in: Annotated[float, msgspec.Meta(gt=0, lt=1e10)] | None = None
 
 
 class _Claims(msgspec.Struct):
+    """The one claim of a JWT that matters here: its expiry, in seconds since 1970."""
+
     exp: Annotated[float, msgspec.Meta(lt=1e11)]
 
 
 @dataclass(frozen=True)
 class TokenEndpoint:
+    """An issuer of tokens by OAuth's client credentials grant (RFC 6749, section 4.4)."""
+
     url: str
     client_id: str
     secret: SecretStr | None
@@ -65,6 +80,7 @@ class TokenEndpoint:
 
     @classmethod
     def of(cls, settings: KafkaSettings) -> Self:
+        """Take the endpoint and the client's credentials from the [kafka] section."""
         return cls(
             str(settings.oauth_token_url),
             str(settings.oauth_client_id),
@@ -75,14 +91,18 @@ class TokenEndpoint:
         )
 
     def issue(self) -> Token:
-        """No message quotes an answer's body: it may hold a token, or echo the secret."""
+        """Fetch a new token from the endpoint, and work out when it expires.
+
+        No error quotes the answer's body: it may hold a token, or echo the secret.
+        """
         asked = time.time()
         status, body = self._exchange()
-        if status != 200:
+        if status != HTTPStatus.OK:
             raise self._refusal(status, body)
         try:
             answer = msgspec.json.decode(body, type=_Answer, strict=False)
-            value, lifetime = answer.access_token, answer.expires_in
+            value = answer.access_token
+            lifetime = answer.expires_in
             return Token(value, asked + lifetime if lifetime else _claimed_expiry(value))
         except (ValueError, RecursionError):
             raise self._failure(
@@ -90,7 +110,10 @@ class TokenEndpoint:
             ) from None
 
     def _exchange(self) -> HttpAnswer:
-        form = {"grant_type": "client_credentials"} | ({"scope": self.scope} if self.scope else {})
+        """POST the client's credentials to the endpoint, and return its answer, whatever it is."""
+        form = {"grant_type": "client_credentials"}
+        if self.scope:
+            form["scope"] = self.scope
         secret = reveal(self.secret, self.secret_file) or ""
         account = f"{quote(self.client_id, safe='')}:{quote(secret, safe='')}"
         headers = {
@@ -118,6 +141,7 @@ class TokenEndpoint:
             ) from None
 
     def _tls(self) -> ssl.SSLContext:
+        """Build a TLS context that trusts both `ssl_ca_file` and the system's authorities."""
         try:
             context = client_context(self.ca_file)
         except OSError as error:
@@ -126,12 +150,13 @@ class TokenEndpoint:
         return context
 
     def _refusal(self, status: int, body: bytes) -> StreamNBError:
-        if status in (408, 429) or status >= 500:
+        """Build the error for an answer without a token, with a remedy for its OAuth error code."""
+        if means_try_later(status):
             return self._failure(f"is out of service (HTTP {status}). Try again later")
         for code, remedy in _REMEDIES.items():
             if re.search(rb'"error"\s*:\s*"%s"' % code.encode(), body):
                 return self._failure(f"refuses this client (HTTP {status}, {code}). {remedy}")
-        if status in (401, 403):
+        if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             return self._failure(f"refuses this client (HTTP {status}). {_CREDENTIALS}")
         return self._failure(f"answers with HTTP {status}. Check kafka.oauth_token_url")
 
@@ -140,13 +165,19 @@ class TokenEndpoint:
 
 
 def _claimed_expiry(jwt: str) -> float:
-    """Unverified: it only times the renewal, and the broker checks the token."""
+    """Read the expiry from a JWT's claims, for an endpoint that does not state it.
+
+    The signature goes unchecked: the expiry only times the renewal, and the broker checks the
+    token.
+    """
     _, claims, _ = jwt.split(".")
     return msgspec.json.decode(urlsafe_b64decode(claims + "=="), type=_Claims).exp
 
 
 @dataclass(frozen=True)
 class AwsSigner:
+    """An issuer of tokens for Amazon MSK's IAM access control, through AWS's own signer."""
+
     region: str
 
     def __post_init__(self) -> None:
@@ -154,12 +185,13 @@ class AwsSigner:
             raise missing_extra('kafka.sasl_mechanism = "AWS_MSK_IAM"', "aws")
 
     def issue(self) -> Token:
+        """Sign a new token with this process's AWS credentials. No error quotes a secret."""
         from aws_msk_iam_sasl_signer.MSKAuthTokenProvider import generate_auth_token
 
         logging.getLogger("botocore").setLevel(logging.ERROR)  # at DEBUG it logs the signature
         try:
             value, expires_ms = generate_auth_token(self.region)
-        except AttributeError:  # how the signer meets the lack of any
+        except AttributeError:  # the signer raises this when it finds no credentials
             raise _no_credentials("found none") from None
         except Exception as error:
             # Only its name: the text may quote what a source of credentials answered.
@@ -169,6 +201,7 @@ class AwsSigner:
 
 
 def _no_credentials(cause: str) -> StreamNBError:
+    """Build the error for missing AWS credentials, with the ways to supply them."""
     return StreamNBError(
         f"cannot get AWS credentials ({cause}). Give this process a role, or set AWS_PROFILE, or"
         " AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."

@@ -31,6 +31,7 @@ class _Queue(PartitionQueue):
         self.backed = False
 
     def add(self, polled: Messages, times: Indices, now: int) -> None:
+        """Queue polled records, and work out again the never-falling times that order them all."""
         self.append(polled)
         self._given_times = np.concatenate([self._given_times, times])
         steady = steadied(np.clip(self._given_times, -1, now), self._slack)
@@ -39,6 +40,7 @@ class _Queue(PartitionQueue):
         self.backed |= len(self.times) > BURST
 
     def pop(self, count: int) -> Timed:
+        """Remove the first records, and note whether the next one's time can still be trusted."""
         jumped = count == len(self.times) or self._jumps_within(count + 1)
         popped = super().pop(count)
         self._given_times = self._given_times[count:]
@@ -46,6 +48,7 @@ class _Queue(PartitionQueue):
         return popped
 
     def _jumps_within(self, count: int) -> bool:
+        """Tell whether time leaps ahead by more than the slack among the first `count` records."""
         clocks = self.times[:count], self.messages.times[:count]
         return any(np.diff(times).max() > self._slack for times in clocks)
 
@@ -54,7 +57,7 @@ class Backlog:
     """The held records of one assignment's input partitions."""
 
     def __init__(self, inputs: Sequence[Partition], window: int) -> None:
-        """`window` is how far a partition's watermark lies ahead of its next record, at least."""
+        """Start empty. A partition's watermark lies at least `window` ahead of its next record."""
         self._window = window
         self._queues = {partition: _Queue(window) for partition in inputs}
         self._last_released: dict[Partition, int] = {}  # as times

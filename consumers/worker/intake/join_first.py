@@ -21,6 +21,7 @@ class JoinFirst(Rule):
         self._join_is_behind = False
 
     def after_steps(self) -> None:
+        """Let waiting events expire as far as the join has read, and see if it is behind."""
         positions = {inbox: self._member.position(inbox) for inbox in self._join_topics.rebuilt}
         self._join_topics.allow_expiry(positions)
         self._join_is_behind = self._join_topics.is_behind(positions)

@@ -60,6 +60,7 @@ class JoinRebuild(Rule):
         self._reader = None
 
     def _rebuild(self, owned: JoinPartition, changes: Partition) -> Iterator[None]:
+        """Replay a store's logged changes into it, yielding wherever the worker may poll."""
         started = self._clock.monotonic()
         first, end = span(self._cluster, changes)
         owned.changes_end = end
@@ -70,7 +71,8 @@ class JoinRebuild(Rule):
                 f"cannot rebuild the waiting events from {changes}: {cause}. To go on without"
                 f" them, stop the workers and delete the topic {changes.topic!r}."
             ) from None
-        if ids := len(owned.store):
+        ids = len(owned.store)
+        if ids:
             seconds = round(self._clock.monotonic() - started, 1)
             log.info("rebuilt waiting events", partition=changes.number, ids=ids, seconds=seconds)
 

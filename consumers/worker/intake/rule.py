@@ -45,7 +45,7 @@ class Rule:
 
     @property
     def stalled(self) -> bool:
-        """True while the worker must read nothing and commit nothing."""
+        """Tell whether the worker must read nothing and commit nothing for now."""
         return False
 
 
@@ -103,6 +103,7 @@ class Intake:
         return positions
 
     def _pause_and_resume(self) -> None:
+        """Read only the partitions that no rule has paused, and none while a rule stalls."""
         paused = {partition for rule in self._rules for partition in rule.paused}
         reading = [] if self.stalled else [p for p in self._partitions if p not in paused]
         if reading != self._reading:

@@ -66,6 +66,7 @@ class SchemaGate(Rule):
         return answered
 
     def _note_outage(self, down: RegistryDownError, now: float) -> None:
+        """Put off the next try, for longer as the outage lasts, and warn of it now and then."""
         if self._down_since is None:
             self._down_since = now
         pause = RETRY_S + (now - self._down_since) * _RETRY_SHARE
@@ -76,6 +77,7 @@ class SchemaGate(Rule):
             log.warning("waiting for the registry; nothing is lost", cause=str(down))
 
     def _end_outage(self) -> None:
+        """Note that the worker no longer waits for the registry, and say so if it did."""
         if self._down_since is not None:
             log.info("no longer waiting for the registry")
             self._monitor.registry(None)

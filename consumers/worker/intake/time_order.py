@@ -64,6 +64,7 @@ class TimeOrder(Rule):
         self.assign([])
 
     def assign(self, partitions: Sequence[Partition]) -> None:
+        """Start an empty backlog for the assigned inputs, if they need ordering at all."""
         self._inputs = partitions_of(self._cluster, self._config.inputs) if partitions else []
         self._has_peers = not set(self._inputs) <= set(partitions)
         # A lone partition is in order already, unless it must keep pace with the join.
@@ -91,12 +92,14 @@ class TimeOrder(Rule):
                 admitted.append(messages)
         if len(backlog) >= _BACKLOG_RECORDS and not backlog.catching_up:
             self._start_catching_up()
-        if released := backlog.release(now, limit):
+        released = backlog.release(now, limit)
+        if released:
             admitted.append(released)
             self._waiting_since = FOREVER
         return concatenate_messages(admitted)
 
     def after_steps(self) -> None:
+        """Tell the peers how far this worker is, and release the next window if it is due."""
         if not self._backlog.partitions:
             return
         if self._has_peers or self._join_topics:
@@ -114,6 +117,7 @@ class TimeOrder(Rule):
 
     @property
     def poll_timeout(self) -> float:
+        """The seconds that a poll may wait: none if held records are ready, few if any are held."""
         if not self._backlog:
             return IDLE_POLL_S
         return 0 if self._backlog.has_ready(self._now) else _WAITING_POLL_S
@@ -126,6 +130,7 @@ class TimeOrder(Rule):
         self._backlog_ends = {}
 
     def _publish_watermarks(self) -> None:
+        """Commit the watermarks that have changed to the learning log, for all workers to see."""
         watermarks = self._backlog.watermarks(self._ends, self._window_records())
         changed = {p: mark for p, mark in watermarks.items() if mark != self._published.get(p)}
         if changed:
