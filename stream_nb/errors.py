@@ -10,13 +10,13 @@ class StreamNBError(Exception):
 
 
 class InputError(StreamNBError, ValueError):
-    """Bad usage, config or input."""
+    """Bad usage, config or input, which the user can correct."""
 
     exit_status = 2
 
 
 def quote(value: object) -> str:
-    """A short, printable form of a user's value, for a message."""
+    """Return a short, printable form of a user's value, so that it cannot flood a message."""
     try:
         return reprlib.repr(value)
     except ValueError:  # an integer with more digits than Python will print
@@ -24,6 +24,7 @@ def quote(value: object) -> str:
 
 
 def missing_extra(needed_for: str, extra: str) -> InputError:
+    """Return the error that tells the user which optional dependencies to install."""
     return InputError(
         f"{needed_for} needs the `{extra}` extra. Install it from the project's folder with:"
         f' pip install ".[{extra}]"'

@@ -15,18 +15,30 @@ _HEADER = struct.Struct("<4sHI")
 
 
 class SealedFormat:
-    """A magic, a version and a CRC-32, then the body in MessagePack."""
+    """A kind of stored message, framed so that damaged, foreign and newer ones are refused.
+
+    The frame is 4 bytes of magic, a 2-byte version and the body's 4-byte CRC-32, both
+    little-endian. The body follows in MessagePack.
+    """
 
     def __init__(self, what: str, magic: bytes, version: int, body: Any) -> None:
-        self._what, self._magic, self._version = what, magic, version
+        """Define the kind. `what` names it in errors, and `body` is the type of its content."""
+        self._what = what
+        self._magic = magic
+        self._version = version
         self._decode = msgspec.msgpack.Decoder(body).decode
 
     def seal(self, body: object) -> bytes:
+        """Encode the body, and put the magic, the version and its checksum before it."""
         data = msgspec.msgpack.encode(body)
         return _HEADER.pack(self._magic, self._version, zlib.crc32(data)) + data
 
     def open(self, message: bytes | None) -> Any:
-        """Raises ValueError when the message is damaged or foreign."""
+        """Check a message's frame and return its decoded body.
+
+        A damaged or foreign message raises ValueError. One from a newer release raises
+        StreamNBError, since it is sound and must not be skipped as damage.
+        """
         if message is None or len(message) < _HEADER.size or not message.startswith(self._magic):
             raise ValueError(f"it is not a {self._what}")
         _, version, checksum = _HEADER.unpack_from(message)

@@ -17,10 +17,14 @@ def lost_meaning(
     """Reject a change whose label may be a NULL, or whose time has lost its unit."""
     # A plain message on a label topic exists to give a label, so its label is not NULL.
     is_plain_label = on_label_topic and change.operation == "row"
-    if not (shape.value or is_plain_label) and (error := lost_nulls(shape.label, change.types)):
-        return Rejection("bad_envelope", error)
-    if time_field and not on_label_topic and (error := _lost_unit(time_field, change)):
-        return Rejection("bad_value", error)
+    if not (shape.value or is_plain_label):
+        error = lost_nulls(shape.label, change.types)
+        if error:
+            return Rejection("bad_envelope", error)
+    if time_field and not on_label_topic:
+        error = _lost_unit(time_field, change)
+        if error:
+            return Rejection("bad_value", error)
     return None
 
 
@@ -40,7 +44,10 @@ def lost_nulls(label: str, types: FieldTypes) -> str | None:
 
 
 def _lost_unit(time_field: str, change: Change) -> str | None:
-    """Explain why a time without its unit cannot be read, unless it is seconds or milliseconds."""
+    """Return an error if a time has lost its unit, and may be neither seconds nor milliseconds.
+
+    Debezium also writes days, microseconds and nanoseconds, which would be read as the wrong date.
+    """
     time = field_value(change.row, time_field)
     if type(time) is not int or _LAST_DAY <= time < LAST_MILLISECONDS:
         return None

@@ -1,4 +1,8 @@
-"""Schema Registry's wire format: how a message names its schema."""
+"""Schema Registry's wire format: how a message names its schema.
+
+A framed key or value starts with a zero byte and a 4-byte, big-endian schema id. Or a header,
+`__key_schema_id` or `__value_schema_id`, holds that same prefix, or a 1 and a 16-byte GUID.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,10 +18,11 @@ SchemaId = int | UUID
 Part = Literal["key", "value"]
 
 _PREFIX_BYTES = 5  # a zero, and the id
-_HEADER_BYTES = {b"\x00": _PREFIX_BYTES, b"\x01": 17}  # by the first: an id follows, or a GUID
+_GUID_BYTES = 16
+_HEADER_BYTES = {b"\x00": _PREFIX_BYTES, b"\x01": 1 + _GUID_BYTES}  # by a header's first byte
 # Kafka's integer, long and UUID keys have these sizes, and may start with a zero by chance.
 _BINARY_KEY_BYTES = (4, 8, 16)
-
+_MAX_LIKELY_ID = 2**24 - 1  # a key of such a size with a larger id is taken to be binary
 
 _GLUE_STARTS = (b"\x03\x00", b"\x03\x05")  # a version, then no compression or zlib
 _GLUE_PREFIX_BYTES = 18  # those, and a UUID
@@ -34,7 +39,10 @@ _APICURIO = (
 
 
 class SchemaKey(NamedTuple):
-    """What finds a schema. Each context of a registry has its own ids; the subject picks one."""
+    """A schema's id, with the subject under which to look it up.
+
+    Each context of a registry has its own ids, and the subject picks the context.
+    """
 
     id: SchemaId
     subject: str  # the topic's name, then -key or -value
@@ -86,7 +94,7 @@ def _by_id(messages: Messages, part: Part) -> dict[SchemaId, Frames]:
     # An id is a positive int32. Asked for another, a registry may answer as a wrong URL does.
     valid = ids > 0
     if part == "key":
-        valid &= (ids < 2**24) | ~np.isin(sizes[rows], _BINARY_KEY_BYTES)
+        valid &= (ids <= _MAX_LIKELY_ID) | ~np.isin(sizes[rows], _BINARY_KEY_BYTES)
     order = np.flatnonzero(valid)[np.argsort(ids[valid], kind="stable")]
     distinct, firsts = np.unique(ids[order], return_index=True)
     for id, own in zip(distinct.tolist(), np.split(rows[order], firsts)[1:], strict=True):
@@ -99,21 +107,25 @@ def _by_id(messages: Messages, part: Part) -> dict[SchemaId, Frames]:
 
 
 def _by_header(messages: Messages, contents: Blobs, wanted: str) -> dict[SchemaId, Frames]:
+    """Group the keys or values whose header called `wanted` names their schema, by that id."""
     if not messages.may_have_header(wanted):
         return {}
     found: dict[bytes, dict[int, bytes]] = defaultdict(dict)
     for row, (headers, content) in enumerate(zip(messages.headers or (), contents, strict=False)):
-        named = dict(headers).get(wanted) if headers else None
-        if named and content is not None:
-            size = _HEADER_BYTES.get(named[:1])
-            if size and len(named) >= size:
-                found[named[1:size]][row] = named[size:] + content
+        header = dict(headers).get(wanted) if headers else None
+        if header and content is not None:
+            size = _HEADER_BYTES.get(header[:1])
+            if size and len(header) >= size:
+                # What follows the id is Protobuf's message indexes, which lead the payload.
+                found[header[1:size]][row] = header[size:] + content
     return {_schema_id(name): Frames([*own], [*own.values()]) for name, own in found.items()}
 
 
 def may_be_binary(key: bytes | None) -> bool:
+    """Tell whether a key has the size of a binary number or UUID, so may only look framed."""
     return len(key or b"") in _BINARY_KEY_BYTES
 
 
 def _schema_id(name: bytes) -> SchemaId:
-    return UUID(bytes=name) if len(name) == 16 else int.from_bytes(name)
+    """Read a header's schema id: a GUID, or a big-endian integer."""
+    return UUID(bytes=name) if len(name) == _GUID_BYTES else int.from_bytes(name)

@@ -22,47 +22,53 @@ Id = str | int | float | None
 
 
 def take_ids(ids: Sequence[Id], rows: Indices) -> Sequence[Id]:
+    """Return the ids at these rows. Ids that are kept as bytes stay so."""
     return ids[rows] if isinstance(ids, AsciiIds) else list(map(ids.__getitem__, rows.tolist()))
 
 
 def structured_keys(
     parser: Parser, messages: Messages, wanted: Sequence[int], *, enveloped: bool
 ) -> dict[int, Any]:
-    """Of the `wanted` messages, by index: each key that is more than text, or its Rejection."""
+    """Decode the keys that a registry's serializer or Connect wrote, so that they can be ids.
+
+    Return the value or the Rejection of each such key among the `wanted` messages, by index.
+    """
     some = messages.take(np.array(wanted, np.int64))
     keys = parser.framed_keys(some)
-    for at, key in enumerate(some.keys) if enveloped else ():
-        if key and at not in keys and (value := open_key(key)) is not None:
-            keys[at] = value
+    if enveloped:
+        for at, key in enumerate(some.keys):
+            value = open_key(key) if key and at not in keys else None
+            if value is not None:
+                keys[at] = value
     return {wanted[at]: key for at, key in keys.items()}
 
 
 def read_ids(
     column: Sequence[Any], keys: Sequence[bytes | None], field: str
 ) -> tuple[Sequence[Id], dict[int, Rejection]]:
-    """Each id as it was given, else the message's key."""
+    """Return each record's id as it was given, or else its message's key, and the bad ones.
+
+    The early returns spare a look at each id when the whole column is plainly valid.
+    """
     given = column.values if isinstance(column, Coded) else column
-    if all(id is None for id in given) and (words := AsciiIds.if_all(keys)):
-        return words, {}
-    short = isinstance(keys, Blobs) and keys.sizes.max(initial=0) <= MAX_KEY_BYTES
-    if short and isinstance(column, AsciiIds):
+    if all(id is None for id in given):
+        from_keys = AsciiIds.if_all(keys)
+        if from_keys:
+            return from_keys, {}
+    keys_fit = isinstance(keys, Blobs) and keys.sizes.max(initial=0) <= MAX_KEY_BYTES
+    if keys_fit and isinstance(column, AsciiIds):
         return column, {}
-    ids, rejections = list(column), {}
-    if short and all(ids) and _all_plain(ids):  # no key is needed
+    ids = list(column)
+    if keys_fit and all(ids) and _all_plain(ids):  # no key is needed
         return ids, {}
+    rejections = {}
     if any(keys):
-        if max(map(len, filter(None, keys))) > MAX_KEY_BYTES:
-            too_long = Rejection("too_large", f"the key is over {MAX_KEY_BYTES:,} bytes long")
-            rejections = {i: too_long for i, k in enumerate(keys) if k and len(k) > MAX_KEY_BYTES}
-        if ids.count(None) == len(ids) and all(keys):
-            ids = list(map(bytes.decode, filter(None, keys), repeat("utf-8"), repeat(_ESCAPE)))
-        else:
-            pairs = zip(ids, keys, strict=True)
-            ids = [k.decode("utf-8", _ESCAPE) if k and id in (None, "") else id for id, k in pairs]
+        rejections = _reject_long_keys(keys)
+        ids = _fill_from_keys(ids, keys)
     if not _all_plain(ids):
-        for index, given in enumerate(ids):
+        for index, id in enumerate(ids):
             try:
-                if values.as_name(given) is None:
+                if values.as_name(id) is None:
                     ids[index] = None
             except values.BadValueError as bad:
                 error = f"the id (field {field!r}, else the key) {bad}"
@@ -70,8 +76,27 @@ def read_ids(
     return ids, rejections
 
 
+def _reject_long_keys(keys: Sequence[bytes | None]) -> dict[int, Rejection]:
+    """Reject each message whose key is over the limit, since its prediction would repeat it."""
+    if max(map(len, filter(None, keys))) <= MAX_KEY_BYTES:
+        return {}
+    too_long = Rejection("too_large", f"the key is over {MAX_KEY_BYTES:,} bytes long")
+    return {at: too_long for at, key in enumerate(keys) if key and len(key) > MAX_KEY_BYTES}
+
+
+def _fill_from_keys(ids: list[Any], keys: Sequence[bytes | None]) -> list[Any]:
+    """Replace each missing id by its message's key as text, with invalid UTF-8 escaped."""
+    if ids.count(None) == len(ids) and all(keys):  # as below, but faster
+        return list(map(bytes.decode, filter(None, keys), repeat("utf-8"), repeat(_ESCAPE)))
+    pairs = zip(ids, keys, strict=True)
+    return [key.decode("utf-8", _ESCAPE) if key and id in (None, "") else id for id, key in pairs]
+
+
 def _all_plain(ids: list[Any]) -> bool:
-    """Whether the ids are valid as they are; a quick check that may say no to good ones."""
+    """Tell whether all ids are valid as they are, so that none need be checked alone.
+
+    The check is quick, and may say no to good ones.
+    """
     types = set(map(type, ids))
     if types == {str}:
         short = max(map(len, ids)) <= values.MAX_NAME_LENGTH

@@ -14,12 +14,16 @@ _parse_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 def parse_each(messages: Sequence[bytes | None]) -> list[dict[str, Any]]:
-    """An empty object stands for each message that is no JSON object."""
+    """Parse each message into an object, which is empty if the message is no JSON object."""
     return parse_all(messages)[0]
 
 
 def parse_all(messages: Sequence[Any]) -> tuple[list[dict[str, Any]], dict[int, Rejection]]:
-    """An object for each message; an empty one stands in for a tombstone or a rejection."""
+    """Parse each message into an object, and say by index why any cannot be.
+
+    An empty object stands in for a tombstone or a rejection. All are first tried in one go, since
+    bad messages are rare.
+    """
     with suppress(TypeError, ValueError, RecursionError):
         if max(map(len, messages)) <= MAX_RECORD_BYTES:
             return list(map(_parse_object, messages)), {}
@@ -27,7 +31,7 @@ def parse_all(messages: Sequence[Any]) -> tuple[list[dict[str, Any]], dict[int, 
 
 
 def parse_value(message: bytes) -> Any:
-    """Any JSON value, or a Rejection."""
+    """Parse one message into any JSON value, or return the Rejection that says why not."""
     if len(message) > MAX_RECORD_BYTES:
         return too_large(len(message))
     with suppress(ValueError, RecursionError):

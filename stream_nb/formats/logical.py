@@ -1,4 +1,7 @@
-"""Decimals, times and bytes as JSON would hold them. A time out of range raises OverflowError."""
+"""Decimals, times and bytes of binary formats, converted to what JSON would hold.
+
+A time outside the years 1 to 9999 raises OverflowError.
+"""
 
 import math
 from base64 import b64encode
@@ -13,14 +16,17 @@ Bytes = bytes | memoryview
 
 
 def decimal_number(unscaled: Bytes, scale: int) -> int | float:
-    """From a big-endian integer. One that is far too long is infinite, and so out of range.
+    """Return `unscaled / 10**scale`, where `unscaled` is a signed, big-endian integer.
+
+    A number far too long to compute quickly becomes infinity, which validation then rejects.
 
     >>> decimal_number(bytes([0xFB, 0x2E]), 2), decimal_number(bytes([7]), 0)
     (-12.34, 7)
     """
     if len(unscaled) > _MAX_DECIMAL_BYTES or abs(scale) > _MAX_SCALE:
         return math.inf
-    whole, power = int.from_bytes(unscaled, signed=True), int(10 ** abs(scale))
+    whole = int.from_bytes(unscaled, signed=True)
+    power = int(10 ** abs(scale))
     try:
         return whole / power if scale > 0 else whole * power
     except OverflowError:
@@ -28,7 +34,8 @@ def decimal_number(unscaled: Bytes, scale: int) -> int | float:
 
 
 def timestamp_text(count: int, per_second: int, *, zoned: bool = True) -> str:
-    """
+    """Write a count of ticks since 1970 in ISO 8601, marked as UTC if it is `zoned`.
+
     >>> timestamp_text(1500, 1000)
     '1970-01-01T00:00:01.500000+00:00'
     """
@@ -37,12 +44,15 @@ def timestamp_text(count: int, per_second: int, *, zoned: bool = True) -> str:
 
 
 def time_of_day_text(count: int, per_second: int) -> str:
+    """Write a count of ticks since midnight as an ISO 8601 time of day."""
     return timestamp_text(count, per_second, zoned=False).partition("T")[2]
 
 
 def date_text(days: int) -> str:
+    """Write a count of days since 1970 as an ISO 8601 date."""
     return (date(1970, 1, 1) + timedelta(days)).isoformat()
 
 
 def base64_text(data: Bytes) -> str:
+    """Write bytes in Base64, since JSON cannot hold them as they are."""
     return b64encode(data).decode()

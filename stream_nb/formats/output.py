@@ -8,13 +8,16 @@ from pydantic_settings import NoDecode
 from stream_nb.records.by_class import ByClass
 from stream_nb.records.messages import MessageHeaders
 
-# Schema Registry's. A prediction has its record's key, but a value of its own.
-KEY_SCHEMA, _VALUE_SCHEMA = "__key_schema_id", "__value_schema_id"
+# Schema Registry's headers. A prediction has its record's key, but a value of its own.
+KEY_SCHEMA = "__key_schema_id"
+_VALUE_SCHEMA = "__value_schema_id"
 
 _Name = Annotated[str, Field(min_length=1)]
 
 
 class OutputSettings(BaseModel):
+    """The config's [output] section: what a prediction holds, and which topic it goes to."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     keep: Annotated[list[_Name], NoDecode] = []
@@ -25,7 +28,7 @@ class OutputSettings(BaseModel):
     @field_validator("keep", "headers", mode="before")
     @classmethod
     def _from_text(cls, given: object, info: ValidationInfo) -> object:
-        # From the environment, as `a,b` or as `["a", "b"]`.
+        """Read a list of names from an environment variable, written as `a,b` or `["a", "b"]`."""
         if not isinstance(given, str):
             return given
         if info.field_name == "headers" and given in ("true", "false"):
@@ -35,6 +38,7 @@ class OutputSettings(BaseModel):
     @field_validator("headers")
     @classmethod
     def _not_the_values_schema(cls, headers: list[str] | bool) -> list[str] | bool:
+        """Refuse to copy the value's schema id, by which consumers would misread a prediction."""
         if isinstance(headers, list) and _VALUE_SCHEMA in headers:
             raise ValueError(
                 f"{_VALUE_SCHEMA} describes the record, and a prediction is plain JSON"
@@ -43,10 +47,14 @@ class OutputSettings(BaseModel):
 
     @property
     def route_topics(self) -> list[str]:
+        """The topics that any class is routed to, each once."""
         return sorted(set(self.routes.values()))
 
     def carried(self, headers: MessageHeaders | None) -> MessageHeaders:
-        """Those of a record's headers that its prediction gets, in order and with any repeats."""
+        """Return the headers that a prediction copies from its record, in order and with repeats.
+
+        It always gets the key's schema id, since it has the same key, and never the value's.
+        """
         if self.headers is True:
             return [each for each in headers or () if each[0] != _VALUE_SCHEMA]
         names = (*(self.headers or ()), KEY_SCHEMA)

@@ -1,4 +1,4 @@
-"""Messages whose format has been taken off: each is a JSON object, or means what one means."""
+"""Parsed messages, in the one form that every format gives: as if each were a JSON object."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -23,7 +23,10 @@ class Wanted(NamedTuple):
 
 
 class Parsed(NamedTuple):
-    """A rejected message, like a tombstone, has an empty object and no value in any column."""
+    """Parsed messages, which can be read by column or as whole objects.
+
+    A rejected message, like a tombstone, has an empty object and no value in any column.
+    """
 
     column: Columns  # for the names that the parser was given
     objects: Callable[[], list[Row]]  # with every field, and so slower
@@ -32,24 +35,31 @@ class Parsed(NamedTuple):
 
 
 def too_large(size: int) -> Rejection:
+    """Return the rejection of a message of `size` bytes, which is over the limit."""
     error = f"the record has {size:,} bytes, over the limit of {MAX_RECORD_BYTES:,}"
     return Rejection("too_large", error)
 
 
 def as_parsed(values: list[Any], types: FieldTypes) -> Parsed:
-    """Of each message's value, or its Rejection."""
+    """Wrap decoded values of one schema as `Parsed`. Each is a message's value or Rejection."""
     rows, rejections = as_objects(values)
     return Parsed(partial(field_values, rows), lambda: rows, rejections, [types] * len(rows))
 
 
 def as_objects(values: list[Any]) -> tuple[list[Row], dict[int, Rejection]]:
+    """Reject each value that is no object, and put an empty object in its place in the list."""
     rejections = {
-        index: value
-        if isinstance(value, Rejection)
-        else Rejection("not_an_object", f"the record is {quote(value)}, not a JSON object")
+        index: _not_an_object(value)
         for index, value in enumerate(values)
         if type(value) is not dict
     }
     for index in rejections:
         values[index] = {}
     return values, rejections
+
+
+def _not_an_object(value: object) -> Rejection:
+    """Return the rejection of a value that is no object. An earlier rejection stands."""
+    if isinstance(value, Rejection):
+        return value
+    return Rejection("not_an_object", f"the record is {quote(value)}, not a JSON object")

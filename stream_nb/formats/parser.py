@@ -16,12 +16,13 @@ from stream_nb.records.messages import Messages
 
 
 class SchemaReader(Protocol):
-    """Reads what one registered schema wrote. Neither method raises on a payload's account."""
+    """Decodes the payloads of one registered schema. A bad one is rejected, and never raises."""
 
-    def read(self, payloads: Sequence[bytes], wanted: Wanted) -> Parsed: ...
+    def read(self, payloads: Sequence[bytes], wanted: Wanted) -> Parsed:
+        """Decode messages' values, with columns for the wanted fields."""
 
     def read_keys(self, payloads: Sequence[bytes]) -> list[Any]:
-        """Each one's value as in JSON, which need not be an object; or a Rejection."""
+        """Decode each key into any JSON value, or a Rejection."""
 
 
 # For each schema: its reader, or why its messages are dead letters.
@@ -29,6 +30,8 @@ Schemas = Mapping[SchemaKey, SchemaReader | Rejection]
 
 
 class Parser:
+    """Parses plain JSON, and the Avro, Protobuf or JSON that names a registered schema."""
+
     def __init__(
         self,
         names: Sequence[str] = (),
@@ -36,72 +39,90 @@ class Parser:
         schemas: Schemas | None = None,
         id: str | None = None,
     ) -> None:
-        """An id that `schemas` lacks is unknown to the registry. Without it, all is plain JSON."""
+        """Prepare to read the fields `names`, of which the `numeric` ones serve only as numbers.
+
+        Without `schemas`, every message is taken as plain JSON. With it, a schema id that it lacks
+        is unknown to the registry.
+        """
         self._wanted = Wanted(tuple(dict.fromkeys(names)), frozenset(numeric), id)
         self._json = JsonColumns(self._wanted)
         self._schemas = schemas
 
     def parse(self, messages: Messages) -> Parsed:
+        """Parse the messages' values, a schema at a time, and return them in their own order."""
         if self._schemas is None:
             return self._parse_json(messages)
-        parts, plain = [], np.ones(len(messages), np.bool_)
+        parts = []
+        is_plain = np.ones(len(messages), np.bool_)
         for schema, (rows, payloads) in find_frames(messages, "value").items():
-            plain[rows] = False
+            is_plain[rows] = False
             reader = self._schemas.get(schema) or _unknown(schema)
             if isinstance(reader, Rejection):
                 parts.append((rows, rejected(len(rows), reader)))
             else:
                 parts.append((rows, reader.read(payloads, self._wanted)))
-        if len(left := np.flatnonzero(plain)):
-            parts.append((left.tolist(), self._parse_json(messages.take(left))))
+        plain = np.flatnonzero(is_plain)
+        if len(plain):
+            parts.append((plain.tolist(), self._parse_json(messages.take(plain))))
         return merged(parts, len(messages))
 
     def _parse_json(self, messages: Messages) -> Parsed:
-        return _naming_frames(self._json.read(messages.values), messages)
+        """Parse values as plain JSON. The rejection of one that is framed instead says so."""
+        return _explain_framed(self._json.read(messages.values), messages)
 
     @property
     def reads_frames(self) -> bool:
+        """True if there is a Schema Registry, so that framed messages can be decoded."""
         return self._schemas is not None
 
     def framed_keys(self, messages: Messages) -> dict[int, Any]:
-        """For each framed key, by its message's index: its value, or a Rejection."""
+        """Decode the keys that name a schema, and return each value or Rejection by its index.
+
+        An unreadable key that may be a binary number is left out: it may look framed by chance.
+        """
+        if self._schemas is None:
+            return {}
         keys: dict[int, Any] = {}
-        if self._schemas is not None:
-            for schema, (rows, payloads) in find_frames(messages, "key").items():
-                reader = self._schemas.get(schema) or _unknown(schema)
-                found = (
-                    [reader] * len(rows)
-                    if isinstance(reader, Rejection)
-                    else reader.read_keys(payloads)
-                )
-                for row, key in zip(rows, found, strict=True):
-                    if not isinstance(key, Rejection):
-                        keys[row] = key
-                    elif not may_be_binary(messages.keys[row]):
-                        keys[row] = key._replace(error=f"in the key, which is the id: {key.error}")
+        for schema, (rows, payloads) in find_frames(messages, "key").items():
+            reader = self._schemas.get(schema) or _unknown(schema)
+            if isinstance(reader, Rejection):
+                found = [reader] * len(rows)
+            else:
+                found = reader.read_keys(payloads)
+            for row, key in zip(rows, found, strict=True):
+                if not isinstance(key, Rejection):
+                    keys[row] = key
+                elif not may_be_binary(messages.keys[row]):
+                    keys[row] = key._replace(error=f"in the key, which is the id: {key.error}")
         return keys
 
 
 def key_as_id(key: Any, field: str) -> Any:
-    """A key's field of that name, or its only field; else the whole key.
+    """Return the id in a decoded key: its field of that name, its only field, or all of it.
+
+    A key of several fields becomes JSON with sorted names, so that equal keys give equal ids.
 
     >>> [key_as_id(key, "id") for key in (7, {"no": 7}, {"a": 1, "id": 7}, {"b": 1, "a": 7})]
     [7, 7, 7, '{"a":7,"b":1}']
     """
     if not isinstance(key, dict):
         return key
-    if (own := find_field(key, field)) is not ABSENT:
+    own = find_field(key, field)
+    if own is not ABSENT:
         return own
     if len(key) == 1:
-        return key_as_id(*key.values(), field)  # type: ignore[call-arg]
+        (only,) = key.values()
+        return key_as_id(only, field)
     return msgspec.json.encode(key, order="sorted").decode()
 
 
 def _unknown(schema: SchemaKey) -> Rejection:
+    """Return the rejection of messages whose schema id the registry does not know."""
     return Rejection("unknown_schema", f"the registry has no schema with the id {schema.id}")
 
 
 def rejected(count: int, why: Rejection) -> Parsed:
+    """Return the parse of `count` messages that are all rejected for the same reason."""
     return Parsed(
         lambda _: np.full(count, None),
         lambda: [{} for _ in range(count)],
@@ -111,13 +132,17 @@ def rejected(count: int, why: Rejection) -> Parsed:
 
 
 def merged(parts: Sequence[tuple[list[int], Parsed]], count: int) -> Parsed:
-    """Each part has the indices of its messages. Together they have every index once."""
+    """Put groups of messages that were parsed apart back into their original order.
+
+    Each part comes with the indices of its messages. Together they have every index once.
+    """
     if len(parts) == 1 and parts[0][0] == list(range(count)):
         return parts[0][1]
     places = np.array([row for rows, _ in parts for row in rows], np.int64)
     order = np.argsort(places)
 
     def in_order(each: Callable[[Parsed], Any]) -> Any:
+        """Join one list or array from each part. Floats stay an array, which validates faster."""
         pieces = [each(part) for _, part in parts]
         if pieces and all(isinstance(p, np.ndarray) and p.dtype.kind == "f" for p in pieces):
             return np.concatenate(pieces)[order]
@@ -134,8 +159,11 @@ def _listed(column: Column) -> Sequence[Any]:
     return column.tolist() if isinstance(column, np.ndarray) else column
 
 
-def _naming_frames(parsed: Parsed, messages: Messages) -> Parsed:
-    """Where a message is no JSON because it is framed, make its rejection say so."""
+def _explain_framed(parsed: Parsed, messages: Messages) -> Parsed:
+    """Reword the rejection of each message that is no JSON because a serializer framed it.
+
+    "Not JSON" would not tell the user to set a registry, or that this framing cannot be read.
+    """
     if not parsed.rejections:
         return parsed
     bad = sorted(parsed.rejections)

@@ -20,11 +20,12 @@ class RecordFields(BaseModel):
 
     @property
     def names(self) -> list[str]:
+        """The names of those of the four fields that are set."""
         return [name for name in (self.id, self.label, self.weight, self.time) if name]
 
 
 class LabelShape(NamedTuple):
-    """How a topic of its own spells late labels."""
+    """The fields in which a label topic's messages keep their id and their label."""
 
     id: str
     label: str

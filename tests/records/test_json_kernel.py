@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.checked import interpret
 
-from stream_nb.formats import json_kernel
+from stream_nb.formats import json_kernel, json_tokens
 from stream_nb.formats.json_columns import JsonColumns
 from stream_nb.formats.json_values import parse_all
 from stream_nb.formats.parsed import Wanted
@@ -45,7 +45,7 @@ def assert_read_alike(messages):
             ]
             assert named[0] == named[1]
         assert fast.rejections == careful.rejections
-    return COLUMNS._scan(Blobs.of(messages).spans).judged.sum()
+    return COLUMNS._scan(Blobs.of(messages).spans).accepted.sum()
 
 
 def damaged(count, seed):
@@ -118,5 +118,6 @@ def test_no_bytes_make_it_reach_outside_its_arrays(monkeypatch):
     blobs = Blobs.of([m for m in messages if not re.search(rb"\d{15}|[eE][-+]?\d\d", m)])
     compiled = COLUMNS._scan(blobs.spans)
     interpret(monkeypatch, json_kernel)
+    interpret(monkeypatch, json_tokens)
     np.testing.assert_equal(COLUMNS._scan(blobs.spans), compiled)
-    assert 30 < compiled.judged.sum() < len(blobs)
+    assert 30 < compiled.accepted.sum() < len(blobs)

@@ -24,7 +24,9 @@ from .declared import Described, declared_types
 
 _OUT_BYTES = 4 * MAX_RECORD_BYTES
 _ARRAY = b"\xdd"  # in MessagePack, before a count of four bytes
-_DECIMAL = "decimal of any scale"
+_DECIMAL = "decimal of any scale"  # a logical type that fastavro does not know, so does not check
+_MAX_EXTENSION_CODES = 128  # MessagePack's limit
+_UUID_BYTES = 16
 # For each type: its kind in the kernel, its bytes if those are fixed, and its base for `init`.
 _TYPES: dict[str, tuple[int, int, Any]] = {
     "null": (kernel.NULL, 0, "other"),
@@ -56,6 +58,7 @@ _TIMES: dict[str, Callable[[int], str]] = {"date": logical.date_text} | {
 
 
 def _invalid(problem: str) -> Rejection:
+    """Return the rejection of a message that does not fit its Avro schema."""
     return Rejection("invalid_avro", f"the record does not fit its Avro schema: {problem}")
 
 
@@ -70,7 +73,14 @@ _FAULTS = {
 
 
 class AvroReader:
+    """Reads the Avro messages of one registered schema.
+
+    A kernel rewrites them as MessagePack, which msgspec then decodes far faster than an Avro
+    library would decode the originals.
+    """
+
     def __init__(self, text: str, references: Mapping[str, str]) -> None:
+        """Compile the schema for the kernel. Raise ValueError if it is not valid Avro."""
         self._named: dict[str, Any] = {}
         try:
             for each in (*references.values(), text):
@@ -91,14 +101,19 @@ class AvroReader:
         self._unpack = msgspec.msgpack.Decoder(ext_hook=lambda code, data: converters[code](data))
 
     def read(self, payloads: Sequence[bytes], wanted: Wanted) -> Parsed:
+        """Decode messages' values. Avro cannot skip cheaply, so every field is decoded."""
         return as_parsed(self._values(payloads), self._types)
 
     def read_keys(self, payloads: Sequence[bytes]) -> list[Any]:
+        """Decode each key into its JSON equivalent, or a Rejection."""
         return self._values(payloads)
 
     def _values(self, payloads: Sequence[bytes]) -> list[Any]:
-        blobs, ends = Blobs.of(payloads), np.empty(len(payloads), np.int64)
-        out, stack = np.empty(_OUT_BYTES, np.uint8), np.empty((kernel.MAX_DEPTH, 4), np.int64)
+        """Decode each payload into its JSON equivalent or a Rejection, a bufferful at a time."""
+        blobs = Blobs.of(payloads)
+        ends = np.empty(len(payloads), np.int64)
+        out = np.empty(_OUT_BYTES, np.uint8)
+        stack = np.empty((kernel.MAX_DEPTH, kernel.STACK_COLUMNS), np.int64)
         values: list[Any] = []
         while len(values) < len(payloads):
             done = kernel.transcode(self._program, blobs[len(values) :].spans, out, ends, stack)
@@ -108,12 +123,17 @@ class AvroReader:
         return values
 
     def _unpacked(self, packed: memoryview, ends: Indices) -> list[Any]:
-        """All as one array, or if any is bad then each alone."""
-        unpack, start = self._unpack.decode, 0
+        """Decode the kernel's MessagePack into a value or a Rejection for each message.
+
+        `ends` has where each message ends, or its negative fault code. One call decodes them all as
+        an array, which is fastest. If any is bad, each is decoded alone to find out which.
+        """
+        unpack = self._unpack.decode
         with suppress(OverflowError, ValueError):
             if ends.min() >= 0:
                 return list(unpack(_ARRAY + len(ends).to_bytes(4) + packed[: ends[-1]]))
         values = []
+        start = 0
         for end in ends.tolist():
             try:
                 values.append(_FAULTS[end] if end < 0 else unpack(packed[start:end]))
@@ -125,14 +145,17 @@ class AvroReader:
         return values
 
     def _resolve(self, schema: Any) -> dict[str, Any]:
+        """Return a schema as a dict with a "type", whether it was that, a union or a name."""
         if isinstance(schema, list):
             return {"type": "union", "branches": schema}
         return schema if isinstance(schema, dict) else self._named.get(schema, {"type": schema})
 
     def _compile(self, root: Any) -> kernel.Program:
+        """Flatten a schema into the tables of nodes and members that the kernel walks."""
         nodes: list[tuple[int, int, int, int]] = []
         members: list[tuple[int, int, int]] = []
-        names, schemas = bytearray(), [self._resolve(root)]
+        names = bytearray()
+        schemas = [self._resolve(root)]  # one for each node; it grows as members are found
         numbers: dict[str, int] = {}  # of named types, which may contain themselves
         for schema in schemas:
             kind, size, _ = _TYPES[schema["type"]]
@@ -140,7 +163,8 @@ class AvroReader:
             count = int(schema["size"]) if kind == kernel.FIXED else size or len(own)
             nodes.append((kind, len(members), count, self._extension_code(schema, kind)))
             for name, member in own:
-                node, resolved = len(schemas), self._resolve(member)
+                node = len(schemas)
+                resolved = self._resolve(member)
                 if resolved["type"] in ("record", "error", "enum"):
                     node = numbers.setdefault(resolved["name"], node)
                 if node == len(schemas):
@@ -148,14 +172,22 @@ class AvroReader:
                 start = len(names)
                 names += msgspec.msgpack.encode(name)
                 members.append((node, start, len(names)))
-        if len(self._converters) > 128:
+        if len(self._converters) > _MAX_EXTENSION_CODES:
             raise ValueError("its decimals have over 100 different scales")
-        tables = np.array(nodes, np.int64), np.array(members, np.int64).reshape(-1, 3)
-        return kernel.Program(*tables, np.frombuffer(names, np.uint8))
+        return kernel.Program(
+            nodes=np.array(nodes, np.int64),
+            members=np.array(members, np.int64).reshape(-1, 3),
+            names=np.frombuffer(names, np.uint8),
+        )
 
     def _extension_code(self, schema: dict[str, Any], kind: int) -> int:
-        """Which converter makes a JSON value of its bytes."""
-        name, scale = schema.get("logicalType"), schema.get("scale") or 0
+        """Register the converter that a type's values need, and return its number, or PLAIN.
+
+        The kernel writes times, decimals, UUIDs and bytes as MessagePack extensions with this code,
+        and msgspec calls the converter to make JSON values of them.
+        """
+        name = schema.get("logicalType")
+        scale = schema.get("scale") or 0
         convert: Callable[[memoryview], Any]
         if kind == kernel.LONG and name in _TIMES:
             convert = partial(_time, _TIMES[name])
@@ -163,37 +195,49 @@ class AvroReader:
             return kernel.PLAIN
         elif name == _DECIMAL:
             convert = partial(logical.decimal_number, scale=scale)
-        elif name == "uuid" and schema.get("size") == 16:
+        elif name == "uuid" and schema.get("size") == _UUID_BYTES:
             convert = _uuid
         else:
-            name, convert = None, logical.base64_text
+            name = None
+            convert = logical.base64_text
         self._converters.setdefault((name, scale), convert)
         return list(self._converters).index((name, scale))
 
     def _describe(self, field: dict[str, Any]) -> Described[dict[str, Any]]:
+        """Return the type of an Avro field as it is decoded, and the fields nested in it.
+
+        A union of null and one other type counts as that type.
+        """
         schema = self._resolve(field["type"])
-        branches = [
-            s for s in map(self._resolve, schema.get("branches", ())) if s["type"] != "null"
-        ]
-        schema = branches[0] if len(branches) == 1 else schema
-        base, name = _TYPES[schema["type"]][2], schema.get("connect.name", "")
-        if (base, schema.get("logicalType")) == ("bytes", _DECIMAL):
-            base, name = "fraction" if schema["scale"] > 0 else "integer", ""
+        branches = map(self._resolve, schema.get("branches", ()))
+        not_null = [branch for branch in branches if branch["type"] != "null"]
+        if len(not_null) == 1:
+            schema = not_null[0]
+        _, _, base = _TYPES[schema["type"]]
+        connect_name = schema.get("connect.name", "")
+        # These two are converted here. Without Connect's name, they are not converted again.
+        if base == "bytes" and schema.get("logicalType") == _DECIMAL:
+            base = "fraction" if schema["scale"] > 0 else "integer"
+            connect_name = ""
         elif base == "integer" and schema.get("logicalType") in _TIMES:
-            base, name = "time", ""
-        own = FieldType(base, str(name), has_default=field.get("default") is not None)
+            base = "time"
+            connect_name = ""
+        own = FieldType(base, str(connect_name), has_default=field.get("default") is not None)
         return own, [(inner["name"], inner) for inner in schema.get("fields", ())]
 
 
 def _hide_decimal(schema: dict[str, Any]) -> dict[str, Any]:
-    """fastavro refuses a scale that is negative or over the precision. Connect writes both."""
+    """Rename a decimal's logical type, so that fastavro does not check its scale.
+
+    fastavro refuses a scale that is negative or over the precision, and Connect writes both.
+    """
     if schema.get("logicalType") == "decimal":
         return schema | {"logicalType": _DECIMAL, "scale": int(schema.get("scale") or 0)}
     return schema
 
 
 def _members(schema: dict[str, Any]) -> list[tuple[str, Any]]:
-    """Each with its name, if it has one, and its schema."""
+    """List a type's fields, symbols, branches or items, each as a name (or "") and a schema."""
     match schema["type"]:
         case "record" | "error":
             return [(field["name"], field["type"]) for field in schema["fields"]]
@@ -209,8 +253,10 @@ def _members(schema: dict[str, Any]) -> list[tuple[str, Any]]:
 
 
 def _time(as_text: Callable[[int], str], data: memoryview) -> str:
+    """Convert the big-endian count that the kernel wrote for a date or a time into text."""
     return as_text(int.from_bytes(data, signed=True))
 
 
 def _uuid(data: memoryview) -> str:
+    """Write a UUID's 16 bytes in the usual form with hyphens."""
     return str(UUID(bytes=bytes(data)))

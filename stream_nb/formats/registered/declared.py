@@ -15,8 +15,14 @@ Described = tuple[FieldType, Iterable[tuple[str, Node]]]  # a type, and the fiel
 
 
 def declared_types(root: Node, describe: Callable[[Node], Described[Node]]) -> FieldTypes:
+    """Walk a schema breadth first, and return each field's type by its dotted name.
+
+    `describe` gives a node's type and fields, so this serves every format. The walk is limited,
+    since a schema may contain itself.
+    """
     types: dict[str, FieldType] = {}
-    queue = deque((name, node, 1) for name, node in describe(root)[1])
+    _, top_fields = describe(root)
+    queue = deque((name, node, 1) for name, node in top_fields)
     while queue:
         name, node, depth = queue.popleft()
         types[name], fields = describe(node)

@@ -25,18 +25,26 @@ _columns = cache(JsonColumns)
 
 
 class JsonSchemaReader:
+    """Reads JSON messages of one registered schema, which only supplies the fields' types."""
+
     def __init__(self, text: str, references: Mapping[str, str]) -> None:
         self._documents = {name: json.loads(each) for name, each in references.items()}
         root = json.loads(text)
         self._types = declared_types((root, root), self._describe)
 
     def read(self, payloads: Sequence[bytes], wanted: Wanted) -> Parsed:
+        """Parse values as plain JSON, and attach the types that the schema declares."""
         return _columns(wanted).read(payloads)._replace(types=[self._types] * len(payloads))
 
     def read_keys(self, payloads: Sequence[bytes]) -> list[Any]:
+        """Parse each key into any JSON value, or a Rejection."""
         return list(map(parse_value, payloads))
 
     def _describe(self, node: _Node) -> Described[_Node]:
+        """Return the type that a JSON Schema node declares, and its properties' nodes.
+
+        Kafka Connect's annotations are kept, since its decimals and times need them to be read.
+        """
         schema, document = self._resolve(*node)
         named = schema.get("type")
         kinds = [kind for kind in (named if type(named) is list else [named]) if kind != "null"]
@@ -56,7 +64,10 @@ class JsonSchemaReader:
         return own, [(name, (s, document)) for name, s in schema.get("properties", {}).items()]
 
     def _resolve(self, schema: Any, document: Any) -> _Node:
-        """Through references, and choices between null and one other type."""
+        """Follow `$ref`s, and choices between null and one other type, to the actual schema.
+
+        Return it with the document that holds it. The outermost default on the way applies.
+        """
         outer: dict[str, Any] = {}
         for _ in range(_MAX_HOPS):
             if not isinstance(schema, dict):
@@ -65,7 +76,9 @@ class JsonSchemaReader:
             choices = [c for c in choices if not (type(c) is dict and c.get("type") == "null")]
             if "$ref" in schema:
                 name, _, pointer = schema["$ref"].partition("#")
-                inner = document = self._documents.get(name) if name else document
+                if name:
+                    document = self._documents.get(name)
+                inner = document
                 for step in pointer.split("/")[1:]:
                     inner = inner.get(step) if isinstance(inner, dict) else None
             elif len(choices) == 1 and "properties" not in schema:

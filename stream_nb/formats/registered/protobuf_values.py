@@ -5,6 +5,7 @@ A field without presence is 0, "" or false when it is absent, since that is how 
 
 from collections.abc import Callable
 from functools import lru_cache
+from math import isnan
 from operator import attrgetter
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from google.protobuf.descriptor import FieldDescriptor as Field
 
 from stream_nb.formats import logical
+from stream_nb.records.batch import Floats
 from stream_nb.records.columns import Column
 from stream_nb.records.fields import FieldType, field_values
 
@@ -30,10 +32,11 @@ _BASES: dict[int, Any] = {
 }
 _WRAPPED = "Double Float Int64 UInt64 Int32 UInt32 Bool String Bytes"
 _WRAPPERS = {f"google.protobuf.{name}Value" for name in _WRAPPED.split()}
-_CACHED = 100_000
+_MAX_CACHED_FIELDS = 100_000
 
 
 def _timestamp(time: Any) -> str:
+    """Write a google.protobuf.Timestamp in ISO 8601, or in words if it is out of range."""
     try:
         return logical.timestamp_text(time.seconds * 10**9 + time.nanos, 10**9)
     except OverflowError:  # a dead letter, if it is the record's time
@@ -41,6 +44,7 @@ def _timestamp(time: Any) -> str:
 
 
 def _any_value(value: Any) -> Any:
+    """Return the JSON value that a google.protobuf.Value holds."""
     kind = value.WhichOneof("kind")
     if kind in (None, "null_value"):
         return None
@@ -48,6 +52,7 @@ def _any_value(value: Any) -> Any:
 
 
 def _only_field(message: Any) -> Any:
+    """Return the value of a wrapper message's single field, as JSON would hold it."""
     return _getter(message.DESCRIPTOR.fields[0])(message)
 
 
@@ -67,37 +72,51 @@ _WELL_KNOWN: dict[str, tuple[Any, Convert]] = {
 
 
 def as_json(message: Any) -> Any:
+    """Convert a message to a dict, or to a single value if it is of a well-known type."""
     descriptor = type(message).DESCRIPTOR  # a field may have that name
-    if known := _WELL_KNOWN.get(descriptor.full_name):
-        return known[1](message)
+    if descriptor.full_name in _WELL_KNOWN:
+        _, convert = _WELL_KNOWN[descriptor.full_name]
+        return convert(message)
     return {field.name: _getter(field)(message) for field in descriptor.fields}
 
 
 def column(descriptor: Any, messages: list[Any], name: str, numeric: bool) -> Column:
-    """The field with that dotted name in each message. It converts no other field."""
+    """Return the value of the field with this dotted name in each message.
+
+    No other field is converted, which saves most of the time. A `numeric` column may be an array.
+    """
     head, dot, rest = name.partition(".")
-    if (field := descriptor.fields_by_name.get(head)) is None:
+    field = descriptor.fields_by_name.get(head)
+    if field is None:
         return np.full(len(messages), np.nan) if numeric else [None] * len(messages)
     if dot and _has_fields(field):
         given = [at for at, message in enumerate(messages) if message.HasField(head)]
         inner = [getattr(messages[at], head) for at in given]
-        found = column(field.message_type, inner, rest, False)
-        return list(map(dict(zip(given, found, strict=True)).get, range(len(messages))))
+        found = column(field.message_type, inner, rest, numeric=False)
+        by_index = dict(zip(given, found, strict=True))
+        return list(map(by_index.get, range(len(messages))))
     if dot:
         return field_values([{head: _getter(field)(message)} for message in messages], name)
     if field.type in (Field.TYPE_DOUBLE, Field.TYPE_FLOAT) and not field.is_repeated:
-        numbers = np.fromiter(map(attrgetter(head), messages), np.float64, len(messages))
-        if field.type == Field.TYPE_FLOAT:
-            rewrite_as_written(numbers)
-        if field.has_presence:  # only one that reads as its default can be absent
-            for at in np.flatnonzero(numbers == field.default_value).tolist():
-                numbers[at] = numbers[at] if messages[at].HasField(head) else np.nan
-        return numbers if numeric else [None if n != n else n for n in numbers.tolist()]
+        numbers = _float_column(field, messages)
+        return numbers if numeric else [None if isnan(n) else n for n in numbers.tolist()]
     return list(map(_getter(field), messages))
 
 
+def _float_column(field: Any, messages: list[Any]) -> Floats:
+    """Return a float or double field of each message, with NaN where it is known to be unset."""
+    numbers = np.fromiter(map(attrgetter(field.name), messages), np.float64, len(messages))
+    if field.type == Field.TYPE_FLOAT:
+        rewrite_as_written(numbers)
+    if field.has_presence:  # only one that reads as its default can be absent
+        for at in np.flatnonzero(numbers == field.default_value).tolist():
+            if not messages[at].HasField(field.name):
+                numbers[at] = np.nan
+    return numbers
+
+
 def describe(node: Any) -> Described[Any]:
-    """Of a field, or of the root's message type."""
+    """Return the type of a Protobuf field or message type, and the fields nested in it."""
     if not hasattr(node, "message_type"):
         return FieldType("other"), node.fields_by_name.items()
     inner = node.message_type
@@ -114,25 +133,35 @@ def describe(node: Any) -> Described[Any]:
 
 
 def _has_fields(field: Any) -> bool:
+    """Tell whether a field is one nested message, into which a dotted name can reach."""
     inner = field.message_type
     return inner is not None and not field.is_repeated and inner.full_name not in _WELL_KNOWN
 
 
-@lru_cache(_CACHED)
+@lru_cache(_MAX_CACHED_FIELDS)
 def _getter(field: Any) -> Convert:
-    name, get, inner = field.name, attrgetter(field.name), field.message_type
+    """Return the function that takes this field from a message, as JSON would hold it.
+
+    It is built once for each field, so that no message pays for a look at the descriptor.
+    """
+    name = field.name
+    get = attrgetter(name)
+    inner = field.message_type
     if inner is not None and inner.GetOptions().map_entry:
-        of_value = _converter(inner.fields_by_name["value"]) or _unchanged
+        of_value = _converter(inner.fields_by_name["value"])
         return lambda message: {str(key): of_value(value) for key, value in get(message).items()}
-    convert = (given := _converter(field)) or _unchanged
+    convert = _converter(field)
     if field.is_repeated:
         return lambda message: list(map(convert, get(message)))
     if field.has_presence:
         return lambda message: convert(get(message)) if message.HasField(name) else None
-    return (lambda message: convert(get(message))) if given else get
+    if convert is _unchanged:
+        return get
+    return lambda message: convert(get(message))
 
 
-def _converter(field: Any) -> Convert | None:
+def _converter(field: Any) -> Convert:
+    """Return the function that converts one value of this field to what JSON would hold."""
     if field.message_type is not None:
         return as_json
     if field.enum_type is not None:
@@ -140,11 +169,13 @@ def _converter(field: Any) -> Convert | None:
         return lambda number: names.get(number, number)
     if field.type == Field.TYPE_BYTES:
         return logical.base64_text
-    return _single if field.type == Field.TYPE_FLOAT else None
+    return _single if field.type == Field.TYPE_FLOAT else _unchanged
 
 
 def _single(number: float) -> float:
-    rewrite_as_written(one := np.array([number]))
+    """Return the shortest decimal that gives this 32-bit float, as a JSON producer would write."""
+    one = np.array([number])
+    rewrite_as_written(one)
     return float(one[0])
 
 

@@ -1,4 +1,4 @@
-"""A Protobuf schema's text to its descriptor."""
+"""Compiling a Protobuf schema's text into descriptors, with protoc."""
 
 import re
 import subprocess
@@ -17,7 +17,7 @@ from google.protobuf.message import DecodeError
 from stream_nb.errors import StreamNBError, quote
 
 _ROOT = "stream-nb-registered.proto"
-_PATIENCE_S = 20
+_TIMEOUT_S = 20
 # What schemas import without a reference. grpc_tools adds google/protobuf.
 _SUPPLIED = {
     "confluent": Path(__file__).parent / "confluent",
@@ -31,7 +31,10 @@ _STAND_IN = "no_standard_descriptor_accessor"
 
 
 def compile_schema(text: str, references: Mapping[str, str]) -> FileDescriptor:
-    """In a pool of its own, since two versions of a schema have the same names."""
+    """Compile a schema and its references, and return its descriptor. Raise ValueError if bad.
+
+    Each schema gets a descriptor pool of its own, since two versions of it have the same names.
+    """
     try:
         with TemporaryDirectory() as folder:
             files = _run_protoc(Path(folder), {**references, _ROOT: text})
@@ -72,6 +75,7 @@ def nested_types(message: Descriptor) -> list[Descriptor]:
 
 
 def _restore_maps(messages: Iterable[DescriptorProto]) -> None:
+    """Put back the `map_entry` option, which was swapped for a stand-in to get past protoc."""
     for message in messages:
         if getattr(message.options, _STAND_IN) and message.name.endswith("Entry"):
             message.options.map_entry = True
@@ -79,6 +83,10 @@ def _restore_maps(messages: Iterable[DescriptorProto]) -> None:
 
 
 def _mark_maps_as_listed(messages: Iterable[DescriptorProto]) -> None:
+    """Mark the map entries of a precompiled schema, so that message indexes count them.
+
+    The registered schema lists these, unlike the entries that protoc makes for `map<K, V>`.
+    """
     for message in messages:
         if message.options.map_entry:
             setattr(message.options, _STAND_IN, True)
@@ -86,8 +94,12 @@ def _mark_maps_as_listed(messages: Iterable[DescriptorProto]) -> None:
 
 
 def _run_protoc(folder: Path, texts: Mapping[str, str]) -> FileDescriptorSet:
-    """As a process, because within this one it would print its errors."""
-    ready, paths = FileDescriptorSet(), []
+    """Compile schemas, given by file name, in a scratch folder, and return all descriptors.
+
+    protoc runs as a process, because within this one it would print its errors and not return them.
+    """
+    ready = FileDescriptorSet()  # the schemas that came compiled
+    paths = []
     for number, (name, text) in enumerate(texts.items()):
         if not re.fullmatch(r"[^=:;\x00-\x1f]{1,500}", name):
             raise ValueError(f"{quote(name)} is no file name")
@@ -104,7 +116,7 @@ def _run_protoc(folder: Path, texts: Mapping[str, str]) -> FileDescriptorSet:
     options = ["--descriptor_set_in=ready", "--descriptor_set_out=out", "--include_imports"]
     command = [sys.executable, "-m", "grpc_tools.protoc", *paths, *options, _ROOT]
     done = subprocess.run(
-        command, cwd=folder, capture_output=True, errors="replace", timeout=_PATIENCE_S
+        command, cwd=folder, capture_output=True, errors="replace", timeout=_TIMEOUT_S
     )
     if done.returncode < 0:
         raise OSError(f"protoc was ended by signal {-done.returncode}")

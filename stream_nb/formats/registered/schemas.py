@@ -15,6 +15,8 @@ _EXTRAS = {"AVRO": ("avro", "fastavro"), "PROTOBUF": ("protobuf", "grpc_tools")}
 
 
 class SchemaText(NamedTuple):
+    """A schema as the registry gave it, with the schemas that it refers to."""
+
     format: str  # as the registry names it
     text: str
     # All that it refers to, however indirectly, by name. Each follows those that it needs.
@@ -22,10 +24,14 @@ class SchemaText(NamedTuple):
 
 
 class UnreadableSchemaError(InputError):
-    """The registry holds it, so its messages are not to blame."""
+    """A registered schema that cannot be compiled. Its messages are not to blame for that."""
 
 
 def make_reader(schema: SchemaText) -> SchemaReader:
+    """Compile a registered schema into the reader of its format.
+
+    Each format is imported only here, since its libraries are optional extras.
+    """
     extra, package = _EXTRAS.get(schema.format, ("", "json"))
     if not find_spec(package):
         raise missing_extra(f"reading {extra.title()}", extra)
@@ -48,7 +54,7 @@ def make_reader(schema: SchemaText) -> SchemaReader:
 
 
 def load_format_kernels() -> None:
-    """Otherwise the first message that needs one waits for it to compile."""
+    """Compile or load the binary formats' kernels now, so that no message waits for that."""
     rewrite_as_written(np.zeros(1))
     if find_spec("fastavro"):
         make_reader(SchemaText("AVRO", '"null"', {})).read_keys([b""])
