@@ -49,16 +49,22 @@ def serve(
 
     from ..http.predict import PredictRoute
     from ..http.server import http_server
+    from ..live_page.exchange import exchanging_reports
+    from ..live_page.live import LiveView
     from ..metrics.health import start_watchdog
     from ..metrics.monitor import Monitor
     from ..worker.committed_copy import CommittedCopy
     from ..worker.recovery import run_worker
 
     log = structlog.get_logger()
-    monitor = Monitor(config.name, list(config.features), joining=config.labels is not None)
+    monitor = Monitor(config)
     committed = CommittedCopy(config) if config.http.predict else None
     predict = PredictRoute(config, committed, monitor) if committed else None
-    with http_server(*config.http.address, monitor, predict) as url:
+    live = LiveView(monitor)
+    with (
+        http_server(*config.http.address, monitor, predict, live) as url,
+        exchanging_reports(config, live, monitor.health),
+    ):
         log.info("starting", model=config.name, kafka=config.kafka.bootstrap_servers, http=url)
         start_watchdog(monitor.health)
         run_worker(config, monitor, stop, committed, replace_config=replace_config)

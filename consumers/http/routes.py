@@ -1,4 +1,4 @@
-"""/metrics, /healthz, /readyz, /predict and the live page."""
+"""A worker's HTTP routes: /metrics, /healthz, /readyz, /predict and the live page."""
 
 from collections.abc import Callable
 from importlib.resources import files
@@ -27,17 +27,14 @@ def routes(
     may_show_page: Callable[[str], bool],
     predict: PredictRoute | None,
 ) -> Starlette:
-    """Plain functions run in threads. The probes are coroutines, so they wait for no thread."""
+    """Build the app that answers a worker's routes. `may_show_page` vets a `Host` header.
+
+    Plain functions run in threads. The probes are coroutines, so they wait for no thread.
+    """
     registry = CollectorRegistry()
     registry.register(Collector(monitor))
     ProcessCollector(registry=registry)
-    shared_style = files("stream_nb") / "style.css"
-    assets = {
-        file.name: Response(file.read_bytes(), media_type=kind)
-        for file in (shared_style, *(files("stream_nb.consumers.live_page") / "page").iterdir())
-        if (kind := _TYPES.get(PurePath(file.name).suffix))
-    }
-    assets[""] = assets.pop("index.html")
+    assets = _page_files()
 
     def metrics(request: Request) -> Response:
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
@@ -55,6 +52,7 @@ def routes(
         return _probe(predict.ready, "the model is not loaded yet\n")
 
     async def answer(request: Request) -> Response:
+        """Answer POST /predict, or give its OpenAPI description."""
         if not predict:
             return PlainTextResponse(_PREDICT_IS_OFF, 404)
         if not may_show_page(request.headers.get("Host", "")):
@@ -68,6 +66,7 @@ def routes(
         return await predict.respond(request)
 
     def page(request: Request) -> Response:
+        """Give one of the live page's files, or its data."""
         name = request.path_params["name"]
         if name != "live.json" and name not in assets:
             return PlainTextResponse("not found; try /, /metrics, /healthz or /readyz\n", 404)
@@ -86,7 +85,11 @@ def routes(
     }
     return Starlette(
         routes=[
-            Route(slash + path, paths[path], methods=["GET", *["POST"] * (path == "/predict")])
+            Route(
+                slash + path,
+                paths[path],
+                methods=["GET", "POST"] if path == "/predict" else ["GET"],
+            )
             for path in paths
             for slash in ("/", "")  # a base URL that ends in a slash gives //healthz
         ],
@@ -94,5 +97,18 @@ def routes(
     )
 
 
+def _page_files() -> dict[str, Response]:
+    """Read the live page's files once, and return a ready response for each path."""
+    own = (files("stream_nb.consumers.live_page") / "page").iterdir()
+    responses = {}
+    for file in (files("stream_nb") / "style.css", *own):
+        media_type = _TYPES.get(PurePath(file.name).suffix)
+        if media_type:
+            responses[file.name] = Response(file.read_bytes(), media_type=media_type)
+    responses[""] = responses.pop("index.html")
+    return responses
+
+
 def _probe(passed: bool, failure: str) -> Response:
+    """Answer a probe with 200, or with 503 and the reason."""
     return PlainTextResponse("ok\n") if passed else PlainTextResponse(failure, 503)

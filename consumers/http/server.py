@@ -57,9 +57,14 @@ class _CappedConnection(H11Protocol):
 
 class _Server(uvicorn.Server):
     def __init__(
-        self, host: str, listener: socket.socket, monitor: Monitor, predict: PredictRoute | None
+        self,
+        host: str,
+        listener: socket.socket,
+        monitor: Monitor,
+        predict: PredictRoute | None,
+        live: LiveView,
     ) -> None:
-        self._host, self._listener, self._live = host, listener, LiveView(monitor)
+        self._host, self._listener, self._live = host, listener, live
         self._on_loopback = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
         config = uvicorn.Config(
             routes(monitor, self._live, self._may_show_page, predict),
@@ -101,7 +106,11 @@ class _Server(uvicorn.Server):
 
 @contextmanager
 def http_server(
-    host: str, port: int, monitor: Monitor, predict: PredictRoute | None = None
+    host: str,
+    port: int,
+    monitor: Monitor,
+    predict: PredictRoute | None = None,
+    live: LiveView | None = None,
 ) -> Iterator[str]:
     """Serves in the background, and gives its URL. Port 0 picks a free one."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -117,7 +126,9 @@ def http_server(
                 f"cannot listen on {host}:{port}: {error.strerror}. Give each worker a port of its"
                 " own with `http.listen` or STREAM_NB_HTTP__LISTEN."
             ) from None
-        server = _Server(host, listener, monitor, predict)
+        live = live or LiveView(monitor)
+        live.name = f"{socket.gethostname()}:{listener.getsockname()[1]}"
+        server = _Server(host, listener, monitor, predict, live)
         thread = threading.Thread(target=server.run, args=[[listener]], name="http", daemon=True)
         thread.start()
         try:

@@ -19,6 +19,8 @@ from .size_limits import event_room, low_limits, message_limit
 
 log = structlog.get_logger()
 
+MONITORING_PARTITION = 2  # of the snapshots' topic: drift references and workers' reports
+
 # Only what correctness needs: managed clusters refuse most other settings.
 _LARGE = {"max.message.bytes": str(MAX_MESSAGE_BYTES)}
 _DELETING = {"cleanup.policy": "delete"}

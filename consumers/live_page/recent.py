@@ -3,7 +3,7 @@
 from collections import deque
 from typing import NamedTuple
 
-from ..metrics.monitor import Reading
+from ..metrics.reading import Reading
 
 RECENT_S = 60
 _METRICS = (
@@ -18,13 +18,15 @@ _METRICS = (
 
 
 class _Sample(NamedTuple):
+    """The counters at one moment."""
+
     time: float
     size: float
     counts: dict[str, dict[str, float]]  # by metric, then by its one label
 
 
 class Recent:
-    """The last minute, stretched back until it holds `fewest` of what `size` counts.
+    """A window over the counters: the last minute, stretched back to hold `fewest` items.
 
     So a slow stream is not judged by one record, and a fault stays in view after traffic stops.
     """
@@ -35,8 +37,10 @@ class Recent:
         self._now = self._samples[0]
 
     def add(self, reading: Reading, size: float) -> None:
+        """Move the window up to a reading. `size` is the running count of its items."""
         counts = {metric: reading.counts(metric) for metric in _METRICS}
-        samples, now = self._samples, _Sample(reading.time, size, counts)
+        samples = self._samples
+        now = _Sample(reading.time, size, counts)
         self._now = now
         if size != samples[-1].size and abs(now.time - samples[-1].time) >= 1:
             samples.append(now)
@@ -48,7 +52,7 @@ class Recent:
             samples.popleft()
 
     def rise(self, metric: str) -> dict[str, float]:
-        """By label, the largest first. What has not risen is left out."""
+        """Return how far each of a metric's series rose in the window, largest first, if at all."""
         before = self._samples[0].counts.get(metric, {})
         risen = {label: n - before.get(label, 0) for label, n in self._now.counts[metric].items()}
         return {label: n for label, n in sorted(risen.items(), key=lambda item: -item[1]) if n > 0}

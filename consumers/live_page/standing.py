@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from stream_nb.scoring.names import count_of
 
-from ..metrics.monitor import Reading
 from ..metrics.quality import BASELINES, SHORT_WINDOW
-from .wording import skipped
+from ..metrics.reading import Reading, describe_skipped
+from .service import Headline
 
 FEWEST_LABELS = 100
 _STANDARD_ERRORS = 3  # the page looks again every second, so 2 would often be chance
@@ -35,6 +35,14 @@ class Standing(Struct):
     outcomes: dict[str, Outcome] = {}
     log_loss: float | None = None
     calibration_error: float | None = None
+
+    @property
+    def headline(self) -> Headline:
+        return Headline("Accuracy", self.accuracy, self.labels, self.last_label)
+
+    @property
+    def lines(self) -> dict[str, float | None]:
+        return {"accuracy": self.accuracy, **self.baselines}
 
 
 def standings(reading: Reading) -> list[Standing]:
@@ -90,7 +98,7 @@ def _why_unscored(reading: Reading) -> str:
     if arrived := kinds["late_label"]:
         return f"Nothing is scored yet: {count_of(arrived, 'late label')} arrived, none settled."
     unread = [f"{count_of(kinds['rejected'], 'record')} rejected"] if kinds["rejected"] else []
-    if text := skipped(kinds):
+    if text := describe_skipped(kinds):
         unread.append(f"{text} skipped")
     aside = f" ({'; '.join(unread)})" if unread else ""
     return f"No label has been read since this worker started{aside}."

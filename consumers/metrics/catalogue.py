@@ -1,4 +1,4 @@
-"""Every metric, once."""
+"""The name, type, labels and help text of every metric. The docs' table is checked against it."""
 
 from typing import Literal, NamedTuple
 
@@ -8,6 +8,8 @@ Sample = tuple[str, tuple[str, ...], float]  # a metric's name, its labels' valu
 
 
 class Metric(NamedTuple):
+    """A metric's description. Its name lacks the prefix, and its labels lack `model`."""
+
     name: str
     type: Literal["counter", "gauge", "histogram"]
     labels: tuple[str, ...]
@@ -15,6 +17,7 @@ class Metric(NamedTuple):
 
 
 def _metric(name: str, labels: str, help: str) -> Metric:
+    """Describe a counter if the name ends in `_total`, and else a gauge."""
     return Metric(
         name, "counter" if name.endswith("_total") else "gauge", tuple(labels.split()), help
     )

@@ -11,11 +11,14 @@ from stream_nb.drift.alarm import Alarm
 from stream_nb.records.columns import Rejection
 from stream_nb.step_result import Scored
 
-_RECORDS, _ALARMS = 8, 50
+_RECORDS = 8
+_ALARMS = 50
 _MAX_ERROR_CHARACTERS = 300
 
 
 class Prediction(Struct):
+    """A published prediction, with the label that its record came with, if any."""
+
     time: float
     id: str | None  # text, because JavaScript would round a long integer
     predicted: str | None
@@ -24,12 +27,16 @@ class Prediction(Struct):
 
 
 class Rejected(Struct):
+    """Why a record became a dead letter."""
+
     time: float
     reason: str
     error: str
 
 
 class Drift(Struct):
+    """A drift alarm in words."""
+
     time: float
     kind: str
     message: str
@@ -37,16 +44,20 @@ class Drift(Struct):
 
 @dataclass(frozen=True)
 class Journal:
-    """Oldest first."""
+    """The latest predictions, rejections and alarms, each oldest first."""
 
     predictions: deque[Prediction] = field(default_factory=lambda: deque(maxlen=_RECORDS))
     rejections: deque[Rejected] = field(default_factory=lambda: deque(maxlen=_RECORDS))
     alarms: deque[Drift] = field(default_factory=lambda: deque(maxlen=_ALARMS))
 
     def add_predictions(self, scored: Scored, now: float) -> None:
-        batch, scores = scored.batch, scored.scores
+        """Keep the last few rows of a batch."""
+        batch = scored.batch
+        scores = scored.scores
         for row in range(len(batch))[-_RECORDS:]:
-            id, slot, label = scored.ids[row], scores.predicted.item(row), batch.labels.item(row)
+            id = scored.ids[row]
+            slot = scores.predicted.item(row)
+            label = batch.labels.item(row)
             self.predictions.append(
                 Prediction(
                     now,
@@ -58,6 +69,7 @@ class Journal:
             )
 
     def add_rejections(self, rejections: Collection[Rejection], now: float) -> None:
+        """Keep the last few rejections, with errors cut short and made valid UTF-8 for JSON."""
         for reason, error in islice(rejections, max(0, len(rejections) - _RECORDS), None):
             printable = error[:_MAX_ERROR_CHARACTERS].encode(errors="backslashreplace").decode()
             self.rejections.append(Rejected(now, reason, printable))

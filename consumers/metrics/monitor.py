@@ -1,30 +1,29 @@
-"""What the worker has committed."""
+"""The counts and gauges of what a worker has committed."""
 
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import structlog
 
-from stream_nb.drift.alarm import Alarm, FeatureScore
 from stream_nb.model.model import Model
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import Floats, Indices
 from stream_nb.scoring.names import OTHER_CLASSES
 from stream_nb.step_result import Scored, StepResult
 
+from ..config.service import Config
 from ..kafka.port import Offsets, Partition
 from .catalogue import CATALOGUE, STARTING_AT_ZERO, STARTING_AT_ZERO_IF_JOINING
 from .classes import SERIES_SLOTS, ClassSeries, series_slots
-from .durations import DELAY_BOUNDS_S, LATENCY_BOUNDS_S, Durations, latencies
-from .health import Health, Status, Trouble
+from .drift import AlarmRun, Peaks, extend_run
+from .durations import DELAY_BOUNDS_S, LATENCY_BOUNDS_S, Durations, Requests, latencies
+from .health import Health, Trouble
 from .journal import Journal
-from .peaks import Peaks
-from .quality import SHORT_WINDOW, Quality, Tally
-from .requests import Requests
+from .quality import SHORT_WINDOW, Quality
+from .reading import Reading, Series
 
 log = structlog.get_logger()
 
@@ -34,51 +33,19 @@ _AFTER_A_CAP = {
     "classic": "new names are not learned",
 }
 
-Series = dict[str, dict[tuple[str, ...], float]]  # by metric, then by its labels' values
-
-
-@dataclass(frozen=True)
-class Reading:
-    """Everything, as of one moment between two steps."""
-
-    model_name: str
-    time: float
-    series: Series
-    histograms: dict[str, Durations]  # by metric
-    tallies: dict[str, Tally]  # by basis
-    class_names: list[str]  # by series slot
-    journal: Journal
-    started: float
-    last_record: float | None
-    last_labels: dict[str, float]  # by basis, when one was last scored
-    status: Status
-    registry: Trouble | None
-
-    def counts(self, metric: str) -> dict[str, float]:
-        """Of a metric with at most one label, by that label."""
-        return {"".join(labels): value for labels, value in self.series.get(metric, {}).items()}
-
-    @property
-    def lag(self) -> float | None:
-        """None while the worker owns no partition."""
-        lags = self.series["consumer_lag_records"]
-        return sum(lags.values()) if lags else None
-
 
 class Monitor:
-    """Written by the worker's loop once a step, and read by the HTTP server's threads."""
+    """A worker's metrics: its loop writes them once a step, and the HTTP server's threads read."""
 
-    def __init__(
-        self,
-        model_name: str,
-        features: Sequence[str],
-        clock: Callable[[], float] = time.time,
-        *,
-        joining: bool = False,
-    ) -> None:
+    def __init__(self, config: Config, clock: Callable[[], float] = time.time) -> None:
         self.health = Health(clock)
-        self._model_name = model_name
-        self._clock, self._started = clock, clock()
+        self._config = config
+        self.clock = clock
+        self._started = clock()
+        self._lags: Offsets = {}
+        self._lags_assignment: int | None = None  # which one they were measured under
+        self._first_deadline: float | None = None
+        self._alarm_runs: dict[str, AlarmRun] = {}
         self._last_record: float | None = None
         self._last_labels: dict[str, float] = {}
         self._registry: Trouble | None = None
@@ -86,7 +53,7 @@ class Monitor:
         self._series: Series = {metric.name: {} for metric in CATALOGUE}
         self._feature_series = {
             name: name if index < MAX_FEATURE_SERIES else OTHER_CLASSES
-            for index, name in enumerate(features)
+            for index, name in enumerate(config.features)
         }
         self._classes = ClassSeries()
         self._predictions = np.zeros(SERIES_SLOTS, np.int64)
@@ -99,21 +66,25 @@ class Monitor:
         self._warned: set[str] = set()
         self._journal = Journal()
         self._requests: Requests | None = None
-        if joining:
+        at_zero = list(STARTING_AT_ZERO)
+        if config.labels:
+            at_zero += STARTING_AT_ZERO_IF_JOINING
             self._quality["as_served"] = Quality(self._classes)
             self._histograms["label_delay_seconds"] = Durations.empty(DELAY_BOUNDS_S)
-        for name, *labels in STARTING_AT_ZERO + (STARTING_AT_ZERO_IF_JOINING if joining else ()):
+        for name, *labels in at_zero:
             self._add(name, 0, *labels)
         for feature in self._feature_series.values():
             self._add("feature_drift_events_total", 0, feature)
 
     def count_requests(self) -> Requests:
-        """From now on, their metrics exist."""
+        """Return the counter for POST /predict, whose metrics exist from now on."""
         self._requests = Requests()
         return self._requests
 
     def committed(self, result: StepResult) -> None:
-        now, join = self._clock(), result.join
+        """Count a step, once it is committed, and log each of its warnings the first time."""
+        now = self.clock()
+        join = result.join
         with self._lock:
             rejections = [rejection for _, rejection in result.dead_letters]
             for name, counts in (
@@ -132,7 +103,9 @@ class Monitor:
                 self._quality[scored.basis].add(scored.outcomes)
                 if scored.basis == "on_arrival":
                     self._count_predictions(scored, now)
-            self._count_drift(result.alarms, result.feature_scores, now)
+                self._count_alarms(scored, now)
+            if scores := result.feature_scores:
+                self._peaks.add(((self._feature_series[n], s) for n, s in scores.items()), now)
             self._journal.add_rejections(rejections, now)
             self._observe("latency_seconds", latencies(result.times, now))
             if join.delays:
@@ -144,8 +117,13 @@ class Monitor:
                 log.warning(warning)
 
     def waiting(self, counts: Mapping[str, int]) -> None:
+        """Note how many events and early labels wait in the join, by kind."""
         with self._lock:
             self._series["waiting_records"] = {(kind,): count for kind, count in counts.items()}
+
+    def first_deadline(self, seconds: float | None) -> None:
+        """Note when the first waiting event is due, which ends an untrained model's silence."""
+        self._first_deadline = seconds
 
     def unassumed(self, events: int) -> None:
         """Note how many overdue events wait on for lack of labels, and log a change of state."""
@@ -162,10 +140,12 @@ class Monitor:
             log.info("labels are coming again")
 
     def snapshot(self, created: float) -> None:
+        """Note when the newest known snapshot was taken."""
         with self._lock:
             self._series["last_snapshot_timestamp_seconds"][()] = created
 
     def model(self, model: Model) -> None:
+        """Note the model's version, history and caps, and warn once of each cap reached."""
         with self._lock:
             self._series["model_version"][()] = model.version
             self._series["cap_reached"] = {(cap,): n > 0 for cap, n in model.capped.items()}
@@ -181,110 +161,119 @@ class Monitor:
                 )
 
     def restored(self, model: Model, damaged_snapshots: int) -> None:
+        """Note the model that a start-up loaded, and the damaged snapshots that it skipped."""
         self._evicted_keys = model.history.evicted if model.history else 0  # not this process's
         self.model(model)
         with self._lock:
             self._add("damaged_snapshots_total", damaged_snapshots)
 
     def lag(self, lag: Offsets) -> None:
+        """Note the records left in each partition of the present assignment."""
         with self._lock:
+            self._lags = lag
+            self._lags_assignment = self.health.assignments
             self._series["consumer_lag_records"] = {
                 (topic, str(number)): records for (topic, number), records in lag.items()
             }
 
     def blocked(self, blocked: Mapping[Partition, tuple[int, float]]) -> None:
-        """How many offsets an open transaction holds back, and for how many seconds it has."""
+        """Note how many offsets an open transaction holds back, and for how many seconds."""
         with self._lock:
             for at, name in enumerate(("blocked_records", "blocked_seconds")):
                 self._series[name] = {(t, str(n)): held[at] for (t, n), held in blocked.items()}
 
     def registry(self, trouble: str | None) -> None:
-        """Why records are waiting for the registry, if they are."""
+        """Note why records are waiting for Schema Registry, or with None that they are not."""
         with self._lock:
             self._series["registry_down"][()] = trouble is not None
-            since = self._registry.since if self._registry else self._clock()
+            since = self._registry.since if self._registry else self.clock()
             self._registry = None if trouble is None else Trouble(since, trouble)
 
     def throttled(self, seconds: float) -> None:
+        """Count time for which a Kafka quota held writes back."""
         with self._lock:
             self._add("throttled_seconds_total", seconds)
 
     def recovering(self, cause: str) -> None:
+        """Count a restart after a failed Kafka call, and keep its cause for the page."""
         self.health.failed(cause)
         with self._lock:
             self._add("recoveries_total", 1)
 
     def read(self) -> Reading:
-        now = self._clock()
+        """Return a copy of all figures. Scores are worked out after the lock is released."""
+        now = self.clock()
         with self._lock:
-            series = {name: dict(values) for name, values in self._series.items()}
-            tallies = {basis: quality.tally() for basis, quality in self._quality.items()}
-            names, classes_capped = self._classes.series_names(), self._classes.capped
-            predictions, chances = self._predictions, self._unlabelled_chances
-            histograms = dict(self._histograms)
-            peaks, journal = self._peaks.held(now), self._journal.copy()
-            last_record, last_labels = self._last_record, dict(self._last_labels)
+            status = self.health.status()
+            measured = status.ready and self._lags_assignment == self.health.assignments
+            reading = Reading(
+                config=self._config,
+                time=now,
+                series={name: dict(values) for name, values in self._series.items()},
+                histograms=dict(self._histograms),
+                tallies={basis: quality.tally() for basis, quality in self._quality.items()},
+                class_names=self._classes.series_names(),
+                journal=self._journal.copy(),
+                alarm_runs=dict(self._alarm_runs),
+                started=self._started,
+                last_record=self._last_record,
+                last_labels=dict(self._last_labels),
+                lags=self._lags if measured else None,
+                first_deadline=self._first_deadline,
+                status=status,
+                registry=self._registry,
+            )
+            for feature, peak in self._peaks.held(now).items():
+                reading.series["feature_drift_score"][feature,] = float(peak.score)
+                reading.series["feature_drift_psi"][feature,] = float(peak.psi)
+            predictions = self._predictions
+            chances = self._unlabelled_chances
         # The loop replaces these arrays and never changes them, so it need not wait for the rest.
-        for basis, tally in tallies.items():
-            for metric, labels, value in tally.samples(basis, names):
-                series[metric][labels] = value
-        said = series["predictions_total"]
-        for slot in np.flatnonzero(predictions).tolist():
-            said[names[slot],] = said.get((names[slot],), 0) + predictions.item(slot)
-        if len(chances):
-            series["expected_accuracy_ratio"][()] = float(chances.mean())
-        for feature, peak in peaks.items():
-            series["feature_drift_score"][feature,] = float(peak.score)
-            series["feature_drift_psi"][feature,] = float(peak.psi)
+        _fill_in_scores(reading, predictions, chances)
+        self._fill_in_state(reading)
+        return reading
+
+    def _fill_in_state(self, reading: Reading) -> None:
+        """Add the series that follow from others: caps, readiness, and the requests' counts."""
+        series = reading.series
         features_capped = len(self._feature_series) > MAX_FEATURE_SERIES
-        series["cap_reached"]["series",] = classes_capped or features_capped
-        if (evicted := series["unlearned_events_total"].get(("evicted",))) is not None:
-            series["cap_reached"]["waiting",] = evicted > 0
-        if not self.health.ready:  # a peer may be counting the same events by now
+        series["cap_reached"]["series",] = self._classes.capped or features_capped
+        if self._config.labels:
+            series["cap_reached"]["waiting",] = series["unlearned_events_total"]["evicted",] > 0
+        if not reading.status.ready:  # a peer may be counting the same events by now
             for name in ("waiting_records", "blocked_records", "blocked_seconds"):
                 series[name] = {}
         if self._requests:
-            histograms["request_seconds"] = self._requests.durations
+            reading.histograms["request_seconds"] = self._requests.durations
             series["requests_total"] = {(str(s),): n for s, n in self._requests.by_status.items()}
         series["ready"][()] = self.health.serving
-        return Reading(
-            self._model_name,
-            now,
-            series,
-            histograms,
-            tallies,
-            names,
-            journal,
-            self._started,
-            last_record,
-            last_labels,
-            self.health.status(),
-            self._registry,
-        )
 
     def _count_predictions(self, scored: Scored, now: float) -> None:
+        """Count newly published predictions by class, and keep the last few for the page."""
         scores = scored.scores
         slots = series_slots(self._classes.encode(scores.predicted, scores.classes))
         self._predictions = self._predictions + np.bincount(slots, minlength=SERIES_SLOTS)
-        if len(unlabelled := (~scored.batch.labelled).nonzero()[0]):
-            self._expect(scores, unlabelled[-SHORT_WINDOW:])
+        unlabelled = (~scored.batch.labelled).nonzero()[0]
+        if len(unlabelled):
+            self._keep_confidence(scores, unlabelled[-SHORT_WINDOW:])
         self._journal.add_predictions(scored, now)
 
-    def _count_drift(
-        self, alarms: Sequence[Alarm], scores: Mapping[str, FeatureScore], now: float
-    ) -> None:
-        """`scores` holds the features that the step tested, each at its highest."""
-        series = self._feature_series
-        for alarm in alarms:
+    def _count_alarms(self, scored: Scored, now: float) -> None:
+        """Count drift alarms by kind and by feature, and keep them for the page."""
+        for alarm in scored.alarms:
             self._add("drift_events_total", 1, alarm.kind)
             if alarm.feature is not None:
-                self._add("feature_drift_events_total", 1, series[alarm.feature])
-        self._journal.add_alarms(alarms, now)
-        if scores:
-            self._peaks.add(((series[name], score) for name, score in scores.items()), now)
+                self._add("feature_drift_events_total", 1, self._feature_series[alarm.feature])
+            labels = self._quality[scored.basis].labels
+            run = self._alarm_runs.get(alarm.kind)
+            self._alarm_runs[alarm.kind] = extend_run(run, alarm, now, scored.basis, labels)
+        self._journal.add_alarms(scored.alarms, now)
 
-    def _expect(self, scores: Scores, rows: Indices) -> None:
-        """No answer has no chance of being right, just as accuracy counts it."""
+    def _keep_confidence(self, scores: Scores, rows: Indices) -> None:
+        """Keep these rows' probabilities of being right, whose mean is the expected accuracy.
+
+        No answer has no chance of being right, just as accuracy counts it.
+        """
         chances = np.zeros(len(rows))
         answered = scores.predicted[rows] >= 0
         rows = rows[answered]
@@ -297,3 +286,17 @@ class Monitor:
 
     def _add(self, name: str, amount: float, *labels: str) -> None:
         self._series[name][labels] = self._series[name].get(labels, 0) + amount
+
+
+def _fill_in_scores(reading: Reading, predictions: Indices, chances: Floats) -> None:
+    """Add the series of the tallies, of the predictions by class, and of expected accuracy."""
+    series = reading.series
+    names = reading.class_names
+    for basis, tally in reading.tallies.items():
+        for metric, labels, value in tally.samples(basis, names):
+            series[metric][labels] = value
+    by_class = series["predictions_total"]
+    for slot in np.flatnonzero(predictions).tolist():
+        by_class[names[slot],] = by_class.get((names[slot],), 0) + predictions.item(slot)
+    if len(chances):
+        series["expected_accuracy_ratio"][()] = float(chances.mean())

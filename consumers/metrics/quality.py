@@ -78,6 +78,7 @@ class Tally:
 
 class Quality:
     def __init__(self, classes: ClassSeries) -> None:
+        self.labels = 0
         self._classes = classes
         self._baselines = Baselines()
         self._tally = Tally()
@@ -88,6 +89,7 @@ class Quality:
         rows, classes, actual, predicted, *_ = outcomes
         if not len(rows):
             return
+        self.labels += len(rows)
         series = (
             self._classes.encode_labels(actual, classes),
             self._classes.encode(predicted, classes),

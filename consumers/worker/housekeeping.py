@@ -14,7 +14,7 @@ _EVERY_S = 1.0
 
 
 class Housekeeping:
-    """Commits idle positions, keeps up with the log and the join's topics, and reports lag."""
+    """A session's chores: commit idle positions, follow the log and the join, and report lag."""
 
     def __init__(
         self,
@@ -54,17 +54,26 @@ class Housekeeping:
         self._monitor.model(replica.model)
         if self._join_topics:
             self._join_topics.keep_house()
-            rebuilding = self._join_topics.rebuild.paused
-            self._monitor.waiting({} if rebuilding else self._join_topics.join.waiting)
-            self._monitor.unassumed(self._join_topics.join.unassumed)
+            self._report_join(self._join_topics)
         self._last_run = self._clock.monotonic()
 
     def run_while_stalled(self, partitions: Sequence[Partition]) -> None:
-        """Report the lag, and commit nothing."""
+        """Report the lag and commit nothing, for a worker whose intake holds all input back."""
         ends = self._cluster.offsets(partitions, "stable")
         self._report_lag({p: self._replica.offsets[p] for p in partitions}, ends)
         self._last_run = self._clock.monotonic()
 
+    def _report_join(self, topics: JoinTopics) -> None:
+        """Tell the monitor what waits in the join, and when an untrained model will first learn."""
+        join = topics.join
+        rebuilding = topics.rebuild.paused
+        self._monitor.waiting({} if rebuilding else join.waiting)
+        self._monitor.unassumed(join.unassumed)
+        untrained = self._replica.model.version == 0
+        deadline_ms = join.first_deadline() if untrained and not rebuilding else None
+        self._monitor.first_deadline(None if deadline_ms is None else deadline_ms / 1000)
+
     def _report_lag(self, positions: Offsets, ends: Offsets) -> None:
+        """Tell the monitor how far each partition is from its stable end, and what blocks it."""
         self._monitor.lag({p: max(0, ends[p] - position) for p, position in positions.items()})
         self._blocked.note(ends)

@@ -63,6 +63,11 @@ class LateJoin:
             "label": sum(count[EARLY] for count in counts),
         }
 
+    def first_deadline(self) -> int | None:
+        """Return the record time at which the first slot of its partitions is due, if any waits."""
+        deadlines = [owned.store.first_deadline() for owned in self.owned.values() if owned.store]
+        return min(deadlines, default=None)
+
     @property
     def unassumed(self) -> int:
         """The number of overdue events that wait on, because labels have stopped coming."""

@@ -18,7 +18,7 @@ import numpy as np
 from stream_nb.errors import StreamNBError
 from stream_nb.join.census import Census
 from stream_nb.join.index import SlotIndex
-from stream_nb.join.index_kernel import NONE
+from stream_nb.join.index_kernel import NONE, UNUSED
 from stream_nb.join.rules_kernel import GONE, STATES
 from stream_nb.join.slots import NO_SLOTS, Slots, hashes_of
 from stream_nb.records.batch import Indices
@@ -112,6 +112,10 @@ class SlotStore:
         dead = int(old.slots.sizes.sum())
         self._live_bytes += int(kept.sizes.sum()) - dead
         self._sweep_a_little(_SWEEP_PACE * (len(new.data) + dead))
+
+    def first_deadline(self) -> int:
+        """Return the earliest deadline of any slot. The store must not be empty."""
+        return int(self._read(self._index.soonest(UNUSED, 1)).slots.heads["deadline"][0])
 
     def oldest_origin(self) -> int | None:
         """Return the first offset in the log of changes that a rebuild needs, or None if empty."""

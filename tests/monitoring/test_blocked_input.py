@@ -91,8 +91,8 @@ def test_on_kafka_a_long_transaction_blocks_and_short_ones_do_not(make_service):
 
     assert worker.wait_until(blocked_after_a_short_transaction, "the blockage") == 2000
     assert worker.metric("consumer_lag_records", partition="0") == 0
-    verdict = json.loads(worker.get("/live.json")[1])["findings"][0]
-    assert verdict["headline"] == "The input is blocked"
-    assert f"{service.input}, partition 0 holds back 2,000 records" in verdict["cause"]
+    finding = json.loads(worker.get("/live.json")[1])["findings"][0]
+    assert finding["headline"] == "The input is blocked"
+    assert f"{service.input}, partition 0 holds back 2,000 records" in finding["cause"]
     slow.abort_transaction(60)
     worker.wait_until(lambda: not worker.metric("blocked_seconds"), "its end")

@@ -20,7 +20,7 @@ HOSTILE = ["</script><img src=x>", "\"'&amp;", "__proto__", "two\nlines", "欺�
 def test_the_page_follows_the_worker(browser, monitored):
     worker = monitored()
     with open_page(browser, worker.url) as page:
-        expect(page.locator("#verdict")).to_have_text("Starting")
+        expect(page.locator("#state")).to_have_text("Starting")
         assert "No label has been read since this worker started" in page.inner_text("#bases")
 
         worker.monitor.health.ready = True
@@ -33,10 +33,10 @@ def test_the_page_follows_the_worker(browser, monitored):
         expect(page.locator("[data-part=sentence]")).to_have_text(
             f"The model ({accuracy}) beats both baselines."
         )
-        assert page.inner_text("#verdict") == "The worker is behind"
+        assert page.inner_text("#state") == "The worker is behind"
         assert page.title() == "The worker is behind · shop · stream-nb"
         assert "Drift alarm: an input changed" in page.inner_text("#findings")
-        assert (page.inner_text("#lag"), page.inner_text("#accuracy")) == ("1,234", accuracy)
+        assert (page.inner_text("#lag"), page.inner_text("#score")) == ("1,234", accuracy)
         assert "(2 s ago); 1,001 records read since then." in page.inner_text("#subtitle")
         assert page.inner_text("#rejected") == "In all: 1 not_an_object"
         assert page.inner_text("#drift tbody tr").split() == ["note", "2.50", "0.40", "1"]
@@ -95,11 +95,11 @@ def test_the_page_says_when_the_worker_is_gone_and_sees_it_return(browser):
         with http_server("127.0.0.1", 0, monitor) as url:
             page.goto(url)
             expect(page.locator("#model")).to_have_text("shop")
-        expect(page.locator("#verdict")).to_have_text("The worker cannot be reached")
+        expect(page.locator("#state")).to_have_text("The worker cannot be reached")
         assert page.get_attribute("#health", "data-level") == "down"
         assert page.inner_text("#since").startswith("Since ")
         with http_server("127.0.0.1", urlsplit(url).port, monitor):
-            expect(page.locator("#verdict")).to_have_text("Starting")
+            expect(page.locator("#state")).to_have_text("Starting")
 
 
 def serving(monitored, *arguments, **options):
@@ -109,17 +109,17 @@ def serving(monitored, *arguments, **options):
     return worker
 
 
-def test_a_phone_s_first_screen_has_the_verdict_and_three_figures(browser, monitored):
+def test_a_phone_s_first_screen_has_the_state_and_three_figures(browser, monitored):
     worker = serving(monitored)
     worker.step([*mixed_records(500), *[b"{"] * 500])
     worker.drift([Alarm(0, "concept", None, "the error rate", 0.1, 0.5)], {})
     worker.monitor.blocked({Partition("in", 0): (2000, 40)})
     with open_page(browser, worker.url, 360, 640) as page:
-        expect(page.locator("#verdict")).to_have_text("The input is blocked")
+        expect(page.locator("#state")).to_have_text("The input is blocked")
         assert re.fullmatch(r"Since [\d:]+ \(40 s\) · 2 more below", page.inner_text("#since"))
         assert page.inner_text("#lag") == "2,000"
         assert page.inner_text("#lag-note") == "records behind\n2,000 blocked"
-        for part in ("#verdict", "#cause", "#since", "#vitals .tiles"):
+        for part in ("#state", "#cause", "#since", "#vitals .tiles"):
             expect(page.locator(part)).to_be_in_viewport(ratio=1)
 
 
@@ -128,8 +128,8 @@ def test_one_late_label_has_its_own_section_and_no_percentage(browser, monitored
     worker.step(mixed_records(4000, labelled=1))
     worker.score_late([{"size": 1, "label": "never seen"}])
     with open_page(browser, worker.url) as page:
-        expect(page.locator("#verdict")).to_have_text("Healthy")
-        assert page.inner_text("#accuracy-note") == "1,000 labels"
+        expect(page.locator("#state")).to_have_text("Healthy")
+        assert page.inner_text("#score-note") == "1,000 labels"
         assert page.inner_text("#confusion-span") == "the last 4,000 labels"
         late = page.inner_text("#as_served")
         assert "1 late label," in late
@@ -142,14 +142,14 @@ def test_old_figures_have_ages_and_dates(browser, monitored):
     worker.step(mixed_records(300))
     worker.now += 3 * 86_400
     with open_page(browser, worker.url) as page:
-        expect(page.locator("#verdict")).to_have_text("No traffic")
+        expect(page.locator("#state")).to_have_text("No traffic")
         for part in ("#subtitle", "#since", "[data-part=sentence]", "#predictions tbody tr"):
             assert re.search(r"1[45] Nov 2023", page.inner_text(part))
-        for part in ("#traffic-note", "#accuracy-note", "[data-part=sample]"):
+        for part in ("#traffic-note", "#score-note", "[data-part=sample]"):
             assert "3 days ago" in page.inner_text(part)
 
 
-def test_selected_text_stays_but_never_holds_back_a_new_verdict(browser, monitored):
+def test_selected_text_stays_but_never_holds_back_a_new_state(browser, monitored):
     worker = serving(monitored)
     worker.step(mixed_records(300))
     selected = "getSelection().toString()"
@@ -162,7 +162,7 @@ def test_selected_text_stays_but_never_holds_back_a_new_verdict(browser, monitor
 
         page.locator("main").select_text()
         worker.step([b"{"] * 300)
-        expect(page.locator("#verdict")).to_have_text("Records are rejected")
+        expect(page.locator("#state")).to_have_text("Records are rejected")
         assert "300 invalid_json" in page.inner_text("#cause")
 
         page.evaluate("getSelection().removeAllRanges()")

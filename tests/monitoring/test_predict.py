@@ -10,13 +10,13 @@ from urllib.parse import urlsplit
 
 import jsonschema
 import pytest
+from support.monitored import Monitored
 from support.streams import FEATURES, mixed_records
 
 from stream_nb.consumers.http import predict
 from stream_nb.consumers.http.predict import PredictRoute
 from stream_nb.consumers.http.server import http_server
 from stream_nb.consumers.kafka.port import KafkaTroubleError
-from stream_nb.consumers.metrics.monitor import Monitor
 from stream_nb.errors import InputError
 
 RECORDS = [row | {"card": f"c{n % 5}"} for n, row in enumerate(mixed_records(400, labelled=1))]
@@ -197,6 +197,6 @@ def test_a_token_guards_the_route(service, listen, tmp_path):
 
 def test_it_is_off_by_default_and_then_keeps_no_copy(simulate):
     assert simulate().start().committed is None
-    with http_server("127.0.0.1", 0, Monitor("m", [])) as url:
+    with http_server("127.0.0.1", 0, Monitored(FEATURES).monitor) as url:
         status, text = ask(url)
         assert (status, "http.predict" in text, probe(url, "/readyz/predict")) == (404, True, 404)

@@ -8,13 +8,13 @@ from urllib.parse import urlsplit
 
 import psutil
 import pytest
+from support.monitored import Monitored
 from support.service import COMMAND
-from support.streams import mixed_records
+from support.streams import FEATURES, mixed_records
 from support.topics import wait_for
 
 from stream_nb.consumers.http.server import http_server
-from stream_nb.consumers.live_page.live import HISTORY_POINTS, LiveView
-from stream_nb.consumers.metrics.monitor import Monitor
+from stream_nb.consumers.live_page.live import CHART_POINTS, LiveView
 from stream_nb.errors import StreamNBError
 
 
@@ -57,7 +57,7 @@ def test_an_idle_connection_outlasts_a_load_balancer_s(monkeypatch, monitored):
 def test_history_grows_with_nobody_looking(monitored):
     worker = monitored()
     worker.step(mixed_records(200))
-    history = wait_for(lambda: [p for p in worker.live()["history"] if p["records"]], "a point")
+    history = wait_for(lambda: [p for p in worker.live()["points"] if p["records"]], "a point")
     assert history[0]["scores"]["on_arrival"]["accuracy"] == worker.value("accuracy_ratio")
 
 
@@ -68,11 +68,11 @@ def test_history_is_bounded_and_the_warning_follows_recent_traffic(monitored):
     worker.step(mixed_records(1000, labelled=1))
     worker.step(mixed_records(100, labelled=0))
     assert not json.loads(view.json())["may_flatter"]
-    for _ in range(HISTORY_POINTS + 1):
+    for _ in range(CHART_POINTS + 1):
         view.sample()
     worker.step(mixed_records(100, labelled=0.1))
     shown = json.loads(view.json())
-    assert len(shown["history"]) == HISTORY_POINTS
+    assert len(shown["points"]) == CHART_POINTS
     assert shown["may_flatter"]
 
 
@@ -114,7 +114,7 @@ def test_head_and_get_share_a_status_and_headers(monitored, path, status, conten
 
 @pytest.mark.skipif(not socket.has_dualstack_ipv6(), reason="needs IPv6")
 def test_it_listens_on_ipv6():
-    with http_server("::1", 0, Monitor("shop", ["size"])) as url, connect(url) as client:
+    with http_server("::1", 0, Monitored(FEATURES).monitor) as url, connect(url) as client:
         assert url.startswith("http://[::1]:")
         assert ask(client, "GET", "/")[0] == 200
 
@@ -124,7 +124,7 @@ def test_a_taken_port_is_named():
         port = taken.getsockname()[1]
         with (
             pytest.raises(StreamNBError, match=rf":{port}: Address already in use\. Give each"),
-            http_server("127.0.0.1", port, Monitor("shop", ["size"])),
+            http_server("127.0.0.1", port, Monitored(FEATURES).monitor),
         ):
             pass
 

@@ -31,7 +31,7 @@ def serve():
     """Prints how many labels it learned, and how often it loaded or compiled a kernel."""
     features = FEATURES | {"n": {"derive": "count", "by": "colour", "half_life": "1d"}}
     config = Config(name="m", features=features, labels={"wait": "1h"})
-    model, monitor = Model(config.feature_schema, config.model), Monitor("m", [], joining=True)
+    model, monitor = Model(config.feature_schema, config.model), Monitor(config)
     load_kernels(model, config, lambda: None)
     with (
         closing(LateJoin(config.join_settings(1, durable=True))) as join,

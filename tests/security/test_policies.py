@@ -50,7 +50,7 @@ def test_topics_need_no_setting_that_a_serverless_cluster_refuses(secured, named
 def test_a_refusal_ends_the_worker_with_its_cause_and_check_foresees_it(named, policy, code):
     config = named(policy)
     with pytest.raises(TopicRefusedError) as refused:
-        run_worker(config, Monitor(config.name, list(FEATURES)), Event())
+        run_worker(config, Monitor(config), Event())
     assert f"{code}: retention is limited to a week" in str(refused.value)
     assert "retention.ms=-1" in str(refused.value)
     with closing(connect(config.kafka)) as cluster:

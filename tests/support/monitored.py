@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from stream_nb.consumers.config.service import Config
 from stream_nb.consumers.metrics.monitor import Monitor
 from stream_nb.formats.decoder import Decoder, RecordFields
 from stream_nb.model.classifier import DecidingModel
@@ -23,10 +24,16 @@ from support.streams import as_messages
 
 
 class Monitored:
-    def __init__(self, features, name="shop", joining=False, **decisions):
+    def __init__(self, features, name="shop", joining=False, goal=None, **decisions):
         self.now = 1_700_000_000.0
         self.url = None
-        self.monitor = Monitor(name, list(features), clock=lambda: self.now, joining=joining)
+        labels = {"wait": "1h"} if joining else None
+        config = Config(
+            name="m", features=features, labels=labels, decisions=decisions, goal=goal or {}
+        )
+        # A copy is not validated, so the name may be one that no topic could have.
+        self.config = config.model_copy(update={"name": name})
+        self.monitor = Monitor(self.config, lambda: self.now)
         self._schema = Schema.parse(features)
         self._decisions = DecisionSettings(**decisions)
         self.forget()

@@ -90,9 +90,7 @@ class SimulatedWorker:
         self.config, self.claim = config, claim
         self.pacing = pacing or Pacing(clock)
         self.committed = committed or (config.http.predict and CommittedCopy(config, clock)) or None
-        self.monitor = Monitor(
-            config.name, list(config.features), clock.time, joining=config.labels is not None
-        )
+        self.monitor = Monitor(config, clock.time)
         with ExitStack() as cleanup:
             self._session = Session(
                 cluster, config, self.monitor, self.pacing, claim, cleanup, clock, self.committed

@@ -33,7 +33,7 @@ function newSection(id) {
   return Object.assign(byId("basis").content.firstElementChild.cloneNode(true), { id });
 }
 
-function showBasis(section, standing, leads, { now, history, alarms, may_flatter }) {
+function showBasis(section, standing, leads, { now, points: past, alarms, may_flatter }) {
   const part = (name) => section.querySelector(`[data-part=${name}]`);
   const { basis, labels, last_label, accuracy, baselines } = standing;
   const { title, noun, how } = BASES[basis];
@@ -52,7 +52,7 @@ function showBasis(section, standing, leads, { now, history, alarms, may_flatter
     put(part(name), (name === "log_loss" ? decimal : percent)(figures[name]));
   }
   const blank = { majority: null, no_change: null, accuracy: null };
-  const points = [...history, now].map(({ time, scores, expected }) => ({
+  const points = [...past, now].map(({ time, scores, expected }) => ({
     time,
     ...blank,
     ...scores[basis],

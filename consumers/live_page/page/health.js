@@ -1,30 +1,42 @@
-// The first screen: the verdict, then traffic, lag and accuracy.
+// The first screen: the service's state, its traffic, lag and score, and a row for each worker.
 
-import { age, byId, compact, countOf, element, moment, percent, put, userText, whole } from "./dom.js";
-import { BASES, LATELY_S } from "./bases.js";
+import { LATELY_S } from "./bases.js";
+import { age, byId, compact, countOf, decimal, element, moment, percent, put, userText, whole } from "./dom.js";
 
-const since = (finding, now) => `Since ${moment(finding.since, now)} (${age(finding.since, now)})`;
+const MOST_NAMED_WORKERS = 3;
 
-export function showVerdict(model, [verdict, ...others], now) {
+function period({ since, until }, now) {
+  const start = since && `Since ${moment(since, now)} (${age(since, now)})`;
+  const end = until && `Until about ${moment(until, now)} (in ${age(now, until)})`;
+  return [start, end].filter(Boolean).join(" · ");
+}
+
+// The cause is that of the first worker named.
+function explain({ cause, workers: [first, ...others] = [] }) {
+  const rest = others.length > MOST_NAMED_WORKERS ? countOf(others.length, "other worker") : others.join(", ");
+  return [...(first ? [userText(first, 80), ": "] : []), userText(cause, 400), rest && ` Also on ${rest}.`];
+}
+
+export function showState(model, [gravest, ...others], now) {
   const health = byId("health");
-  if (health.dataset.kind !== verdict.kind) {
-    // A selection must not keep an old verdict on the page.
-    for (const id of ["verdict", "cause", "since"]) byId(id).replaceChildren();
+  if (health.dataset.kind !== gravest.kind) {
+    // A selection must not keep an old state on the page.
+    for (const id of ["state", "cause", "since"]) byId(id).replaceChildren();
   }
-  Object.assign(health.dataset, { kind: verdict.kind, level: verdict.level });
-  document.title = [verdict.headline, model, "stream-nb"].filter(Boolean).join(" · ");
-  put(byId("verdict"), verdict.headline);
-  put(byId("cause"), userText(verdict.cause, 400));
-  const more = others.length ? ` · ${others.length} more below` : "";
-  put(byId("since"), verdict.since ? since(verdict, now) + more : "");
+  Object.assign(health.dataset, { kind: gravest.kind, level: gravest.level });
+  document.title = [gravest.headline, model, "stream-nb"].filter(Boolean).join(" · ");
+  put(byId("state"), gravest.headline);
+  put(byId("cause"), ...explain(gravest));
+  const more = others.length && `${others.length} more below`;
+  put(byId("since"), [period(gravest, now), more].filter(Boolean).join(" · "));
   const item = (finding) =>
     element(
       "li",
       { "data-level": finding.level },
       element("b", {}, `${finding.headline}. `),
-      userText(finding.cause, 400),
+      ...explain(finding),
       " ",
-      element("small", {}, since(finding, now)),
+      element("small", {}, period(finding, now)),
     );
   put(byId("findings"), ...others.map(item));
 }
@@ -34,17 +46,63 @@ function showTile(id, figure, ...lines) {
   put(byId(`${id}-note`), lines.filter(Boolean).join("\n"));
 }
 
-export function showVitals({ now, last_record, blocked, bases: [leading] }) {
-  const unlessLately = (time) => time && now.time - time >= LATELY_S && `last ${age(time, now.time)} ago`;
-  showTile("traffic", compact(now.rate && Math.round(now.rate * 10) / 10), "records/s", last_record ? unlessLately(last_record) : "none yet");
+const perSecond = (rate) => compact(rate && Math.round(rate * 10) / 10);
+const score = ({ value, is_share }) => (is_share ? percent : decimal)(value);
 
-  if (now.lag === null) showTile("lag", "–", "unknown");
+export function showVitals({ now, totals: { workers, rate, lag, blocked, last_record, headline } }) {
+  const unlessLately = (time) => time && now.time - time >= LATELY_S && `last ${age(time, now.time)} ago`;
+  showTile("traffic", perSecond(rate), "records/s", last_record ? unlessLately(last_record) : "none yet");
+
+  if (lag === null) showTile("lag", "–", "unknown");
   else {
-    const figure = now.lag < 1e6 ? whole(now.lag) : compact(now.lag);
-    showTile("lag", figure, now.lag === 1 ? "record behind" : "records behind", blocked && `${whole(blocked)} blocked`);
+    const figure = lag < 1e6 ? whole(lag) : compact(lag);
+    showTile("lag", figure, lag === 1 ? "record behind" : "records behind", blocked && `${whole(blocked)} blocked`);
   }
 
-  const { basis, accuracy, labels, last_label } = leading;
-  const sample = `${accuracy === null ? "only " : ""}${countOf(labels, BASES[basis].noun)}`;
-  showTile("accuracy", percent(accuracy), labels ? sample : "none scored", unlessLately(last_label));
+  const { title, value, labels, last_label } = headline;
+  const sample = `${value === null ? "only " : ""}${countOf(labels, "label")}`;
+  const mean = workers > 1 && value !== null && "mean of the workers";
+  put(byId("score-title"), userText(title, 60));
+  showTile("score", score(headline), labels ? sample : "none scored", mean, unlessLately(last_label));
+}
+
+// Such as "payments 0–3, 6", a line for each topic.
+function partitionLines(partitions) {
+  const byTopic = new Map();
+  for (const [topic, number] of partitions) {
+    if (!byTopic.has(topic)) byTopic.set(topic, []);
+    const runs = byTopic.get(topic);
+    if (runs.at(-1)?.last === number - 1) runs.at(-1).last = number;
+    else runs.push({ first: number, last: number });
+  }
+  const written = ({ first, last }) => (first === last ? first : `${first}–${last}`);
+  return [...byTopic].map(([topic, runs]) => element("div", {}, userText(topic), ` ${runs.map(written).join(", ")}`));
+}
+
+export function showWorkers({ workers, silent, totals, now }) {
+  const text = (...children) => element("td", { class: "left" }, ...children);
+  const figures = ({ rate, lag, records, rejected, last_rejection, headline }) => [
+    element("td", {}, perSecond(rate)),
+    element("td", {}, whole(lag)),
+    element("td", {}, whole(records)),
+    element("td", {}, whole(rejected), element("small", {}, last_rejection ? `last ${age(last_rejection, now.time)} ago` : "")),
+    element("td", {}, score(headline)),
+  ];
+  const row = (report, { level, headline }, cells) => {
+    const name = element("th", {}, userText(report.name), element("small", {}, report === workers[0] ? "this worker" : ""));
+    const owned = report.partitions.length ? partitionLines(report.partitions) : [report.lag === null ? "unknown" : "none"];
+    const state = element("td", { class: "left state", "data-level": level }, headline);
+    return { name: report.name, node: element("tr", {}, name, state, text(...owned), ...cells) };
+  };
+  const rows = [
+    ...workers.map((report) => row(report, report.findings[0], figures(report))),
+    ...silent.map(([report, heard]) =>
+      row(report, { level: "warning", headline: `Silent for ${age(heard, now.time)}` }, [element("td", { colspan: 5 })]),
+    ),
+  ].sort((a, b) => a.name.localeCompare(b.name));
+  const table = byId("workers");
+  put(table.tBodies[0], ...rows.map(({ node }) => node));
+  const all = element("tr", {}, element("th", { colspan: 3 }, "All workers"), ...figures(totals));
+  put(table.tFoot, ...(rows.length > 1 ? [all] : []));
+  byId("own").hidden = rows.length === 1;
 }

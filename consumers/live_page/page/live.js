@@ -1,7 +1,9 @@
-import { BASES, showBases } from "./bases.js";
+// Fetches live.json every second, and fills the page from it.
+
+import { showBases } from "./bases.js";
 import { drawChart } from "./charts.js";
 import { age, byId, countOf, duration, moment, namer, percent, put, whole } from "./dom.js";
-import { showVerdict, showVitals } from "./health.js";
+import { showState, showVitals, showWorkers } from "./health.js";
 import { showAlarms, showConfusion, showFeatures, showPredictions, showRejections } from "./tables.js";
 
 const REFRESH_MS = 1000;
@@ -16,33 +18,40 @@ const listed = (counts) =>
     .filter(([, count]) => count)
     .map(([name, count]) => `${whole(count)} ${name}`);
 
-function showWorker({ model, started, model_version, now }) {
+function showHeader({ model, started, model_version, now }) {
   say("model", model);
-  const start = `Started ${moment(started, now.time)} (${age(started, now.time)} ago)`;
+  const start = `This worker started ${moment(started, now.time)} (${age(started, now.time)} ago)`;
   const learned = model_version === null ? "" : ` The model has learned ${whole(model_version)} in all.`;
   say("subtitle", `${start}; ${countOf(now.records, "record")} read since then.${learned}`);
 }
 
-function showLateLabels({ late_labels, now }) {
+function showLateLabels({ late_labels }) {
   byId("late").hidden = !late_labels;
   if (!late_labels) return;
-  const { outcomes, coverage, mean_delay, early } = late_labels;
-  const waiting = `${countOf(now.waiting, "event")} · ${countOf(early, "early label")}`;
-  say("waiting", now.waiting === null ? "" : waiting);
+  const { outcomes, otherwise, coverage, mean_delay, events, early } = late_labels;
+  const waiting = `${countOf(events, "event")} · ${countOf(early, "early label")}`;
+  say("waiting", events === null ? "" : waiting);
+  const { joined, assumed, ...others } = outcomes;
+  say("real", whole(joined));
+  say("assumed", whole(assumed));
+  byId("assumed").parentNode.hidden = otherwise === null;
   say("coverage", percent(coverage));
   say("delay", duration(mean_delay));
-  say("outcomes", listed(outcomes).join(" · "));
+  say("outcomes", listed(others).join(" · "));
 }
 
-function showCounts({ kinds: { late_label, ...kinds }, skipped, rejected }) {
+function showCounts({ kinds: { late_label, ...kinds }, skipped, rejected, dead_letters, workers: [own], alarms, now }) {
   const read = [...listed(kinds), late_label && countOf(late_label, "late label"), skipped && `skipped: ${skipped}`];
   say("kinds", read.filter(Boolean).join(" · "));
   const reasons = listed(rejected).join(" · ");
   say("rejected", reasons && `In all: ${reasons}`);
+  say("last-rejection", own.last_rejection ? `the last ${age(own.last_rejection, now.time)} ago` : "");
+  say("dead-letters", `Rejected records go to the topic ${dead_letters}.`);
+  say("alarm-count", own.alarms > alarms.length ? `the last ${alarms.length} of ${whole(own.alarms)}` : "");
 }
 
-function showHistory({ history, now }) {
-  const points = [...history, now];
+function showCharts({ points, now }) {
+  points = [...points, now];
   drawChart(byId("throughput-chart"), points, ["rate"]);
   if (!byId("late").hidden) drawChart(byId("waiting-chart"), points, ["waiting"]);
   drawChart(byId("lag-chart"), points, ["lag"]);
@@ -51,17 +60,18 @@ function showHistory({ history, now }) {
 function show(data) {
   const now = data.now.time;
   byId("vitals").hidden = byId("figures").hidden = false;
-  showWorker(data);
-  showVerdict(data.model, data.findings, now);
+  showHeader(data);
+  showState(data.model, data.findings, now);
   showVitals(data);
+  showWorkers(data);
   showBases(data);
   showLateLabels(data);
   showCounts(data);
-  showHistory(data);
+  showCharts(data);
   const named = namer(data.short_names);
   showFeatures(data.features, named);
   showAlarms(data.alarms, now);
-  showConfusion(data.confusion, BASES[data.bases[0].basis].noun, named);
+  showConfusion(data.confusion, named);
   showPredictions(data.predictions, now, named);
   showRejections(data.rejections, now);
 }
@@ -71,7 +81,7 @@ function showUnreachable() {
   const headline = "The worker cannot be reached";
   const cause = `${latest ? "The figures below are from its last answer. " : ""}This page keeps trying.`;
   const now = since + (Date.now() - receivedAt) / 1000;
-  showVerdict(latest?.model, [{ kind: "unreachable", level: "down", headline, cause, since }], now);
+  showState(latest?.model, [{ kind: "unreachable", level: "down", headline, cause, since }], now);
 }
 
 async function load() {
@@ -96,6 +106,6 @@ async function refresh() {
 addEventListener("resize", () => {
   if (!latest) return;
   showBases(latest);
-  showHistory(latest);
+  showCharts(latest);
 });
 refresh();

@@ -1,3 +1,5 @@
+// The tables: drift by feature, recent alarms, rejections and predictions, and the confusion matrix.
+
 import { byId, countOf, decimal, element, moment, percent, put, roundPercent, userText, whole } from "./dom.js";
 
 const [NO_PREDICTION, OTHER] = ["__none__", "__other__"];
@@ -71,7 +73,7 @@ export function showPredictions(predictions, now, named) {
   showLog("predictions", predictions, now, cells, "None since this worker started.");
 }
 
-export function showConfusion(cells, noun, named) {
+export function showConfusion(cells, named) {
   const { actuals, guesses, count } = pool(cells);
   const heading = (name) =>
     name === OTHER ? aside("other classes") : name === NO_PREDICTION ? aside("no answer") : named(name);
@@ -93,7 +95,7 @@ export function showConfusion(cells, noun, named) {
   put(table.tHead, ...(rows.length ? [row(corner, ...headings)] : []));
   fillTable("confusion", rows, "Nothing has been scored since this worker started.");
   const labels = cells.reduce((sum, [, , records]) => sum + records, 0);
-  put(byId("confusion-span"), labels ? `the last ${countOf(labels, noun)}` : "");
+  put(byId("confusion-span"), labels ? `the last ${countOf(labels, "label")}` : "");
 }
 
 // The commonest classes by name, and the rest as one.

@@ -32,7 +32,7 @@ class Page:
         return [finding["headline"] for finding in self.read()["findings"]]
 
     @property
-    def verdict(self):
+    def gravest(self):
         return self.read()["findings"][0]
 
     @property
@@ -67,15 +67,18 @@ def test_rejections_warn_by_reason_until_good_records_have_followed(worker):
     worker.wait(70, mixed_records(20))
     began = worker.now
     worker.wait(70, [b"{"] * 30 + [b"[]"] * 10)
-    verdict = worker.verdict
-    assert (verdict["level"], verdict["headline"]) == ("warning", "Every record is rejected")
-    assert verdict["cause"].endswith("2,360 records: 1,770 invalid_json, 590 not_an_object.")
-    assert began <= verdict["since"] <= began + 2
+    gravest = worker.gravest
+    assert (gravest["level"], gravest["headline"]) == ("warning", "Every record is rejected")
+    assert gravest["cause"].endswith(
+        "2,360 records: 1,770 invalid_json, 590 not_an_object."
+        " They are in the topic shop.dead-letters."
+    )
+    assert began <= gravest["since"] <= began + 2
     worker.now += 86_400
     assert worker.headlines == ["Every record is rejected", "No traffic"]
     worker.wait(70, mixed_records(20))
     assert worker.headlines == ["Healthy"]
-    assert worker.verdict["since"] > began + 86_400
+    assert worker.gravest["since"] > began + 86_400
 
 
 def test_one_bad_record_of_a_slow_stream_is_no_warning(worker):
@@ -96,14 +99,14 @@ def test_an_outage_names_kafka_and_dates_from_the_last_turn(simulate, worker, mo
         def partition_count(self, topic):
             worker.now += 15
             monkeypatch.setattr(Health, "silence", 15)
-            seen.append(worker.verdict)
+            seen.append(worker.gravest)
             raise KafkaTroubleError("Kafka did not answer")
 
     def connect(settings):
         if not seen:
             return Dying()
         monkeypatch.setattr(Health, "silence", 0)
-        seen.append(worker.verdict)
+        seen.append(worker.gravest)
         worker.now += 8
         if len(seen) == 3:
             stop.set()
@@ -113,14 +116,15 @@ def test_an_outage_names_kafka_and_dates_from_the_last_turn(simulate, worker, mo
     worker.monitor.blocked({INPUT: (0, 0)})
     recovery.run_worker(config, worker.monitor, stop)
     assert not worker.monitor.read().series["blocked_records"]  # it can no longer tell
-    assert [(verdict["headline"], verdict["since"]) for verdict in seen] == [
+    assert [(gravest["headline"], gravest["since"]) for gravest in seen] == [
         ("The worker is held up", began),
         ("Starting again after a Kafka error", began),
         ("Cannot reach Kafka at 127.0.0.1:1", began),
     ]
-    assert (worker.verdict["level"], "refused" in worker.verdict["cause"]) == ("down", True)
+    assert (worker.gravest["level"], "refused" in worker.gravest["cause"]) == ("down", True)
     worker.monitor.health.connected()
     worker.monitor.health.ready = True
+    worker.monitor.lag({INPUT: 0})
     assert worker.headlines == ["Healthy", "Recovered from a failed Kafka call"]
 
 
@@ -128,10 +132,10 @@ def test_a_start_during_an_outage_names_kafka_before_the_worker_exits(make_servi
     address = f"127.0.0.1:{free_port()}"
     worker = make_service(bootstrap=address, partitions=0).start()
 
-    def verdict():
+    def gravest():
         return json.loads(worker.get("/live.json")[1])["findings"][0]["headline"]
 
-    worker.wait_until(lambda: verdict() == f"Cannot reach Kafka at {address}", "the verdict")
+    worker.wait_until(lambda: gravest() == f"Cannot reach Kafka at {address}", "the finding")
 
 
 def test_a_start_a_rebalance_and_a_stall_differ(monkeypatch):
@@ -144,7 +148,7 @@ def test_a_start_a_rebalance_and_a_stall_differ(monkeypatch):
     assert worker.headlines == ["Not serving"]
     monkeypatch.setattr(Health, "silence", 50)
     assert worker.headlines == ["The worker has stalled"]
-    assert worker.verdict["since"] == worker.now - 50
+    assert worker.gravest["since"] == worker.now - 50
 
 
 def test_a_registry_outage_keeps_its_start_and_gives_its_latest_cause(worker):
@@ -154,8 +158,8 @@ def test_a_registry_outage_keeps_its_start_and_gives_its_latest_cause(worker):
     worker.monitor.registry("cannot reach the registry at r:8081: timed out")
     worker.monitor.lag({INPUT: 5000})
     assert worker.headlines == ["Waiting for Schema Registry", "The worker is behind"]
-    assert worker.verdict["since"] == began
-    assert "r:8081: timed out" in worker.verdict["cause"]
+    assert worker.gravest["since"] == began
+    assert "r:8081: timed out" in worker.gravest["cause"]
     worker.monitor.registry(None)
     assert worker.headlines == ["The worker is behind"]
 
@@ -165,15 +169,15 @@ def test_lag_warns_unless_it_is_a_second_s_traffic(worker):
     worker.monitor.lag({INPUT: 1200})
     assert worker.headlines == ["Healthy"]
     worker.monitor.lag({INPUT: 29_000})
-    assert worker.verdict["level"] == "warning"
-    assert worker.verdict["cause"].startswith("It is 29,000 records behind: 16 s of work")
+    assert worker.gravest["level"] == "warning"
+    assert worker.gravest["cause"].startswith("It is 29,000 records behind: 16 s of work")
 
 
 def test_the_lag_chart_counts_blocked_records(worker):
     worker.monitor.blocked({INPUT: (2000, 40)})
     worker.wait(1)
     assert worker.headlines == ["The input is blocked"]
-    assert [point["lag"] for point in worker.read()["history"]] == [0, 2000]
+    assert [point["lag"] for point in worker.read()["points"]] == [0, 2000]
 
 
 def test_a_small_lag_warns_only_if_nothing_is_read(worker):
@@ -182,7 +186,7 @@ def test_a_small_lag_warns_only_if_nothing_is_read(worker):
     worker.wait(5)
     assert worker.headlines == ["Healthy"]
     worker.wait(30)
-    assert worker.verdict["cause"] == "It is 1 record behind, and reads none."
+    assert worker.gravest["cause"] == "It is 1 record behind, and reads none."
 
 
 def test_a_drift_alarm_warns_while_it_is_fresh(worker):
@@ -190,8 +194,8 @@ def test_a_drift_alarm_warns_while_it_is_fresh(worker):
     raised = worker.now
     worker.now += 800
     worker.step(mixed_records(10))
-    assert worker.verdict["cause"] == "The error rate rose from 10.0% to 50.0%."
-    assert (worker.verdict["level"], worker.verdict["since"]) == ("warning", raised)
+    assert worker.gravest["cause"] == "The error rate rose from 10.0% to 50.0%."
+    assert (worker.gravest["level"], worker.gravest["since"]) == ("warning", raised)
     worker.now += 100
     assert worker.headlines == ["Healthy"]
 
@@ -236,8 +240,8 @@ def test_labels_that_match_no_event_warn_before_and_after_their_wait(simulate):
     service.send([{"id": f"other-{number}", "label": "a"} for number in range(300)])
     for seconds, fate in ((2, "still waiting for an event"), (80, "given up after labels.wait")):
         service.wait(seconds)
-        assert page.headlines == ["Labels match no event"]
-        assert page.verdict["cause"].startswith(f"300 labels {fate}.")
+        assert page.headlines == ["Labels match no event", "Cannot predict yet"]
+        assert page.gravest["cause"].startswith(f"300 labels {fate}.")
         assert page.sentences["as_served"] == "Nothing is scored yet: 300 labels matched no event."
 
 
@@ -255,19 +259,19 @@ def test_stopped_traffic_dates_from_the_last_record_not_the_last_commit(worker):
     last = worker.now - 1
     worker.now += 3 * 86_400
     worker.report()
-    assert (worker.headlines, worker.verdict["since"]) == (["No traffic"], last)
+    assert (worker.headlines, worker.gravest["since"]) == (["No traffic"], last)
 
 
 def test_skipped_changes_are_named_and_hide_no_rejections():
     worker = Watched()
     worker.report(counts=Counter(delete=1, idle_update=300))
     assert worker.headlines == ["Every record is skipped"]
-    assert "1 delete, 300 idle updates" in worker.verdict["cause"]
+    assert "1 delete, 300 idle updates" in worker.gravest["cause"]
     assert "(1 delete, 300 idle updates skipped)" in worker.sentences["on_arrival"]
     worker.step(mixed_records(10))
     assert worker.headlines == ["Healthy", "Most records are skipped"]
     worker.step([b"{"] * 5)
-    assert worker.verdict["headline"] == "Records are rejected"
+    assert worker.gravest["headline"] == "Records are rejected"
 
 
 @pytest.mark.parametrize(
@@ -278,8 +282,8 @@ def test_a_cap_is_named_with_what_follows(simulate, cap, effect):
     service = simulate(model={f"max_{cap}": 2, "mode": "classic"})
     page = Page(service.start().monitor)
     service.send(mixed_records(50))
-    assert page.verdict["headline"] == f"model.max_{cap} is reached"
-    assert effect in page.verdict["cause"]
+    assert page.gravest["headline"] == f"model.max_{cap} is reached"
+    assert effect in page.gravest["cause"]
 
 
 def test_evictions_warn_while_they_go_on(simulate):
@@ -287,9 +291,9 @@ def test_evictions_warn_while_they_go_on(simulate):
     page = Page(service.start().monitor)
     service.send(mixed_records(50, labelled=0))
     service.wait(2)
-    assert page.headlines == ["labels.max_waiting was reached"]
+    assert page.headlines == ["labels.max_waiting was reached", "Cannot predict yet"]
     service.wait(61)
-    assert page.headlines == ["Healthy", "labels.max_waiting was reached"]
+    assert page.headlines == ["Cannot predict yet", "labels.max_waiting was reached"]
 
 
 def test_throttling_is_named_before_the_lag_that_it_causes(worker):
@@ -297,7 +301,55 @@ def test_throttling_is_named_before_the_lag_that_it_causes(worker):
     worker.monitor.lag({INPUT: 50_000})
     worker.wait(2, mixed_records(20))
     assert worker.headlines == ["A Kafka quota is throttling this worker", "The worker is behind"]
-    assert "held writes back for 12 s" in worker.verdict["cause"]
+    assert "held writes back for 12 s" in worker.gravest["cause"]
     worker.monitor.lag({INPUT: 0})
     worker.wait(70, mixed_records(20))
     assert worker.headlines == ["Healthy"]
+
+
+def test_an_unknown_lag_is_neither_healthy_nor_a_lack_of_partitions(worker):
+    worker.monitor.health.ready = False
+    worker.monitor.lag({})
+    worker.monitor.health.ready = True
+    assert (worker.headlines, worker.read()["totals"]["lag"]) == (["Joining"], None)
+    worker.monitor.lag({})
+    assert worker.headlines == ["Standing by"]
+    worker.monitor.health.ready = True  # a new assignment, of which the old lag says nothing
+    assert worker.headlines == ["Joining"]
+
+
+def test_a_dead_input_outranks_a_drift_alarm(worker):
+    worker.drift([Alarm(0, "feature", "size", "the median of 'size'", 1, 2, "value")], {})
+    worker.now += 400
+    assert worker.headlines == ["No traffic", "Drift alarm: an input changed"]
+
+
+def test_alarms_are_counted_past_the_fifty_that_are_listed(worker):
+    began = worker.now
+    worker.drift([Alarm(0, "concept", None, "the error rate", 0.1, 0.5)], {})
+    for _ in range(70):
+        worker.drift([Alarm(0, "feature", "size", "the median of 'size'", 1, 2, "value")], {})
+        worker.now += 1
+    concept, feature = worker.read()["findings"]
+    assert concept["headline"] == "Drift alarm: errors rose"
+    assert feature["cause"].endswith("That is the latest of 70 alarms.")
+    assert (feature["since"], worker.read()["workers"][0]["alarms"]) == (began, 71)
+
+
+def test_a_model_that_awaits_its_first_assumed_labels_says_until_when(simulate):
+    service = simulate(labels={"wait": "14d", "otherwise": "b"})
+    service.start()
+    first = service.clock.now
+    service.send(mixed_records(300, labelled=0))
+    service.send([{"id": number, "label": "a"} for number in range(30)])
+    service.wait(100, in_steps_of=50)
+    service.workers[0].stop()
+    page = Page(service.start().monitor)
+    service.send(mixed_records(10, labelled=0, first_id=300))
+    service.wait(2)
+    assert (page.headlines, page.gravest["until"]) == (["Cannot predict yet"], first + 14 * 86_400)
+    service.clock.now += 14 * 86_400 - 50
+    service.wait(10)
+    assert "Cannot predict yet" not in page.headlines
+    late = page.read()["late_labels"]
+    assert (late["scored"], late["outcomes"]["assumed"]) == (300, 270)
