@@ -190,9 +190,10 @@ def payments(count):
 def replayed(rows, delay=0, by_time=False, step=70):
     config = config_for(FEATURES)
     classifier = DecidingModel(Model(config.feature_schema, config.model))
-    pipeline = Pipeline(
-        config.decoder(), LabelDelay(classifier, delay, by_time, NOW) if delay else classifier
-    )
+    pipeline = Pipeline(config.decoder(), classifier)
+    if delay:
+        late = LabelDelay(classifier, delay, by_time, NOW)
+        pipeline = Pipeline(config.decoder(), late, derive=late.derive)
     steps = (as_messages(rows[at : at + step]) for at in range(0, len(rows), step))
     parts = [part for each in steps for part in pipeline.process(each, NOW).predictions]
     return [json.loads(v)["probabilities"].get("bad", 0) for part in parts for v in part.values]
