@@ -9,7 +9,7 @@ __all__ = ["NaiveBayes"]
 
 
 def __getattr__(name: str) -> object:
-    # Lazy, so that the command line starts without loading river and numba.
+    """Import `NaiveBayes` on first use, so that commands start without river and numba."""
     if name == "NaiveBayes":
         from stream_nb.model.naive_bayes import NaiveBayes
 

@@ -34,6 +34,7 @@ except ModuleNotFoundError as error:
 __all__ = ["NaiveBayesClassifier"]
 
 _DEFAULTS = ModelSettings()
+_COLUMNS_SHOWN = 10  # in a message about those left out
 
 
 class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -45,7 +46,7 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         The columns to read and their kinds, as for `NaiveBayes`. By default they are inferred from
         the first rows given, as `stream-nb init` does. An array's columns are "x0", "x1" and so on.
     mode, alpha, priors, max_classes, max_categories, max_tokens
-        As for `NaiveBayes`.
+        The settings of `NaiveBayes`.
     shuffle
         Whether `fit` shuffles the rows. Turn it off for rows in order of time.
     random_state
@@ -66,6 +67,8 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
     >>> classifier = NaiveBayesClassifier().fit(frame, ["ham", "spam"])
     >>> classifier.features_
     {'note': 'multinomial'}
+    >>> classifier.predict(pd.DataFrame({"note": ["win a gift"]})).tolist()
+    ['spam']
     """
 
     def __init__(
@@ -92,20 +95,36 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Learn these rows, from nothing."""
+        """Forget all that was learned, then learn these rows, shuffled unless `shuffle` is off."""
         self.__dict__.pop("model_", None)
         return self._learn(X, y, None, self.shuffle)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
-        """Learn these rows too, in their order. New labels join `classes_`, as do `classes`."""
+        """Learn these rows too, in their order. New labels join `classes_`, as do `classes`.
+
+        >>> classifier = NaiveBayesClassifier({"x0": "categorical"})
+        >>> classifier.partial_fit([["bakery"]], ["ok"]).classes_.tolist()
+        ['ok']
+        >>> classifier.partial_fit([["casino"]], ["fraud"]).classes_.tolist()
+        ['fraud', 'ok']
+        """
         return self._learn(X, y, classes, shuffle=False)
 
     def predict(self, X: Any) -> NDArray[Any]:
+        """Return each row's likeliest label."""
         likeliest = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[likeliest])
 
     def predict_proba(self, X: Any) -> Floats:
-        """A class that the model has not learned, or has retired, has the probability 0."""
+        """Return each row's probabilities, with a column for each of `classes_`.
+
+        A class that the model has not learned, or has retired, has the probability 0.
+
+        >>> classifier = NaiveBayesClassifier({"x0": "categorical"}, mode="classic")
+        >>> classifier = classifier.fit([["bakery"], ["casino"]], ["ok", "fraud"])
+        >>> classifier.predict_proba([["casino"]]).round(2).tolist()
+        [[0.67, 0.33]]
+        """
         check_is_fitted(self)
         learned = self.model_.predict_proba_many(self._frame(X, reset=False))
         by_name = learned.set_axis(list(map(as_name, learned.columns)), axis="columns")
@@ -121,11 +140,16 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         return hasattr(self, "model_")
 
     def __sklearn_tags__(self) -> Any:
+        """Tell scikit-learn that the input may hold missing values and strings."""
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
     def _learn(self, X: Any, y: Any, classes: Any, shuffle: bool) -> Self:
+        """Validate and learn the rows, making a new model if there is none yet.
+
+        `model_`, `classes_` and `features_` are set last, so that bad input does not change them.
+        """
         is_first = not hasattr(self, "model_")
         y = _labels(y)
         frame = self._frame(X, reset=is_first)
@@ -134,9 +158,9 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         classes = unique_labels(y, *known, *([] if classes is None else [classes]))
         _require_distinct_names(classes)
         model = self._new_model(frame) if is_first else self.model_
-        order = (
-            check_random_state(self.random_state).permutation(len(y)) if shuffle else slice(None)
-        )
+        order = slice(None)
+        if shuffle:
+            order = check_random_state(self.random_state).permutation(len(y))
         try:
             model.learn_many(frame.iloc[order], y[order].tolist())
         except InputError:
@@ -148,10 +172,12 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         return self
 
     def _new_model(self, frame: pd.DataFrame) -> NaiveBayes:
+        """Return an empty `NaiveBayes`, with features inferred from `frame` if none were given."""
         features: Mapping[str, object] | None = self.features
         if features is None:
             features, left_out = infer_features(frame)
-            reasons = "; ".join(f"{name!r} ({why})" for name, why in list(left_out.items())[:10])
+            shown = list(left_out.items())[:_COLUMNS_SHOWN]
+            reasons = "; ".join(f"{name!r} ({why})" for name, why in shown)
             remedy = "To choose the columns and their kinds, pass `features`"
             if not features:
                 raise InputError(f"no column is usable as a feature: {reasons}. {remedy}")
@@ -166,7 +192,11 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         return NaiveBayes(features, **{k: getattr(self, k) for k in _DEFAULTS.model_dump()})
 
     def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
-        """A frame keeps its columns' types, which one array for them all would lose."""
+        """Return `X` as a frame with named columns, checked against those seen at the first fit.
+
+        With `reset`, its columns are recorded instead. A frame keeps its columns' types, which one
+        array for them all would lose.
+        """
         table = X
         if not isinstance(X, pd.DataFrame) or X.empty:
             dtype = object if isinstance(X, list | tuple) else None
@@ -177,6 +207,7 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
 
 
 def _labels(y: Any) -> NDArray[Any]:
+    """Return `y` as a flat array of class labels, refusing missing or continuous ones."""
     # Given pandas's nullable booleans as they are, scikit-learn would make floats of them.
     labels: NDArray[Any] = column_or_1d(np.asarray(y), warn=True)
     if pd.isna(labels).any():
@@ -187,7 +218,10 @@ def _labels(y: Any) -> NDArray[Any]:
 
 
 def _require_distinct_names(classes: NDArray[Any]) -> None:
-    """The model trims its labels, and takes an empty one for no label."""
+    """Raise InputError if the model would drop a label, or take two labels for one class.
+
+    The model trims and normalises its labels, and takes an empty one for no label.
+    """
     if len(set(map(as_name, classes)) - {None}) < len(classes):
         raise InputError(
             f"among the labels {quote(classes.tolist())}, one is blank or two differ only in"

@@ -39,13 +39,14 @@ class _QuickCache(FunctionCache):
     """
 
     def load_overload(self, sig: object, target_context: object) -> object:
+        """Return the cached kernel or None, without refreshing numba's compiler registries."""
         with self._guard_against_spurious_io_errors():
             return self._load_overload(sig, target_context)  # type: ignore[no-untyped-call]
         return None
 
 
 def entry_point(function: Callable[P, R]) -> Callable[P, R]:
-    """A kernel that Python calls: compiled on first use, and cached on disk."""
+    """Decorate a kernel that Python calls, to be compiled on first use and cached on disk."""
     # numba files its cache under this name. It would notice edits to the kernel's own file only.
     function.__qualname__ += f"_{_fingerprint(function.__module__):08x}"
     kernel = numba.njit(**_OPTIONS)(function)
@@ -55,36 +56,43 @@ def entry_point(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def compiled(function: Callable[P, R]) -> Callable[P, R]:
-    """A part of a kernel, in strict IEEE arithmetic. It may not allocate arrays."""
+    """Decorate a helper that only kernels call, to be compiled in strict IEEE arithmetic.
+
+    Like every kernel, it may not allocate arrays.
+    """
     return _part(function)
 
 
 def inlined(function: Callable[P, R]) -> Callable[P, R]:
-    """For a part that runs per feature: a real call would copy every array's descriptor."""
+    """Decorate a kernel's helper that runs often, to be compiled into its callers.
+
+    A real call would copy the descriptor of every array among its arguments.
+    """
     return _part(function, forceinline=True)
 
 
 def vectorised(function: Callable[P, R]) -> Callable[P, R]:
-    """For a part whose loops are long enough to be worth vectorising or unrolling."""
+    """Decorate an inlined helper whose loops are long enough to be worth vectorising."""
     return _part(function, forceinline=True, pipeline_class=VectorCompiler)
 
 
 def compiled_sum(function: Callable[P, R]) -> Callable[P, R]:
-    """For a sum that may be added up in the order that suits the processor's vectors."""
+    """Decorate an inlined helper whose sum may be reordered to suit the processor's vectors."""
     return _part(function, forceinline=True, fastmath={"reassoc"}, pipeline_class=VectorCompiler)
 
 
 def _part(function: Callable[P, R], **options: Any) -> Callable[P, R]:
+    """Compile a kernel's helper, without the wrappers that let Python and C call it."""
     options = _OPTIONS | options | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(Callable[P, R], numba.njit(**options)(function))
 
 
 @cache
 def _fingerprint(module: str) -> int:
-    """A checksum of all that a module's machine code can depend on.
+    """Return a checksum of the source of a module and of all of this package that it imports.
 
-    A kernel takes in functions, constants and types from the modules that its own imports,
-    directly or not.
+    A kernel's machine code takes in functions, constants and types from those modules, so its cache
+    must be renewed when any of them changes, or when bounds checking is switched.
     """
     reached = {module}
     pending = [module]
@@ -98,7 +106,7 @@ def _fingerprint(module: str) -> int:
 
 @cache
 def _imports_of(module: str) -> set[str]:
-    """The modules of this package that a loaded module imports at its top level."""
+    """Return the modules of this package that a loaded module imports at its top level."""
     source = _source_of(module)
     names = set(_IMPORT.findall(source))
     for written, members in _FROM_IMPORT.findall(source):
@@ -110,4 +118,5 @@ def _imports_of(module: str) -> set[str]:
 
 @cache
 def _source_of(module: str) -> str:
+    """Return the source text of a loaded module."""
     return Path(inspect.getfile(sys.modules[module])).read_text(encoding="utf-8")

@@ -1,4 +1,4 @@
-"""Short vectors for kernels: a source's four memories, four classes, or eight views at once.
+"""SIMD vectors for kernels, called lanes: four memories, four classes or eight views at once.
 
 Lanes take `+ - * /`, `min` and `max`, with lanes of their own type or with a number. A comparison
 gives 1 or 0 in each lane. Every lane rounds just as a single number would.
@@ -18,31 +18,43 @@ from numba.core.typing.templates import AbstractTemplate, infer_global, signatur
 from stream_nb.kernels.jit import CHECKING_BOUNDS, inlined
 
 Lanes: TypeAlias = Any
-QUAD, OCTET = 4, 8
-_ROOT_HALF_BITS = 0x3F3504F3
-# Its function is given types, and returns a signature and what emits the code.
+QUAD = 4
+OCTET = 8
+_ROOT_HALF_BITS = 0x3F3504F3  # sqrt(1 / 2) as a float32
+_MANTISSA_BITS = 23  # of a float32
+# An intrinsic's function is given numba's types, and returns a signature and a function that emits
+# LLVM code. Kernels call it without the first argument, which is numba's typing context.
 _intrinsic: Callable[[Any], Callable[..., Any]] = extending.intrinsic
 
 
 def padded(size: int, lanes: int) -> int:
-    """The length of an axis that is read in whole lanes."""
-    return -(-size // lanes) * lanes
+    """Round `size` up to a multiple of `lanes`, for an axis that is read in whole vectors."""
+    return (size + lanes - 1) // lanes * lanes
 
 
 class _LanesType(types.Type):
+    """numba's type for a vector of `count` numbers of one `dtype`."""
+
     def __init__(self, dtype: Any, count: int) -> None:
-        self.dtype, self.count = dtype, count
+        self.dtype = dtype
+        self.count = count
         super().__init__(f"{count} x {dtype}")
 
 
 @extending.register_model(_LanesType)
 class _LanesModel(models.PrimitiveModel):
+    """The data model that tells numba to hold lanes in an LLVM vector."""
+
     def __init__(self, manager: Any, lanes: _LanesType) -> None:
         element = manager.lookup(lanes.dtype).get_value_type()
         super().__init__(manager, lanes, ir.VectorType(element, lanes.count))  # type: ignore[no-untyped-call]
 
 
 def _cast(context: Any, builder: Any, value: Any, given: Any, wanted: _LanesType) -> Any:
+    """Emit code that converts a value to the `wanted` lanes.
+
+    A number is broadcast to every lane. Lanes are widened or narrowed to the other float type.
+    """
     vector = context.get_value_type(wanted)
     if not isinstance(given, _LanesType):
         number = context.cast(builder, value, given, wanted.dtype)
@@ -53,7 +65,11 @@ def _cast(context: Any, builder: Any, value: Any, given: Any, wanted: _LanesType
 
 
 def _address(context: Any, builder: Any, kinds: Any, values: Any, lanes: _LanesType) -> Any:
-    """Of an array's item. `kinds` and `values` start with the array and the tuple of indices."""
+    """Emit code for a pointer to the vector that starts at an array's item.
+
+    `values` starts with the array and the tuple of indices, and `kinds` with their types. Where
+    bounds are checked, both the first and the last lane are.
+    """
     array = context.make_array(kinds[0])(context, builder, values[0])
     given = zip(cgutils.unpack_tuple(builder, values[1]), kinds[1], strict=True)
     index = [context.cast(builder, value, kind, types.intp) for value, kind in given]
@@ -66,6 +82,8 @@ def _address(context: Any, builder: Any, kinds: Any, values: Any, lanes: _LanesT
 
 
 def _loader(count: int) -> Callable[[Any, tuple[int, ...]], Lanes]:
+    """Make the intrinsic `load(array, index)`, which reads `count` adjacent items as lanes."""
+
     def typer(_: Any, array: Any, index: Any) -> Any:
         lanes = _LanesType(array.dtype, count)
 
@@ -78,21 +96,30 @@ def _loader(count: int) -> Callable[[Any, tuple[int, ...]], Lanes]:
 
 
 def _caster(dtype: Any) -> Callable[[Lanes], Lanes]:
+    """Make the intrinsic that converts lanes to the float type `dtype`."""
+
     def typer(_: Any, given: Any) -> Any:
         lanes = _LanesType(dtype, given.count)
-        return lanes(given), lambda c, b, _, values: _cast(c, b, values[0], given, lanes)
+
+        def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            return _cast(context, builder, values[0], given, lanes)
+
+        return lanes(given), emit
 
     return _intrinsic(typer)
 
 
 # `quad(array, index)` is four items from that index on, along the last axis.
-quad, octet = _loader(QUAD), _loader(OCTET)
-singles, doubles = _caster(types.float32), _caster(types.float64)
+quad = _loader(QUAD)
+octet = _loader(OCTET)
+# `singles(lanes)` converts to float32, and `doubles(lanes)` to float64.
+singles = _caster(types.float32)
+doubles = _caster(types.float64)
 
 
 @_intrinsic
 def put(_: Any, array: Any, index: Any, given: Any) -> Any:
-    """Stores lanes from that index on, in the array's type."""
+    """Store lanes in an array from `index` on, along the last axis, in the array's type."""
     lanes = _LanesType(array.dtype, given.count)
 
     def emit(context: Any, builder: Any, call: Any, values: Any) -> None:
@@ -104,13 +131,21 @@ def put(_: Any, array: Any, index: Any, given: Any) -> Any:
 
 @_intrinsic
 def lane(_: Any, lanes: Any, index: Any) -> Any:
-    return lanes.dtype(lanes, index), lambda _, builder, __, given: builder.extract_element(*given)
+    """Return the number in one lane."""
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return builder.extract_element(*values)
+
+    return lanes.dtype(lanes, index), emit
 
 
 @_intrinsic
 def root(_: Any, lanes: Any) -> Any:
+    """Return the square root of each lane."""
+
     def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        name, vector = f"llvm.sqrt.v{lanes.count}f{lanes.dtype.bitwidth}", values[0].type
+        name = f"llvm.sqrt.v{lanes.count}f{lanes.dtype.bitwidth}"
+        vector = values[0].type
         kind = ir.FunctionType(vector, [vector])
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
 
@@ -119,9 +154,12 @@ def root(_: Any, lanes: Any) -> Any:
 
 @_intrinsic
 def summed(_: Any, lanes: Any) -> Any:
+    """Return the sum of the lanes, added pairwise so that the rounding is always the same."""
+
     def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
         (vector,) = values
-        while half := vector.type.count // 2:
+        while vector.type.count > 1:
+            half = vector.type.count // 2
             picks = ir.VectorType(cgutils.int32_t, half)
             halves = (picks(list(range(start, start + half))) for start in (0, half))
             vector = builder.fadd(*(builder.shuffle_vector(vector, vector, h) for h in halves))
@@ -131,14 +169,20 @@ def summed(_: Any, lanes: Any) -> Any:
 
 
 @_intrinsic
-def _split(_: Any, lanes: Any) -> Any:
-    """Singles as a power of 2, and a factor within a square root of 2 of 1."""
+def _power_and_factor(_: Any, lanes: Any) -> Any:
+    """Split float32 lanes into (power, factor), with x = factor * 2 ** power, much as `frexp` does.
+
+    The factor lies between sqrt(1 / 2) and sqrt(2), where the logarithm's series converges fast.
+    """
 
     def emit(context: Any, builder: Any, call: Any, values: Any) -> Any:
-        whole, vector = ir.VectorType(cgutils.int32_t, lanes.count), values[0].type
+        whole = ir.VectorType(cgutils.int32_t, lanes.count)
+        vector = values[0].type
         bits = builder.bitcast(values[0], whole)
-        power = builder.ashr(builder.sub(bits, whole(_ROOT_HALF_BITS)), whole(23))
-        factor = builder.bitcast(builder.sub(bits, builder.shl(power, whole(23))), vector)
+        power = builder.ashr(builder.sub(bits, whole(_ROOT_HALF_BITS)), whole(_MANTISSA_BITS))
+        factor = builder.bitcast(
+            builder.sub(bits, builder.shl(power, whole(_MANTISSA_BITS))), vector
+        )
         parts = builder.sitofp(power, vector), factor
         return context.make_tuple(builder, call.return_type, parts)
 
@@ -147,20 +191,33 @@ def _split(_: Any, lanes: Any) -> Any:
 
 @inlined
 def logarithm(x: Lanes) -> Lanes:
-    """Of positive singles, to about 1e-7."""
-    power, factor = _split(x)
+    """Return the natural logarithm of positive float32 lanes, to about 1e-7.
+
+    With x = factor * 2 ** power, and s = (factor - 1) / (factor + 1):
+
+        log(x) = power * log(2) + 2 * (s + s ** 3 / 3 + s ** 5 / 5 + s ** 7 / 7 + ...)
+    """
+    power, factor = _power_and_factor(x)
     s = (factor - 1) / (factor + 1)
     square = s * s
     return power * math.log(2) + s * (2 + square * (2 / 3 + square * (2 / 5 + square * (2 / 7))))
 
 
-def _teach(emit: Callable[[Any, Any, Any], Any], *functions: Any) -> None:
+def _register_operator(emit: Callable[[Any, Any, Any], Any], *functions: Any) -> None:
+    """Let kernels use a binary operator on lanes, or on lanes and a number.
+
+    `functions` is the operator, then its in-place form if it has one. `emit(builder, a, b)` emits
+    its LLVM code for two vectors.
+    """
+
     class Typer(AbstractTemplate):
         def generic(self, given: Any, _: Any) -> Any:
+            """Return the call's signature if its lanes are of one type, which the result has."""
             lanes = {kind for kind in given if isinstance(kind, _LanesType)}
             return signature(*lanes, *given) if len(lanes) == 1 else None
 
     def lower(context: Any, builder: Any, call: Any, values: Any) -> Any:
+        """Emit the operation, once a number among its operands is broadcast to lanes."""
         given = zip(values, call.args, strict=True)
         return emit(builder, *(_cast(context, builder, *each, call.return_type) for each in given))
 
@@ -170,11 +227,16 @@ def _teach(emit: Callable[[Any, Any, Any], Any], *functions: Any) -> None:
         extending.lower_builtin(functions[0], *kinds)(lower)
 
 
-_teach(ir.IRBuilder.fadd, operator.add, operator.iadd)
-_teach(ir.IRBuilder.fsub, operator.sub, operator.isub)
-_teach(ir.IRBuilder.fmul, operator.mul, operator.imul)
-_teach(ir.IRBuilder.fdiv, operator.truediv)
-_teach(lambda code, a, b: code.uitofp(code.fcmp_ordered(">", a, b), a.type), operator.gt)
-_teach(lambda code, a, b: code.uitofp(code.fcmp_ordered("==", a, b), a.type), operator.eq)
-_teach(lambda code, a, b: code.select(code.fcmp_ordered(">", a, b), a, b), max)
-_teach(lambda code, a, b: code.select(code.fcmp_ordered("<", a, b), a, b), min)
+# A comparison gives 1.0 or 0.0 in each lane, and `max` and `min` select by a comparison.
+_register_operator(ir.IRBuilder.fadd, operator.add, operator.iadd)
+_register_operator(ir.IRBuilder.fsub, operator.sub, operator.isub)
+_register_operator(ir.IRBuilder.fmul, operator.mul, operator.imul)
+_register_operator(ir.IRBuilder.fdiv, operator.truediv)
+_register_operator(
+    lambda code, a, b: code.uitofp(code.fcmp_ordered(">", a, b), a.type), operator.gt
+)
+_register_operator(
+    lambda code, a, b: code.uitofp(code.fcmp_ordered("==", a, b), a.type), operator.eq
+)
+_register_operator(lambda code, a, b: code.select(code.fcmp_ordered(">", a, b), a, b), max)
+_register_operator(lambda code, a, b: code.select(code.fcmp_ordered("<", a, b), a, b), min)

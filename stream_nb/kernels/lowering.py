@@ -12,7 +12,14 @@ from numba.core.compiler_machinery import register_pass
 
 
 class _Lower(lowering.Lower):
+    """numba's lowering to LLVM, with unsigned array indices and, by default, plain loops."""
+
     def pre_lower(self) -> None:
+        """Retype each array index as unsigned, so that numba emits no test for a negative one.
+
+        Unless the function is to be vectorised, also have LLVM optimise it for size, which leaves
+        its loops as written.
+        """
         super().pre_lower()  # type: ignore[no-untyped-call]
         if not self.metadata.get("vectorise"):
             self.builder.function.attributes.add("optsize")
@@ -26,6 +33,7 @@ class _Lower(lowering.Lower):
 
 
 def _unsigned(index: Any) -> Any:
+    """Return an index's numba type with each integer made unsigned. Slices stay as they are."""
     if isinstance(index, types.Tuple | types.UniTuple):
         return types.BaseTuple.from_types(list(map(_unsigned, index.types)))
     return types.uintp if isinstance(index, types.Integer) else index
@@ -33,14 +41,19 @@ def _unsigned(index: Any) -> Any:
 
 @register_pass(mutates_CFG=True, analysis_only=False)
 class _Lowering(typed_passes.NativeLowering):
+    """The compiler pass that lowers with `_Lower`."""
+
     _name = "stream_nb_lowering"
     lowering_class = _Lower
 
 
 class ScalarCompiler(compiler.Compiler):
+    """numba's compiler with unsigned indices, which leaves loops as they are written."""
+
     vectorise = False
 
     def define_pipelines(self) -> Any:
+        """Return numba's usual pipeline, with its lowering pass replaced by `_Lowering`."""
         self.state.metadata["vectorise"] = self.vectorise
         (pipeline,) = super().define_pipelines()  # type: ignore[no-untyped-call]
         pipeline.passes = [
@@ -51,4 +64,6 @@ class ScalarCompiler(compiler.Compiler):
 
 
 class VectorCompiler(ScalarCompiler):
+    """numba's compiler with unsigned indices, which lets LLVM vectorise and unroll loops."""
+
     vectorise = True

@@ -20,7 +20,7 @@ def _check_bounds(data: Octets, start: int, size: int) -> None:
 
 @inlined
 def copy_bytes(data: Octets, start: int, size: int, out: Octets, to: int) -> int:
-    """Returns the place after them."""
+    """Copy `size` bytes from `data[start:]` to `out[to:]`, and return the end offset in `out`."""
     _check_bounds(data, start, size)
     _check_bounds(out, to, size)
     _memcpy(out.ctypes.data + to, data.ctypes.data + start, size)
@@ -29,6 +29,7 @@ def copy_bytes(data: Octets, start: int, size: int, out: Octets, to: int) -> int
 
 @inlined
 def same_bytes(one: Octets, start: int, other: Octets, other_start: int, size: int) -> bool:
+    """Return whether the `size` bytes at `one[start:]` equal those at `other[other_start:]`."""
     _check_bounds(one, start, size)
     _check_bounds(other, other_start, size)
     return bool(_memcmp(one.ctypes.data + start, other.ctypes.data + other_start, size) == 0)
@@ -36,13 +37,17 @@ def same_bytes(one: Octets, start: int, other: Octets, other_start: int, size: i
 
 @inlined
 def copy_span(spans: Spans, index: int, out: Octets, to: int) -> int:
-    """Returns the place after it. A null is empty."""
+    """Copy the string `index` to `out[to:]`, and return the end offset in `out`.
+
+    A null, whose size is negative, copies nothing.
+    """
     size = spans.sizes[index]
     return copy_bytes(spans.data, spans.starts[index], size, out, to) if size > 0 else to
 
 
 @inlined
 def same_spans(spans: Spans, one: int, other: int) -> bool:
+    """Return whether two of the strings are equal. A null equals only another null."""
     data, starts, sizes = spans
     size = max(sizes[one], 0)
     return sizes[one] == sizes[other] and same_bytes(data, starts[one], data, starts[other], size)

@@ -1,4 +1,4 @@
-"""Input from a Python caller that is valid, and yet would give a useless model."""
+"""Warnings about a Python caller's input that is valid, and yet would give a useless model."""
 
 from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
@@ -14,12 +14,14 @@ from stream_nb.records.sortedness import looks_sorted
 
 _PATIENCE = 100  # rows, within which even an optional field is likely to turn up
 _NAMES_SHOWN = 10
+_LOOKALIKE = 0.75  # the similarity, by difflib, from which a key may be a misspelt field
 
 
 class ExpectedFields:
-    """Notices fields that the rows never have. Each method gives a warning's text, or None.
+    """A check for fields that the caller's rows never have, as when a name is misspelt.
 
-    There is one warning at most for rows with none of the fields, and one for rows with some.
+    A missing value is valid, so nothing else would tell. There is at most one warning for rows with
+    none of the fields, and one for rows with only some.
     """
 
     def __init__(self, fields: Sequence[str]) -> None:
@@ -30,6 +32,11 @@ class ExpectedFields:
         self._warns_of_none = bool(fields)
 
     def check_row(self, x: Mapping[str, Any]) -> str | None:
+        """Note which fields a row has, and return a warning's text if one is due, else None.
+
+        A field may be optional, so its absence counts only after many rows, or at once if the first
+        row has a key that is spelled much like it.
+        """
         if not x:
             return None
         if self._keys.isdisjoint(x):
@@ -42,6 +49,10 @@ class ExpectedFields:
         return self._not_all_of_them(x) if suspect else None
 
     def check_frame(self, columns: Collection[str], rows: int) -> str | None:
+        """Note which fields a frame has, and return a warning's text if one is due, else None.
+
+        A field's absence counts after many rows, or at once if some column is read by no feature.
+        """
         if not rows:
             return None
         if self._keys.isdisjoint(columns):
@@ -53,13 +64,15 @@ class ExpectedFields:
         return self._not_all_of_them(columns) if suspect else None
 
     def _has_lookalike(self, keys: Collection[str]) -> bool:
+        """Return whether a key that no feature reads is spelled much like a field not yet seen."""
         unread = [key.casefold() for key in keys if key not in self._keys]
         return any(
-            get_close_matches(name.casefold(), unread, n=1, cutoff=0.75)
+            get_close_matches(name.casefold(), unread, n=1, cutoff=_LOOKALIKE)
             for name in self._unseen[:_NAMES_SHOWN]
         )
 
     def _none_of_them(self, keys: Collection[str]) -> str | None:
+        """Return the warning for input with none of the fields, the first time only."""
         if not self._warns_of_none:
             return None
         self._warns_of_none = False
@@ -70,17 +83,23 @@ class ExpectedFields:
         )
 
     def _not_all_of_them(self, keys: Collection[str]) -> str | None:
-        unseen, self._unseen = self._unseen, []
+        """Return the warning that names the fields never seen, if any, and stop watching them."""
+        unseen = self._unseen
+        self._unseen = []
         if not unseen:
             return None
         return f"no row so far has had {_listed(unseen)}. {self._contrast(keys)} Check the names"
 
     def _contrast(self, keys: Collection[str]) -> str:
+        """Return the sentences that list the expected fields beside the keys seen."""
         return f"Features expected: {_listed(self._fields)}. Keys seen: {_listed(keys)}."
 
 
 def sorted_by_label(batch: Batch) -> str | None:
-    """A warning's text, if it looks so."""
+    """Return a warning's text if the batch's rows look sorted by label, else None.
+
+    Adaptive mode takes the order for time, so it would mostly predict the last class.
+    """
     labels = batch.labels[batch.labelled & (batch.weights > 0)]
     changes = int(np.count_nonzero(np.diff(labels)))
     if not looks_sorted(np.bincount(labels), changes):
@@ -93,9 +112,12 @@ def sorted_by_label(batch: Batch) -> str | None:
 
 
 def _outermost(name: str) -> str:
+    """Return the top-level key of a dotted field name: "user" for "user.age"."""
     return name.partition(".")[0]
 
 
 def _listed(names: Collection[str]) -> str:
+    """Return the first few names, quoted for a message, with a count of the rest."""
     shown = ", ".join(map(quote, islice(names, _NAMES_SHOWN))) or "none"
-    return shown + (f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else "")
+    left_out = len(names) - _NAMES_SHOWN
+    return f"{shown} and {left_out:,} more" if left_out > 0 else shown

@@ -1,4 +1,4 @@
-"""Python dicts and pandas frames to batches. One bad value refuses the whole call."""
+"""Converting Python dicts and pandas frames to batches. One bad value refuses the whole call."""
 
 import sys
 import time
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def named_row(x: Mapping[Any, Any]) -> dict[str, Any]:
-    """The row with text for keys, as features are named."""
+    """Return the row with its keys as strings, since features are named by strings."""
     if not hasattr(x, "items"):
         raise InputError(f"a row must be a dict of features, not a {type(x).__name__}")
     return {str(name): value for name, value in x.items()}
@@ -28,10 +28,15 @@ def named_row(x: Mapping[Any, Any]) -> dict[str, Any]:
 def row_batch(
     schema: Schema, x: Mapping[str, Any], time_field: str | None, y: object = None, w: object = None
 ) -> Batch:
-    labels, weights = (None if value is None else _values([value]) for value in (y, w))
+    """Return a dict as a batch of one row, with the label `y` and the weight `w` if given.
+
+    Raise InputError, which names the field, for a bad value.
+    """
+    labels = None if y is None else _nones_for_missing([y])
+    weights = None if w is None else _nones_for_missing([w])
     batch, rejections = read_batch(
         schema,
-        lambda name: _values(field_values([x], name)),
+        lambda name: _nones_for_missing(field_values([x], name)),
         _now(1),
         time_field,
         labels=labels,
@@ -49,13 +54,17 @@ def frame_batch(
     y: Iterable[Any] | None = None,
     w: Iterable[Any] | None = None,
 ) -> Batch:
-    """Labels and weights pair with the rows by position."""
+    """Return a pandas frame as a batch, or raise InputError for its first bad row.
+
+    The labels `y` and weights `w` pair with the rows by position, not by index.
+    """
     import pandas as pd
 
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"rows must be a pandas DataFrame, not a {type(frame).__name__}")
     frame = frame.set_axis(list(map(str, frame.columns)), axis="columns")
-    labels, weights = (None if values is None else _values(values) for values in (y, w))
+    labels = None if y is None else _nones_for_missing(y)
+    weights = None if w is None else _nones_for_missing(w)
     for what, column in (("labels", labels), ("weights", weights)):
         if column is not None and len(column) != len(frame):
             raise InputError(f"there are {len(frame):,} rows and {len(column):,} {what}")
@@ -73,11 +82,22 @@ def frame_batch(
     return batch
 
 
+def now_ms() -> int:
+    """Return the time in milliseconds since the Unix epoch."""
+    return time.time_ns() // 10**6
+
+
 def _now(rows: int) -> Indices:
-    return np.full(rows, time.time_ns() // 10**6)
+    """Return the present time for each row, which serves where there is no time field."""
+    return np.full(rows, now_ms())
 
 
 def _column(frame: "pd.DataFrame", name: str) -> Column:
+    """Return a field's values from a frame, all None if it has no such column.
+
+    A dotted name that is not itself a column reaches into a column of dicts. A numeric column stays
+    an array, which is faster to read.
+    """
     source = name if name in frame else name.partition(".")[0]
     if source not in frame:
         return [None] * len(frame)
@@ -85,19 +105,23 @@ def _column(frame: "pd.DataFrame", name: str) -> Column:
     if column.ndim > 1:
         raise InputError(f"more than one column is named {source!r}")
     if source != name:
-        return _values(field_values([{source: value} for value in column], name))
+        return _nones_for_missing(field_values([{source: value} for value in column], name))
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         return np.asarray(column)
-    return _values(column.tolist())
+    return _nones_for_missing(column.tolist())
 
 
 def none_if_missing(value: object) -> object:
-    """As `_values`, for one."""
-    return _values((value,))[0]
+    """Return None for pandas's `NA` and `NaT`, and any other value as it is."""
+    return _nones_for_missing((value,))[0]
 
 
-def _values(values: Iterable[Any]) -> list[Any]:
-    """The values with None for pandas's missing ones, which exist only once it is imported."""
-    if pandas := sys.modules.get("pandas"):
+def _nones_for_missing(values: Iterable[Any]) -> list[Any]:
+    """Return the values as a list, with None for pandas's `NA` and `NaT`.
+
+    Those exist only once pandas is imported, so this does not import it.
+    """
+    pandas = sys.modules.get("pandas")
+    if pandas:
         return [None if value is pandas.NA or value is pandas.NaT else value for value in values]
     return list(values)

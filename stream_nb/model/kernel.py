@@ -1,6 +1,7 @@
-"""The compiled walk over a batch: score a row, then learn it.
+"""Classic mode's compiled kernel, and the counting that both modes share.
 
-Nothing here checks bounds: `Tables` makes room first.
+Nothing here checks bounds: `Tables` makes room first. A *term* of a discrete feature is one of its
+categories or tokens, and a *slot* is a term's row in the table of counts.
 """
 
 import math
@@ -10,15 +11,20 @@ from stream_nb.kernels.jit import compiled, entry_point, inlined
 from stream_nb.records.batch import Codes, Floats, Indices
 
 WEIGHT, MEAN, VARIANCE = range(3)  # the last axis of moments
-CLASSES, SLOTS, VERSION, CAPPED_CLASSES, CAPPED_CATEGORIES, CAPPED_TOKENS = range(6)  # tallies
+# The items of `State.tallies`: classes and term slots in use, labelled rows learned, and the
+# values ignored at each cap.
+CLASSES, SLOTS, VERSION, CAPPED_CLASSES, CAPPED_CATEGORIES, CAPPED_TOKENS = range(6)
 
-_RELATIVE_FLOOR = 1e-9
+_RELATIVE_FLOOR = 1e-9  # of a class's variance, as a share of the feature's pooled variance
 _SMALLEST_VARIANCE = 1e-300
 _FARTHEST = 1e300  # a squared distance that stays finite when summed over every feature
 
 
 class State(NamedTuple):
-    """A model's numbers. The class and slot axes have spare room beyond their tallies."""
+    """The counts and moments that a model has learned, with the settings that the kernel needs.
+
+    The class and slot axes have spare room beyond their tallies.
+    """
 
     tallies: Indices
     class_weights: Floats  # (classes,)
@@ -35,7 +41,11 @@ class State(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """A batch in which every discrete feature is a bag; a category is a bag of one."""
+    """A batch as the kernel reads it: each discrete feature is a bag of terms, in CSR layout.
+
+    Row r of feature f has the entries from `starts[f, r]` to `starts[f, r + 1]`. A category is a
+    bag of one.
+    """
 
     numbers: Floats  # (rows, numeric features)
     starts: Indices  # (discrete features, rows + 1), into codes and counts
@@ -51,12 +61,12 @@ class Rows(NamedTuple):
 
 
 class Output(NamedTuple):
-    """Zeroed room for results. With no rows in `known`, nothing is scored."""
+    """Zeroed arrays for the kernel's results. With no rows in `known`, nothing is scored."""
 
     evidence: Floats  # (rows if explaining, else 1; prior + numeric + discrete features; classes)
     probabilities: Floats  # (rows, classes)
-    known: Codes
-    versions: Indices
+    known: Codes  # (rows,) how many classes the model had at each
+    versions: Indices  # (rows,) the model's version at each
     explaining: bool
     pairs: Indices  # (rows if explaining, pairs' budget, 2) the features of each pair, or -1
     lasting: Codes  # the class that the statistics which never fade would pick
@@ -66,9 +76,11 @@ class Output(NamedTuple):
 
 @entry_point
 def walk(state: State, rows: Rows, output: Output) -> int:
-    """Take the rows in order, so that where a batch ends makes no difference.
+    """Predict each row of a batch and then learn its label, in classic mode.
 
-    Like adaptive mode's walk, it returns -1 for having taken them all.
+    A class's score is log P(class) + sum(log P(value | class)) over the features. The rows are
+    taken one by one, so that where a batch ends makes no difference. Return -1, which in adaptive
+    mode's walk too means that all rows were processed.
     """
     numeric = len(state.pooled)
     for row in range(len(rows.labels)):
@@ -96,6 +108,10 @@ def walk(state: State, rows: Rows, output: Output) -> int:
 
 @compiled
 def score_priors(state: State, scores: Floats) -> None:
+    """Write each class's log prior: the given one, or else its share of the learned weight.
+
+    The priors are scaled to add up to 1. If all are 0, the classes are equally likely.
+    """
     learned = 0.0
     for c in range(len(scores)):
         learned += state.class_weights[c]
@@ -110,6 +126,11 @@ def score_priors(state: State, scores: Floats) -> None:
 
 @compiled
 def _score_gaussian(state: State, feature: int, x: float, priors: Floats, scores: Floats) -> None:
+    """Write each class's normal log-likelihood of the number `x`.
+
+    That is -(log(2 pi variance) + (x - mean) ** 2 / variance) / 2. A missing value, or a feature
+    that is constant so far, gives 0 for every class. `priors` are logarithms.
+    """
     scores[:] = 0.0
     pooled_variance = state.pooled[feature, VARIANCE]
     if math.isnan(x) or pooled_variance == 0:
@@ -124,12 +145,16 @@ def _score_gaussian(state: State, feature: int, x: float, priors: Floats, scores
         squared = min(distance * distance / variance, _FARTHEST)
         scores[c] = -0.5 * (math.log(math.tau * variance) + squared)
     if not all_seen:
-        _lend_mixture(moments, priors, scores)
+        _fill_with_mixture(moments, priors, scores)
 
 
 @compiled
-def _lend_mixture(moments: Floats, priors: Floats, scores: Floats) -> None:
-    """Give classes that never saw a feature the likelihood that leaves their prior as it is."""
+def _fill_with_mixture(moments: Floats, priors: Floats, scores: Floats) -> None:
+    """Give each class that never saw a feature the other classes' mixture as its log-likelihood.
+
+    The mixture is log(sum(prior * likelihood) / sum(prior)) over those classes. It leaves the
+    class's probability at its prior, so the feature neither helps nor hurts it.
+    """
     best = -math.inf
     for c in range(len(scores)):
         if moments[c, WEIGHT] > 0 and priors[c] > -math.inf:
@@ -148,26 +173,40 @@ def _lend_mixture(moments: Floats, priors: Floats, scores: Floats) -> None:
 
 @inlined
 def term_slot(rows: Rows, feature: int, entry: int) -> int:
-    """Negative for a missing value, or a term that the model does not know."""
+    """Return the slot of an entry's term, or -1 if the value is missing or the term is unknown."""
     code = rows.codes[entry]
     return rows.term_slots[rows.first_terms[feature] + code] if code >= 0 else -1
 
 
 @inlined
 def words_of(rows: Rows, row: int, feature: int, output: Output) -> slice:
-    """Where a text lies in `output.words`. The categories' entries, which come first, have none."""
+    """Return the slice of `output.words` that belongs to one row's text feature.
+
+    That array leaves out the categories' entries, which come first in `rows.codes`.
+    """
     skipped = len(rows.codes) - len(output.words)
-    first, end = rows.starts[feature, row], rows.starts[feature, row + 1]
+    first = rows.starts[feature, row]
+    end = rows.starts[feature, row + 1]
     return slice(first - skipped, end - skipped)
 
 
 @inlined
 def _gives_evidence(state: State, slot: int) -> bool:
+    """Return whether a term can be scored: it is known, and some class gives it a likelihood.
+
+    With alpha 0, a term without counts would make every class impossible.
+    """
     return slot >= 0 and (state.alpha != 0 or largest(state.counts[slot]) != 0)
 
 
 @compiled
 def _score_counted(state: State, rows: Rows, row: int, feature: int, scores: Floats) -> None:
+    """Write each class's log-likelihood of one row's category, flag or text.
+
+    Each known term adds, as many times as it occurs:
+
+        log((count + alpha) / (class's total + alpha * vocabulary size))
+    """
     scores[:] = 0.0
     length = 0.0
     for entry in range(rows.starts[feature, row], rows.starts[feature, row + 1]):
@@ -190,13 +229,19 @@ def _score_counted(state: State, rows: Rows, row: int, feature: int, scores: Flo
 
 @compiled
 def _score_words(state: State, rows: Rows, row: int, classes: int, output: Output) -> None:
-    """What `_score_counted` adds up for each text, word by word."""
+    """Write each word's part of its text's log-likelihood to `output.words`, for explanations.
+
+    A text's words add up to what `_score_counted` gives it.
+    """
     for feature in range(state.first_text, len(state.sizes)):
-        words, size = output.words[words_of(rows, row, feature, output)], state.sizes[feature]
+        words = output.words[words_of(rows, row, feature, output)]
+        size = state.sizes[feature]
         for word in range(len(words)):
             entry = rows.starts[feature, row] + word
             slot = term_slot(rows, feature, entry)
-            for c in range(classes if _gives_evidence(state, slot) else 0):
+            if not _gives_evidence(state, slot):
+                continue
+            for c in range(classes):
                 count = state.counts[slot, c] + state.alpha
                 total = state.totals[feature, c] + state.alpha * size
                 likelihood = math.log(count) - math.log(total) if total > 0 else -math.log(size)
@@ -205,7 +250,11 @@ def _score_words(state: State, rows: Rows, row: int, classes: int, output: Outpu
 
 @compiled
 def _posterior(evidence: Floats, scores: Floats) -> None:
-    """Turn zeroed `scores` into probabilities."""
+    """Write the class probabilities to zeroed `scores`: the softmax of the summed `evidence`.
+
+    `evidence` has a row of log priors, then a row of log-likelihoods for each feature. If every
+    class is impossible, the priors stand.
+    """
     classes = len(scores)
     for source in range(len(evidence)):
         # Relative to the best class, so that a vast term which all share swamps no other.
@@ -220,8 +269,12 @@ def _posterior(evidence: Floats, scores: Floats) -> None:
 
 @inlined
 def softmax(scores: Floats, classes: int) -> None:
-    """In place. At least one score must be finite."""
-    best, total = largest(scores[:classes]), 0.0
+    """Turn the first `classes` scores into probabilities in place: exp(score) / sum(exp(score)).
+
+    At least one score must be finite.
+    """
+    best = largest(scores[:classes])
+    total = 0.0
     for c in range(classes):
         scores[c] = math.exp(scores[c] - best)
         total += scores[c]
@@ -231,6 +284,7 @@ def softmax(scores: Floats, classes: int) -> None:
 
 @inlined
 def largest(values: Floats) -> float:
+    """Return the largest value, or minus infinity if there is none."""
     best = -math.inf
     for index in range(len(values)):
         best = max(best, values[index])
@@ -239,8 +293,14 @@ def largest(values: Floats) -> float:
 
 @inlined
 def learn_row(state: State, rows: Rows, row: int) -> int:
-    """The row's class, or -1 when there is no room for it."""
-    tallies, label, weight = state.tallies, rows.labels[row], rows.weights[row]
+    """Add a labelled row to the counts and moments, and return the index of its class.
+
+    A new class or term gets the next free slot, unless its cap is reached. Such a term is skipped.
+    For such a class nothing is learned, and -1 is returned.
+    """
+    tallies = state.tallies
+    label = rows.labels[row]
+    weight = rows.weights[row]
     if rows.class_slots[label] < 0:
         if tallies[CLASSES] >= state.max_classes:
             tallies[CAPPED_CLASSES] += 1
@@ -276,9 +336,16 @@ def learn_row(state: State, rows: Rows, row: int) -> int:
 
 @inlined
 def _observe(moments: Floats, x: float, weight: float) -> None:
-    """Welford's update, in shares of the weight so that their scale does not matter."""
+    """Add a weighted value to a running weight, mean and variance, by Welford's method.
+
+    With `old` and `new` the shares of the total weight, so that its scale does not matter:
+
+        variance = old * (variance + new * (x - mean) ** 2)
+        mean    += new * (x - mean)
+    """
     total = moments[WEIGHT] + weight
-    old, new = moments[WEIGHT] / total, weight / total
+    old = moments[WEIGHT] / total
+    new = weight / total
     distance = x - moments[MEAN]
     moments[WEIGHT] = total
     # Step from the heavier side, where rounding loses least.

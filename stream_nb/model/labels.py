@@ -15,14 +15,20 @@ _NUMPY_TYPES: dict[str, type] = {
 
 
 def remember_label(labels: dict[str, Any], name: str, label: object) -> None:
-    """Keep the first form of a class's label."""
+    """Record the Python object that stands for the class `name`, unless one is recorded.
+
+    Predictions then give a label back in the form in which it was first given.
+    """
     if name not in labels:
         # True and 1 are two classes but one dict key, so the later one goes by its name.
         labels[name] = name if label in set(labels.values()) else label
 
 
 def dump_labels(labels: Mapping[str, Any]) -> dict[str, list[Any]]:
-    """Each label as a JSON value and its NumPy type, if any. Other types are left out."""
+    """Return each label as [JSON value, name of its NumPy type or None], for the model file.
+
+    Labels of other types are left out, since the file holds no pickle.
+    """
     stored = {}
     for name, label in labels.items():
         if type(label) in _NUMPY_TYPES.values():
@@ -33,7 +39,7 @@ def dump_labels(labels: Mapping[str, Any]) -> dict[str, list[Any]]:
 
 
 def load_labels(classes: list[str], stored: object) -> dict[str, Any]:
-    """A class without a stored label goes by its name."""
+    """Return each class's label from what `dump_labels` stored, or else the class's name."""
     if not isinstance(stored, dict):
         raise InputError("the model file is inconsistent: its labels are not an object")
     by_name = respelled_labels(stored)
@@ -41,11 +47,15 @@ def load_labels(classes: list[str], stored: object) -> dict[str, Any]:
 
 
 def respelled_labels(labels: Mapping[str, Any]) -> dict[str, Any]:
-    """Key the labels that an earlier release stored by today's names. The first form stays."""
+    """Return the labels keyed by today's class names, such as `true` for a stored `True`.
+
+    Where two names become one, the first label stays.
+    """
     return {respelled(name): labels[name] for name in reversed(list(labels))}
 
 
 def _load_label(name: str, stored: Any) -> object:
+    """Rebuild one stored label, or raise InputError if it does not stand for the class `name`."""
     with suppress(ValueError, TypeError, KeyError, OverflowError):
         value, numpy_type = stored
         label = _NUMPY_TYPES[numpy_type](value) if numpy_type else value

@@ -13,10 +13,10 @@ from stream_nb.errors import InputError
 from stream_nb.features.history import History
 from stream_nb.model.adaptive.kernel import walk as walk_adaptive
 from stream_nb.model.adaptive.pruning import junk_classes, stale_terms
-from stream_nb.model.adaptive.state import SUMS, EvidenceArrays
+from stream_nb.model.adaptive.state import SUMS
 from stream_nb.model.adaptive.tables import AdaptiveTables, count_views
 from stream_nb.model.kernel import Output, walk
-from stream_nb.model.saved_evidence import SavedEvidence
+from stream_nb.model.saved_evidence import SavedEvidence, evidence_arrays
 from stream_nb.model.scores import Scores, Words, join_scores
 from stream_nb.model.settings import DEFAULT_MODE, Mode, ModelSettings
 from stream_nb.model.statistics import Statistics
@@ -276,18 +276,19 @@ class Model:
         if self._adaptive:
             self._adaptive.fit(*tables.state.counts.shape)
         scored = len(batch) if scoring else 0
-        classes = len(tables.state.class_weights)
+        room = len(tables.state.class_weights)  # for classes
         words = sum(len(bag.codes) for bag in batch.bags) if explaining else 0
         output = self.blank_output(scored, explaining, words)
         kernel = partial(walk, tables.state, rows, output)
         adaptive = self._adaptive
         if adaptive:
-            evidence = self._evidence_arrays(saved, len(batch), classes)
+            evidence = evidence_arrays(saved, len(batch), self.classes, room, self.evidence_bytes)
             states = tables.state, adaptive.state
             kernel = partial(walk_adaptive, *states, rows, evidence, adaptive.scratch(), output)
         wait = _in_background(kernel) if background else kernel
 
         def finish() -> tuple[Scores, int]:
+            """Wait for the kernel, bring the names up to date, and prune if it stopped early."""
             stopped = wait()
             if learning:
                 tables.register(batch.classes, batch.terms, rows)
@@ -321,25 +322,6 @@ class Model:
             words=np.zeros((words, classes)),
             ranges=np.full((scored if explaining else 0, len(self.schema.numeric), 2), np.nan),
         )
-
-    def _evidence_arrays(self, saved: SavedEvidence | None, rows: int, room: int) -> EvidenceArrays:
-        """Convert saved evidence to the kernel's arrays, with room for `room` classes.
-
-        Without `saved`, no row is late and none saves evidence. The sizes are checked here, because
-        the kernel checks no bounds.
-        """
-        if saved is None:
-            nowhere = np.empty((0, room, self.evidence_bytes), np.uint8)
-            return EvidenceArrays(np.zeros(rows, np.bool_), np.full(rows, -1, np.int64), nowhere)
-        late, slots, table = saved
-        table.align(self.classes, room)
-        size, _, width = table.levels.shape
-        fits = len(late) == len(slots) == rows and width == self.evidence_bytes
-        if not fits or (slots >= size).any():
-            raise ValueError("the saved evidence does not fit this batch and model")
-        # Copies, since numba would compile the kernel again for a read-only or strided array.
-        table.levels = np.require(table.levels, np.uint8, ["C", "W"])
-        return EvidenceArrays(np.array(late, np.bool_), np.array(slots, np.int64), table.levels)
 
     def _scores(self, batch: Batch, output: Output) -> Scores:
         """Convert the kernel's output to `Scores`: cut off spare classes, and pick the winners."""

@@ -12,10 +12,10 @@ import numpy as np
 
 from stream_nb.errors import InputError
 from stream_nb.model.adaptive.kernel import walk as walk_adaptive
-from stream_nb.model.adaptive.state import EvidenceArrays
 from stream_nb.model.inputs import none_if_missing
 from stream_nb.model.kernel import Output, Rows, State, walk
 from stream_nb.model.model import Model
+from stream_nb.model.saved_evidence import evidence_arrays
 from stream_nb.records import values
 from stream_nb.records.batch import BERNOULLI_TERMS, MISSING
 from stream_nb.records.columns import build_batch
@@ -30,14 +30,15 @@ class _Kernel(NamedTuple):
 
     state: State
     walk: Callable[[Rows, Output], int]
-    scored: Output
-    unscored: Output
+    scored: Output  # room for one prediction
+    unscored: Output  # no room, so that the kernel only learns
 
 
 class OneRow(threading.local):
-    """Gives the bits that a batch would, for a model without derived features.
+    """The fast path for predicting or learning one dict, in a model without derived features.
 
-    It reuses its arrays. Each thread has its own, so that threads may predict at the same time.
+    The results equal a batch's to the bit. The arrays are reused between calls, and each thread has
+    its own, so that threads may predict at the same time.
     """
 
     def __init__(self, model: Model) -> None:
@@ -48,7 +49,7 @@ class OneRow(threading.local):
         self._kernel: _Kernel | None = None
 
     def predict(self, x: Mapping[str, Any]) -> list[tuple[str, float]]:
-        """Each class's name and probability, sorted by name."""
+        """Return each class's name and probability for a row, sorted by name."""
         rows, _ = self._encode(x)
         rows.labels[0] = MISSING
         kernel = self._current_kernel()
@@ -58,14 +59,20 @@ class OneRow(threading.local):
         return sorted(zip(self._model.tables.classes, probabilities[0].tolist(), strict=False))
 
     def learn(self, x: Mapping[str, Any], y: object, w: object) -> None:
+        """Learn a row with the label `y` and the weight `w`. Without a label, only check it.
+
+        Room is made and names are recorded only if the row brings a new class or term.
+        """
         tables = self._model.tables
         rows, terms = self._encode(x)
         label = _read("label", y, values.as_name)
         weight = 1.0 if type(w) is float and w == 1 else _read("weight", w, values.as_count)
         if label is None:
             return
-        rows.labels[0], rows.weights[0] = 0, 1.0 if math.isnan(weight) else weight
-        rows.class_slots[0] = slot = tables.classes.get(label, -1)
+        rows.labels[0] = 0
+        rows.weights[0] = 1.0 if math.isnan(weight) else weight
+        slot = tables.classes.get(label, -1)
+        rows.class_slots[0] = slot
         has_new_names = slot < 0 or -1 in rows.term_slots.tolist()
         if has_new_names:
             rows.given_priors[:] = tables.given_priors([label])
@@ -78,15 +85,20 @@ class OneRow(threading.local):
             self._model.prune()
 
     def _encode(self, x: Mapping[str, Any]) -> tuple[Rows, list[Sequence[str]]]:
-        """As `build_batch` and `Tables.encode` would, with the terms of each discrete feature."""
-        schema, rows = self._model.schema, self._rows
-        rows.numbers[0] = [
-            value
-            if type(value := x.get(feature.name)) in _PLAIN_NUMBERS
-            and abs(value) <= values.MAX_NUMBER  # type: ignore[arg-type]
-            else _read(feature.name, field_value(x, feature.name), values.as_number)
-            for feature in schema.numeric
-        ]
+        """Return a dict as the kernel's `Rows`, with the terms of each discrete feature.
+
+        This does for one row what `build_batch` and `Tables.encode` do, without their fixed cost.
+        """
+        schema = self._model.schema
+        rows = self._rows
+        numbers = []
+        for feature in schema.numeric:
+            value: Any = x.get(feature.name)
+            is_plain = type(value) in _PLAIN_NUMBERS and abs(value) <= values.MAX_NUMBER
+            if not is_plain:  # only then is the full, slower reader needed
+                value = _read(feature.name, field_value(x, feature.name), values.as_number)
+            numbers.append(value)
+        rows.numbers[0] = numbers
         if not schema.discrete:
             return rows, []
 
@@ -103,7 +115,8 @@ class OneRow(threading.local):
                 name = _read(feature.name, given, values.as_name)
             terms.append(tables.as_learned(len(terms), [name]) if name else [])
         hashes = [zlib.crc32(name.encode()) for names in terms for name in names]
-        codes, counts = [0 if names else MISSING for names in terms], [1.0] * len(terms)
+        codes = [0 if names else MISSING for names in terms]
+        counts = [1.0] * len(terms)
         for feature in schema.text:
             bag = _read(feature.name, field_value(x, feature.name), values.as_bag)
             rows.starts[len(terms)] = len(codes), len(codes) + len(bag)
@@ -111,7 +124,8 @@ class OneRow(threading.local):
             codes += range(len(bag))
             counts += bag.values()
 
-        first_terms, slots = [], list[int]()
+        first_terms = []
+        slots: list[int] = []
         for names, vocabulary in zip(terms, tables.vocabularies, strict=True):
             first_terms.append(len(slots))
             slots += [vocabulary.get(name, -1) for name in names]
@@ -124,13 +138,17 @@ class OneRow(threading.local):
         ), terms
 
     def _current_kernel(self) -> _Kernel:
-        # The tables get a new state whenever they grow or are pruned.
+        """Return the bound kernel, binding it anew if the tables have grown or been pruned.
+
+        Both replace the arrays that it was bound to.
+        """
         if self._kernel is None or self._kernel.state is not self._model.tables.state:
             self._kernel = _bind(self._model, self._rows)
         return self._kernel
 
 
 def _read(field: str, value: object, read: Callable[[Any], T]) -> T:
+    """Convert one value with `read`, or raise an InputError that names its field."""
     try:
         return read(none_if_missing(value))
     except values.BadValueError as bad:
@@ -138,16 +156,22 @@ def _read(field: str, value: object, read: Callable[[Any], T]) -> T:
 
 
 def _bind(model: Model, example: Rows) -> _Kernel:
-    state, adaptive = model.tables.state, model.adaptive
-    scored, unscored = model.blank_output(1), model.blank_output(0)
+    """Return the kernel of the model's mode, bound to its present arrays, for one row a call.
+
+    `example` only gives the types of the rows. No evidence is saved or recalled.
+    """
+    state = model.tables.state
+    adaptive = model.adaptive
+    scored = model.blank_output(1)
+    unscored = model.blank_output(0)
     if not adaptive:
         # Not a partial: river would walk through one into numba, to measure the model's memory.
         classic = _compiled(walk, state, example, scored)
         return _Kernel(state, lambda rows, output: classic(state, rows, output), scored, unscored)
     adaptive.fit(*state.counts.shape)
-    nowhere = np.empty((0, len(state.class_weights), model.evidence_bytes), np.uint8)
-    unsaved = EvidenceArrays(np.zeros(1, np.bool_), np.full(1, -1, np.int64), nowhere)
-    arrays, scratch = adaptive.state, adaptive.scratch()
+    unsaved = evidence_arrays(None, 1, [], len(state.class_weights), model.evidence_bytes)
+    arrays = adaptive.state
+    scratch = adaptive.scratch()
     compiled = _compiled(walk_adaptive, state, arrays, example, unsaved, scratch, scored)
 
     def walk_row(rows: Rows, output: Output) -> int:
@@ -157,7 +181,7 @@ def _bind(model: Model, example: Rows) -> _Kernel:
 
 
 def _compiled(kernel: Any, *arguments: object) -> Callable[..., int]:
-    """The kernel's machine code for arguments of exactly these types, which it does not check.
+    """Return the kernel's machine code for arguments of these types, which it will not check.
 
     numba's own call works out every array's type again, which takes longer than the walk.
     """

@@ -1,4 +1,4 @@
-"""Renames a stored model's classes `True` and `FALSE` to `true` and `false`."""
+"""Renaming the classes that an earlier release stored as `True` or `FALSE` to lower case."""
 
 import numpy as np
 
@@ -10,7 +10,10 @@ from stream_nb.records.values import respelled
 
 
 def respell_classes(model: Model) -> None:
-    """Rename the classes in place. Two spellings of one become one class, which has learned all."""
+    """Rename a loaded model's boolean classes to today's spelling, in place.
+
+    Two spellings of one value become one class, with all that both had learned.
+    """
     tables = model.tables
     firsts: dict[str, int] = {}
     repeats = []
@@ -27,19 +30,24 @@ def respell_classes(model: Model) -> None:
 
 
 def _move_counts(state: State, source: int, target: int) -> None:
+    """Add the class `source`'s moments and counts to those of the class `target`."""
     state.moments[:, target] = combine_moments(state.moments[:, target], state.moments[:, source])
     for array in (state.class_weights, state.counts.T, state.totals.T):
         array[target] += array[source]
 
 
 def _move_adaptive(state: Adaptive, source: int, target: int) -> None:
-    """Scores add up as counts do: each is a sum of gradients, and two classes' gradients add."""
+    """Add the class `source`'s adaptive arrays to the class `target`'s, and average their means.
+
+    Scores add up as counts do: each is a sum of gradients, and two classes' gradients add.
+    """
     both = [source, target]
     mass = state.mass[both, : state.means.shape[1]]
     total = mass.sum(axis=0)
     weighted = (mass * state.means[both]).sum(axis=0)
     np.divide(weighted, total, out=state.means[target], where=total > 0)
     state.class_seen[target] = state.class_seen[both].max()
+    # The arrays to add up, by which of their axes is the class.
     by_axis = {
         0: (state.mass, state.class_rows),
         1: (state.terms.cells, state.bins.cells, state.bin_counts, state.slopes, state.cuts.sides),

@@ -33,6 +33,7 @@ class ModelSettings(BaseModel):
     @field_validator("classes", mode="before")
     @classmethod
     def _read_classes(cls, classes: object) -> object:
+        """Convert the allowed classes to canonical names, as labels are, without repeats."""
         if classes is None:
             return None
         try:
@@ -45,6 +46,7 @@ class ModelSettings(BaseModel):
 
     @model_validator(mode="after")
     def _classes_have_room(self) -> Self:
+        """Refuse more allowed classes than `max_classes`, since some could never be learned."""
         if len(self.classes or ()) > self.max_classes:
             raise ValueError(f"there are more classes than max_classes, {self.max_classes:,}")
         return self
@@ -52,6 +54,7 @@ class ModelSettings(BaseModel):
     @field_validator("priors", mode="before")
     @classmethod
     def _read_priors(cls, priors: object) -> object:
+        """Accept "empirical", "uniform" or a probability for each class, and refuse all else."""
         if isinstance(priors, Mapping):
             return _given_priors(priors)
         if not isinstance(priors, str) or priors not in ("empirical", "uniform"):
@@ -62,10 +65,12 @@ class ModelSettings(BaseModel):
 
 
 def _given_priors(priors: Mapping[object, object]) -> dict[str, float]:
+    """Return the priors by canonical class name, or raise ValueError if they are not valid."""
     given: dict[str, float] = {}
     for label, value in priors.items():
         try:
-            name, prior = as_text(label), as_number(value)
+            name = as_text(label)
+            prior = as_number(value)
         except BadValueError as bad:
             raise ValueError(f"an entry of the priors {bad}") from None
         if name is None or name in given:

@@ -17,11 +17,15 @@ AdaptiveArrays = dict[str, dict[str, bytes]]  # by feature, then by name
 
 
 class Gaussian(NamedTuple):
+    """A numeric feature's moments, for each class and for all classes together."""
+
     moments: Floats  # (classes, 3): weight, mean, variance
     pooled: Floats  # (3,)
 
 
 class Counted(NamedTuple):
+    """A discrete feature's categories or tokens, with their weighted counts in each class."""
+
     terms: list[str]
     counts: Floats  # (terms, classes)
     totals: Floats  # (classes,)
@@ -29,7 +33,7 @@ class Counted(NamedTuple):
 
 @dataclass(frozen=True)
 class Statistics:
-    """Unsmoothed, so they hold under any alpha and priors."""
+    """All that a model has learned. Counts are unsmoothed, so hold under any alpha and priors."""
 
     mode: Mode
     version: int
@@ -42,6 +46,7 @@ class Statistics:
     history: StoredHistory | None = None
 
     def describe(self, schema: Schema) -> dict[str, Any]:
+        """Return the class counts and each feature's statistics, ready for JSON."""
         return {
             "model_version": self.version,
             "mode": self.mode,
@@ -51,6 +56,7 @@ class Statistics:
         }
 
     def _describe(self, feature: Feature) -> dict[str, Any]:
+        """Return one feature's moments or counts by class; for a text, only its top tokens."""
         summary: dict[str, Any] = {"kind": feature.kind}
         classes: list[dict[str, Any]]
         if feature.kind == "gaussian":
@@ -58,9 +64,9 @@ class Statistics:
         else:
             terms, counts, totals = self.counted[feature.name]
             summary["vocabulary_size"] = len(terms)
-            key, most = (
-                ("top_tokens", TOP_TOKENS) if feature.kind == "multinomial" else ("counts", None)
-            )
+            is_text = feature.kind == "multinomial"
+            key = "top_tokens" if is_text else "counts"
+            most = TOP_TOKENS if is_text else None
             classes = [
                 {"total": total, key: _commonest(terms, counts[:, c], most)}
                 for c, total in enumerate(totals.tolist())
@@ -69,12 +75,16 @@ class Statistics:
 
 
 def combine_moments(first: Floats, second: Floats) -> Floats:
-    """The moments of two samples together (Chan's formula). An empty side changes no bit."""
+    """Return the weight, mean and variance of two samples together, by Chan's formula.
+
+    Those three lie along the last axis. An empty sample changes no bit of the other.
+    """
     weight_a, mean_a, variance_a = np.moveaxis(first, -1, 0)
     weight_b, mean_b, variance_b = np.moveaxis(second, -1, 0)
     weight = weight_a + weight_b
     divisor = np.where(weight > 0, weight, 1.0)
-    a, b = weight_a / divisor, weight_b / divisor
+    a = weight_a / divisor
+    b = weight_b / divisor
     distance = mean_b - mean_a
     mean = np.where(a >= b, mean_a + b * distance, mean_b - a * distance)
     variance = a * variance_a + b * variance_b + a * b * distance * distance
@@ -82,6 +92,7 @@ def combine_moments(first: Floats, second: Floats) -> Floats:
 
 
 def _moments(weight: float, mean: float, variance: float) -> dict[str, float | None]:
+    """Return one class's moments for JSON, with no mean or variance if it saw no value."""
     seen = weight > 0
     return {
         "weight": weight,
@@ -91,6 +102,7 @@ def _moments(weight: float, mean: float, variance: float) -> dict[str, float | N
 
 
 def _commonest(terms: list[str], counts: Floats, most: int | None) -> dict[str, float]:
+    """Return up to `most` terms with their counts, commonest first, leaving out counts of 0."""
     seen = np.flatnonzero(counts)
     order = seen[np.argsort(-counts[seen], kind="stable")[:most]]
     return {terms[term]: float(counts[term]) for term in order.tolist()}

@@ -17,23 +17,29 @@ from stream_nb.records.batch import BERNOULLI_TERMS, Batch, Floats, Indices, Mas
 from stream_nb.records.schema import Schema
 from stream_nb.records.values import BOOLEAN_SPELLINGS, RESPELLED
 
-Slots = dict[str, int]  # in order of arrival
+SlotsByName = dict[str, int]  # each class's or term's index in the arrays, in order of arrival
 
 
 class Tables:
-    """Work on a batch costs what the batch holds, never what the vocabularies hold."""
+    """The kernel's counts and moments, with the names of the classes and terms that index them.
+
+    The kernel knows only numbers and cannot allocate. So a batch is first encoded (`encode`), room
+    is made (`reserve`), and after the kernel its new names are recorded (`register`). That costs
+    what the batch holds, never what the vocabularies hold.
+    """
 
     def __init__(self, schema: Schema, settings: ModelSettings) -> None:
         self._schema = schema
         self._priors = settings.priors
-        self.classes: Slots = {}
-        self.vocabularies: list[Slots] = [{} for _ in schema.discrete]
+        self.classes: SlotsByName = {}
+        self.vocabularies: list[SlotsByName] = [{} for _ in schema.discrete]
         caps = {
             "bernoulli": len(BERNOULLI_TERMS),
             "categorical": settings.max_categories,
             "multinomial": settings.max_tokens,
         }
-        numeric, discrete = len(schema.numeric), len(schema.discrete)
+        numeric = len(schema.numeric)
+        discrete = len(schema.discrete)
         self.state = State(
             tallies=np.zeros(CAPPED_CLASSES + len(CAPS), np.int64),
             class_weights=np.zeros(0),
@@ -55,18 +61,24 @@ class Tables:
 
     @property
     def version(self) -> int:
+        """The number of labelled rows learned."""
         return int(self.state.tallies[VERSION])
 
     @property
     def labels_seen(self) -> int:
+        """The number of labels learned, plus those refused because `max_classes` was reached."""
         return self.version + int(self.state.tallies[CAPPED_CLASSES])
 
     @property
     def capped(self) -> dict[str, int]:
+        """The number of classes, categories and tokens ignored because their cap was reached."""
         return dict(zip(CAPS, self.state.tallies[CAPPED_CLASSES:].tolist(), strict=True))
 
     def encode(self, batch: Batch) -> Rows:
-        """The batch as the kernel reads it."""
+        """Convert a batch to the kernel's flat arrays, with its names looked up as slots.
+
+        A name that the model does not know yet gets the slot -1.
+        """
         rows, columns = batch.categories.shape
         starts = np.empty((len(batch.terms), rows + 1), np.int64)
         starts[:columns] = np.arange(columns)[:, None] * rows + np.arange(rows + 1)
@@ -83,29 +95,31 @@ class Tables:
         )
         categories = chain.from_iterable(spelled[:columns])
         return Rows(
-            numbers=_plain(batch.numbers, np.float64),
+            numbers=_kernel_array(batch.numbers, np.float64),
             starts=starts,
             codes=np.concatenate(codes, dtype=np.int32),
             counts=np.concatenate(counts, dtype=np.float64),
             first_terms=np.array([0, *accumulate(map(len, batch.terms))][:-1], np.int64),
             term_slots=np.fromiter(term_slots, np.int64),
             term_hashes=np.fromiter(map(zlib.crc32, map(str.encode, categories)), np.int64),
-            labels=_plain(batch.labels, np.int32),
+            labels=_kernel_array(batch.labels, np.int32),
             class_slots=np.array([self.classes.get(name, -1) for name in batch.classes], np.int64),
             given_priors=self.given_priors(batch.classes),
             weights=np.array(batch.weights, np.float64),  # a copy: adaptive mode limits them
         )
 
     def as_learned(self, column: int, terms: Sequence[str]) -> Sequence[str]:
-        """Spell `true` and `false` as a model from an earlier release mostly learned them.
+        """Return the terms, with `true` and `false` spelled as an older model mostly learned them.
 
-        Its terms cannot be renamed, since pairs of features are stored by their hashes.
+        A model from an earlier release may have stored `True` or `TRUE`. Its terms cannot be
+        renamed, since pairs of features are stored by their hashes.
         """
         vocabulary = self.vocabularies[column]
         if vocabulary.keys().isdisjoint(RESPELLED):
             return terms
 
         def count(term: str) -> float:
+            """Return a term's weight in all classes together."""
             return float(self.state.counts[vocabulary[term]].sum()) if term in vocabulary else 0
 
         learned = {
@@ -118,7 +132,8 @@ class Tables:
         state = self.state
         classes = len(self.classes) + int(np.count_nonzero(rows.class_slots < 0))
         terms = 0
-        if (unknown := np.flatnonzero(rows.term_slots < 0)).size:
+        unknown = np.flatnonzero(rows.term_slots < 0)
+        if unknown.size:
             features = rows.first_terms.searchsorted(unknown, "right") - 1
             wanted = np.bincount(features, minlength=len(state.sizes))
             terms = int(np.minimum(wanted, np.maximum(state.caps - state.sizes, 0)).sum())
@@ -134,8 +149,9 @@ class Tables:
                 _register(self.vocabularies[column], terms[column], slots)
 
     def export(self, mode: Mode) -> Statistics:
-        """A copy of all that was learned."""
-        state, classes = self.state, len(self.classes)
+        """Return a copy of all that was learned, by name and without spare room."""
+        state = self.state
+        classes = len(self.classes)
         gaussian = {
             feature.name: Gaussian(moments[:classes].copy(), pooled.copy())
             for feature, moments, pooled in zip(
@@ -158,13 +174,17 @@ class Tables:
         )
 
     def absorb(self, learned: Statistics) -> None:
-        """Add the statistics of this schema's features, whatever the caps."""
+        """Add `learned` to the tables, to load or merge a model.
+
+        Features that this schema lacks are skipped. The caps do not apply, so that a lowered cap
+        forgets nothing.
+        """
         classes = _allot(self.classes, learned.classes, len(self.classes))
-        counted = [
-            (column, source, self._allot_terms(column, source.terms))
-            for column, feature in enumerate(self._schema.discrete)
-            if (source := learned.counted.get(feature.name))
-        ]
+        counted = []
+        for column, feature in enumerate(self._schema.discrete):
+            source = learned.counted.get(feature.name)
+            if source:
+                counted.append((column, source, self._allot_terms(column, source.terms)))
         self._grow(len(self.classes), int(self.state.tallies[SLOTS]))
         state = self.state
         state.tallies[CLASSES] = len(self.classes)
@@ -173,7 +193,8 @@ class Tables:
         state.class_weights[classes] += learned.class_weights
         state.given_priors[classes] = self.given_priors(learned.classes)
         for column, feature in enumerate(self._schema.numeric):
-            if gaussian := learned.gaussian.get(feature.name):
+            gaussian = learned.gaussian.get(feature.name)
+            if gaussian:
                 moments = state.moments[column]
                 moments[classes] = combine_moments(moments[classes], gaussian.moments)
                 state.pooled[column] = combine_moments(state.pooled[column], gaussian.pooled)
@@ -182,7 +203,10 @@ class Tables:
             state.totals[column, classes] += source.totals
 
     def only_seen_in(self, classes: Mask) -> Mask:
-        """By slot: the names that no other class has seen. A flag's two names always stay."""
+        """Return a mask, by slot, of the terms that only these classes have seen.
+
+        Such terms are dropped with their classes. A flag's two terms are never marked.
+        """
         counts = self.state.counts[: self.state.tallies[SLOTS], : len(classes)]
         alone = np.asarray(counts[:, classes].any(axis=1) & ~counts[:, ~classes].any(axis=1))
         for feature, vocabulary in zip(self._schema.discrete, self.vocabularies, strict=True):
@@ -191,8 +215,12 @@ class Tables:
         return alone
 
     def keep(self, slots: Indices, classes: Indices) -> None:
-        """Only these, in ascending order, with no spare room."""
-        state, names = self.state, list(self.classes)
+        """Drop all but these term slots and classes, and renumber the rest without gaps.
+
+        Both must be in ascending order. No spare room is left.
+        """
+        state = self.state
+        names = list(self.classes)
         moved = dict(zip(slots.tolist(), range(len(slots)), strict=True))
         self.vocabularies = [
             {term: moved[slot] for term, slot in vocabulary.items() if slot in moved}
@@ -202,7 +230,7 @@ class Tables:
         state.sizes[:] = list(map(len, self.vocabularies))
         state.tallies[[SLOTS, CLASSES]] = len(slots), len(classes)
         moments = state.moments.take(classes, 1)
-        if len(classes) < len(names):
+        if len(classes) < len(names):  # pool the moments again, from the classes that stay
             state.pooled[:] = reduce(combine_moments, moments.swapaxes(0, 1), 0 * state.pooled)
         self.state = state._replace(
             class_weights=state.class_weights[classes],
@@ -213,24 +241,28 @@ class Tables:
         )
 
     def _allot_terms(self, column: int, terms: Sequence[str]) -> Indices:
-        state, vocabulary = self.state, self.vocabularies[column]
+        """Return the slots of a feature's terms, giving each new term the next free slot."""
+        state = self.state
+        vocabulary = self.vocabularies[column]
         slots = _allot(vocabulary, terms, int(state.tallies[SLOTS]))
         state.tallies[SLOTS] += len(vocabulary) - state.sizes[column]
         state.sizes[column] = len(vocabulary)
         return slots
 
     def given_priors(self, classes: Collection[str]) -> Floats:
+        """Return each class's configured prior, or NaN where the learned share is to be used."""
         if isinstance(self._priors, dict):
             return np.array([self._priors.get(name, math.nan) for name in classes], np.float64)
         return np.full(len(classes), 1.0 if self._priors == "uniform" else math.nan)
 
     def _grow(self, classes: int, slots: int) -> None:
+        """Enlarge the arrays, if need be, to hold at least this many classes and term slots."""
         state = self.state
         height, width = state.counts.shape
         if slots <= height and classes <= width:
             return
-        height = _room(height, slots, int(state.caps.sum()))
-        width = _room(width, classes, state.max_classes)
+        height = _grown_length(height, slots, int(state.caps.sum()))
+        width = _grown_length(width, classes, state.max_classes)
         self.state = state._replace(
             class_weights=enlarged(state.class_weights, width),
             given_priors=enlarged(state.given_priors, width),
@@ -240,32 +272,41 @@ class Tables:
         )
 
 
-def _plain(array: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
-    """numba would compile the kernel again for a read-only, strided or unaligned array."""
-    return (
-        array if array.flags.carray and array.dtype == dtype else np.array(array, dtype, order="C")
-    )
+def _kernel_array(array: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
+    """Return the array as a writable, aligned C array of this type, copying only if it must.
+
+    numba would compile the kernel again for any other layout.
+    """
+    if array.flags.carray and array.dtype == dtype:
+        return array
+    return np.array(array, dtype, order="C")
 
 
-def _register(known: Slots, names: Sequence[str], slots: Indices) -> None:
+def _register(known: SlotsByName, names: Sequence[str], slots: Indices) -> None:
+    """Add to `known` the names that the kernel has just given slots, in the order of the slots."""
     newest = next(reversed(known.values()), -1)
     new = np.flatnonzero(slots > newest)
     new = new[np.argsort(slots[new])]
     known.update(zip(map(names.__getitem__, new.tolist()), slots[new].tolist(), strict=True))
 
 
-def _allot(known: Slots, names: Sequence[str], first_free: int) -> Indices:
+def _allot(known: SlotsByName, names: Sequence[str], first_free: int) -> Indices:
+    """Return each name's slot, adding unknown names to `known` with slots from `first_free` on."""
     new = [name for name in names if name not in known]
     known.update(zip(new, range(first_free, first_free + len(new)), strict=True))
     return np.fromiter(map(known.__getitem__, names), np.int64, len(names))
 
 
-def _room(current: int, needed: int, cap: int) -> int:
-    """Doubling keeps the copying linear in the final size."""
+def _grown_length(current: int, needed: int, cap: int) -> int:
+    """Return the new length of an axis that must hold `needed` items: doubled, up to `cap`.
+
+    Doubling keeps the copying linear in the final size.
+    """
     return current if needed <= current else max(needed, min(2 * current, cap))
 
 
 def enlarged(array: NDArray[Any], *shape: int) -> NDArray[Any]:
+    """Return a copy of the array, padded with zeros to this shape."""
     larger = np.zeros(shape, array.dtype)
     larger[tuple(map(slice, array.shape))] = array
     return larger

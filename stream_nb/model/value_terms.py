@@ -12,17 +12,22 @@ from stream_nb.model.scores import Scores
 from stream_nb.records.batch import Batch, Codes, Floats, Indices
 
 MOST_WORDS = 10  # of one text, in a prediction
+_FOR_INFINITY = 1e300  # since JSON has none
 
 ByFeature = dict[str, dict[str, float]]
 
 
 def value_terms(batch: Batch, scores: Scores, row: int) -> dict[str, ByFeature]:
-    """Every value of one row, for each class."""
+    """Return {class: {feature: {value: term}}} for one row of explained scores.
+
+    A value is a word, a category or a number's range, and its term is what it adds to the class's
+    score. A missing feature has no values.
+    """
     assert scores.contributions is not None
     schema = batch.schema
     features: list[tuple[list[str], Floats]] = []
     for feature in range(len(schema.numeric) + len(schema.categorical)):
-        (name,) = _names(batch, scores, feature, np.array([row]))
+        (name,) = _value_names(batch, scores, feature, np.array([row]))
         names = [] if name is None else [name]
         features.append((names, scores.contributions[row, 1 + feature :][: len(names)]))
     vocabularies = batch.terms[len(schema.categorical) :]
@@ -41,21 +46,27 @@ def value_terms(batch: Batch, scores: Scores, row: int) -> dict[str, ByFeature]:
 def leading_values(
     batch: Batch, scores: Scores, rivals: Codes, sources: Indices, leads: Floats
 ) -> NDArray[np.object_]:
-    """For each row, the values of the features among its `sources`, by their lead over its rival.
+    """Return, for each row, {feature: {value: log odds}} for the predicted class over its rival.
 
-    Features keep the order of `sources`, and words run from the largest. None has a lead of 0.
+    `sources` holds the numbers of each row's chosen terms, and `leads` their log odds. Only
+    features have values. They keep the order of `sources`, words run from the largest lead, and
+    values with a lead of 0 are left out.
     """
     schema = batch.schema
     first_text = len(schema.features) - len(schema.text)
-    told = (rivals[:, None] >= 0) & (sources > 0) & (sources <= len(schema.features))
+    is_feature = (rivals[:, None] >= 0) & (sources > 0) & (sources <= len(schema.features))
     found: NDArray[np.object_] = np.full(sources.shape, None)
-    for feature in (np.unique(sources[told]) - 1).tolist():
-        rows, places = np.nonzero(told & (sources == 1 + feature))
+    for feature in (np.unique(sources[is_feature]) - 1).tolist():
+        rows, places = np.nonzero(is_feature & (sources == 1 + feature))
         if feature >= first_text:
-            found[rows, places] = list(_words(batch, scores, feature - first_text, rows, rivals))
+            found[rows, places] = list(
+                _leading_words(batch, scores, feature - first_text, rows, rivals)
+            )
         else:
             pairs = zip(
-                _names(batch, scores, feature, rows), leads[rows, places].tolist(), strict=True
+                _value_names(batch, scores, feature, rows),
+                leads[rows, places].tolist(),
+                strict=True,
             )
             found[rows, places] = [{name: lead} if name and lead else None for name, lead in pairs]
     by_row = [
@@ -66,30 +77,39 @@ def leading_values(
 
 
 def leads_between(terms: Floats, rival_terms: Floats) -> Floats:
+    """Return `terms - rival_terms`, the log odds of one class over another, as finite numbers."""
     with np.errstate(invalid="ignore"):  # a source may rule out both classes
         leads = terms - rival_terms
-    return np.nan_to_num(leads, posinf=1e300, neginf=-1e300)  # JSON has no infinity
+    return np.nan_to_num(leads, posinf=_FOR_INFINITY, neginf=-_FOR_INFINITY)
 
 
-def _names(batch: Batch, scores: Scores, feature: int, rows: Indices) -> list[str | None]:
-    """Of a number or a category in these rows; None where it is missing."""
-    if (column := feature - len(batch.schema.numeric)) >= 0:
+def _value_names(batch: Batch, scores: Scores, feature: int, rows: Indices) -> list[str | None]:
+    """Return a feature's category, or its number's range, in these rows; None where missing."""
+    column = feature - len(batch.schema.numeric)
+    if column >= 0:
         codes = batch.categories[rows, column].tolist()
         return [None if code < 0 else batch.terms[column][code] for code in codes]
     assert scores.ranges is not None
-    bins, numbers = scores.ranges[rows, feature].tolist(), batch.numbers[rows, feature].tolist()
+    bins = scores.ranges[rows, feature].tolist()
+    numbers = batch.numbers[rows, feature].tolist()
     return [
         None if math.isnan(x) else range_name(low, high, x)
         for (low, high), x in zip(bins, numbers, strict=True)
     ]
 
 
-def _words(
+def _leading_words(
     batch: Batch, scores: Scores, text: int, rows: Indices, rivals: Codes
 ) -> Iterator[dict[str, Any]]:
-    bag, terms = batch.bags[text].take(rows), scores.words[text].take(rows).terms
+    """Yield, for each row, the words of a text that most move the prediction against its rival.
+
+    Each is a dict of up to MOST_WORDS words and their log odds, the largest in size first.
+    """
+    bag = batch.bags[text].take(rows)
+    terms = scores.words[text].take(rows).terms
     vocabulary = batch.terms[len(batch.schema.categorical) + text]
-    owners, entries = np.repeat(rows, np.diff(bag.starts)), np.arange(len(terms))
+    owners = np.repeat(rows, np.diff(bag.starts))
+    entries = np.arange(len(terms))
     leads = leads_between(terms[entries, scores.predicted[owners]], terms[entries, rivals[owners]])
     order = np.lexsort((-np.abs(leads), owners))
     ranked = list(zip(bag.codes[order].tolist(), leads[order].tolist(), strict=True))

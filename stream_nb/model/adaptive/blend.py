@@ -5,48 +5,70 @@ fitted by an online Newton method, find that out quickly; they also calibrate th
 """
 
 from stream_nb.kernels.jit import inlined
-from stream_nb.model.adaptive.state import Scratch
+from stream_nb.model.adaptive.state import NEGLIGIBLE, TINY_SINGLE, Scratch
 from stream_nb.records.batch import Floats
 
-WEIGHED, PLAIN, _WW, _WP, _PP = range(5)  # the two shares, then the loss's summed curvature
-FIRST_BLEND = (0.1, 0.8, 0.0, 0.0, 0.0)
+# The items of `Adaptive.blend`: the two shares, then the summed Hessian [[WW, WP], [WP, PP]].
+WEIGHED, PLAIN, _WW, _WP, _PP = range(5)
+FIRST_BLEND = (0.1, 0.8, 0.0, 0.0, 0.0)  # close to textbook Naive Bayes
 
+# The Hessian is summed over a window of labels, which grows by one for every four labels.
+_SHORTEST_WINDOW = 10
+_LABELS_PER_WINDOW_STEP = 4
 _LONGEST_WINDOW = 2000
+# Damping of the Hessian's diagonal, which keeps it invertible when the two scores are alike.
+_DAMPING_FACTOR = 1.001
 _LEAST_CURVATURE = 60.0
-_LARGEST_STEP = 0.3
+_LARGEST_STEP = 0.3  # of both shares together
 _LARGEST_SHARE = 2.0
 
 
 @inlined
 def train_blend(
-    blend: Floats, chances: Floats, actual: int, weight: float, age: int, out: Scratch
+    blend: Floats, probabilities: Floats, actual: int, weight: float, age: int, scratch: Scratch
 ) -> None:
-    """`chances` are the probabilities that the blend gave."""
+    """Take an online Newton step on the shares (a, b) in score = a * weighed + b * plain.
+
+    `probabilities` is the softmax of that score, and `age` the number of labels learned. With w and
+    p each class's lead over the actual class in the two scores, and means taken under
+    `probabilities`:
+
+        gradient = (mean w, mean p)
+        Hessian  = kept * Hessian + weight * covariance(w, p)
+        (a, b)  -= weight * inverse(Hessian) * gradient
+
+    The step's length is capped, and each share stays between 0 and 2.
+    """
     weighed = plain = ww = wp = pp = 0.0
-    for c in range(len(chances)):
-        w, p = out.weighed[c] - out.weighed[actual], out.plain[c] - out.plain[actual]
-        weighed, plain = weighed + chances[c] * w, plain + chances[c] * p
-        ww, wp, pp = ww + chances[c] * w * w, wp + chances[c] * w * p, pp + chances[c] * p * p
-    kept = 1 - 1 / min(10 + age / 4, _LONGEST_WINDOW)  # the first, wild steps are soon forgotten
+    for c in range(len(probabilities)):
+        w = scratch.weighed[c] - scratch.weighed[actual]
+        p = scratch.plain[c] - scratch.plain[actual]
+        weighed += probabilities[c] * w
+        plain += probabilities[c] * p
+        ww += probabilities[c] * w * w
+        wp += probabilities[c] * w * p
+        pp += probabilities[c] * p * p
+    window = min(_SHORTEST_WINDOW + age / _LABELS_PER_WINDOW_STEP, _LONGEST_WINDOW)
+    kept = 1 - 1 / window  # the first, wild steps are soon forgotten
     # The log loss's slope is the mean of those leads, and its curvature their covariance.
-    blend[_WW] = kept * blend[_WW] + weight * max(ww - weighed * weighed, 1e-20)
-    blend[_WP] = kept * blend[_WP] + weight * (wp - weighed * plain) + 1e-20
-    blend[_PP] = kept * blend[_PP] + weight * max(pp - plain * plain, 1e-20)
-    ww, wp, pp = (
-        blend[_WW] * 1.001 + _LEAST_CURVATURE,
-        blend[_WP],
-        blend[_PP] * 1.001 + _LEAST_CURVATURE,
-    )
+    blend[_WW] = kept * blend[_WW] + weight * max(ww - weighed * weighed, NEGLIGIBLE)
+    blend[_WP] = kept * blend[_WP] + weight * (wp - weighed * plain) + NEGLIGIBLE
+    blend[_PP] = kept * blend[_PP] + weight * max(pp - plain * plain, NEGLIGIBLE)
+    ww = blend[_WW] * _DAMPING_FACTOR + _LEAST_CURVATURE
+    wp = blend[_WP]
+    pp = blend[_PP] * _DAMPING_FACTOR + _LEAST_CURVATURE
     rate = weight / (ww * pp - wp * wp)
-    step_a, step_b = rate * (pp * weighed - wp * plain), rate * (ww * plain - wp * weighed)
-    trusted = min(1.0, _LARGEST_STEP / (abs(step_a) + abs(step_b) + 1e-30))
-    a, b = blend[WEIGHED] - trusted * step_a, blend[PLAIN] - trusted * step_b
+    step_a = rate * (pp * weighed - wp * plain)
+    step_b = rate * (ww * plain - wp * weighed)
+    clipping = min(1.0, _LARGEST_STEP / (abs(step_a) + abs(step_b) + TINY_SINGLE))
+    a = blend[WEIGHED] - clipping * step_a
+    b = blend[PLAIN] - clipping * step_b
     # Neither share may be negative. What one cannot give up, the other does.
     if b < 0:
-        a, b = a + b * wp / ww, 0.0
+        a += b * wp / ww
+        b = 0.0
     elif a < 0:
-        a, b = 0.0, b + a * wp / pp
-    blend[WEIGHED], blend[PLAIN] = (
-        min(max(a, 0.0), _LARGEST_SHARE),
-        min(max(b, 0.0), _LARGEST_SHARE),
-    )
+        b += a * wp / pp
+        a = 0.0
+    blend[WEIGHED] = min(max(a, 0.0), _LARGEST_SHARE)
+    blend[PLAIN] = min(max(b, 0.0), _LARGEST_SHARE)

@@ -2,12 +2,9 @@
 
 import math
 
-import numpy as np
-
 from stream_nb.kernels.jit import inlined
 from stream_nb.kernels.lanes import (
     OCTET,
-    Lanes,
     doubles,
     logarithm,
     octet,
@@ -18,102 +15,130 @@ from stream_nb.kernels.lanes import (
 )
 from stream_nb.model.adaptive.bins import find_bin
 from stream_nb.model.adaptive.fading import age_of
-from stream_nb.model.adaptive.pairs import place_category, place_number
+from stream_nb.model.adaptive.pairs import locate_category, locate_number
 from stream_nb.model.adaptive.state import (
     BINS,
     DIRECT,
     FADES,
     FADING,
     MEMORIES,
+    TINY_SINGLE,
+    ZEROS,
     Adaptive,
     Scratch,
     Terms,
 )
-from stream_nb.model.adaptive.unseen import lend_to_unseen
+from stream_nb.model.adaptive.text import bounded_smoothing, text_likelihoods
+from stream_nb.model.adaptive.unseen import fill_unseen
 from stream_nb.model.kernel import MEAN, VARIANCE, VERSION, WEIGHT, Rows, State, term_slot
 from stream_nb.records.batch import Floats
 
-SOFTNESS = 1.5
-FARTHEST = 1e6
-TEXTBOOK_FARTHEST = 10.0
-_FARTHEST_STANDARD = 4.0
-_TOKEN_LENGTH = 3.0
+SOFTNESS = 1.5  # the gap in log-likelihood beyond which evidence grows only logarithmically
+FARTHEST = 1e6  # the largest gap that counts in a view's evidence
+TEXTBOOK_FARTHEST = 10.0  # the largest gap that counts in the plain score
+_FARTHEST_STANDARD = 4.0  # z-scores are clipped to this
 
-# Pseudo-counts.
+# Pseudo-counts, in records.
 _BIN_SMOOTHING = 8.0
 _PRIOR_SMOOTHING = 0.1
-_BORROWED_TOKENS = 100.0  # what a short memory of text takes from the lasting one
-_VARIANCE_DOUBT = 2.0
-_MEAN_DOUBT = 4.0
-_SMALLEST_VARIANCE = 1e-290
-_ZEROS = np.zeros(OCTET)
+_VARIANCE_DOUBT = 2.0  # how strongly a class's variance is shrunk toward the typical one
+_MEAN_DOUBT = 4.0  # widens the variance of a class whose mean rests on few records
+
+_SMALLEST_VARIANCE = 1e-290  # a feature with no more counts as constant
+_VARIANCE_FLOOR = 1e-9  # of a class, in pooled variances
+_LARGEST_SQUARE = 1e20  # in variances; keeps the results within a float32
 
 
 @inlined
-def gather(state: State, model: Adaptive, rows: Rows, row: int, classes: int, out: Scratch) -> bool:
-    """Fill `out.evidence`, `out.direct`, `out.textbook` and `out.plain`.
+def gather_evidence(
+    state: State, model: Adaptive, rows: Rows, row: int, classes: int, scratch: Scratch
+) -> bool:
+    """Compute each view's evidence on each class for one row, with its direct and plain scores.
 
-    False if each class has surely seen each of the row's features.
+    The results go to `scratch.evidence`, `.direct`, `.textbook` and `.plain`. Return False if every
+    class has surely seen each of the row's features, which lets training take a shortcut.
     """
-    numeric, features, now = len(state.pooled), len(out.direct), state.tallies[VERSION]
-    _locate(state, model, rows, row, out)
-    unseen = state.first_text < len(state.sizes)
+    numeric = len(state.pooled)
+    features = len(scratch.direct)
+    now = state.tallies[VERSION]
+    _locate(state, model, rows, row, scratch)
+    unseen = state.first_text < len(state.sizes)  # texts are not checked, so assume it of them
+    # Likelihoods of the bins, the categories and the prior. A text counts as missing for now.
     for feature in range(numeric):
-        slot, counts = out.bins[feature], model.bin_counts
-        unseen |= _count_term(
-            model, model.bins, counts, slot, _BIN_SMOOTHING, feature, now, classes, out
+        slot = scratch.bins[feature]
+        counts = model.bin_counts
+        unseen |= _term_likelihoods(
+            model, model.bins, counts, slot, _BIN_SMOOTHING, feature, now, classes, scratch
         )
         for c in range(classes):
-            out.direct[feature, c] += model.slopes[feature, c] * out.standard[feature]
+            scratch.direct[feature, c] += model.slopes[feature, c] * scratch.standard[feature]
     for column in range(len(state.sizes)):
-        slot, smoothing = -1, state.alpha * state.sizes[column]
+        slot = -1
+        smoothing = state.alpha * state.sizes[column]
         if column < state.first_text:
             slot = term_slot(rows, column, rows.starts[column, row])
-        unseen |= _count_term(
-            model, model.terms, state.counts, slot, smoothing, numeric + column, now, classes, out
+        unseen |= _term_likelihoods(
+            model,
+            model.terms,
+            state.counts,
+            slot,
+            smoothing,
+            numeric + column,
+            now,
+            classes,
+            scratch,
         )
     prior = features * MEMORIES
     for c in range(classes):
-        put(out.evidence, (c, prior), quad(model.mass, (c, prior)) + _PRIOR_SMOOTHING)
-    _bell_curves(state, model, rows, row, classes, out)
+        put(scratch.evidence, (c, prior), quad(model.mass, (c, prior)) + _PRIOR_SMOOTHING)
+    _bell_curves(state, model, rows, row, classes, scratch)
+    # Take the logarithms of all views at once.
     for c in range(classes):
         for view in range(0, len(model.weights), OCTET):
-            put(out.evidence, (c, view), logarithm(octet(out.evidence, (c, view))))
+            put(scratch.evidence, (c, view), logarithm(octet(scratch.evidence, (c, view))))
+    # A bell curve's log-likelihood is -(log(variance) + squared distance) / 2, up to a constant.
     for c in range(classes):
         for bell in range(0, numeric * MEMORIES, MEMORIES):
             views = c, prior + MEMORIES + bell
-            spread = doubles(quad(out.evidence, views))
-            put(out.evidence, views, -0.5 * (spread + quad(out.squares, (c, bell))))
+            log_variance = doubles(quad(scratch.evidence, views))
+            put(scratch.evidence, views, -0.5 * (log_variance + quad(scratch.squares, (c, bell))))
     for column in range(state.first_text, len(state.sizes)):
-        _count_tokens(state, model, rows, row, column, classes, out)
+        text_likelihoods(state, model, rows, row, column, classes, scratch)
     if unseen:
-        lend_to_unseen(model.mass, out.evidence[:, : len(model.weights)], features, classes)
-    _soften(classes, out)
+        fill_unseen(model.mass, scratch.evidence[:, : len(model.weights)], features, classes)
+    _soften(classes, scratch)
     return unseen
 
 
 @inlined
-def _locate(state: State, model: Adaptive, rows: Rows, row: int, out: Scratch) -> None:
-    """A feature that is missing, or constant so far, gives no evidence."""
+def _locate(state: State, model: Adaptive, rows: Rows, row: int, scratch: Scratch) -> None:
+    """Find each number's bin and z-score, and each number's and category's grid coordinates.
+
+    A feature that is missing, or a number that is constant so far, is marked -1 and gives no
+    evidence.
+    """
     for feature in range(len(state.pooled)):
-        x, variance = rows.numbers[row, feature], state.pooled[feature, VARIANCE]
-        out.bins[feature], out.standard[feature] = -1, 0.0
-        out.places[feature, 0] = -1
+        x = rows.numbers[row, feature]
+        variance = state.pooled[feature, VARIANCE]
+        scratch.bins[feature] = -1
+        scratch.standard[feature] = 0.0
+        scratch.coordinates[feature, 0] = -1
         if variance > _SMALLEST_VARIANCE and not math.isnan(x):
             bin = find_bin(model.edges, feature, x)
-            out.bins[feature] = feature * BINS + bin
-            place_number(model, feature, bin, x, out)
+            scratch.bins[feature] = feature * BINS + bin
+            locate_number(model, feature, bin, x, scratch)
             standard = (x - state.pooled[feature, MEAN]) / math.sqrt(variance)
-            out.standard[feature] = min(max(standard, -_FARTHEST_STANDARD), _FARTHEST_STANDARD)
+            scratch.standard[feature] = min(max(standard, -_FARTHEST_STANDARD), _FARTHEST_STANDARD)
     for column in range(state.first_text):
-        code, feature = rows.codes[rows.starts[column, row]], len(state.pooled) + column
-        out.places[feature, 0] = -1
+        code = rows.codes[rows.starts[column, row]]
+        feature = len(state.pooled) + column
+        scratch.coordinates[feature, 0] = -1
         if code >= 0:
-            place_category(feature, rows.term_hashes[rows.first_terms[column] + code], out)
+            locate_category(feature, rows.term_hashes[rows.first_terms[column] + code], scratch)
 
 
 @inlined
-def _count_term(
+def _term_likelihoods(
     model: Adaptive,
     terms: Terms,
     counts: Floats,
@@ -122,174 +147,134 @@ def _count_term(
     feature: int,
     now: int,
     classes: int,
-    out: Scratch,
+    scratch: Scratch,
 ) -> bool:
-    """Write the likelihoods of one bin or category. True if a class has never seen the feature."""
-    view, zeros, fades = feature * MEMORIES, quad(_ZEROS, (0,)), quad(FADES, (0,))
-    put(out.present, (view,), zeros + int(slot >= 0))
+    """Write each class's likelihoods of one bin or category, and its direct score.
+
+    With `mass` the weight for which the class saw the feature:
+
+        lasting = (count + smoothing * the term's share over all classes) / (mass + smoothing)
+        fading  = (faded count + lasting) / (faded mass + 1)
+
+    A negative `slot` is a missing or unknown value, which gives no evidence. Return True if some
+    class has never seen the feature.
+    """
+    view = feature * MEMORIES
+    zeros = quad(ZEROS, (0,))
+    fades = quad(FADES, (0,))
+    put(scratch.present, (view,), zeros + int(slot >= 0))
     if slot < 0:
         for c in range(classes):
-            out.direct[feature, c] = 0
-            put(out.evidence, (c, view), zeros + 1)
+            scratch.direct[feature, c] = 0
+            put(scratch.evidence, (c, view), zeros + 1)
         return False
-    count, total, least = 1e-30, 1e-30, math.inf
+    count = TINY_SINGLE
+    total = TINY_SINGLE
+    least = math.inf
     for c in range(classes):
         count += counts[slot, c]
         total += model.mass[c, view]
         least = model.mass[c, view] if model.mass[c, view] < least else least
     # Smoothing toward the term's overall share keeps small classes from winning rare terms.
-    smoothing = _bounded(smoothing)
-    lent = smoothing * count / total
+    smoothing = bounded_smoothing(smoothing)
+    pseudo_count = smoothing * count / total
     fading = quad(FADING, (age_of(terms, slot, now), 0)) * fades
     for c in range(classes):
-        lasting = (counts[slot, c] + lent) / (model.mass[c, view] + smoothing)
-        out.direct[feature, c] = terms.cells[slot, c, DIRECT]
+        lasting = (counts[slot, c] + pseudo_count) / (model.mass[c, view] + smoothing)
+        scratch.direct[feature, c] = terms.cells[slot, c, DIRECT]
         # A short memory borrows one record from the lasting one.
         mass = quad(model.mass, (c, view))
         faded = doubles(quad(terms.cells, (slot, c, 0))) * fading
         seen = singles(faded + lasting * (mass * (1 - fades) + 1))
-        put(out.evidence, (c, view), seen / singles(mass + 1) + 1e-30)
+        put(scratch.evidence, (c, view), seen / singles(mass + 1) + TINY_SINGLE)
     return least == 0
 
 
 @inlined
 def _bell_curves(
-    state: State, model: Adaptive, rows: Rows, row: int, classes: int, out: Scratch
+    state: State, model: Adaptive, rows: Rows, row: int, classes: int, scratch: Scratch
 ) -> None:
-    """Write their variances, and `out.squares`, for `gather` to turn into log-likelihoods.
+    """Write each class's variance of each number, and the value's squared distances from its means.
 
-    Each memory has its own mean. All use the lasting variance: a short one is too noisy.
+    `gather_evidence` turns them into normal log-likelihoods. Each memory has its own mean, but all
+    use the lasting variance, since a short one is too noisy. A class's own variance is shrunk
+    toward the typical one, the classes' weighted mean:
+
+        shown    = weight * (own - typical) ** 2
+        variance = typical + (own - typical) * shown / (shown + 2 * (own + typical) ** 2)
+
     Variances are in units of the pooled one, so a feature's scale makes no difference.
     """
-    zeros = quad(_ZEROS, (0,))
+    zeros = quad(ZEROS, (0,))
     for feature in range(len(state.pooled)):
-        view = (len(out.direct) + 1 + feature) * MEMORIES
-        if out.bins[feature] < 0:
+        view = (len(scratch.direct) + 1 + feature) * MEMORIES
+        if scratch.bins[feature] < 0:
             for c in range(classes):
-                put(out.squares, (c, feature * MEMORIES), zeros)
-                put(out.evidence, (c, view), zeros + 1)
+                put(scratch.squares, (c, feature * MEMORIES), zeros)
+                put(scratch.evidence, (c, view), zeros + 1)
             continue
-        x, precision = rows.numbers[row, feature], 1 / state.pooled[feature, VARIANCE]
-        squares, weights = 1.0, 1.0
+        x = rows.numbers[row, feature]
+        precision = 1 / state.pooled[feature, VARIANCE]
+        squares = 1.0
+        weights = 1.0
         for c in range(classes):
             weight = state.moments[feature, c, WEIGHT]
-            squares += weight * min(state.moments[feature, c, VARIANCE] * precision, 1e20)
+            squares += weight * min(
+                state.moments[feature, c, VARIANCE] * precision, _LARGEST_SQUARE
+            )
             weights += weight
         typical = squares / weights
         for c in range(classes):
             weight = state.moments[feature, c, WEIGHT]
-            variance, means = 1.0, zeros + state.pooled[feature, MEAN]
+            variance = 1.0
+            means = zeros + state.pooled[feature, MEAN]
             if weight > 0:
                 # A class keeps its own variance as far as its sample shows that to differ.
-                own = min(state.moments[feature, c, VARIANCE] * precision, 1e20)
+                own = min(state.moments[feature, c, VARIANCE] * precision, _LARGEST_SQUARE)
                 shown = weight * (own - typical) ** 2
                 variance = typical + (own - typical) * shown / (
                     shown + _VARIANCE_DOUBT * (own + typical) ** 2
                 )
-                variance = variance * (1 + _MEAN_DOUBT / (weight + 1)) + 1e-9
+                variance = variance * (1 + _MEAN_DOUBT / (weight + 1)) + _VARIANCE_FLOOR
                 means = quad(model.means, (c, feature * MEMORIES))
-            squared = min((x - means) * (x - means) * (precision / variance), 1e20)
-            put(out.squares, (c, feature * MEMORIES), squared)
-            put(out.evidence, (c, view), zeros + variance)
+            squared = min((x - means) * (x - means) * (precision / variance), _LARGEST_SQUARE)
+            put(scratch.squares, (c, feature * MEMORIES), squared)
+            put(scratch.evidence, (c, view), zeros + variance)
 
 
 @inlined
-def _count_tokens(
-    state: State, model: Adaptive, rows: Rows, row: int, column: int, classes: int, out: Scratch
-) -> None:
-    feature = len(state.pooled) + column
-    view, terms = feature * MEMORIES, model.terms
-    smoothing, total = token_smoothing(state, model, column, classes)
-    for c in range(classes):
-        put(out.evidence, (c, view), quad(_ZEROS, (0,)))
-    scale = token_scale(rows, row, column)
-    for entry in range(rows.starts[column, row], rows.starts[column, row + 1]):
-        slot = term_slot(rows, column, entry)
-        if slot < 0:
-            continue
-        put(out.present, (view,), quad(_ZEROS, (0,)) + 1)
-        lent = lent_to_token(state, column, slot, smoothing, total, classes)
-        age, times = age_of(terms, slot, state.tallies[VERSION]), rows.counts[entry]
-        for c in range(classes):
-            lasting = lasting_share(state, model, slot, c, view, lent, smoothing)
-            out.direct[feature, c] += terms.cells[slot, c, DIRECT] * times * scale
-            likelihoods = times * token_likelihoods(model, slot, c, view, age, lasting)
-            put(out.evidence, (c, view), doubles(quad(out.evidence, (c, view))) + likelihoods)
+def _soften(classes: int, scratch: Scratch) -> None:
+    """Turn each view's log-likelihoods into evidence, and sum the plain score.
 
+    With `behind` the gap between a class's log-likelihood and the view's best:
 
-@inlined
-def token_smoothing(
-    state: State, model: Adaptive, column: int, classes: int
-) -> tuple[float, float]:
-    """A text's pseudo-count for each class, and the tokens of all classes."""
-    total = 1e-30
-    for c in range(classes):
-        total += model.mass[c, (len(state.pooled) + column) * MEMORIES]
-    return _bounded(state.alpha * state.sizes[column]), total
+        evidence = -SOFTNESS * log(1 + behind / SOFTNESS)
+        plain    = -sum(min(behind, TEXTBOOK_FARTHEST)) over the textbook model's views
 
-
-@inlined
-def lent_to_token(
-    state: State, column: int, slot: int, smoothing: float, total: float, classes: int
-) -> float:
-    count = 1e-30
-    for c in range(classes):
-        count += state.counts[slot, c]
-    return smoothing * (count / total + 1 / state.sizes[column]) / 2  # type: ignore[no-any-return]
-
-
-@inlined
-def lasting_share(
-    state: State, model: Adaptive, slot: int, c: int, view: int, lent: float, smoothing: float
-) -> float:
-    seen = model.mass[c, view] + smoothing
-    return (state.counts[slot, c] + lent) / seen  # type: ignore[no-any-return]
-
-
-@inlined
-def token_likelihoods(
-    model: Adaptive, slot: int, c: int, view: int, age: int, lasting: float
-) -> Lanes:
-    """Their logarithms, by memory. `view` is the text's first."""
-    faded = doubles(quad(model.terms.cells, (slot, c, 0))) * quad(FADING, (age, 0))
-    seen, fades = quad(model.mass, (c, view)) + _BORROWED_TOKENS, quad(FADES, (0,))
-    shares = (faded + _BORROWED_TOKENS * lasting) / seen * fades + lasting * (1 - fades)
-    return doubles(logarithm(singles(shares + 1e-30)))
-
-
-@inlined
-def _bounded(smoothing: float) -> float:
-    return min(max(smoothing, 1e-3), 1e30)
-
-
-@inlined
-def token_scale(rows: Rows, row: int, column: int) -> float:
-    """What gives a row's token counts a fixed length, so that long texts do not dominate."""
-    squares = 1e-30
-    for entry in range(rows.starts[column, row], rows.starts[column, row + 1]):
-        squares += rows.counts[entry] ** 2
-    return _TOKEN_LENGTH / math.sqrt(squares)
-
-
-@inlined
-def _soften(classes: int, out: Scratch) -> None:
-    """From log-likelihoods to evidence. Also notes the textbook model's unsoftened terms."""
-    for view in range(0, len(out.best), OCTET):
-        best = octet(out.evidence, (0, view))
+    Small gaps pass almost unchanged, and no one view can overrule the rest.
+    """
+    for view in range(0, len(scratch.best), OCTET):
+        best = octet(scratch.evidence, (0, view))
         for c in range(1, classes):
-            best = max(best, octet(out.evidence, (c, view)))
-        put(out.best, (view,), best)
+            best = max(best, octet(scratch.evidence, (c, view)))
+        put(scratch.best, (view,), best)
     for c in range(classes):
-        plain = octet(_ZEROS, (0,))
-        for view in range(0, len(out.best), OCTET):
-            behind = min(octet(out.best, (view,)) - octet(out.evidence, (c, view)), FARTHEST)
-            behind *= octet(out.present, (view,))
-            put(out.evidence, (c, view), 1 + behind * (1 / SOFTNESS))
-            terms = 0 - min(behind, TEXTBOOK_FARTHEST) * octet(out.in_textbook, (view,))
-            put(out.textbook, (c, view), terms)
+        plain = octet(ZEROS, (0,))
+        for view in range(0, len(scratch.best), OCTET):
+            behind = min(
+                octet(scratch.best, (view,)) - octet(scratch.evidence, (c, view)), FARTHEST
+            )
+            behind *= octet(scratch.present, (view,))
+            put(scratch.evidence, (c, view), 1 + behind * (1 / SOFTNESS))
+            terms = 0 - min(behind, TEXTBOOK_FARTHEST) * octet(scratch.in_textbook, (view,))
+            put(scratch.textbook, (c, view), terms)
             plain += doubles(terms)
-        out.plain[c] = summed(plain)
+        scratch.plain[c] = summed(plain)
     # Apart from the loop above, since the processor overlaps short chains of steps better.
     for c in range(classes):
-        for view in range(0, len(out.best), OCTET):
-            put(out.evidence, (c, view), -SOFTNESS * logarithm(octet(out.evidence, (c, view))))
+        for view in range(0, len(scratch.best), OCTET):
+            put(
+                scratch.evidence,
+                (c, view),
+                -SOFTNESS * logarithm(octet(scratch.evidence, (c, view))),
+            )

@@ -11,11 +11,16 @@ _FLOORS = np.where(FADES, NEGLIGIBLE, -np.inf)  # a cell's direct score is no co
 
 @inlined
 def age_of(terms: Terms, slot: int, now: int) -> int:
+    """Return the number of labels since a term was last faded, as an index into `FADING`."""
     return min(max(now - terms.touched[slot], 0), OLDEST)
 
 
 @inlined
 def fade(terms: Terms, slot: int, now: int, classes: int) -> None:
+    """Bring a term's counts up to the model version `now`: count *= 2 ** (-age / half-life).
+
+    Negligible counts become 0. The direct score, which shares the cell, does not change.
+    """
     fading = quad(FADING, (age_of(terms, slot, now), 0))
     terms.touched[slot] = now
     for c in range(classes):
@@ -24,7 +29,8 @@ def fade(terms: Terms, slot: int, now: int, classes: int) -> None:
 
 
 @inlined
-def count(terms: Terms, slot: int, c: int, amount: float, now: int, classes: int) -> None:
+def add_count(terms: Terms, slot: int, c: int, amount: float, now: int, classes: int) -> None:
+    """Fade a term's counts, then add `amount` to class `c`'s count at each fading memory."""
     fade(terms, slot, now, classes)
     counts = doubles(quad(terms.cells, (slot, c, 0))) + amount * quad(FADES, (0,))
     put(terms.cells, (slot, c, 0), counts)

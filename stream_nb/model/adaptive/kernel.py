@@ -2,21 +2,33 @@
 
 import math
 
-import numpy as np
-
-from stream_nb.kernels.jit import compiled, compiled_sum, entry_point, inlined, vectorised
+from stream_nb.kernels.jit import compiled, compiled_sum, entry_point, inlined
 from stream_nb.kernels.lanes import QUAD, put, quad
 from stream_nb.model.adaptive.blend import PLAIN, WEIGHED, train_blend
-from stream_nb.model.adaptive.calibration import calibration, likeliest, train_calibration
-from stream_nb.model.adaptive.evidence import FARTHEST, SOFTNESS, gather
+from stream_nb.model.adaptive.calibration import (
+    LEAD_KEPT,
+    calibration,
+    likeliest,
+    train_calibration,
+)
+from stream_nb.model.adaptive.evidence import gather_evidence
 from stream_nb.model.adaptive.explaining import explain
-from stream_nb.model.adaptive.learning import remember, train
+from stream_nb.model.adaptive.late_labels import (
+    PAIRED_BYTE,
+    WEIGHED_BYTE,
+    knew_no_class,
+    recall_evidence,
+    recall_score,
+    save_evidence,
+    train_trust,
+)
+from stream_nb.model.adaptive.learning import train, update_memories
 from stream_nb.model.adaptive.pairs import score_pairs, train_pairs
 from stream_nb.model.adaptive.review import limited_weight, review, rows_held, total_weight
 from stream_nb.model.adaptive.screening import screen
 from stream_nb.model.adaptive.state import (
-    SKIPPED,
-    SUMS,
+    SAMPLING_CREDIT,
+    TRUST,
     UNKNOWN_CLASS,
     Adaptive,
     EvidenceArrays,
@@ -30,19 +42,18 @@ from stream_nb.model.kernel import (
     Output,
     Rows,
     State,
-    largest,
     learn_row,
     score_priors,
     softmax,
 )
 from stream_nb.records.batch import Floats
 
-# Saved evidence takes a byte a view, on a square-root scale that is finest near 0.
-_LEVEL = SOFTNESS * math.log1p(FARTHEST / SOFTNESS) / (UNKNOWN_CLASS - 1) ** 2
-_WEIGHED_BYTE, _PAIRED_BYTE = range(SUMS)  # after the views'
-_EASY, _RAREST_TURN, _YOUNG = 0.1, 1 / 8, 3000  # see `_stands_for`
-_TRUST_RATE = 0.1
-_HEAVIEST = 100.0  # in average weights
+# See `_sampling_weight`.
+_EASY_ERROR = 0.1  # a record is easy if the right class got all but this much probability
+_LOWEST_SAMPLING_RATE = 1 / 8
+_SAMPLING_FROM = 3000  # labels
+
+_MAX_TRAINING_WEIGHT = 100.0  # in mean weights
 
 
 @entry_point
@@ -51,53 +62,59 @@ def walk(
     model: Adaptive,
     rows: Rows,
     saved: EvidenceArrays,
-    out: Scratch,
+    scratch: Scratch,
     output: Output,
 ) -> int:
-    """Take the rows in order, so that where a batch ends makes no difference.
+    """Predict each row of a batch and then learn its label, in adaptive mode.
 
-    It stops early where the model needs pruning, and returns how many rows it took; else -1.
+    The rows are taken one by one, so that where a batch ends makes no difference. A late row is not
+    predicted, and trains on the evidence saved when it was. Return -1 after the last row, or else
+    the number of rows processed, if the model must be pruned before the rest.
     """
     for row in range(len(rows.labels)):
-        classes, late, slot = state.tallies[CLASSES], saved.late[row], saved.slots[row]
-        teaches = rows.labels[row] >= 0 and rows.weights[row] > 0
-        actual = rows.class_slots[rows.labels[row]] if teaches else -1
-        if teaches:
+        classes = state.tallies[CLASSES]
+        late = saved.late[row]
+        slot = saved.slots[row]
+        learnable = rows.labels[row] >= 0 and rows.weights[row] > 0
+        actual = rows.class_slots[rows.labels[row]] if learnable else -1
+        if learnable:
             rows.weights[row] = limited_weight(state, model, rows.weights[row])
         scoring = len(output.known) > 0 and not late
         training = actual >= 0 and classes > 1
-        unserved = late and training and slot >= 0 and _knew_no_class(saved.levels[slot], classes)
+        # A late label for a record that an empty model served counts as an immediate one.
+        unserved = late and training and slot >= 0 and knew_no_class(saved.levels[slot], classes)
         if late and not unserved:
             training = training and slot >= 0 and saved.levels[slot, actual, 0] != UNKNOWN_CLASS
         unseen = False
         if classes and (scoring or training):
-            unseen = gather(state, model, rows, row, classes, out)
+            unseen = gather_evidence(state, model, rows, row, classes, scratch)
             if unserved:
-                _serve_now(model, saved.levels[slot], classes, out)
+                _serve_now(model, saved.levels[slot], classes, scratch)
             if late:
-                _recall(saved.levels[slot], classes, out)
-            _weigh(model, classes, out)
-            score_pairs(model.pairs, classes, out)
+                recall_evidence(saved.levels[slot], classes, scratch)
+            _weigh(model, classes, scratch)
+            score_pairs(model.pairs, classes, scratch)
         if scoring:
-            output.known[row], output.versions[row] = classes, state.tallies[VERSION]
+            output.known[row] = classes
+            output.versions[row] = state.tallies[VERSION]
             if classes:
-                _report(state, model, rows, row, classes, out, output)
+                _report(state, model, rows, row, classes, scratch, output)
             if slot >= 0:
-                _save(saved.levels[slot], classes, out)
+                save_evidence(saved.levels[slot], classes, scratch)
         if training:
-            _correct(state, model, rows, row, actual, unseen, saved, out)
-        if unserved:  # as it was, since peers learn from these same bytes
+            _train_layers(state, model, rows, row, actual, unseen, saved, scratch)
+        if unserved:  # undo `_serve_now`, since peers learn from these same bytes
             saved.levels[slot] = UNKNOWN_CLASS
-        learned = learn_row(state, rows, row) if teaches else -1
+        learned = learn_row(state, rows, row) if learnable else -1
         if learned >= 0:
-            remember(state, model, rows, row, learned)
-        if teaches and review(state, model):
+            update_memories(state, model, rows, row, learned)
+        if learnable and review(state, model):
             return row + 1
     return -1
 
 
 @inlined
-def _correct(
+def _train_layers(
     state: State,
     model: Adaptive,
     rows: Rows,
@@ -105,64 +122,67 @@ def _correct(
     actual: int,
     unseen: bool,
     saved: EvidenceArrays,
-    out: Scratch,
+    scratch: Scratch,
 ) -> None:
-    """Train each layer on the score up to it: the weights, the blend, the pairs, the curve."""
-    classes, age = state.tallies[CLASSES], state.tallies[VERSION]
-    weight = min(rows.weights[row] / total_weight(state) * rows_held(state, model), _HEAVIEST)
-    _sum_up(1.0, 0.0, 0.0, saved, row, classes, out)
-    softmax(out.errors, classes)
-    weight *= _stands_for(model, 1 - out.errors[actual]) if age > _YOUNG else 1.0
+    """Train each layer on the score up to it: the weights, the blend, the pairs, the curve.
+
+    `actual` is the row's class. For a late label, the later layers see the weighed and the pairs'
+    score as they were served, and the trust in the pairs trains too.
+    """
+    classes = state.tallies[CLASSES]
+    age = state.tallies[VERSION]
+    relative_weight = rows.weights[row] / total_weight(state) * rows_held(state, model)
+    weight = min(relative_weight, _MAX_TRAINING_WEIGHT)
+
+    # The views' weights and the direct scores train on the weighed score alone.
+    _sum_up(1.0, 0.0, 0.0, saved, row, classes, scratch)
+    softmax(scratch.errors, classes)
+    if age > _SAMPLING_FROM:
+        weight *= _sampling_weight(model, 1 - scratch.errors[actual])
     if weight == 0:
         return
     for c in range(classes):
-        out.errors[c] = weight * (out.errors[c] - (c == actual))
-    train(state, model, rows, row, classes, unseen, out)
+        scratch.errors[c] = weight * (scratch.errors[c] - (c == actual))
+    train(state, model, rows, row, classes, unseen, scratch)
+
+    # The blend trains on its sum of the weighed and the plain score.
     if saved.late[row]:
-        for c in range(classes):
-            level = saved.levels[saved.slots[row], c, len(model.weights) + _WEIGHED_BYTE]
-            out.weighed[c] = np.float32(level) ** 2 * -_LEVEL
-    weighed, plain = model.blend[WEIGHED], model.blend[PLAIN]
-    _sum_up(weighed, plain, 0.0, saved, row, classes, out)
-    softmax(out.errors, classes)
-    train_blend(model.blend, out.errors[:classes], actual, weight, age, out)
-    _sum_up(weighed, plain, 1.0, saved, row, classes, out)
-    softmax(out.errors, classes)
-    train_pairs(model.pairs, actual, weight, classes, out)
-    screen(model.pairs, actual, weight, classes, out)
+        recall_score(saved, row, len(model.weights) + WEIGHED_BYTE, classes, scratch.weighed)
+    weighed = model.blend[WEIGHED]
+    plain = model.blend[PLAIN]
+    _sum_up(weighed, plain, 0.0, saved, row, classes, scratch)
+    softmax(scratch.errors, classes)
+    train_blend(model.blend, scratch.errors[:classes], actual, weight, age, scratch)
+
+    # The pairs train on that sum plus their own score.
+    _sum_up(weighed, plain, 1.0, saved, row, classes, scratch)
+    softmax(scratch.errors, classes)
+    train_pairs(model.pairs, actual, weight, classes, scratch)
+    screen(model.pairs, actual, weight, classes, scratch)
+
+    # The calibration curve and the trust in the pairs train on the whole score.
     if saved.late[row]:
-        for c in range(classes):
-            level = saved.levels[saved.slots[row], c, len(model.weights) + _PAIRED_BYTE]
-            out.paired[c] = np.float32(level) ** 2 * -_LEVEL
-    _sum_up(weighed, plain, model.trust[0], saved, row, classes, out)
-    train_calibration(model.curve, out.errors, classes, actual, weight)
+        recall_score(saved, row, len(model.weights) + PAIRED_BYTE, classes, scratch.paired)
+    _sum_up(weighed, plain, model.trust[TRUST], saved, row, classes, scratch)
+    train_calibration(model.curve, scratch.errors, classes, actual, weight)
     if saved.late[row]:
-        softmax(out.errors, classes)
-        _train_trust(model.trust, actual, weight, classes, out)
+        softmax(scratch.errors, classes)
+        train_trust(model.trust, actual, weight, classes, scratch)
 
 
 @inlined
-def _stands_for(model: Adaptive, error: float) -> float:
-    """How many records this one counts for in training, or 0. The statistics count them all.
+def _sampling_weight(model: Adaptive, error: float) -> float:
+    """Return the importance weight with which a record trains, or 0 to skip it.
 
-    To save time, a few of the records that were easily right stand for the rest.
+    To save time, records with a small `error` are sampled at a rate proportional to it, and weigh
+    the inverse of that rate. The sampling is systematic, not random, so results can be repeated.
     """
-    share = min(max(error / _EASY, _RAREST_TURN), 1.0)
-    model.upkeep[SKIPPED] += share
-    if model.upkeep[SKIPPED] < 1:
+    rate = min(max(error / _EASY_ERROR, _LOWEST_SAMPLING_RATE), 1.0)
+    model.bookkeeping[SAMPLING_CREDIT] += rate
+    if model.bookkeeping[SAMPLING_CREDIT] < 1:
         return 0.0
-    model.upkeep[SKIPPED] -= 1
-    return 1 / share
-
-
-@inlined
-def _train_trust(trust: Floats, actual: int, weight: float, classes: int, out: Scratch) -> None:
-    """On the pairs' score as served. Since then they have learned labels, which flatters them."""
-    slope = -weight * out.paired[actual]
-    for c in range(classes):
-        slope += weight * out.errors[c] * out.paired[c]
-    trust[1] = 0.999 * trust[1] + slope * slope + 1e-20
-    trust[0] = min(max(trust[0] - _TRUST_RATE * slope / math.sqrt(trust[1] + 1), 0.0), 1.0)
+    model.bookkeeping[SAMPLING_CREDIT] -= 1
+    return 1 / rate
 
 
 @inlined
@@ -173,28 +193,34 @@ def _sum_up(
     saved: EvidenceArrays,
     row: int,
     classes: int,
-    out: Scratch,
+    scratch: Scratch,
 ) -> None:
-    """Put so much of each part in `out.errors`, for the classes known at prediction time."""
+    """Write the sum of the three scores, each times its given share, to `scratch.errors`.
+
+    For a late label, a class that was unknown at prediction time gets minus infinity, so that it
+    takes no part in training.
+    """
     for c in range(classes):
         unknown = saved.late[row] and saved.levels[saved.slots[row], c, 0] == UNKNOWN_CLASS
-        score = weighed * out.weighed[c] + plain * out.plain[c] + paired * out.paired[c]
-        out.errors[c] = -math.inf if unknown else score
+        score = weighed * scratch.weighed[c] + plain * scratch.plain[c] + paired * scratch.paired[c]
+        scratch.errors[c] = -math.inf if unknown else score
 
 
 @inlined
-def _weigh(model: Adaptive, classes: int, out: Scratch) -> None:
+def _weigh(model: Adaptive, classes: int, scratch: Scratch) -> None:
+    """Write each class's weighed score: its direct scores, plus sum(view's weight * evidence)."""
     for c in range(0, classes, QUAD):
-        direct = quad(out.direct, (0, c))
-        for feature in range(1, len(out.direct)):
-            direct += quad(out.direct, (feature, c))
-        put(out.weighed, (c,), direct)
+        direct = quad(scratch.direct, (0, c))
+        for feature in range(1, len(scratch.direct)):
+            direct += quad(scratch.direct, (feature, c))
+        put(scratch.weighed, (c,), direct)
     for c in range(classes):
-        out.weighed[c] += _dot(model.weights, out.evidence[c])
+        scratch.weighed[c] += _dot(model.weights, scratch.evidence[c])
 
 
 @compiled_sum
 def _dot(weights: Floats, values: Singles) -> float:
+    """Return the dot product, over the length of `weights`, since `values` may be padded."""
     total = 0.0
     for index in range(len(weights)):
         total += weights[index] * values[index]
@@ -203,32 +229,51 @@ def _dot(weights: Floats, values: Singles) -> float:
 
 @inlined
 def _report(
-    state: State, model: Adaptive, rows: Rows, row: int, classes: int, out: Scratch, output: Output
+    state: State,
+    model: Adaptive,
+    rows: Rows,
+    row: int,
+    classes: int,
+    scratch: Scratch,
+    output: Output,
 ) -> None:
-    scores, blend, trust = output.probabilities[row, :classes], model.blend, model.trust[0]
+    """Write a row's probabilities to `output`, with its explanation if one is wanted.
+
+    They are the softmax of:
+
+        a * weighed + b * plain + trust * pairs + calibration + shift for given priors
+    """
+    scores = output.probabilities[row, :classes]
+    blend = model.blend
+    trust = model.trust[TRUST]
     given = _shift_priors(state, scores)
     if output.explaining:
-        explain(state, model, rows, row, scores, out, output)
+        explain(state, model, rows, row, scores, scratch, output)
     for c in range(classes):
-        out.errors[c] = blend[WEIGHED] * out.weighed[c] + blend[PLAIN] * out.plain[c]
-        out.errors[c] += trust * out.paired[c]
-        scores[c] += out.errors[c]
-    top, shift = calibration(model.curve, out.errors, classes)
+        scratch.errors[c] = blend[WEIGHED] * scratch.weighed[c] + blend[PLAIN] * scratch.plain[c]
+        scratch.errors[c] += trust * scratch.paired[c]
+        scores[c] += scratch.errors[c]
+    top, shift = calibration(model.curve, scratch.errors, classes)
     if given:  # the curve knows nothing of given priors, and must not change their winner either
         winner, lead = likeliest(scores, classes)
-        room = 0.95 * (lead if winner == top else scores[winner] - scores[top])
+        room = (1 - LEAD_KEPT) * (lead if winner == top else scores[winner] - scores[top])
         shift = max(shift, -room) if winner == top else min(shift, room)
     scores[top] += shift
     if output.explaining:
-        output.evidence[row, 1 + len(out.direct), top] = shift
-    output.lasting[row] = likeliest(out.plain, classes)[0]
+        output.evidence[row, 1 + len(scratch.direct), top] = shift
+    output.lasting[row] = likeliest(scratch.plain, classes)[0]
     softmax(scores, classes)
 
 
 @inlined
 def _shift_priors(state: State, scores: Floats) -> bool:
-    """Swap the learned priors for the given ones. Training never sees this, so cannot undo it."""
-    learned, given = 0.0, False
+    """Write log(given prior / learned share) to zeroed `scores`; return whether any is given.
+
+    This swaps the learned priors for the given ones. Training never sees the shift, so cannot undo
+    it.
+    """
+    learned = 0.0
+    given = False
     for c in range(len(scores)):
         learned += state.class_weights[c]
         given |= not math.isnan(state.given_priors[c])
@@ -239,50 +284,12 @@ def _shift_priors(state: State, scores: Floats) -> bool:
     return given
 
 
-@vectorised
-def _save(saved: Levels, classes: int, out: Scratch) -> None:
-    """Each view's evidence, then the weighed score, then the pairs' score."""
-    saved[classes:], views = UNKNOWN_CLASS, saved.shape[1] - SUMS
-    best, best_paired = largest(out.weighed[:classes]), largest(out.paired[:classes])
-    for c in range(classes):
-        levels, evidence = saved[c], out.evidence[c]
-        for view in range(views):
-            levels[view] = _level(evidence[view])
-        levels[views + _WEIGHED_BYTE] = _level(np.float32(out.weighed[c] - best))
-        levels[views + _PAIRED_BYTE] = _level(np.float32(out.paired[c] - best_paired))
-
-
-@inlined
-def _level(evidence: np.float32) -> np.float32:
-    """Without `min` and `max`, which mind NaN and so do not vectorise."""
-    square, highest = evidence * np.float32(-1 / _LEVEL), np.float32(UNKNOWN_CLASS - 1)
-    level = np.sqrt(square if square > 0 else np.float32(0)) + np.float32(0.5)
-    return level if level < highest else highest
-
-
-@inlined
-def _knew_no_class(saved: Levels, classes: int) -> bool:
-    known = 0
-    for c in range(classes):
-        known += saved[c, 0] != UNKNOWN_CLASS
-    return known == 0
-
-
 @compiled
-def _serve_now(model: Adaptive, saved: Levels, classes: int, out: Scratch) -> None:
-    """An empty model said nothing. Without this, nothing would train for a second label delay."""
-    _weigh(model, classes, out)
-    score_pairs(model.pairs, classes, out)
-    _save(saved, classes, out)
+def _serve_now(model: Adaptive, saved: Levels, classes: int, scratch: Scratch) -> None:
+    """Save the row's present evidence in place of the none that an empty model saved.
 
-
-@vectorised
-def _recall(saved: Levels, classes: int, out: Scratch) -> None:
-    """Fresh evidence would teach the weights to trust short memories that serving never has."""
-    views = saved.shape[1] - SUMS
-    for c in range(classes):
-        levels, evidence = saved[c], out.evidence[c]
-        for view in range(views):
-            evidence[view] = (
-                np.float32(levels[view]) * np.float32(levels[view]) * np.float32(-_LEVEL)
-            )
+    Without this, nothing would train until a second label delay had passed.
+    """
+    _weigh(model, classes, scratch)
+    score_pairs(model.pairs, classes, scratch)
+    save_evidence(saved, classes, scratch)

@@ -5,10 +5,10 @@ import math
 from stream_nb.kernels.jit import inlined
 from stream_nb.kernels.lanes import OCTET, QUAD, doubles, octet, put, quad, root, singles
 from stream_nb.model.adaptive.bins import find_bin, note_value
-from stream_nb.model.adaptive.evidence import token_scale
-from stream_nb.model.adaptive.fading import count
+from stream_nb.model.adaptive.fading import add_count
 from stream_nb.model.adaptive.review import labels_seen
 from stream_nb.model.adaptive.state import (
+    ACCUMULATOR_DECAY,
     BINS,
     DIRECT,
     FADING,
@@ -18,126 +18,213 @@ from stream_nb.model.adaptive.state import (
     Scratch,
     Terms,
 )
+from stream_nb.model.adaptive.text import token_scale
 from stream_nb.model.kernel import CLASSES, VERSION, Rows, State, term_slot
 
+# AdaGrad's learning rates: of the views' weights, and of each kind of direct score.
 _WEIGHT_RATE = 0.1
 _NUMBER_RATE = 0.2
 _CATEGORY_RATE = 0.1
 _TOKEN_RATE = 0.4
-_FIRST_WEIGHT_ENERGY = 10.0
-_ENERGY_KEPT = 0.9999  # below 1, so that learning never stops
+_INITIAL_WEIGHT_ACCUMULATOR = 10.0  # damps the weights' first steps
+
+# The more parameters there are, the more their steps add up to, so the rates fall by a power law.
+_USUAL_VIEWS = 64
+_FEWEST_VIEWS = 16
+_VIEWS_POWER = 0.75
+_USUAL_FEATURES = 8
+_FEATURES_POWER = 0.25
+
+_NEGLIGIBLE_ERROR = 1e-5  # a class with a smaller one is skipped, to save time
+_TINY_COUNT = 1e-9  # avoids dividing by 0
 
 
 @inlined
 def train(
-    state: State, model: Adaptive, rows: Rows, row: int, classes: int, unseen: bool, out: Scratch
+    state: State,
+    model: Adaptive,
+    rows: Rows,
+    row: int,
+    classes: int,
+    unseen: bool,
+    scratch: Scratch,
 ) -> None:
-    """One AdaGrad step down the log loss, whose slope by each class's score is `out.errors`.
+    """Take one AdaGrad step down the log loss of the weighed score.
 
-    `unseen` is whether a class may never have seen one of the features.
+    `scratch.errors` holds the loss's gradient by each class's score. `unseen` is whether a class
+    may never have seen one of the features. Each parameter moves as follows:
+
+        accumulator = ACCUMULATOR_DECAY * accumulator + gradient ** 2
+        parameter  -= rate * gradient / sqrt(accumulator + its initial value)
     """
-    out.gradient[:] = 0
+    _train_view_weights(model, classes, scratch)
+    _train_direct_scores(state, model, rows, row, classes, unseen, scratch)
+
+
+@inlined
+def _train_view_weights(model: Adaptive, classes: int, scratch: Scratch) -> None:
+    """Take an AdaGrad step on each view's weight, whose gradient is sum(error * evidence)."""
+    scratch.gradient[:] = 0
     for c in range(classes):
-        if abs(out.errors[c]) > 1e-5:
-            for view in range(0, len(out.gradient), OCTET):
-                slope = out.errors[c] * octet(out.evidence, (c, view))
-                put(out.gradient, (view,), octet(out.gradient, (view,)) + slope)
-    # The more weights there are, the more their steps add up to.
-    rate = _WEIGHT_RATE * (64 / max(len(model.weights), 16)) ** 0.75
+        if abs(scratch.errors[c]) > _NEGLIGIBLE_ERROR:
+            for view in range(0, len(scratch.gradient), OCTET):
+                slope = scratch.errors[c] * octet(scratch.evidence, (c, view))
+                put(scratch.gradient, (view,), octet(scratch.gradient, (view,)) + slope)
+    rate = _WEIGHT_RATE * (_USUAL_VIEWS / max(len(model.weights), _FEWEST_VIEWS)) ** _VIEWS_POWER
     for view in range(0, len(model.weights), QUAD):
-        slope = quad(out.gradient, (view,))
-        energy = _ENERGY_KEPT * quad(model.energy, (view,)) + doubles(slope * slope) + NEGLIGIBLE
-        put(model.energy, (view,), energy)
-        steps = rate * doubles(slope) / doubles(root(singles(energy + _FIRST_WEIGHT_ENERGY)))
+        slope = quad(scratch.gradient, (view,))
+        accumulator = (
+            ACCUMULATOR_DECAY * quad(model.accumulator, (view,))
+            + doubles(slope * slope)
+            + NEGLIGIBLE
+        )
+        put(model.accumulator, (view,), accumulator)
+        steps = (
+            rate
+            * doubles(slope)
+            / doubles(root(singles(accumulator + _INITIAL_WEIGHT_ACCUMULATOR)))
+        )
         put(model.weights, (view,), quad(model.weights, (view,)) - steps)
 
-    numeric, size = len(state.pooled), -1.0
-    wide = (8 / max(len(out.direct), 8)) ** 0.25
-    for feature in range(len(out.direct)):
-        if not out.present[feature * MEMORIES]:
+
+@inlined
+def _train_direct_scores(
+    state: State,
+    model: Adaptive,
+    rows: Rows,
+    row: int,
+    classes: int,
+    unseen: bool,
+    scratch: Scratch,
+) -> None:
+    """Take an AdaGrad step on the direct scores of the row's terms, and on its numbers' slopes.
+
+    Unless some class may have `unseen` features, the centred errors serve for every feature.
+    """
+    numeric = len(state.pooled)
+    squared_error = -1.0  # until the errors are centred
+    rate_scale = (_USUAL_FEATURES / max(len(scratch.direct), _USUAL_FEATURES)) ** _FEATURES_POWER
+    for feature in range(len(scratch.direct)):
+        if not scratch.present[feature * MEMORIES]:
             continue
-        if unseen or size < 0:
-            size = _centre(model, feature, classes, out)
+        if unseen or squared_error < 0:
+            squared_error = _centre(model, feature, classes, scratch)
         if feature < numeric:
-            _step(model.bins, out.bins[feature], 1.0, size, _NUMBER_RATE * wide, classes, out)
-            z = out.standard[feature]
-            model.slope_energy[feature] = _ENERGY_KEPT * model.slope_energy[feature] + size * z * z
-            step = wide * _NUMBER_RATE * z / math.sqrt(model.slope_energy[feature] + 1)
+            _train_term(
+                model.bins,
+                scratch.bins[feature],
+                1.0,
+                squared_error,
+                _NUMBER_RATE * rate_scale,
+                classes,
+                scratch,
+            )
+            z = scratch.standard[feature]
+            model.slope_accumulator[feature] = (
+                ACCUMULATOR_DECAY * model.slope_accumulator[feature] + squared_error * z * z
+            )
+            step = rate_scale * _NUMBER_RATE * z / math.sqrt(model.slope_accumulator[feature] + 1)
             for c in range(classes):
-                model.slopes[feature, c] -= step * out.centred[c]
+                model.slopes[feature, c] -= step * scratch.centred[c]
         else:
             column = feature - numeric
             text = column >= state.first_text
             scale = token_scale(rows, row, column) if text else 1.0
-            rate = wide * (_TOKEN_RATE if text else _CATEGORY_RATE)
+            rate = rate_scale * (_TOKEN_RATE if text else _CATEGORY_RATE)
             for entry in range(rows.starts[column, row], rows.starts[column, row + 1]):
                 slot = term_slot(rows, column, entry)
                 if slot >= 0:
                     value = rows.counts[entry] * scale
-                    _step(model.terms, slot, value, size, rate, classes, out)
+                    _train_term(model.terms, slot, value, squared_error, rate, classes, scratch)
 
 
 @inlined
-def _centre(model: Adaptive, feature: int, classes: int, out: Scratch) -> float:
-    """The errors among the classes that have seen the feature, and their summed squares.
+def _centre(model: Adaptive, feature: int, classes: int, scratch: Scratch) -> float:
+    """Centre the errors among the classes that have seen a feature; return their summed squares.
 
-    Leaving the others out keeps a class from losing merely because it lacks the feature.
+    They go to `scratch.centred`. The other classes get 0, which keeps a class from losing merely
+    because it lacks the feature.
     """
-    total, seen, size = 0.0, 1e-9, 0.0
+    total = 0.0
+    seen = _TINY_COUNT
+    squared_error = 0.0
     for c in range(classes):
         has_seen = model.mass[c, feature * MEMORIES] > 0
-        total, seen = total + out.errors[c] * has_seen, seen + has_seen
+        total += scratch.errors[c] * has_seen
+        seen += has_seen
     mean = total / seen
     for c in range(classes):
-        out.centred[c] = out.errors[c] - mean if model.mass[c, feature * MEMORIES] > 0 else 0.0
-        size += out.centred[c] ** 2
-    return size
+        scratch.centred[c] = (
+            scratch.errors[c] - mean if model.mass[c, feature * MEMORIES] > 0 else 0.0
+        )
+        squared_error += scratch.centred[c] ** 2
+    return squared_error
 
 
 @inlined
-def _step(
-    terms: Terms, slot: int, value: float, size: float, rate: float, classes: int, out: Scratch
+def _train_term(
+    terms: Terms,
+    slot: int,
+    value: float,
+    squared_error: float,
+    rate: float,
+    classes: int,
+    scratch: Scratch,
 ) -> None:
-    energy = _ENERGY_KEPT * terms.energy[slot] + size * value * value + NEGLIGIBLE
-    terms.energy[slot] = energy
-    step = rate * value / math.sqrt(energy + 1)
+    """Take an AdaGrad step on one term's direct scores, whose gradients are value * centred error.
+
+    `value` is the term's input: 1, or a token's scaled count. The classes share one accumulator.
+    """
+    accumulator = (
+        ACCUMULATOR_DECAY * terms.accumulator[slot] + squared_error * value * value + NEGLIGIBLE
+    )
+    terms.accumulator[slot] = accumulator
+    step = rate * value / math.sqrt(accumulator + 1)
     for c in range(classes):
-        terms.cells[slot, c, DIRECT] -= step * out.centred[c]
+        terms.cells[slot, c, DIRECT] -= step * scratch.centred[c]
 
 
 @inlined
-def remember(state: State, model: Adaptive, rows: Rows, row: int, c: int) -> None:
-    """Add a row of class `c`, which the classic statistics have just learned, to every memory."""
-    now, classes, weight = state.tallies[VERSION], state.tallies[CLASSES], rows.weights[row]
+def update_memories(state: State, model: Adaptive, rows: Rows, row: int, c: int) -> None:
+    """Fade every memory by one label, and add a row of class `c` to its counts, means and bins.
+
+    The classic statistics must have just learned the row, which gives its new terms their slots.
+    """
+    now = state.tallies[VERSION]
+    classes = state.tallies[CLASSES]
+    weight = rows.weights[row]
     model.class_rows[c] += 1
     model.class_seen[c] = labels_seen(state)
-    mass, numeric = model.mass, len(state.pooled)
+    mass = model.mass
+    numeric = len(state.pooled)
     for other in range(classes):
         for view in range(0, mass.shape[1], MEMORIES):
             faded = quad(mass, (other, view)) * quad(FADING, (1, 0))
             put(mass, (other, view), faded * (faded > NEGLIGIBLE))
     for feature in range(numeric):
-        x, views = rows.numbers[row, feature], (c, feature * MEMORIES)
+        x = rows.numbers[row, feature]
+        views = (c, feature * MEMORIES)
         if math.isnan(x):
             continue
         seen = quad(mass, views)
         put(mass, views, seen + weight)
+        # The running mean at each memory, in which the past has the faded weight `seen`.
         put(model.means, views, x - seen / (seen + weight) * (x - quad(model.means, views)))
         bin = find_bin(model.edges, feature, x)
         slot = feature * BINS + bin
         model.bin_counts[slot, c] += weight
-        count(model.bins, slot, c, weight, now, classes)
+        add_count(model.bins, slot, c, weight, now, classes)
         note_value(model, feature, bin, x, c, now, classes)
     for column in range(len(state.sizes)):
         total = 0.0
         for entry in range(rows.starts[column, row], rows.starts[column, row + 1]):
             slot = term_slot(rows, column, entry)
             if slot >= 0:
-                count(model.terms, slot, c, weight * rows.counts[entry], now, classes)
+                add_count(model.terms, slot, c, weight * rows.counts[entry], now, classes)
                 total += weight * rows.counts[entry]
             elif rows.codes[entry] >= 0:
                 model.refused[column] += 1
         views = c, (numeric + column) * MEMORIES
         put(mass, views, quad(mass, views) + total)
-    views = c, mass.shape[1] - MEMORIES
+    views = c, mass.shape[1] - MEMORIES  # the prior's
     put(mass, views, quad(mass, views) + weight)

@@ -4,25 +4,38 @@ They go by a count of labels, so they act at the same rows however those are bat
 """
 
 from stream_nb.kernels.jit import compiled, inlined
-from stream_nb.model.adaptive.state import DROPPED_ROWS, HEAVIEST, MEMORIES, Adaptive, Terms
+from stream_nb.model.adaptive.state import (
+    DROPPED_ROWS,
+    HEAVIEST,
+    MEMORIES,
+    TINY_DOUBLE,
+    Adaptive,
+    Terms,
+)
 from stream_nb.model.kernel import CAPPED_CLASSES, CLASSES, VERSION, WEIGHT, State
 from stream_nb.records.batch import Floats
 
 REVIEW_EVERY = 1024  # labels; before the first of those, at each power of 2
-JUNK_ROWS, JUNK_IDLE = 2, 5000  # a class of so few records, unseen for so many labels
+JUNK_ROWS = 2  # a junk class has at most so many records,
+JUNK_IDLE = 5000  # and has not been seen for so many labels
 JUNK_CLASSES = 8  # fewer cost little, and may well be real
 _WEIGHT_RANGE = 1000.0  # of one record's weight, in mean weights
-_TINY = 1e-300
+_YOUNG_WEIGHT_RANGE = 100.0  # the limit starts here, and rises with the records to the full range
+_SMALLEST_FACTOR = 1e-15  # by which one review scales the past
 
 
 @inlined
 def labels_seen(state: State) -> int:
-    """Unlike the model's version, this goes on while every label is refused."""
+    """Return the number of labels learned, plus those refused because `max_classes` was reached.
+
+    Unlike the model's version, this clock goes on while every label is refused.
+    """
     return state.tallies[VERSION] + state.tallies[CAPPED_CLASSES]  # type: ignore[no-any-return]
 
 
 @inlined
 def total_weight(state: State) -> float:
+    """Return the summed weight of the records of all classes."""
     total = 0.0
     for c in range(state.tallies[CLASSES]):
         total += state.class_weights[c]
@@ -31,26 +44,38 @@ def total_weight(state: State) -> float:
 
 @inlined
 def rows_held(state: State, model: Adaptive) -> float:
-    return max(state.tallies[VERSION] - model.upkeep[DROPPED_ROWS], 1.0)
+    """Return the number of records learned, less those of dropped classes, and at least 1."""
+    return max(state.tallies[VERSION] - model.bookkeeping[DROPPED_ROWS], 1.0)
 
 
 @inlined
 def limited_weight(state: State, model: Adaptive, weight: float) -> float:
+    """Return a record's weight, cut down if it is over 1,000 times the mean weight so far.
+
+    One absurd weight would otherwise outweigh all other records. The largest result is noted for
+    the next review.
+    """
     rows = rows_held(state, model)
     mean = total_weight(state) / rows
     if state.tallies[CLASSES] and weight > _WEIGHT_RANGE * mean:
-        weight = min(max(rows, _WEIGHT_RANGE / 10), _WEIGHT_RANGE) * mean + _TINY
-    model.upkeep[HEAVIEST] = max(model.upkeep[HEAVIEST], weight)
+        weight = min(max(rows, _YOUNG_WEIGHT_RANGE), _WEIGHT_RANGE) * mean + TINY_DOUBLE
+    model.bookkeeping[HEAVIEST] = max(model.bookkeeping[HEAVIEST], weight)
     return weight
 
 
 @inlined
 def review(state: State, model: Adaptive) -> bool:
-    """After each label. True if there is junk for `pruning` to remove."""
+    """Check the model for a faulty producer's damage, if a review is due at this label.
+
+    An overweight past is scaled down at once. Return True if there are junk classes or full
+    vocabularies, which Python must prune, since a kernel cannot resize arrays.
+    """
     now = labels_seen(state)
-    if now % REVIEW_EVERY and (now > REVIEW_EVERY or now & (now - 1)):
+    is_power_of_2 = now & (now - 1) == 0
+    due = now % REVIEW_EVERY == 0 or (now <= REVIEW_EVERY and is_power_of_2)
+    if not due:
         return False
-    _rein_in_history(state, model)
+    _scale_down_past(state, model)
     junk = is_flooded(state, model)
     for refused in model.refused:
         junk |= refused > 0 and now >= REVIEW_EVERY
@@ -59,20 +84,30 @@ def review(state: State, model: Adaptive) -> bool:
 
 @inlined
 def is_flooded(state: State, model: Adaptive) -> bool:
-    idle, now = 0, labels_seen(state)
+    """Return whether enough classes are junk (rare and long idle) to be worth retiring.
+
+    Ids sent as labels cause that. One junk class is enough once `max_classes` is reached.
+    """
+    idle = 0
+    now = labels_seen(state)
     for c in range(state.tallies[CLASSES]):
         idle += model.class_rows[c] <= JUNK_ROWS and now - model.class_seen[c] >= JUNK_IDLE
     return idle >= (1 if state.tallies[CLASSES] >= state.max_classes else JUNK_CLASSES)
 
 
 @compiled
-def _rein_in_history(state: State, model: Adaptive) -> None:
-    """If the past outweighs every recent record, as after an absurd first one, scale it down."""
-    mean, heaviest = total_weight(state) / rows_held(state, model), model.upkeep[HEAVIEST]
-    model.upkeep[HEAVIEST] = 0
+def _scale_down_past(state: State, model: Adaptive) -> None:
+    """Scale down all counts if their mean weight is over 1,000 times every recent record's.
+
+    That happens after an absurd first record, which no earlier mean could limit. New records would
+    otherwise count for nothing.
+    """
+    mean = total_weight(state) / rows_held(state, model)
+    heaviest = model.bookkeeping[HEAVIEST]
+    model.bookkeeping[HEAVIEST] = 0
     if mean <= _WEIGHT_RANGE * heaviest:
         return
-    factor = max(heaviest / mean, 1e-15)
+    factor = max(heaviest / mean, _SMALLEST_FACTOR)
     for c in range(state.tallies[CLASSES]):
         state.class_weights[c] = _scaled(state.class_weights[c], factor)
     for feature in range(len(state.pooled)):
@@ -87,12 +122,13 @@ def _rein_in_history(state: State, model: Adaptive) -> None:
 
 @inlined
 def _scaled(weight: float, factor: float) -> float:
-    """A weight of 0 would mean that nothing was seen."""
-    return max(weight * factor, min(weight, _TINY))
+    """Return weight * factor, kept from underflowing to 0, which would mean "never seen"."""
+    return max(weight * factor, min(weight, TINY_DOUBLE))
 
 
 @compiled
 def _scale(table: Floats, factor: float) -> None:
+    """Multiply a two-dimensional table by `factor`, in place."""
     for row in range(table.shape[0]):
         for column in range(table.shape[1]):
             table[row, column] *= factor
@@ -100,6 +136,7 @@ def _scale(table: Floats, factor: float) -> None:
 
 @compiled
 def _scale_fading(terms: Terms, factor: float) -> None:
+    """Multiply the terms' fading counts by `factor`, and leave their direct scores as they are."""
     for slot in range(terms.cells.shape[0]):
         for c in range(terms.cells.shape[1]):
             for memory in range(1, MEMORIES):

@@ -28,25 +28,37 @@ from stream_nb.model.adaptive.state import (
     Terms,
 )
 from stream_nb.model.statistics import AdaptiveArrays
-from stream_nb.model.tables import Slots, enlarged
+from stream_nb.model.tables import SlotsByName, enlarged
 from stream_nb.records.batch import Floats, Indices
 from stream_nb.records.schema import Schema
 
 WHOLE_MODEL = ""  # stands where a feature's name would
-_FIRST_WEIGHTS = (0.125, 0.125, 0.1, 0.05)  # by memory, for up to 64 views
+_FIRST_WEIGHTS = (0.125, 0.125, 0.1, 0.05)  # of the views, by memory
+_FULL_WEIGHT_VIEWS = 64  # with more views, the first weights fall with the root of their number
+# The stored arrays that may hold negative numbers.
 _SIGNED = {"weights", "bell_weights", "blend", "curve", "cells", "recent", "means", "slopes"}
 
-_Part = tuple[str, NDArray[Any], Any]  # a name, an array, and an index into it
+_Part = tuple[str, NDArray[Any], Any]  # a stored name, an array, and an index into it
 
 
 def count_views(schema: Schema) -> int:
+    """Return the number of views: one at each memory for each source of evidence.
+
+    Each feature is a source, as is the prior. A numeric feature's bell curve is one more.
+    """
     return (len(schema.features) + 1 + len(schema.numeric)) * MEMORIES
 
 
 class AdaptiveTables:
+    """The owner of the adaptive kernel's arrays, which does the allocating that a kernel cannot.
+
+    Classes and terms have the same slots as in the classic `Tables`.
+    """
+
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
-        numeric, counted = len(schema.numeric), len(schema.features) + 1
+        numeric = len(schema.numeric)
+        counted = len(schema.features) + 1
         views = count_views(schema)
         self.state = Adaptive(
             mass=np.zeros((0, counted * MEMORIES)),
@@ -58,14 +70,14 @@ class AdaptiveTables:
             recent=np.zeros((numeric, RECENT_VALUES)),
             seen=np.zeros(numeric, np.int64),
             slopes=np.zeros((numeric, 0)),
-            slope_energy=np.zeros(numeric),
-            weights=np.resize(_FIRST_WEIGHTS, views) * min(1, 8 / views**0.5),
-            energy=np.zeros(views),
+            slope_accumulator=np.zeros(numeric),
+            weights=np.resize(_FIRST_WEIGHTS, views) * min(1, _FULL_WEIGHT_VIEWS**0.5 / views**0.5),
+            accumulator=np.zeros(views),
             blend=np.array(FIRST_BLEND),
             class_rows=np.zeros(0),
             class_seen=np.zeros(0, np.int64),
             refused=np.zeros(len(schema.discrete), np.int64),
-            upkeep=np.zeros(3),
+            bookkeeping=np.zeros(3),
             ranks=np.zeros((numeric, BINS + 1)),
             cuts=Cuts(
                 np.full((numeric, BINS), np.inf),
@@ -78,7 +90,7 @@ class AdaptiveTables:
         )
 
     def fit(self, slots: int, classes: int) -> None:
-        """Have as much room as the classic tables."""
+        """Grow the arrays to this many term slots and classes, to match the classic tables."""
         state = self.state
         if state.terms.cells.shape[:2] == (slots, classes):
             return
@@ -97,9 +109,9 @@ class AdaptiveTables:
         )
 
     def keep(self, slots: Indices, classes: Indices) -> None:
-        """Only these, as the classic tables do."""
+        """Drop all but these term slots and classes, in step with `Tables.keep`."""
         state = self.state
-        state.upkeep[DROPPED_ROWS] += np.delete(state.class_rows, classes).sum()
+        state.bookkeeping[DROPPED_ROWS] += np.delete(state.class_rows, classes).sum()
         terms = Terms._make(array[slots] for array in state.terms)
         self.state = state._replace(
             mass=state.mass[classes],
@@ -114,7 +126,8 @@ class AdaptiveTables:
             pairs=with_classes(state.pairs, classes, len(classes)),
         )
 
-    def export(self, classes: int, vocabularies: Sequence[Slots]) -> AdaptiveArrays:
+    def export(self, classes: int, vocabularies: Sequence[SlotsByName]) -> AdaptiveArrays:
+        """Return the arrays as little-endian bytes, by feature and name, for the model file."""
         arrays = {
             owner: {name: _little_endian(array[index]).tobytes() for name, array, index in parts}
             for owner, parts in self._parts(classes, vocabularies)
@@ -122,45 +135,61 @@ class AdaptiveTables:
         arrays[WHOLE_MODEL]["pairs"] = export_pairs(self.state.pairs, self._schema, classes)
         return arrays
 
-    def restore(self, stored: AdaptiveArrays, classes: int, vocabularies: Sequence[Slots]) -> None:
-        """A feature that `stored` lacks stays new. Raises ValueError for what does not fit."""
+    def restore(
+        self, stored: AdaptiveArrays, classes: int, vocabularies: Sequence[SlotsByName]
+    ) -> None:
+        """Load what `export` returned, or raise ValueError if it is damaged or does not fit.
+
+        A feature that `stored` lacks stays as in a new model.
+        """
         for owner, parts in self._parts(classes, vocabularies):
-            for name, array, index in parts if owner in stored else ():
+            if owner not in stored:
+                continue
+            for name, array, index in parts:
                 blank = _little_endian(array[index])
                 values = np.frombuffer(stored[owner].get(name, b""), blank.dtype)
                 if values.size != blank.size or not _plausible(name, values):
                     raise ValueError(f"the array {name!r} of {owner or 'the model'!r} is not valid")
                 array[index] = values.reshape(blank.shape)
-        for feature, edges, telling in zip(
-            self._schema.numeric, self.state.edges, self.state.cuts.telling, strict=True
+        for feature, edges, supervised in zip(
+            self._schema.numeric, self.state.edges, self.state.cuts.supervised, strict=True
         ):
-            if not _valid_bins(edges, telling):
+            if not _valid_bins(edges, supervised):
                 raise ValueError(f"the bins of {feature.name!r} are not valid")
         pairs = stored[WHOLE_MODEL].get("pairs", b"")
         restore_pairs(pairs, self.state.pairs, self._schema, classes)
 
     def _parts(
-        self, classes: int, vocabularies: Sequence[Slots]
+        self, classes: int, vocabularies: Sequence[SlotsByName]
     ) -> Iterator[tuple[str, list[_Part]]]:
-        """Where each feature's share of the arrays lies."""
-        state, schema, known = self.state, self._schema, slice(classes)
+        """Yield the parts of the arrays that the whole model owns, then each feature's.
+
+        Export and restore both follow this one layout. Storing by feature lets a config add, remove
+        or reorder features and keep the rest. The stored names are part of the file format.
+        """
+        state = self.state
+        schema = self._schema
+        known = slice(classes)
         sources = len(schema.features) + 1
 
         def views(source: int) -> slice:
+            """Return a source's views."""
             return slice(source * MEMORIES, (source + 1) * MEMORIES)
 
         def counted(source: int) -> list[_Part]:
+            """Return the parts that every counted source has."""
             return [
                 ("mass", state.mass, (known, views(source))),
                 ("weights", state.weights, views(source)),
-                ("energy", state.energy, views(source)),
+                ("energy", state.accumulator, views(source)),
             ]
 
         def term_parts(terms: Terms, slots: object) -> list[_Part]:
+            """Return the parts that hold a feature's bins, categories or tokens."""
             return [
                 ("cells", terms.cells, (slots, known)),
                 ("touched", terms.touched, slots),
-                ("term_energy", terms.energy, slots),
+                ("term_energy", terms.accumulator, slots),
             ]
 
         yield WHOLE_MODEL, [
@@ -170,10 +199,11 @@ class AdaptiveTables:
             ("class_seen", state.class_seen, known),
             ("curve", state.curve, slice(None)),
             ("trust", state.trust, slice(None)),
-            ("upkeep", state.upkeep, slice(None)),
+            ("upkeep", state.bookkeeping, slice(None)),
         ]  # fmt: skip
         for source, feature in enumerate(schema.numeric):
-            one, bins = slice(source, source + 1), slice(source * BINS, (source + 1) * BINS)
+            one = slice(source, source + 1)
+            bins = slice(source * BINS, (source + 1) * BINS)
             yield feature.name, [
                 *counted(source),
                 *term_parts(state.bins, bins),
@@ -182,14 +212,14 @@ class AdaptiveTables:
                 ("ranks", state.ranks, one),
                 ("trials", state.cuts.trials, one),
                 ("sides", state.cuts.sides, (bins, known)),
-                ("telling", state.cuts.telling, one),
+                ("telling", state.cuts.supervised, one),
                 ("recent", state.recent, one),
                 ("seen", state.seen, one),
                 ("means", state.means, (known, views(source))),
                 ("bell_weights", state.weights, views(sources + source)),
-                ("bell_energy", state.energy, views(sources + source)),
+                ("bell_energy", state.accumulator, views(sources + source)),
                 ("slopes", state.slopes, (one, known)),
-                ("slope_energy", state.slope_energy, one),
+                ("slope_energy", state.slope_accumulator, one),
             ]  # fmt: skip
         for column, feature in enumerate(schema.discrete):
             slots = np.fromiter(vocabularies[column].values(), np.int64)
@@ -200,10 +230,14 @@ class AdaptiveTables:
             ]  # fmt: skip
 
     def scratch(self) -> Scratch:
-        """Fresh for each call, so that threads may predict at the same time."""
-        numeric, features = len(self._schema.numeric), len(self._schema.features)
-        classes, views = len(self.state.mass), padded(len(self.state.weights), OCTET)
-        in_textbook, by_class = np.zeros(views, np.float32), padded(classes, QUAD)
+        """Allocate the kernel's working space, anew so that threads may predict at once."""
+        numeric = len(self._schema.numeric)
+        features = len(self._schema.features)
+        classes = len(self.state.mass)
+        views = padded(len(self.state.weights), OCTET)
+        in_textbook = np.zeros(views, np.float32)
+        by_class = padded(classes, QUAD)
+        # The textbook model has the lasting view of every source but the bins, which come first.
         in_textbook[numeric * MEMORIES : len(self.state.weights) : MEMORIES] = 1
         return Scratch(
             bins=np.zeros(numeric, np.int64),
@@ -220,23 +254,26 @@ class AdaptiveTables:
             plain=np.zeros(by_class),
             errors=np.zeros(by_class),
             centred=np.zeros(by_class),
-            places=np.zeros((numeric + len(self._schema.categorical), GRIDS), np.int64),
+            coordinates=np.zeros((numeric + len(self._schema.categorical), GRIDS), np.int64),
             pair_scores=np.zeros(by_class),
             paired=np.zeros(by_class),
         )
 
 
 def _no_terms() -> Terms:
+    """Return a `Terms` with no slots and no classes."""
     cells = np.zeros((0, 0, MEMORIES), np.float32)
     return Terms(cells, np.zeros(0, np.int64), np.zeros(0, np.float32))
 
 
 def _enlarged_terms(terms: Terms, slots: int, classes: int) -> Terms:
+    """Return a copy of `terms`, padded with zeros to this many slots and classes."""
     cells = enlarged(terms.cells, slots, classes, MEMORIES)
-    return Terms(cells, enlarged(terms.touched, slots), enlarged(terms.energy, slots))
+    return Terms(cells, enlarged(terms.touched, slots), enlarged(terms.accumulator, slots))
 
 
 def _little_endian(array: NDArray[Any]) -> NDArray[Any]:
+    """Return the array in the model file's byte order, copying only if it must."""
     return array.astype(array.dtype.newbyteorder("<"), copy=False)
 
 
@@ -248,7 +285,7 @@ def _plausible(name: str, values: NDArray[Any]) -> bool:
     return bool(np.isfinite(values).all() and not (unsigned and (values < 0).any()))
 
 
-def _valid_bins(edges: Floats, telling: Indices) -> bool:
+def _valid_bins(edges: Floats, supervised: Indices) -> bool:
     """Check that a feature's edges ascend, and that neither kind is past its share of the bins.
 
     The kernel adds an edge whenever its kind has room, so an excess of one kind would let the
@@ -258,7 +295,7 @@ def _valid_bins(edges: Floats, telling: Indices) -> bool:
     ascending = (edges[:-1] <= edges[1:]).all()
     return bool(
         ascending
-        and (telling <= in_use).all()
-        and telling.sum() <= BINS - SHARE_BINS
-        and in_use.sum() - telling.sum() < SHARE_BINS
+        and (supervised <= in_use).all()
+        and supervised.sum() <= BINS - SHARE_BINS
+        and in_use.sum() - supervised.sum() < SHARE_BINS
     )
