@@ -8,23 +8,38 @@ from dataclasses import asdict
 from itertools import islice
 from typing import Any, get_args
 
+from msgspec import to_builtins
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from stream_nb.offline.backtest.results import Contender, Metrics, Results
-from stream_nb.offline.backtest.thresholds import Aim
-from stream_nb.scoring.names import count_of
+from stream_nb.offline.backtest.thresholds import Aim, Curve
+from stream_nb.scoring.names import NO_PREDICTION, count_of
 
 from ..runtime.logs import printable
 from .tables import print_table
 
 _SHOWN_CLASSES = 20
 _SHOWN_DRIFT = 5
+_SHOWN_SEGMENTS = 10  # values of each field
+_SHOWN_WEAK_SEGMENTS = 5
+# The goal's scores in the table of segments: each one's heading and format.
+_SEGMENT_COLUMNS = {
+    "labelled": ("records", ","),
+    "accuracy": ("accuracy", ".1%"),
+    "answered": ("answered", ".1%"),
+    "answered_accuracy": ("of those right", ".1%"),
+    "cost": ("cost", ".3g"),
+    "average_precision": ("avg precision", ".3f"),
+    "support": ("to find", ","),
+    "precision": ("precision", ".1%"),
+    "recall": ("recall", ".1%"),
+}
 
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[int, float | None], None]]:
-    """On a terminal only. It appears with the first update, below any notes."""
+    """Yield a function that shows progress, on a terminal only, from its first call on."""
     console = Console(stderr=True)
     columns = BarColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
@@ -43,25 +58,34 @@ def progress_bar() -> Iterator[Callable[[int, float | None], None]]:
 
 
 def as_document(results: Results) -> dict[str, Any]:
-    def scores(of: Callable[[Contender], Metrics]) -> dict[str, Any]:
-        return asdict(of(results.model)) | {
+    """Return the results as `--json` prints them."""
+
+    def scores(of: Callable[[Contender], Metrics], curves: dict[str, Curve]) -> dict[str, Any]:
+        return _metrics(of(results.model)) | {
             "baselines": {
                 "majority": of(results.majority).accuracy,
                 "no_change": of(results.no_change).accuracy,
             },
-            "compared": {rival.name: asdict(of(rival)) for rival in results.challengers},
-            "thresholds": _thresholds(results, of(results.model)),
+            "compared": {rival.name: _metrics(of(rival)) for rival in results.challengers},
+            "thresholds": _thresholds(curves, of(results.model)),
         }
 
-    conditions, delay = results.conditions, results.conditions.delay
+    conditions = results.conditions
+    delay = conditions.delay
+    judgement = results.judgement
     cautions = [_rejected(results)] if results.rejections else []
-    cautions += [results.verdict] if results.unbeaten or _only_warm_up(results) else []
+    if results.model.metrics.labelled and not judgement.satisfied:
+        cautions.append(results.verdict)
     return {
         "records": results.records,
         "rejected": sum(results.rejections.values()),
-        **scores(lambda contender: contender.metrics),
+        **scores(lambda contender: contender.metrics, results.all_curves),
         "warm_up": results.warm_up,
-        "after_warm_up": scores(lambda contender: contender.after_warm_up),
+        "after_warm_up": scores(lambda contender: contender.after_warm_up, results.all_curves),
+        "settled": scores(results.leading, results.curves),
+        "goal": _goal(results),
+        "segments": judgement.segments,
+        "weak_segments": to_builtins(judgement.weak_segments),
         "score_from": results.score_from,
         "verdict": results.verdict,
         "beaten_by": [rival.name for rival in results.beaten_by],
@@ -92,13 +116,47 @@ def as_document(results: Results) -> dict[str, Any]:
     }
 
 
-def _thresholds(results: Results, metrics: Metrics) -> dict[str, Any]:
+def _metrics(metrics: Metrics) -> dict[str, Any]:
+    """Return a contender's scores, with how many records it answered and how rightly."""
+    unanswered = sum(row.get(NO_PREDICTION, 0) for row in metrics.confusion.values())
+    answered = metrics.labelled - unanswered
+    right = round((metrics.accuracy or 0) * metrics.labelled)
+    return asdict(metrics) | {
+        "answered": answered / metrics.labelled if metrics.labelled else None,
+        "answered_accuracy": right / answered if answered else None,
+    }
+
+
+def _goal(results: Results) -> dict[str, Any]:
+    """Return the headline, and all else that follows from the goal."""
+    judgement = results.judgement
+    verdict = judgement.verdict
+    return {
+        "measure": verdict.measure,
+        "class": verdict.sought,
+        "value": verdict.value,
+        "baseline": verdict.baseline,
+        "standing": verdict.standing,
+        "scores": judgement.scores,
+        "alerts_per_day": judgement.alerts_per_day,
+        "held": to_builtins(judgement.held),
+        "compared": {
+            rival.name: {"result": rival.result, "scores": rival.scores}
+            for rival in judgement.rivals
+        },
+        "left_out": results.left_out,
+        "settled_from": results.settled_from,
+    }
+
+
+def _thresholds(curves: dict[str, Curve], metrics: Metrics) -> dict[str, Any]:
+    """Return, for each class with a curve, the thresholds that reach each recall and precision."""
     return {
         name: {
             f"by_{aim}": list(map(asdict, curve.choices(aim, score.support, metrics.labelled)))
             for aim in get_args(Aim)
         }
-        for name, curve in results.curves.items()
+        for name, curve in curves.items()
         if (score := metrics.classes.get(name)) and score.support
     }
 
@@ -107,11 +165,8 @@ def _rejected(results: Results) -> str:
     return "rejected " + ", ".join(f"{n:,} {reason}" for reason, n in results.rejections.items())
 
 
-def _only_warm_up(results: Results) -> bool:
-    return bool(results.warm_up and not results.leading(results.model).labelled)
-
-
 def print_warnings(results: Results) -> None:
+    """Print the warnings and the first rejections, to stderr."""
     lines = [f"warning: {warning}" for warning in results.warnings]
     if results.rejections:
         lines += [
@@ -123,6 +178,7 @@ def print_warnings(results: Results) -> None:
 
 
 def print_summary(results: Results) -> None:
+    """Print what was run, the headline's tables, drift, and last of all the verdict."""
     metrics = results.model.metrics
     print(
         f"{count_of(results.records, 'record')}, {metrics.labelled:,} labelled,"
@@ -137,13 +193,15 @@ def print_summary(results: Results) -> None:
         print("Late labels:", ", ".join(f"{n:,} {what}" for what, n in results.late_labels.items()))
     for sentence in results.scope:
         print(sentence)
-    if (leading := results.leading(results.model)).rare_classes:
+    leading = results.leading(results.model)
+    if leading.rare_classes:
         print("", *map(printable, results.rare_verdicts), sep="\n")
         _print_classes(leading)
         _print_scores(results)
     elif leading.labelled:
         _print_scores(results)
         _print_classes(leading)
+    _print_segments(results)
     print()
     if results.drift:
         kinds = Counter(mark.kind for mark in results.drift)
@@ -159,7 +217,26 @@ def _cell(value: float | None, spec: str) -> str:
     return "-" if value is None else format(value, spec)
 
 
+def _print_segments(results: Results) -> None:
+    """Print the goal's scores for each field's largest segments, and point out the weak ones."""
+    judgement = results.judgement
+    columns = {name: form for name, form in _SEGMENT_COLUMNS.items() if name in judgement.scores}
+    for field, values in judgement.segments.items():
+        print_table(
+            [field, *(heading for heading, _ in columns.values())],
+            (
+                [value, *(_cell(scores[name], spec) for name, (_, spec) in columns.items())]
+                for value, scores in islice(values.items(), _SHOWN_SEGMENTS)
+            ),
+        )
+        if len(values) > _SHOWN_SEGMENTS:
+            print(f"and {len(values) - _SHOWN_SEGMENTS:,} smaller segments, which --json lists")
+    for weak in judgement.weak_segments[:_SHOWN_WEAK_SEGMENTS]:
+        print(printable(weak.sentence))
+
+
 def _print_scores(results: Results) -> None:
+    """Print a row of scores for the model, each challenger and each baseline."""
     contenders = [results.model, *results.challengers, results.majority, results.no_change]
     print_table(
         ["", "accuracy", "balanced", "macro F1", "kappa", "log loss", "ECE"],
@@ -177,6 +254,7 @@ def _print_scores(results: Results) -> None:
 
 
 def _print_classes(metrics: Metrics) -> None:
+    """Print a row of scores for each of the commonest classes."""
     classes = metrics.classes
     print_table(
         ["class", "records", "precision", "recall", "avg precision", "ROC AUC"],

@@ -23,10 +23,10 @@ from ..config.loading import kafka_settings, load_config, make_config, registry_
 from ..config.service import Config
 from ..model_store.ledger import Ledger
 from ..model_store.model_files import read_with_offsets, save_with_offsets
-from .entrants import Entrant, challenger
 from .order_check import OrderCheck
 from .pieces import Piece, timed
 from .reordering import Reordered
+from .replayed_model import ReplayedModel, challenger
 from .source import Source, open_source
 from .timing import ScoreFrom
 from .trial import Trial
@@ -166,7 +166,7 @@ def _conditions(
 
 
 def _shuffled(
-    request: Request, config: Config, source: Source, rivals: list[Entrant]
+    request: Request, config: Config, source: Source, rivals: list[ReplayedModel]
 ) -> Reordered | None:
     if request.seed is None:
         return None
@@ -175,7 +175,7 @@ def _shuffled(
     return Reordered.shuffled(source, request.seed)
 
 
-def _against_shuffling(request: Request, config: Config, rivals: list[Entrant]) -> str | None:
+def _against_shuffling(request: Request, config: Config, rivals: list[ReplayedModel]) -> str | None:
     needs = _needing_time(request, config, rivals) | {
         "--time": request.time_field,
         "--score-from": request.score_from,
@@ -185,7 +185,7 @@ def _against_shuffling(request: Request, config: Config, rivals: list[Entrant]) 
     return next(filter(needs.get, needs), None)
 
 
-def _needing_order(request: Request, config: Config, rivals: list[Entrant]) -> str | None:
+def _needing_order(request: Request, config: Config, rivals: list[ReplayedModel]) -> str | None:
     """What would mislead if the file were out of order. An hour or a weekday would not."""
     needs = _needing_time(request, config, rivals) | {
         "a derived feature": config.feature_schema.of_history,
@@ -196,7 +196,7 @@ def _needing_order(request: Request, config: Config, rivals: list[Entrant]) -> s
 
 
 def _require_mixed_classes(
-    order: LabelOrder, request: Request, config: Config, rivals: list[Entrant]
+    order: LabelOrder, request: Request, config: Config, rivals: list[ReplayedModel]
 ) -> None:
     """An adaptive model takes order for time, so would take the last class for the usual one."""
     if not order.grouped:
@@ -322,7 +322,9 @@ def _describe_choices(
         yield f"  left out {name}: {reason}"
 
 
-def _needing_time(request: Request, config: Config, rivals: list[Entrant]) -> dict[str, object]:
+def _needing_time(
+    request: Request, config: Config, rivals: list[ReplayedModel]
+) -> dict[str, object]:
     """What can need record times, and whether it is in play."""
     return {
         "labels.otherwise": config.labels and config.labels.otherwise,
@@ -334,7 +336,7 @@ def _needing_time(request: Request, config: Config, rivals: list[Entrant]) -> di
 
 
 def _time_field(
-    request: Request, config: Config, source: Source, rivals: list[Entrant]
+    request: Request, config: Config, source: Source, rivals: list[ReplayedModel]
 ) -> str | None:
     """The field that gives a file's records the times that Kafka would."""
     if source.topics:

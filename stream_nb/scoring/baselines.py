@@ -14,7 +14,7 @@ _MAJORITY, _LAST = range(2)
 
 
 class Baselines:
-    """It takes labels, and guesses, in the codes of its `classes`. It never guesses `other`."""
+    """Guesses each label from the earlier ones, in the codes of its `classes`. Never `other`."""
 
     def __init__(self) -> None:
         self.classes = ClassCodes()
@@ -22,7 +22,7 @@ class Baselines:
         self._held = np.full(2, MISSING, np.int32)
 
     def guess(self, labels: Codes) -> tuple[Codes, Codes]:
-        """Each row's majority and last label, from before its own."""
+        """Return the majority class and the last label before each row, and count its label."""
         guesses = np.empty((2, len(labels)), np.int32)
         _guess(np.array(labels, np.int32), self._counts, self._held, guesses)
         return guesses[_MAJORITY], guesses[_LAST]
@@ -48,13 +48,14 @@ class WithBaselines:
         self._guess(batch)
 
     def _guess(self, batch: Batch) -> tuple[Codes, Codes]:
+        """Guess for each row of a batch, and learn the labels that it has."""
         baselines = self.baselines
         return baselines.guess(baselines.classes.encode_labels(batch.labels, batch.classes))
 
 
 @entry_point
 def _guess(labels: Codes, counts: Indices, held: Codes, guesses: Codes) -> None:
-    """The majority changes only when a class's count passes its own."""
+    """Write each row's two guesses, and then count its label. A tie keeps the old majority."""
     for row, label in enumerate(labels):
         majority = held[_MAJORITY]
         guesses[_MAJORITY, row], guesses[_LAST, row] = majority, held[_LAST]

@@ -11,7 +11,7 @@ _LONGEST = 48
 
 
 def class_key(name: str) -> str:
-    """What scores and metrics call a class. No two classes get the same key, or a reserved one.
+    """Return what scores and metrics call a class: its name, marked if that is a reserved one.
 
     >>> class_key("fraud"), class_key("__none__"), class_key("__none__ (class)")
     ('fraud', '__none__ (class)', '__none__ (class) (class)')
@@ -20,14 +20,14 @@ def class_key(name: str) -> str:
 
 
 def shorten(text: str, limit: int = _LONGEST) -> str:
-    """Cuts the middle, because long names often differ only at one end."""
+    """Cut out the middle of a long text, because long names often differ only at one end."""
     if len(text) <= limit:
         return text
     return f"{text[: limit // 2]}…{text[-(limit // 2 - 1) :]}"
 
 
 def short_names(names: Iterable[str]) -> dict[str, str]:
-    """A different short form for each. It shows where two first differ, or else a number."""
+    """Give each name a short form of its own, which shows where two differ, or else a number."""
     alike = defaultdict(list)
     for name in dict.fromkeys(names):
         alike[shorten(name)].append(name)
@@ -47,4 +47,5 @@ def short_names(names: Iterable[str]) -> dict[str, str]:
 
 
 def count_of(count: float, noun: str) -> str:
+    """Write a count with its noun, in the plural unless it is 1."""
     return f"{count:,.0f} {noun}{'' if round(count) == 1 else 's'}"

@@ -93,7 +93,10 @@ def mark_predictions(
 
 
 class Totals:
-    """Sums of marks. A score is None until there is something to compute it from."""
+    """Sums of marks, which give accuracy, log loss and the expected calibration error.
+
+    A score is None until there is something to compute it from.
+    """
 
     def __init__(self, marks: Marks = NO_MARKS) -> None:
         self.labelled = self.right = 0
@@ -112,6 +115,12 @@ class Totals:
         weights = None, confidence, marks.likeliest_right[informed]
         self.bins += [np.bincount(bins, weight, CONFIDENCE_BINS) for weight in weights]
 
+    def merge(self, other: "Totals") -> None:
+        self.labelled += other.labelled
+        self.right += other.right
+        self._loss += other._loss
+        self.bins += other.bins
+
     @property
     def accuracy(self) -> float | None:
         return self.right / self.labelled if self.labelled else None
@@ -125,4 +134,5 @@ class Totals:
         return self._mean(np.abs(self.bins[1] - self.bins[2]).sum())
 
     def _mean(self, total: float) -> float | None:
+        """Divide by the number of predictions that had probabilities."""
         return float(total / self.bins[0].sum()) if self.bins[0].any() else None

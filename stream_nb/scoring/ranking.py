@@ -13,6 +13,7 @@ from stream_nb.scoring.outcomes import Outcomes
 BINS = 4096
 _LOWEST = -7.4
 _HIGHEST = 4.4
+_SPARE_ROWS = 7  # so that not every new class copies all the histograms
 
 
 class Ranks(NamedTuple):
@@ -23,16 +24,30 @@ class Ranks(NamedTuple):
 
     @classmethod
     def exact(cls, chances: Floats, is_class: Mask) -> "Ranks":
+        """Rank with a level for each distinct probability."""
         _, levels, records = np.unique(chances, return_inverse=True, return_counts=True)
         return cls(np.bincount(levels[is_class], minlength=len(records)), records)
 
+    @classmethod
+    def of_bins(cls, own: Indices, rest: Indices, support: int, informed: int) -> "Ranks":
+        """Complete a histogram of `informed` records, `support` of them the class's.
+
+        Those in no bin had the probability 0, as when the model had not met the class.
+        """
+        own_zeros = max(support - int(own.sum()), 0)
+        zeros = max(informed - int(own.sum() + rest.sum()), own_zeros)
+        return cls(np.append(own_zeros, own), np.append(zeros, own + rest))
+
     @property
     def average_precision(self) -> float | None:
-        hits, said = self.hits[::-1], np.maximum(self.records[::-1].cumsum(), 1)
-        return float(hits @ (hits.cumsum() / said) / hits.sum()) if hits.any() else None
+        """The mean, over the class's records, of the precision at each one's own probability."""
+        hits = self.hits[::-1]
+        flagged = np.maximum(self.records[::-1].cumsum(), 1)
+        return float(hits @ (hits.cumsum() / flagged) / hits.sum()) if hits.any() else None
 
     @property
     def roc_auc(self) -> float | None:
+        """The chance that one of the class's records ranks above another record. A tie is half."""
         others = self.records - self.hits
         pairs = float(self.hits.sum()) * float(others.sum())
         return float(self.hits @ (others.cumsum() - others / 2) / pairs) if pairs else None
@@ -63,31 +78,29 @@ class Ranking:
     def __init__(self) -> None:
         self._rows: dict[str, int] = {}
         self._counts = np.zeros((0, 2, BINS), np.int64)  # other records, then the class's own
-        self._records = 0
 
     def add(self, outcomes: Outcomes) -> None:
-        """Records without probabilities are left out."""
-        self._records += int(np.count_nonzero(outcomes.marks.confidence))
+        """Count each outcome in the histograms of every class that had a probability."""
         names = outcomes.classes[: outcomes.chances.shape[1]]
         for name in names:
             if len(self._rows) < TRACKED_CLASSES:
                 self._rows.setdefault(name, len(self._rows))
-        if (lacking := len(self._rows) - len(self._counts)) > 0:
-            self._counts = np.pad(self._counts, [(0, lacking + 7), (0, 0), (0, 0)])
+        lacking = len(self._rows) - len(self._counts)
+        if lacking > 0:
+            self._counts = np.pad(self._counts, [(0, lacking + _SPARE_ROWS), (0, 0), (0, 0)])
         rows = np.array([self._rows.get(name, -1) for name in names], np.int64)
         own = outcomes.actual[:, None] == np.arange(len(names))
         counted = (outcomes.chances > 0) & (rows >= 0)
         cells = (2 * rows + own)[counted] * BINS + bins_of(outcomes.chances[counted])
         np.add.at(self._counts.reshape(-1), cells, 1)
 
-    def ranks(self, name: str, support: int) -> Ranks | None:
-        """`support` counts the class's records that had probabilities."""
-        if name not in self._rows:
-            return None
-        others, hits = self._counts[self._rows[name]]
-        # The rest had the probability 0, as when the model had not met the class.
-        records = np.append(self._records - others.sum() - hits.sum(), others + hits)
-        return Ranks(np.append(support - hits.sum(), hits), records)
+    def counts(self, name: str) -> Indices | None:
+        """Return a class's two histograms: of the other records, and of its own."""
+        return self._counts[self._rows[name]] if name in self._rows else None
+
+    def histogram(self, name: str) -> Histogram | None:
+        counts = self.counts(name)
+        return None if counts is None else Histogram(_filled(counts[1]), _filled(counts[0]))
 
 
 def bins_of(chances: Floats) -> Indices:

@@ -70,8 +70,10 @@ class Scorekeeper:
         class_room: int = TRACKED_CLASSES,
         window: int = 0,
         segment_room: int = SEGMENT_ROOM,
+        classes: ClassCodes | None = None,
     ) -> None:
-        self.classes = ClassCodes(class_room, reserved=judge.named_classes)
+        """Keepers of different records may share `classes`, so that they pool the same ones."""
+        self.classes = classes or ClassCodes(class_room, reserved=judge.named_classes)
         self._judge = judge
         self._window = window
         self._values = {field: ClassCodes(segment_room) for field in judge.goal.segments}

@@ -112,12 +112,12 @@ class Tally(Struct, frozen=True):
             return None
         own, rest = self.histograms[name]
         bins = sorted({*own, *rest})
-        hits = np.array([0, *(own.get(at, 0) for at in bins)], np.int64)
-        records = hits + np.array([0, *(rest.get(at, 0) for at in bins)], np.int64)
-        # Records in no bin had the probability 0, as when the model had not met the class.
-        hits[0] = max(self.informed.get(name, 0) - hits.sum(), 0)
-        records[0] = max(sum(self.informed.values()) - records.sum(), hits[0])
-        return Ranks(hits, records)
+        return Ranks.of_bins(
+            np.array([own.get(at, 0) for at in bins], np.int64),
+            np.array([rest.get(at, 0) for at in bins], np.int64),
+            self.informed.get(name, 0),
+            sum(self.informed.values()),
+        )
 
 
 def _added(first: Mapping[_Key, int], second: Mapping[_Key, int]) -> dict[_Key, int]:

@@ -10,7 +10,7 @@ from support.streams import mixed_records
 from typer.testing import CliRunner
 
 from stream_nb.consumers.cli.main import app
-from stream_nb.consumers.replay.entrants import step_length
+from stream_nb.consumers.replay.replayed_model import step_length
 
 
 def history():

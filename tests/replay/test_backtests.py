@@ -49,9 +49,10 @@ def test_the_warm_up_is_set_apart_and_the_old_keys_still_count_it(payments, repl
     assert after["baselines"]["majority"] == pytest.approx(1 - payments[2000:].mean(), abs=0.002)
     assert [scores["labelled"] for scores in after["compared"].values()] == [1000, 1000]
     summary = run(*words).stdout
-    assert "warm-up of 2,000" in summary
-    assert f"The model ({after['accuracy']:.1%})" in summary
-    fraud = after["classes"]["fraud"]
+    assert 2000 < found["goal"]["left_out"] < 2500
+    assert f"warm-up of {found['goal']['left_out']:,}" in summary
+    fraud = found["settled"]["classes"]["fraud"]
+    assert f"average precision ({fraud['average_precision']:.3f}) beats guessing" in summary
     lead = f"precision {fraud['precision']:.1%}, recall {fraud['recall']:.1%}"
     assert summary.index(lead) < summary.index("kappa")
 
@@ -66,13 +67,14 @@ def test_a_replay_that_is_all_warm_up_says_so(payments, replay):
 def test_the_reports_thresholds_agree_with_the_predictions_and_the_json(payments, replay):
     found = replay("in.csv", "-c", "plain.toml", "--label-delay", 1000, "--report", "r.html")
     report = re.sub(r"<t[hd]>|\s+", " ", Path("r.html").read_text()).split()
-    after, whole = (s["thresholds"]["fraud"]["by_recall"] for s in (found["after_warm_up"], found))
+    after, whole = (s["thresholds"]["fraud"]["by_recall"] for s in (found["settled"], found))
+    first = found["goal"]["settled_from"]
     assert [row["target"] for row in after] == [0.1, 0.25, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99]
     assert whole[-1]["target"] < 0.8  # the warm-up's frauds cannot be found
     for row in after:
-        said = chances(found) >= row["threshold"]
+        said = (chances(found) >= row["threshold"]) & (np.arange(len(payments)) >= first)
         hits, misses = payments[said].sum(), (~payments[said]).sum()
-        recall, precision = hits / payments[1001:].sum(), hits / said.sum()
+        recall, precision = hits / payments[first:].sum(), hits / said.sum()
         assert (row["recall"], row["precision"]) == (recall, precision)
         assert recall >= row["target"]
         cells = f"{recall:.1%} {precision:.1%} {hits} {misses:,} {hits / payments.sum():.1%}"

@@ -27,7 +27,8 @@ def test_ties_and_extremes_rank_as_in_scikit_learn(rows):
     ranking = Ranking()
     ranking.add(outcomes(is_yes[:1], chances[:1]))
     ranking.add(outcomes(is_yes[1:], chances[1:], ("no", "yes")))
-    for ranks in ranking.ranks("yes", is_yes.sum()), Ranks.exact(chances, is_yes):
+    rest, own = ranking.counts("yes")
+    for ranks in Ranks.of_bins(own, rest, is_yes.sum(), len(is_yes)), Ranks.exact(chances, is_yes):
         assert ranks.average_precision == pytest.approx(average_precision_score(is_yes, chances))
         assert ranks.roc_auc == pytest.approx(roc_auc_score(is_yes, chances))
 

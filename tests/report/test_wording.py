@@ -12,9 +12,9 @@ from stream_nb.scoring.names import class_key, short_names
     ("labels", "model", "majority", "verdict"),
     [
         (20, 0.95, 0.5, "got 19 of 20 right. That is too few labels for a verdict"),
-        (200, 0.75, 0.7, "(75.0%) is not clearly better than guessing the majority (70.0%)."),
-        (10**7, 0.9954, 0.9946, "(99.5%) is not clearly better than guessing the majority (99.5%)"),
-        (2000, 0.7, 0.7, "(70.0%) does NOT beat guessing the majority (70.0%)."),
+        (200, 0.75, 0.7, "(75.0%) is not clearly better than guessing the majority class (70.0%)."),
+        (10**7, 0.9954, 0.9946, "(99.5%) is not clearly better than guessing the majority class"),
+        (2000, 0.7, 0.7, "(70.0%) does NOT beat guessing the majority class (70.0%)."),
         (2000, 0.75, 0.7, "(75.0%) beats both baselines."),
     ],
 )
@@ -26,7 +26,7 @@ def test_a_win_takes_a_lead_that_shows_and_is_not_chance(labels, model, majority
         majority=contender("majority", supports, majority),
     )
     assert verdict in results.verdict
-    assert bool(results.unbeaten) == ("beats" not in verdict)
+    assert results.judgement.satisfied == ("beats" in verdict)
 
 
 @pytest.mark.parametrize(
@@ -34,11 +34,11 @@ def test_a_win_takes_a_lead_that_shows_and_is_not_chance(labels, model, majority
     [
         (0.95, 1000, "It is beaten by forest (95.0%)."),
         (0.91, 1000, "It is behind forest (91.0%), but not clearly."),
-        (0.85, 1000, "beats both baselines."),
-        (0.99, 500, "beats both baselines."),  # it scored other records
+        (0.85, 1000, "It beats forest (85.0%)."),
+        (0.99, 500, "not compared with forest (99.0%), which scored other records."),
     ],
 )
-def test_a_challenger_that_is_ahead_is_named(skill, labels, ending):
+def test_challengers_are_named_whether_they_win_or_lose(skill, labels, ending):
     results = make_results({"a": 1000}, challengers=[contender("forest", {"a": labels}, skill)])
     assert results.verdict.endswith(ending)
 

@@ -5,6 +5,8 @@ from collections import Counter
 import numpy as np
 
 from stream_nb.offline.backtest.conditions import Conditions
+from stream_nb.offline.backtest.judgement import judge_replay
+from stream_nb.offline.backtest.pairing import Entry, Folds
 from stream_nb.offline.backtest.results import (
     ClassScore,
     Contender,
@@ -13,7 +15,9 @@ from stream_nb.offline.backtest.results import (
     Results,
 )
 from stream_nb.offline.backtest.thresholds import THRESHOLDS, Curve
+from stream_nb.scoring.judge import Judge
 from stream_nb.scoring.names import NO_PREDICTION
+from stream_nb.scoring.tally import BaselineCounts, Tally
 
 
 def contender(name, supports, skill):
@@ -60,4 +64,31 @@ def make_results(supports, **changes):
         "curves": {name: curve(name, supports[name]) for name in list(supports)[::-1][:20]},
         "telling_features": {"amount": 2.0, "country": 0.5},
     }
-    return Results(**fields | changes)
+    fields |= changes
+    return Results(judgement=judgement(fields), **fields)
+
+
+def entry(contender, baselines=None):
+    """Its tally and folds, with errors that are independent of any other contender's."""
+    metrics = contender.metrics
+    count = metrics.labelled
+    right = round((metrics.accuracy or 0) * count)
+    hits = {name: row.get(name, 0) for name, row in metrics.confusion.items()}
+    if hits:
+        first = next(iter(hits))
+        hits[first] += right - sum(hits.values())
+    counts = {}
+    for name, baseline in (baselines or {}).items():
+        share = baseline.metrics.accuracy or 0
+        counts[name] = BaselineCounts(round(share * count), round(right * (1 - share)))
+    folds = Folds()
+    random = np.random.default_rng(right)
+    folds.sums[:2] = count / folds.sums.shape[1]
+    folds.sums[2] = folds.sums[0] - random.multinomial(count - right, [1 / 64] * 64)
+    return Entry(Tally(metrics.confusion, hits, {}, counts), folds)
+
+
+def judgement(fields):
+    baselines = {name: fields[name] for name in ("majority", "no_change")}
+    rivals = {rival.name: entry(rival) for rival in fields["challengers"]}
+    return judge_replay(Judge(), entry(fields["model"], baselines), rivals, {})

@@ -14,6 +14,7 @@ from river import base, multiclass, preprocessing
 from stream_nb.errors import InputError, quote
 from stream_nb.features.history import History
 from stream_nb.model.classifier import PendingScores
+from stream_nb.model.decisions import DecisionSettings, decide
 from stream_nb.model.saved_evidence import SavedEvidence
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import MISSING, Batch
@@ -24,7 +25,7 @@ _EXAMPLES = "forest.ARFClassifier, tree.HoeffdingAdaptiveTreeClassifier or naive
 
 
 def river_classifier(name: str) -> Any:
-    """One with default settings, by `module.Class` or by the class's name alone."""
+    """Make a river classifier with default settings, from `module.Class` or just `Class`."""
     module, _, class_name = name.removeprefix("river.").rpartition(".")
     for candidate in [module] if module else _MODULES:
         try:
@@ -44,20 +45,25 @@ def river_classifier(name: str) -> Any:
 
 
 class RiverChallenger:
-    """Each family gets the features in the form that it can use. Weights are ignored, and so are
+    """A river classifier in the form that the pipeline runs, under the config's own [decisions].
+
+    Each family gets the features in the form that it can use. Weights are ignored, and so are
     the labels of classes that come after the first `max_classes`.
     """
 
-    def __init__(self, name: str, schema: Schema, max_classes: int) -> None:
+    def __init__(
+        self, name: str, schema: Schema, max_classes: int, decisions: DecisionSettings
+    ) -> None:
+        self._decisions = decisions
         self._max_classes = max_classes
-        self._name, self.schema = name, schema
-        self.model, self.evidence_bytes = self, 0
+        self._name = name
+        self.schema = schema
+        self.model = self
+        self.evidence_bytes = 0
         self.history = History(schema) if schema.of_history else None
         model = river_classifier(name)
-        family, gaussian = (
-            type(model).__module__.split(".")[1],
-            type(model).__name__ == "GaussianNB",
-        )
+        family = type(model).__module__.split(".")[1]
+        gaussian = type(model).__name__ == "GaussianNB"
         self._numbers = gaussian or family != "naive_bayes"
         self._terms = not gaussian
         self._nominal = "nominal_attributes" in model._get_params()
@@ -83,6 +89,7 @@ class RiverChallenger:
     def start(
         self, batch: Batch, saved: SavedEvidence | None = None, *, background: bool = False
     ) -> PendingScores:
+        """Predict each row and then learn it, one at a time, as river does."""
         labels = [batch.classes[code] if code >= 0 else None for code in batch.labels.tolist()]
         for name in filter(None, labels):
             if len(self._slots) < self._max_classes:
@@ -104,14 +111,16 @@ class RiverChallenger:
             if chances:
                 predicted[row] = self._slots[max(chances, key=chances.__getitem__)]
         known = np.outer(predicted >= 0, np.ones(len(self._slots), np.bool_))
-        return partial(
-            Scores, self.classes, known, probabilities, predicted, np.zeros(len(batch), np.int64)
-        )
+        versions = np.zeros(len(batch), np.int64)
+        scores = Scores(self.classes, known, probabilities, predicted, versions)
+        return partial(decide, scores, self._decisions)
 
     def _input(self, numbers: dict[str, Any], terms: dict[str, Any]) -> dict[str, Any]:
+        """Merge a row's features, with its numbers standardised if the model needs that."""
         return (self._scaler.transform_one(numbers) if self._scaler else numbers) | terms
 
     def _rows(self, batch: Batch) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+        """Yield each row as river's dicts: its numbers, and its categories and token counts."""
         schema = batch.schema
         rows = zip(batch.numbers.tolist(), batch.categories.tolist(), strict=True)
         for row, (values, codes) in enumerate(rows):

@@ -1,13 +1,15 @@
 """What a replay found: the input of the summary, the JSON and the report."""
 
-import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from stream_nb.offline.backtest.conditions import Conditions
+from stream_nb.offline.backtest.judgement import Judgement
 from stream_nb.offline.backtest.thresholds import Curve
+from stream_nb.offline.backtest.timeline import Series
 from stream_nb.records.batch import Floats, Indices
 from stream_nb.scoring.class_codes import RARE
+from stream_nb.scoring.judge import RARE_RATIO
 from stream_nb.scoring.names import OTHER_CLASSES, count_of, short_names
 
 if TYPE_CHECKING:
@@ -18,14 +20,15 @@ DRIFT_KINDS = {
     "feature": "a feature's values changed",
     "prediction": "the mix of predictions changed",
 }
-FEWEST_TO_JUDGE = 100  # labels
-_CLEAR_LEAD = 2  # standard errors
-_RARE_RATIO = 10  # a class is rare if the commonest has over this many times its records
+_FEW_CLASSES = 10
 _RARE_CLASSES_TOLD = 3
+_FEATURES_TOLD = 5
 
 
 @dataclass(frozen=True)
 class ClassScore:
+    """One class's scores against all the others."""
+
     support: int
     precision: float  # 0 when the class was never predicted
     recall: float  # 0 when it never occurred
@@ -53,35 +56,33 @@ class Metrics:
 
     @property
     def rare_classes(self) -> dict[str, ClassScore]:
-        """Those that accuracy hardly notices, without what may be stray labels."""
+        """The classes that accuracy hardly notices, without what may be stray labels.
+
+        Among many classes most are small, so none of those is called rare.
+        """
+        if sum(score.support > RARE for score in self.classes.values()) > _FEW_CLASSES:
+            return {}
         commonest = max((score.support for score in self.classes.values()), default=0)
         return {
             name: score
             for name, score in self.classes.items()
-            if RARE < score.support < commonest / _RARE_RATIO and name != OTHER_CLASSES
+            if RARE < score.support < commonest / RARE_RATIO and name != OTHER_CLASSES
         }
-
-    def beats(self, other: "Metrics") -> bool:
-        """Whether it is more accurate by a margin that shows, and that chance would seldom give.
-
-        It takes the two for independent samples, which is cautious: both tend to err on one record.
-        """
-        ours, theirs = self.accuracy or 0, other.accuracy or 0
-        if min(self.labelled, other.labelled) < FEWEST_TO_JUDGE or f"{ours:.1%}" == f"{theirs:.1%}":
-            return False
-        variance = ours * (1 - ours) / self.labelled + theirs * (1 - theirs) / other.labelled
-        return ours - theirs > _CLEAR_LEAD * math.sqrt(variance)
 
 
 @dataclass(frozen=True)
 class Contender:
+    """The scores of the model, of a baseline or of a challenger."""
+
     name: str
-    metrics: Metrics
-    after_warm_up: Metrics
+    metrics: Metrics  # over all scored records
+    after_warm_up: Metrics  # without those that were predicted before anything was learned
     # Accuracy over time, in at most 512 stretches of equally many records.
     stretch_ends: Indices  # the number of records read by the end of each stretch
     stretch_labelled: Indices
     stretch_right: Indices
+    headline: Metrics | None = None  # once the model had settled, if it did
+    series: Series | None = None  # the same stretches with their times, and by class
 
 
 @dataclass(frozen=True)
@@ -95,19 +96,18 @@ class Reliability:
 
 @dataclass(frozen=True)
 class DriftMark:
+    """A drift alarm, with the record that raised it."""
+
     record: int  # counted from 1, from the start of a file
     kind: str  # concept, feature or prediction
     feature: str | None
     message: str  # what changed, from what, to what
 
 
-def sets_apart(warm_up: int) -> bool:
-    """Whether to lead with the scores after a warm-up. Every new model has one of one record."""
-    return warm_up > 1
-
-
 @dataclass(frozen=True)
 class Results:
+    """All that a replay found. The *headline* is its scores once the model had settled."""
+
     conditions: Conditions
     records: int  # all that were read, rejected ones too
     rejections: dict[str, int]  # by reason
@@ -120,7 +120,9 @@ class Results:
     challengers: list[Contender]
     drift: list[DriftMark]
     reliability: Reliability
-    curves: dict[str, Curve]  # of the 20 commonest classes, the rarest of them first
+    judgement: Judgement
+    # Over the headline's records: of the class to find, then of the commonest, the rarest first.
+    curves: dict[str, Curve]
     # Each feature's mean contribution, in absolute log odds, to the lead of the likeliest class
     # over the next, for the final model on the last records. Largest first.
     telling_features: dict[str, float]
@@ -128,33 +130,57 @@ class Results:
     skipped: dict[str, int] = field(default_factory=dict)  # deletes, idle updates, tombstones
     telling_values: dict[str, list["TellingValue"]] = field(default_factory=dict)  # by class
     warm_up: int = 0  # labelled records that were predicted before anything was learned
+    settled_from: int | None = None  # the headline's first record, from 0; None if it never settled
+    all_curves: dict[str, Curve] = field(default_factory=dict)  # over all scored records
     score_from: int | None = None  # the first record that was scored, counted from 0
     drift_untested: dict[str, str] = field(default_factory=dict)  # by kind, the reason
     untested_features: list[str] = field(default_factory=list)  # for drift
 
     def leading(self, contender: Contender) -> Metrics:
-        """The scores that the summary and the report show."""
-        return contender.after_warm_up if sets_apart(self.warm_up) else contender.metrics
+        """Return the scores that the summary and the report show."""
+        return contender.headline or contender.metrics
+
+    @property
+    def left_out(self) -> int:
+        """The number of labelled records that the headline leaves out as the warm-up."""
+        return self.model.metrics.labelled - self.leading(self.model).labelled
 
     @property
     def scope(self) -> list[str]:
-        """Sentences that say which records the leading scores leave out."""
+        """Sentences that say which records the headline leaves out."""
         said = []
         if self.score_from is not None:
             said.append(f"Scores begin at record {self.score_from + 1:,}, counted from 1.")
-        if sets_apart(self.warm_up) and self.model.after_warm_up.labelled:
+        if not self.leading(self.model).labelled:
+            return said
+        if self.left_out:
+            until = "anything was learned"
+            if self.settled_from is not None:
+                until = f"the model had settled, at record {self.settled_from + 1:,}"
             said.append(
-                f"Scores leave out a warm-up of {self.warm_up:,} labelled records, predicted before"
-                f" anything was learned. With them, accuracy is {self.model.metrics.accuracy:.1%}."
+                f"Scores leave out a warm-up of {count_of(self.left_out, 'labelled record')},"
+                f" predicted before {until}. With them, accuracy is"
+                f" {self.model.metrics.accuracy:.1%}."
+            )
+        if self.settled_from is None:
+            said.append(
+                "The replay is too short to score the settled model, so it may do better than this."
             )
         return said
 
     @property
     def rare_verdicts(self) -> list[str]:
-        metrics, said = self.leading(self.model), []
+        """Sentences on the rare classes: the one to find, and then those most often missed."""
+        metrics = self.leading(self.model)
+        rare = metrics.rare_classes
+        sought = self.judgement.verdict.sought
+        names = sorted(rare, key=lambda name: (name != sought, rare[name].recall))
         short = short_names(metrics.classes)
-        for name, score in list(metrics.rare_classes.items())[:_RARE_CLASSES_TOLD]:
-            share, ranked = score.support / metrics.labelled, score.average_precision
+        said = []
+        for name in names[:_RARE_CLASSES_TOLD]:
+            score = rare[name]
+            share = score.support / metrics.labelled
+            ranked = score.average_precision
             ranking = f", average precision {ranked:.3f} (guessing: {share:.3f})" if ranked else ""
             said.append(
                 f"The rare class {short[name]!r} ({share:.2%} of labels) has precision"
@@ -165,72 +191,41 @@ class Results:
     @property
     def drift_notes(self) -> list[str]:
         """Sentences on the kinds of drift that raised no alarm."""
-        alarmed, untested = {mark.kind for mark in self.drift}, self.drift_untested
         if self.conditions.seed is not None:
             return ["Drift was not tested, because the records were shuffled."]
+        alarmed = {mark.kind for mark in self.drift}
+        untested = self.drift_untested
         quiet = [kind for kind in DRIFT_KINDS if kind not in alarmed and kind not in untested]
         kinds = "" if len(quiet) == len(DRIFT_KINDS) else " or ".join(quiet) + " "
-        said = [f"No {kinds}drift was detected."] * bool(quiet)
+        said = [f"No {kinds}drift was detected."] if quiet else []
         said += (f"{kind.title()} drift was not tested: {why}." for kind, why in untested.items())
-        if (left := self.untested_features) and "feature" not in untested:
-            names = ", ".join(map(repr, short_names(left[:5]).values())) + ", ..." * (len(left) > 5)
-            said.append(f"{count_of(len(left), 'feature')} could not be tested: {names}.")
+        left = self.untested_features
+        if left and "feature" not in untested:
+            names = ", ".join(map(repr, short_names(left[:_FEATURES_TOLD]).values()))
+            more = ", ..." if len(left) > _FEATURES_TOLD else ""
+            said.append(f"{count_of(len(left), 'feature')} could not be tested: {names}{more}.")
         return said
 
     @property
-    def unbeaten(self) -> list[Contender]:
-        """The baselines that the model has not been shown to beat."""
-        metrics, baselines = self.leading(self.model), (self.majority, self.no_change)
-        return [b for b in baselines if metrics.labelled and not metrics.beats(self.leading(b))]
-
-    @property
     def beaten_by(self) -> list[Contender]:
-        """The challengers that beat the model, best first."""
-        return [c for c in self._ahead if self.leading(c).beats(self.leading(self.model))]
-
-    @property
-    def _ahead(self) -> list[Contender]:
-        """The challengers that were more accurate on as many labels, best first."""
-        ahead = [
-            rival
-            for rival in self.challengers
-            if rival.metrics.labelled == self.model.metrics.labelled
-            and self._accuracy(rival) > self._accuracy(self.model)
-        ]
-        return sorted(ahead, key=self._accuracy, reverse=True)
+        """The challengers that beat the model on the goal's measure, best first."""
+        if self.judgement.verdict.standing == "unknown":
+            return []
+        by_name = {challenger.name: challenger for challenger in self.challengers}
+        return [by_name[rival.name] for rival in self.judgement.rivals_that("loses")]
 
     @property
     def verdict(self) -> str:
+        """The conclusion in words: against guessing, on a held goal, and against challengers."""
         metrics = self.leading(self.model)
-        if metrics.accuracy is None and self.warm_up:
+        if self.warm_up and not metrics.labelled:
             return (
                 f"All {self.warm_up:,} labelled records were predicted before anything was learned,"
                 " so they say nothing of the model. Replay a longer history."
             )
-        if metrics.accuracy is None:
-            return "No record had a label, so nothing was scored."
-        if metrics.labelled < FEWEST_TO_JUDGE:
-            return (
-                f"The model got {round(metrics.accuracy * metrics.labelled)} of {metrics.labelled}"
-                f" right. That is too few labels for a verdict, which takes {FEWEST_TO_JUDGE}."
-            )
-        outcome = "beats both baselines"
-        if level := [b for b in self.unbeaten if self._accuracy(b) >= metrics.accuracy]:
-            outcome = f"does NOT beat guessing the {self._listed(level, ' or the ')}"
-        elif close := self.unbeaten:
-            outcome = f"is not clearly better than guessing the {self._listed(close, ' or the ')}"
-        said = [f"The model ({metrics.accuracy:.1%}) {outcome}."]
-        if winners := self.beaten_by:
-            said.append(f"It is beaten by {self._listed(winners, ' and ')}.")
-        elif ahead := self._ahead:
-            said.append(f"It is behind {self._listed(ahead, ' and ')}, but not clearly.")
-        if metrics.rare_classes:
-            said.append("That is accuracy, which says little of a rare class.")
-        return " ".join(said)
-
-    def _accuracy(self, contender: Contender) -> float:
-        return self.leading(contender).accuracy or 0
-
-    def _listed(self, contenders: list[Contender], joint: str) -> str:
-        short = short_names(each.name for each in (*self.challengers, *contenders))
-        return joint.join(f"{short[each.name]} ({self._accuracy(each):.1%})" for each in contenders)
+        judgement = self.judgement
+        said = [judgement.verdict.sentence, judgement.held_sentence, *judgement.rival_sentences]
+        by_accuracy = judgement.verdict.measure == "accuracy"
+        if by_accuracy and metrics.rare_classes and judgement.verdict.standing != "unknown":
+            said.append("That is accuracy, which says little of a rare class; see goal.find.")
+        return " ".join(filter(None, said))

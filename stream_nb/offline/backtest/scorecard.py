@@ -1,142 +1,153 @@
-"""Test-then-train scores, summed up in bounded memory."""
+"""One model's test-then-train scores, summed up in bounded memory and apart for each phase."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
+from numpy.typing import NDArray
 
-from stream_nb.offline.backtest.results import (
-    ClassScore,
-    Contender,
-    Metrics,
-    Reliability,
-)
-from stream_nb.records.batch import Codes, Indices, Mask
+from stream_nb.offline.backtest.pairing import Entry, Folds, merged
+from stream_nb.offline.backtest.results import ClassScore, Contender, Metrics, Reliability
+from stream_nb.offline.backtest.thresholds import Curve, ThresholdCounts, curves_of
+from stream_nb.offline.backtest.timeline import Timeline
+from stream_nb.offline.backtest.warm_up import Phase
+from stream_nb.records.batch import Indices, Mask
 from stream_nb.scoring.class_codes import RARE, ClassCodes
+from stream_nb.scoring.judge import Judge
 from stream_nb.scoring.names import NO_PREDICTION, OTHER_CLASSES, class_key
-from stream_nb.scoring.outcomes import Confusion, Outcomes, Totals
-from stream_nb.scoring.ranking import Ranking
+from stream_nb.scoring.outcomes import Outcomes, Totals
+from stream_nb.scoring.ranking import Ranking, Ranks
+from stream_nb.scoring.scorekeeper import Scorekeeper
+from stream_nb.scoring.segments import Segments, add_segments
+from stream_nb.scoring.tally import Tally
 
-_STRETCHES = 512
+Phases = Sequence[Phase]
+AFTER_EMPTY = (Phase.SETTLING, Phase.SETTLED)
+_SEGMENT_ROOM = 200  # values of a field; a file's results need not fit in Prometheus
 
 
-class _Counts:
-    def __init__(self, codes: int) -> None:
-        self.cells = Counter[tuple[int, int]]()  # by the actual and the predicted code
-        self.hits = np.zeros(codes, np.int64)
+class _PhaseCounts:
+    """All that is counted of the records of one phase."""
 
-    def add(self, actual: Codes, predicted: Codes, right: Mask) -> None:
-        self.hits += np.bincount(actual[right], minlength=len(self.hits))
-        width = len(self.hits) + 1
-        cells = actual.astype(np.int64) * width + predicted % width
-        for cell, count in np.transpose(np.unique(cells, return_counts=True)).tolist():
-            self.cells[divmod(cell, width)] += count
+    def __init__(self, judge: Judge, classes: ClassCodes) -> None:
+        self.keeper = Scorekeeper(judge, segment_room=_SEGMENT_ROOM, classes=classes)
+        self.totals = Totals()
+        self.ranking = Ranking()
+        self.thresholds = ThresholdCounts()
+        self.folds = Folds()
 
 
 class Scorecard:
-    """The *warm-up* is the labelled records that were predicted before anything was learned."""
+    """Counts one model's outcomes, and gives its scores over any choice of phases."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._classes = ClassCodes()
-        self._support, self._informed = np.zeros((2, self._classes.other + 1), np.int64)
-        self._warm_up, self._after = _Counts(len(self._support)), _Counts(len(self._support))
-        self._totals, self._ranking = Totals(), Ranking()
-        self._stretch = 1
-        self._stretches = np.zeros((2, _STRETCHES), np.int64)  # labelled, right
+    def __init__(
+        self, name: str, judge: Judge, *, paired: bool = False, with_thresholds: bool = False
+    ) -> None:
+        """With `paired` it can be compared with another model's. Both options cost time."""
+        self.name = name
+        self.timeline = Timeline(judge.named_classes)
+        self._judge = judge
+        self._paired = paired
+        self._with_thresholds = with_thresholds
+        self._classes = ClassCodes(reserved=judge.named_classes)
+        self._phases = [_PhaseCounts(judge, self._classes) for _ in Phase]
 
-    def add(self, records: Indices, outcomes: Outcomes, warming: Mask) -> None:
-        """For each row of the outcomes' batch: its number from 0, and whether it is warm-up."""
-        rows, classes, actual, predicted, marks, chances, _ = outcomes
-        if not len(rows):
-            return
-        self._totals.add(marks)
-        actual = self._classes.encode_labels(actual, classes)
-        predicted, right = self._classes.encode(predicted, classes), marks.right
-        self._support += np.bincount(actual, minlength=len(self._support))
-        if chances.size:
-            self._ranking.add(outcomes)
-            self._informed += np.bincount(actual[marks.confidence > 0], None, len(self._support))
-        self._widen(int(records[rows].max()) + 1)
-        if (early := warming[rows]).any():
-            self._warm_up.add(actual[early], predicted[early], right[early])
-            rows, actual, predicted = rows[~early], actual[~early], predicted[~early]
-            right = right[~early]
-        self._after.add(actual, predicted, right)
-        stretches = records[rows] // self._stretch
-        self._stretches[0] += np.bincount(stretches, minlength=_STRETCHES)
-        self._stretches[1] += np.bincount(stretches[right], minlength=_STRETCHES)
+    def add(
+        self,
+        positions: Indices,
+        outcomes: Outcomes,
+        phases: NDArray[np.int8],
+        baselines_right: dict[str, Mask],
+    ) -> None:
+        """Count outcomes, each in its phase. `positions` numbers the rows of their batch."""
+        for phase in np.unique(phases).tolist():
+            counts = self._phases[phase]
+            own = phases == phase
+            part = outcomes.where(own)
+            counts.keeper.add(part, {name: right[own] for name, right in baselines_right.items()})
+            counts.totals.add(part.marks)
+            if part.chances.size and phase != Phase.EMPTY:
+                counts.ranking.add(part)
+            if self._with_thresholds:
+                counts.thresholds.add(part)
+            if self._paired:
+                counts.folds.add(part, self._judge)
+        self.timeline.add_labels(positions, outcomes.where(phases != Phase.EMPTY))
 
-    @property
-    def warm_up(self) -> int:
-        return self._warm_up.cells.total()
+    def labelled(self, phase: Phase) -> int:
+        return self._phases[phase].totals.labelled
 
     @property
     def pooled(self) -> bool:
-        """Whether there were too many classes to score each one apart."""
-        return bool(self._support[self._classes.other])
+        """True if there were too many classes to score each one apart."""
+        return any(OTHER_CLASSES in counts.keeper.total().confusion for counts in self._phases)
 
     @property
     def stray_labels(self) -> int:
-        """How many labels were of a rare class, or of one that found no room."""
-        support = self._support[:-1]
-        return int(support[support <= RARE].sum() + self._support[-1])
+        """The number of labels that were of a very rare class, or of one that found no room."""
+        supports = self._counted(list(Phase)).supports
+        return sum(n for name, n in supports.items() if n <= RARE or name == OTHER_CLASSES)
 
-    def contender(self, records: int) -> Contender:
-        self._widen(records)
-        ends = np.minimum(np.arange(1, -(-records // self._stretch) + 1) * self._stretch, records)
-        whole, after = self._metrics(self._warm_up, self._after), self._metrics(self._after)
-        labelled, right = self._stretches[:, : len(ends)]
-        return Contender(self._name, whole, after, ends, labelled, right)
+    def tally(self, phases: Phases, sought: str | None = None) -> Tally:
+        """Return these phases' tally, with the ranking of the class `sought`."""
+        tally = self._counted(phases)
+        name = self._names_by_key().get(sought or "")
+        if not sought or name is None:
+            return tally
+        histograms = (self._phases[phase].ranking.histogram(name) for phase in phases)
+        ranked = sum((Tally(histograms={sought: each}) for each in histograms if each), Tally())
+        return Tally(
+            tally.confusion, tally.hits, tally.informed, tally.baselines, ranked.histograms
+        )
 
-    def reliability(self) -> Reliability:
-        counts, confidence, right = self._totals.bins
+    def entry(self, phases: Phases, sought: str | None) -> Entry:
+        folds = merged([self._phases[phase].folds for phase in phases])
+        return Entry(self.tally(phases, sought), folds)
+
+    def segments(self, phases: Phases) -> Segments:
+        parts = (self._phases[phase].keeper.total_segments() for phase in phases)
+        return reduce(add_segments, parts)
+
+    def curves(self, phases: Phases) -> dict[str, Curve]:
+        supports = {name: score.support for name, score in self.metrics(phases).classes.items()}
+        counts = [self._phases[phase].thresholds for phase in phases]
+        return curves_of(counts, supports, first=self._judge.aim(self._counted(phases)).sought)
+
+    def reliability(self, phases: Phases) -> Reliability:
+        counts, confidence, right = self._totals(phases).bins
         divisor = np.where(counts > 0, counts, np.nan)
         return Reliability(counts.astype(np.int64), confidence / divisor, right / divisor)
 
-    def _widen(self, records: int) -> None:
-        while records > self._stretch * _STRETCHES:
-            merged = self._stretches.reshape(2, -1, 2).sum(axis=2)
-            self._stretches = np.hstack([merged, np.zeros_like(merged)])
-            self._stretch *= 2
+    def contender(self, records: int, headline: Phases) -> Contender:
+        series = self.timeline.series(records)
+        return Contender(
+            self.name,
+            self.metrics(list(Phase)),
+            self.metrics(AFTER_EMPTY),
+            series.ends,
+            series.labelled,
+            series.right,
+            self.metrics(headline),
+            series,
+        )
 
-    def _names(self) -> list[str]:
-        """By code, and then no prediction. Once any class is pooled, so are the rare ones."""
-        names = [OTHER_CLASSES] * len(self._support) + [NO_PREDICTION]
-        for code, name in enumerate(self._classes.names):
-            if not self.pooled or self._support[code] > RARE:
-                names[code] = class_key(name)
-        return names
-
-    def _metrics(self, *parts: _Counts) -> Metrics:
-        names, cells, right = self._names(), Confusion(), Counter[str]()
-        for part in parts:
-            for (row, column), count in part.cells.items():
-                cells[names[row], names[column]] += count
-            for name, count in zip(names, part.hits.tolist(), strict=False):
-                right[name] += count
-        if not (total := cells.total()):
+    def metrics(self, phases: Phases) -> Metrics:
+        """Compute the usual scores of classification, as scikit-learn defines them."""
+        tally = self._counted(phases)
+        if self.pooled:
+            supports = self._counted(list(Phase)).supports
+            tally = _pooling(tally, {name for name, count in supports.items() if count > RARE})
+        total = tally.labelled
+        if not total:
             return Metrics(0, None, None, None, None, None, None, {}, {})
-        totals, accuracy = self._totals, right.total() / total
-        informed = dict(zip(names, self._informed.tolist(), strict=False))
-        confusion: dict[str, dict[str, int]] = {}
-        occurred, said = Counter[str](), Counter[str]()
-        for (actual, predicted), count in sorted(cells.items()):
-            confusion.setdefault(actual, {})[predicted] = count
-            occurred[actual] += count
-            said[predicted] += count
-        classes, own_names = {}, {class_key(name): name for name in self._classes.names}
-        for name in sorted(
-            {*occurred, *said.keys() - {NO_PREDICTION}}, key=lambda n: (-occurred[n], n)
-        ):
-            hits, support, guesses = right[name], occurred[name], said[name]
-            precision, recall = hits / max(guesses, 1), hits / max(support, 1)
-            pool = name == OTHER_CLASSES
-            ranks = None if pool else self._ranking.ranks(own_names[name], informed[name])
-            ranking = (ranks.average_precision, ranks.roc_auc) if ranks else (None, None)
-            f1 = 2 * hits / (support + guesses)
-            classes[name] = ClassScore(support, precision, recall, f1, *ranking)
+        accuracy = tally.right / total
+        occurred = tally.supports
+        said = tally.predictions
+        classes = self._class_scores(tally, phases)
         by_chance = sum(count * said[name] for name, count in occurred.items()) / total**2
+        totals = self._totals(phases)
         metrics = Metrics(
             labelled=total,
             accuracy=accuracy,
@@ -145,9 +156,72 @@ class Scorecard:
             kappa=(accuracy - by_chance) / (1 - by_chance) if by_chance < 1 else None,
             log_loss=totals.log_loss,
             ece=totals.calibration_error,
-            confusion=confusion,
+            confusion={
+                name: dict(sorted(row.items())) for name, row in sorted(tally.confusion.items())
+            },
             classes=classes,
         )
         if self.pooled:  # these need every class's own counts
             return replace(metrics, balanced_accuracy=None, macro_f1=None, kappa=None)
         return metrics
+
+    def _class_scores(self, tally: Tally, phases: Phases) -> dict[str, ClassScore]:
+        """Score each class that occurred or was predicted against the rest, the commonest first."""
+        occurred = tally.supports
+        said = tally.predictions
+        names = self._names_by_key()
+        keys = {*occurred, *said} - {NO_PREDICTION}
+        scores = {}
+        for key in sorted(keys, key=lambda key: (-occurred[key], key)):
+            hits = tally.hits.get(key, 0)
+            support = occurred[key]
+            ranks = self._ranks(names[key], tally, phases) if key in names else None
+            scores[key] = ClassScore(
+                support,
+                precision=hits / max(said[key], 1),
+                recall=hits / max(support, 1),
+                f1=2 * hits / (support + said[key]),
+                average_precision=ranks.average_precision if ranks else None,
+                roc_auc=ranks.roc_auc if ranks else None,
+            )
+        return scores
+
+    def _ranks(self, name: str, tally: Tally, phases: Phases) -> Ranks | None:
+        parts = [self._phases[phase].ranking.counts(name) for phase in phases]
+        counts = [part for part in parts if part is not None]
+        if not counts:
+            return None
+        rest, own = np.sum(counts, axis=0)
+        support = tally.informed.get(class_key(name), 0)
+        return Ranks.of_bins(own, rest, support, sum(tally.informed.values()))
+
+    def _counted(self, phases: Phases) -> Tally:
+        return sum((self._phases[phase].keeper.total() for phase in phases), Tally())
+
+    def _totals(self, phases: Phases) -> Totals:
+        totals = Totals()
+        for phase in phases:
+            totals.merge(self._phases[phase].totals)
+        return totals
+
+    def _names_by_key(self) -> dict[str, str]:
+        return {class_key(name): name for name in self._classes.names}
+
+
+def _pooling(tally: Tally, kept: set[str]) -> Tally:
+    """Return the tally with every class but the `kept` ones counted as OTHER_CLASSES."""
+
+    def key(name: str) -> str:
+        return name if name in kept or name == NO_PREDICTION else OTHER_CLASSES
+
+    def pooled(counts: dict[str, int]) -> Counter[str]:
+        sums = Counter[str]()
+        for name, count in counts.items():
+            sums[key(name)] += count
+        return sums
+
+    confusion: dict[str, dict[str, int]] = {}
+    for actual, predicted, count in tally.cells():
+        row = confusion.setdefault(key(actual), {})
+        row[key(predicted)] = row.get(key(predicted), 0) + count
+    return Tally(confusion, pooled(tally.hits), pooled(tally.informed))

@@ -1,0 +1,71 @@
+"""The warm-up: the start of a replay, which says little of the model as it will serve."""
+
+from collections import Counter
+from enum import IntEnum
+
+import numpy as np
+
+from stream_nb.step_result import Scored
+
+FEWEST_LEARNED = 100  # labels
+LEARNED_PER_CLASS = 10  # on average, and as many outside the commonest class
+_ALWAYS_ENOUGH = 10_000  # labels, however they are spread
+
+
+class Phase(IntEnum):
+    """How far the model had come when it predicted a record."""
+
+    EMPTY = 0  # it had learned nothing
+    SETTLING = 1
+    SETTLED = 2
+
+
+class WarmUp:
+    """Finds the first record that the model predicts after it has learned labels enough.
+
+    With `second_round`, only the labels of records that were predicted after the first label had
+    arrived count. A label share is empty until then, and a held threshold has no served
+    probabilities to go by, so such a model takes two delays to settle.
+    """
+
+    def __init__(self, *, second_round: bool, learning: bool) -> None:
+        self._second_round = second_round
+        self._learning = learning
+        self._counts = Counter[str]()
+        self._labels: int | None = None  # in the order of learning, with a saved model's own
+        self._needed: int | None = None  # the model's version once it has had enough
+
+    def first_settled(self, scored: Scored) -> int | None:
+        """Count a step's labels, and return the position of its first settled record, if any."""
+        if not len(scored.batch):
+            return None
+        versions = scored.scores.versions
+        if self._labels is None:
+            self._labels = int(versions[0])
+            if self._labels >= FEWEST_LEARNED or not self._learning:
+                self._needed = 0
+        if self._needed is None:
+            self._count(scored, self._labels)
+            self._labels += len(scored.outcomes.rows)
+        if self._needed is None or scored.basis != "on_arrival":
+            return None
+        rows = np.flatnonzero(versions >= self._needed)
+        return int(scored.positions[rows[0]]) if len(rows) else None
+
+    def _count(self, scored: Scored, before: int) -> None:
+        """Count labels by class, and stop at the one that makes them enough."""
+        outcomes = scored.outcomes
+        counts = self._counts
+        informed = scored.scores.informed[outcomes.rows]
+        total = counts.total()
+        commonest = max(counts.values(), default=0)
+        for at in np.flatnonzero(informed | (not self._second_round)).tolist():
+            name = outcomes.classes[outcomes.actual[at]]
+            counts[name] += 1
+            total += 1
+            commonest = max(commonest, counts[name])
+            many = total >= max(FEWEST_LEARNED, LEARNED_PER_CLASS * len(counts))
+            mixed = total - commonest >= LEARNED_PER_CLASS
+            if (many and mixed) or total >= _ALWAYS_ENOUGH:
+                self._needed = before + at + 1
+                return
