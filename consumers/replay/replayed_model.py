@@ -24,7 +24,6 @@ from stream_nb.model.settings import Mode
 from stream_nb.offline.backtest.conditions import Delay
 from stream_nb.offline.backtest.label_delay import LabelDelay
 from stream_nb.offline.backtest.scorecard import Scorecard
-from stream_nb.offline.backtest.warm_up import Phase, WarmUp
 from stream_nb.pipeline import Pipeline
 from stream_nb.records.batch import Mask
 from stream_nb.records.messages import NO_MESSAGES, Messages, Offsets
@@ -32,6 +31,7 @@ from stream_nb.scoring.baselines import Baselines
 from stream_nb.scoring.judge import BASELINE_NAMES, Judge
 from stream_nb.scoring.outcomes import mark_predictions
 from stream_nb.step_result import Scored, StepResult
+from stream_nb.warm_up import Phase, WarmUp, needs_served_labels
 
 from ..config.absent_fields import AbsentFields
 from ..config.loading import load_config
@@ -83,7 +83,7 @@ class ReplayedModel:
         self.max_warm_up = FOREVER  # a challenger is let off no more records than the model
         self.labelled_on_arrival = 0
         self.needs_time = config.feature_schema.needs_time
-        self.needs_served_labels = needs_served_labels(config)
+        self.needs_served_labels = needs_served_labels(config.goal, config.feature_schema)
         self.keeps_history = bool(config.feature_schema.of_history)
         self.decoder = AbsentFields(config, schemas)
         self.delay = self.withheld = None
@@ -265,12 +265,6 @@ class ReplayedModel:
             card.add(scored.positions, outcomes, phases, {})
             right[key] = outcomes.marks.right
         return right
-
-
-def needs_served_labels(config: Config) -> bool:
-    """Return True if the model settles only a delay after its first labels; see `WarmUp`."""
-    derived = config.feature_schema.of_history.values()
-    return bool(config.goal.held) or any(each.derive == "label_share" for each in derived)
 
 
 def challenger(other: str, config: Config, delay: Delay, schemas: Schemas | None) -> ReplayedModel:

@@ -16,19 +16,19 @@ from stream_nb.offline.backtest.judgement import Judgement, judge_replay
 from stream_nb.offline.backtest.label_order import LabelOrder
 from stream_nb.offline.backtest.results import DRIFT_KINDS, Contender, DriftMark, Results
 from stream_nb.offline.backtest.scorecard import AFTER_EMPTY, Phases, Scorecard
-from stream_nb.offline.backtest.warm_up import Phase, WarmUp
 from stream_nb.records.messages import WHOLE_FILE, DeadLetter, Partition
 from stream_nb.scoring.baselines import WithBaselines
 from stream_nb.scoring.class_codes import TRACKED_CLASSES
 from stream_nb.scoring.judge import FEWEST_LABELS, Judge
 from stream_nb.scoring.names import OTHER_CLASSES
 from stream_nb.step_result import Scored, StepResult
+from stream_nb.warm_up import Phase, WarmUp, needs_served_labels
 
 from ..config.absent_classes import AbsentClasses
 from ..config.service import Config
 from .drift_coverage import DriftCoverage
 from .pieces import Piece
-from .replayed_model import ReplayedModel, needs_served_labels
+from .replayed_model import ReplayedModel
 
 if TYPE_CHECKING:
     from stream_nb.offline.backtest.insights import Insights
@@ -64,7 +64,7 @@ class Trial:
         self._predictions = predictions
         self._unit = unit
         self._judge = Judge(config.goal, config.decisions)
-        second_round = needs_served_labels(config) or any(
+        second_round = needs_served_labels(config.goal, config.feature_schema) or any(
             rival.needs_served_labels for rival in challengers
         )
         self._absent_classes = AbsentClasses(config)

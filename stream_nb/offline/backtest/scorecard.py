@@ -12,7 +12,6 @@ from stream_nb.offline.backtest.pairing import Entry, Folds, merged
 from stream_nb.offline.backtest.results import ClassScore, Contender, Metrics, Reliability
 from stream_nb.offline.backtest.thresholds import Curve, ThresholdCounts, curves_of
 from stream_nb.offline.backtest.timeline import Timeline
-from stream_nb.offline.backtest.warm_up import Phase
 from stream_nb.records.batch import Indices, Mask
 from stream_nb.scoring.class_codes import RARE, ClassCodes
 from stream_nb.scoring.judge import Judge
@@ -22,6 +21,7 @@ from stream_nb.scoring.ranking import Ranking, Ranks
 from stream_nb.scoring.scorekeeper import Scorekeeper
 from stream_nb.scoring.segments import Segments, add_segments
 from stream_nb.scoring.tally import Tally
+from stream_nb.warm_up import Phase
 
 Phases = Sequence[Phase]
 AFTER_EMPTY = (Phase.SETTLING, Phase.SETTLED)

@@ -1,10 +1,12 @@
-"""The warm-up: the start of a replay, which says little of the model as it will serve."""
+"""The warm-up: a model's first predictions, which say little of it as it will serve."""
 
 from collections import Counter
 from enum import IntEnum
 
 import numpy as np
 
+from stream_nb.records.schema import Schema
+from stream_nb.scoring.goal import GoalSettings
 from stream_nb.step_result import Scored
 
 FEWEST_LEARNED = 100  # labels
@@ -20,6 +22,12 @@ class Phase(IntEnum):
     SETTLED = 2
 
 
+def needs_served_labels(goal: GoalSettings, features: Schema) -> bool:
+    """Return True if the model settles only a delay after its first labels; see `WarmUp`."""
+    derived = features.of_history.values()
+    return bool(goal.held) or any(each.derive == "label_share" for each in derived)
+
+
 class WarmUp:
     """Finds the first record that the model predicts after it has learned labels enough.
 
@@ -33,7 +41,7 @@ class WarmUp:
         self._learning = learning
         self._counts = Counter[str]()
         self._labels: int | None = None  # in the order of learning, with a saved model's own
-        self._needed: int | None = None  # the model's version once it has had enough
+        self.needed: int | None = None  # the model's version once it has had enough
 
     def first_settled(self, scored: Scored) -> int | None:
         """Count a step's labels, and return the position of its first settled record, if any."""
@@ -43,13 +51,13 @@ class WarmUp:
         if self._labels is None:
             self._labels = int(versions[0])
             if self._labels >= FEWEST_LEARNED or not self._learning:
-                self._needed = 0
-        if self._needed is None:
+                self.needed = 0
+        if self.needed is None:
             self._count(scored, self._labels)
             self._labels += len(scored.outcomes.rows)
-        if self._needed is None or scored.basis != "on_arrival":
+        if self.needed is None or scored.basis != "on_arrival":
             return None
-        rows = np.flatnonzero(versions >= self._needed)
+        rows = np.flatnonzero(versions >= self.needed)
         return int(scored.positions[rows[0]]) if len(rows) else None
 
     def _count(self, scored: Scored, before: int) -> None:
@@ -67,5 +75,5 @@ class WarmUp:
             many = total >= max(FEWEST_LEARNED, LEARNED_PER_CLASS * len(counts))
             mixed = total - commonest >= LEARNED_PER_CLASS
             if (many and mixed) or total >= _ALWAYS_ENOUGH:
-                self._needed = before + at + 1
+                self.needed = before + at + 1
                 return
