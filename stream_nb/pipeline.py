@@ -21,6 +21,7 @@ from stream_nb.formats.output import OutputSettings
 from stream_nb.join.arrivals import Arrivals
 from stream_nb.join.late_join import LateJoin
 from stream_nb.model.classifier import Classifier
+from stream_nb.model.held_threshold import frozen
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import Batch, Mask
 from stream_nb.records.messages import Messages
@@ -74,6 +75,8 @@ class Pipeline:
         result.leave_rest_of(records)
         if self.join:
             self._join_and_learn(self.join, result)
+        if threshold := self.classifier.model.threshold:
+            result.observations = threshold.take_unlogged()
         if self.watch:
             result.feature_scores = self.watch.features.take_scores()
         return result
@@ -86,7 +89,8 @@ class Pipeline:
         decoded = self.decoder.decode(messages)
         if history := self.classifier.model.history:
             history.peek(decoded.batch)
-        scores = self.classifier.start(decoded.batch.unlabelled())()
+        with frozen(self.classifier.model.threshold):
+            scores = self.classifier.start(decoded.batch.unlabelled())()
         result = StepResult(messages.ends, messages.times, dead_letters=decoded.dead_letters)
         self._encode(decoded, scores, result, {})
         return result
@@ -157,6 +161,8 @@ class Pipeline:
         if joined := join.meet(self.classifier.model, result.join):
             self.between_parts(result)
             self.classifier.learn(joined.batch, joined.saved)
+            if threshold := self.classifier.model.threshold:
+                threshold.observe_labels(joined.batch, joined.served)
             result.learned.append((joined.batch, joined.saved))
             result.scored.append(
                 self._score_and_watch("as_served", joined.batch, joined.served, joined.segments)

@@ -10,6 +10,7 @@ from stream_nb.drift.alarm import Alarm, FeatureScore
 from stream_nb.features.stored import HistoryUpdate
 from stream_nb.formats.decoder import Decoded, Id
 from stream_nb.join.joiner import JoinResult
+from stream_nb.model.held_threshold import Observations
 from stream_nb.model.saved_evidence import SavedEvidence
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import MISSING, Batch, Indices
@@ -42,6 +43,7 @@ class StepResult:
     learned: list[tuple[Batch, SavedEvidence | None]] = field(default_factory=list)
     # What was entered in the keys' histories, in order, for the learning log too.
     history: list[HistoryUpdate] = field(default_factory=list)
+    observations: Observations | None = None  # what moved a held threshold, likewise
     scored: list[Scored] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)  # its records, by kind
     warnings: list[str] = field(default_factory=list)  # later steps may repeat them

@@ -23,6 +23,7 @@ _PREDICTION = {
         "probabilities": _NUMBERS | {"description": "By class, the likeliest first."},
         "model_version": {"type": "integer", "description": "Labelled records learned."},
         "label": {"type": "string", "description": "The record's own, which is not learned."},
+        "threshold": {"type": "number", "description": "The cut-off in force, under a held goal."},
         "fields": {"type": "object", "description": "Those that output.keep names."},
         "explanation": {
             "type": "object",

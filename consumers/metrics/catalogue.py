@@ -91,6 +91,8 @@ CATALOGUE = (
     _metric("last_commit_timestamp_seconds", "", "When this worker last committed a step."),
     _metric("last_snapshot_timestamp_seconds", "", "When the newest known snapshot was taken."),
     _metric("model_version", "", "Labelled records that the model has learned."),
+    _metric("threshold", "", "The cut-off in force, under a held goal."),
+    _metric("goal_state", "state", "1 for `holding`, `too_few_labels` or `unreachable`; else 0."),
     _metric("history_keys", "", "Keys whose history the derived features hold."),
     _metric("history_evicted_keys_total", "", "Keys forgotten at history.max_keys."),
     _metric(

@@ -10,6 +10,7 @@ import structlog
 
 from stream_nb.model.model import Model
 from stream_nb.model.scores import Scores
+from stream_nb.model.threshold_rules import STATES, ThresholdStatus
 from stream_nb.records.batch import Floats, Indices
 from stream_nb.scoring.names import OTHER_CLASSES
 from stream_nb.step_result import Scored, StepResult
@@ -28,6 +29,7 @@ from .reading import Reading, Series
 log = structlog.get_logger()
 
 MAX_FEATURE_SERIES = 200
+_GOAL_LOG_EVERY_S = 60  # a goal at the edge of reach may change its state with every step
 _AFTER_A_CAP = {
     "adaptive": "new names are learned only as rare, idle ones give way",
     "classic": "new names are not learned",
@@ -49,6 +51,9 @@ class Monitor:
         self._last_record: float | None = None
         self._last_labels: dict[str, float] = {}
         self._registry: Trouble | None = None
+        self._threshold: ThresholdStatus | None = None
+        self._logged_goal_state: str | None = None
+        self._goal_log_due = 0.0
         self._lock = threading.Lock()
         self._series: Series = {metric.name: {} for metric in CATALOGUE}
         self._feature_series = {
@@ -153,6 +158,8 @@ class Monitor:
                 self._series["history_keys"][()] = history.keys
                 self._add("history_evicted_keys_total", history.evicted - self._evicted_keys)
                 self._evicted_keys = history.evicted
+        if model.threshold:
+            self._note_threshold(model.threshold.status)
         for cap, ignored in model.capped.items():
             if ignored and cap not in self._caps_logged:
                 self._caps_logged.add(cap)
@@ -222,6 +229,7 @@ class Monitor:
                 first_deadline=self._first_deadline,
                 status=status,
                 registry=self._registry,
+                threshold=self._threshold,
             )
             for feature, peak in self._peaks.held(now).items():
                 reading.series["feature_drift_score"][feature,] = float(peak.score)
@@ -247,6 +255,18 @@ class Monitor:
             reading.histograms["request_seconds"] = self._requests.durations
             series["requests_total"] = {(str(s),): n for s, n in self._requests.by_status.items()}
         series["ready"][()] = self.health.serving
+
+    def _note_threshold(self, status: ThresholdStatus) -> None:
+        """Update the held goal's metrics, and log a change of its state."""
+        with self._lock:
+            self._threshold = status
+            self._series["threshold"][()] = status.threshold
+            self._series["goal_state"] = {(state,): state == status.state for state in STATES}
+        if status.state != self._logged_goal_state and self.clock() >= self._goal_log_due:
+            self._logged_goal_state = status.state
+            self._goal_log_due = self.clock() + _GOAL_LOG_EVERY_S
+            write = log.warning if status.state == "unreachable" else log.info
+            write(status.sentence)
 
     def _count_predictions(self, scored: Scored, now: float) -> None:
         """Count newly published predictions by class, and keep the last few for the page."""

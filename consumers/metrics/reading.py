@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from stream_nb.model.threshold_rules import ThresholdStatus
 from stream_nb.scoring.names import count_of
 
 from ..config.service import Config
@@ -38,6 +39,7 @@ class Reading:
     first_deadline: float | None  # of a waiting event, while the model has learned nothing
     status: Status
     registry: Trouble | None
+    threshold: ThresholdStatus | None = None  # under a held goal
 
     def counts(self, metric: str) -> dict[str, float]:
         """Return the values of a metric that has at most one label, by that label."""

@@ -20,6 +20,14 @@ def import_warnings(
             " worker on it drops what they learned. To keep them, add them to [features], import"
             " again, and restart the workers on that config."
         )
+    goal = config.goal.held_goal
+    kept = model.threshold and goal and model.threshold.goal.find == goal.find
+    if goal and not goal.is_budget and not kept:
+        yield (
+            f"the file has no served scores for the goal, {goal.describe()}, so the threshold"
+            " starts cautiously and waits for labels. To hold the goal at once, save the file with"
+            " `stream-nb replay -c` on this config."
+        )
     yield from _foreign_classes(config, model, replaced)
     if replaced.former_config and (misfit := replaced.former_config.misfit_with(model)):
         yield (

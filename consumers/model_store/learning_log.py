@@ -6,9 +6,11 @@ import msgspec
 import numpy as np
 
 from stream_nb.features.stored import HistoryUpdate, PackedUpdate, pack_update
+from stream_nb.model.held_threshold import OBSERVATION, Observations
 from stream_nb.model.model import Model
 from stream_nb.model.saved_evidence import EvidenceTable, SavedEvidence, converted_levels
 from stream_nb.model.settings import Mode
+from stream_nb.model.threshold_rules import HeldGoal
 from stream_nb.records.batch import Batch
 from stream_nb.records.packing import PackedBatch, pack_batch
 from stream_nb.records.values import respelled
@@ -75,6 +77,16 @@ class Seen(msgspec.Struct, tag="seen"):
     features: list[str]
 
 
+class Served(msgspec.Struct, tag="served"):
+    """Served scores and their outcomes, which the next step with the same key counted for its goal.
+
+    Every worker counts them too, and so moves its threshold in the same way.
+    """
+
+    find: str | None  # the class that the scores are of; None for each row's likeliest
+    observations: bytes  # an array of `held_threshold.OBSERVATION`
+
+
 class Watermark(msgspec.Struct, array_like=True, frozen=True):
     """What the owner of an input partition has read ahead in it, as record times."""
 
@@ -116,8 +128,17 @@ class Drop(msgspec.Struct, tag="drop"):
         return [name for name in classes if (name in named) != self.others]
 
 
-Entry = Start | Recreated | Configured | Seen | Part | Step | Reset | Drop
-ENTRY = SealedFormat("learning log entry", b"SNBL", 2, Entry)
+Entry = Start | Recreated | Configured | Seen | Served | Part | Step | Reset | Drop
+
+
+def _lowest_version(entry: object) -> int:
+    """Return the oldest format that has this entry, so that older workers can run beside newer."""
+    if isinstance(entry, Served) or (isinstance(entry, Configured) and entry.config.goal):
+        return 3
+    return 2
+
+
+ENTRY = SealedFormat("learning log entry", b"SNBL", 3, Entry, _lowest_version)
 _LEARNED = msgspec.msgpack.Decoder(list[Learned])
 
 
@@ -138,6 +159,15 @@ def seen_entries(update: HistoryUpdate, writer: StoredConfig) -> list[bytes]:
         return [entry]
     halves = update.take(slice(rows // 2)), update.take(slice(rows // 2, None))
     return [entry for half in halves for entry in seen_entries(half, writer)]
+
+
+def served_entries(observations: Observations, goal: HeldGoal) -> list[bytes]:
+    """Seal a held threshold's observations, in as many entries as they need."""
+    most = ENTRY_BYTES // OBSERVATION.itemsize
+    return [
+        ENTRY.seal(Served(goal.find, observations[start : start + most].tobytes()))
+        for start in range(0, len(observations), most)
+    ]
 
 
 def step_entries(

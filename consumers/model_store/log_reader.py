@@ -8,7 +8,7 @@ import msgspec
 
 from ..kafka.partition_log import scan
 from ..kafka.port import Cluster, Partition
-from .learning_log import ENTRY, Entry, Part, Seen, Step, StoredOffsets
+from .learning_log import ENTRY, Entry, Part, Seen, Served, Step, StoredOffsets
 
 _Message = tuple[int, bytes | None, bytes | None]  # offset, key and value
 # With its offset. None stands for an entry that the reader's own process wrote.
@@ -85,7 +85,7 @@ class LogReader:
                 entry = None if key == self._own_key else ENTRY.open(value)
             except ValueError as error:
                 raise DamagedEntryError(self._log, offset, error) from None
-            if isinstance(entry, Seen):
+            if isinstance(entry, Seen | Served):
                 self._parts.setdefault(key, [])  # its step has begun
             if isinstance(entry, Part):
                 self._parts[key].append(entry.data)

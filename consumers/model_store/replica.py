@@ -10,6 +10,7 @@ import structlog
 
 from stream_nb.errors import InputError, StreamNBError
 from stream_nb.features.stored import unpack_update
+from stream_nb.model.held_threshold import read_observations
 from stream_nb.model.model import Model
 from stream_nb.model.settings import Mode
 from stream_nb.records.packing import unpack_batch
@@ -23,6 +24,7 @@ from .learning_log import (
     Drop,
     Reset,
     Seen,
+    Served,
     Step,
     Watermark,
     learned_in,
@@ -193,6 +195,8 @@ class Replica:
                         self._learn(offset, entry)
                     case Seen():
                         self._enter(offset, entry)
+                    case Served():
+                        self._count_served(offset, entry)
                     case Drop():
                         self._drop(entry)
                     case Reset(snapshot):
@@ -229,6 +233,16 @@ class Replica:
         owner = self.ledger.config
         if self.model.history and (not owner or owner.is_related(writer)):
             self.model.history.enter(update)
+
+    def _count_served(self, offset: int, served: Served) -> None:
+        """Move the held threshold by a peer's served scores, unless they are of another class."""
+        try:
+            observations = read_observations(served.observations)
+        except ValueError as error:
+            raise DamagedEntryError(self.log, offset, error) from None
+        threshold = self.model.threshold
+        if threshold and threshold.goal.find == served.find:
+            threshold.enter(observations)
 
     def _drop(self, drop: Drop) -> None:
         dropped = drop.among(self.model.classes)

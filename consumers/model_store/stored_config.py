@@ -7,6 +7,7 @@ import msgspec
 from stream_nb.errors import InputError, quote
 from stream_nb.model.model import Model
 from stream_nb.model.settings import ModelSettings
+from stream_nb.model.threshold_rules import HeldGoal
 from stream_nb.records.derivations import DEFAULT_MAX_KEYS
 from stream_nb.records.schema import Schema
 
@@ -18,11 +19,15 @@ class StoredConfig(msgspec.Struct, frozen=True, omit_defaults=True):
     features: dict[str, Any]
     model: dict[str, Any]
     max_keys: int = DEFAULT_MAX_KEYS
+    goal: HeldGoal | None = None
 
     @classmethod
     def of(cls, config: Config) -> Self:
         settings = config.model.model_dump(mode="json", exclude_defaults=True)
-        return cls(config.inputs, config.feature_schema.specs, settings, config.history.max_keys)
+        features = config.feature_schema.specs
+        return cls(
+            config.inputs, features, settings, config.history.max_keys, config.goal.held_goal
+        )
 
     def is_related(self, other: "StoredConfig") -> bool:
         """Whether they share an input or a feature."""
@@ -61,4 +66,5 @@ class StoredConfig(msgspec.Struct, frozen=True, omit_defaults=True):
         model = learned.reconfigured(schema, settings) if learned else Model(schema, settings)
         if model.history:
             model.history.limit(self.max_keys)
+        model.hold(self.goal)
         return model

@@ -167,6 +167,7 @@ class StoredModel:
             inputs=given.inputs or owner.inputs,
             features=owner.features | given.features,
             max_keys=max(given.max_keys, owner.max_keys),
+            goal=given.goal or owner.goal,
         )
 
     def _adopt_offsets(self, ledger: Ledger, learned_to: Ledger) -> None:

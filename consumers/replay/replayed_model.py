@@ -82,7 +82,7 @@ class ReplayedModel:
         self._settles_with_step = False
         self.max_warm_up = FOREVER  # a challenger is let off no more records than the model
         self.labelled_on_arrival = 0
-        self.needs_time = config.feature_schema.needs_time
+        self.needs_time = config.feature_schema.needs_time or config.goal.needs_time
         self.needs_served_labels = needs_served_labels(config.goal, config.feature_schema)
         self.keeps_history = bool(config.feature_schema.of_history)
         self.decoder = AbsentFields(config, schemas)
@@ -289,6 +289,7 @@ def challenger(other: str, config: Config, delay: Delay, schemas: Schemas | None
         )
         return ReplayedModel(scorecard, config, river, delay, schemas=schemas)
     model = Model(config.feature_schema, config.model)
+    model.hold(config.goal.held_goal)
     classifier = DecidingModel(model, config.decisions)
     return ReplayedModel(scorecard, config, classifier, delay, schemas=schemas)
 

@@ -83,6 +83,7 @@ def run_replay(
         warnings += _check_columns(config, source) + _check_join(request, config, source)
         schema, delay = config.feature_schema, request.label_delay
         model = saved.reconfigured(schema, config.model) if saved else Model(schema, config.model)
+        model.hold(config.goal.held_goal)
         on_progress(0, 0)
         rivals = [challenger(other, config, delay, source.schemas) for other in request.compare]
         reordered = _shuffled(request, config, source, rivals)
@@ -331,6 +332,7 @@ def _needing_time(
         "a duration in --label-delay": request.label_delay and request.label_delay.by_time,
         "a time in --score-from": request.score_from and request.score_from.by_time,
         "a derived feature": config.feature_schema.needs_time,
+        "a rate in goal.alerts": config.goal.needs_time,
         "a challenger's derived feature": any(rival.needs_time for rival in rivals),
     }
 

@@ -31,6 +31,7 @@ class CommittedCopy:
             model.version,
             len(model.classes),
             model.history and replica.position,
+            model.threshold and model.threshold.value,
         )
         if started < self._due or state == self._copied:
             return

@@ -38,7 +38,7 @@ from .kernels import load_kernels
 from .pacing import JOIN_STEP_RECORDS, Pacing, StepSize
 from .takeover import resume_positions
 from .topic_watch import TopicWatch, await_inputs
-from .transactions import Transactions
+from .transactions import StepWriter
 from .truncation import TruncationWatch
 
 log = structlog.get_logger()
@@ -115,8 +115,8 @@ class Session:
             cluster, config, replica, self._join_topics, self._commit_offsets, monitor, clock
         )
         self._assignment = Assignment([], None)
-        self._transactions: Transactions | None = None  # while it has a partition
-        cleanup.callback(self._close_transactions)
+        self._step_writer: StepWriter | None = None  # while it has a partition
+        cleanup.callback(self._close_step_writer)
 
     def turn(self) -> None:
         """Run one turn of the worker's loop. It waits briefly for records."""
@@ -143,14 +143,14 @@ class Session:
 
     def _step(self, messages: Messages) -> Messages:
         """Process, write and commit one transaction. Return the messages that did not fit."""
-        assert self._transactions
+        assert self._step_writer
         if self._pipeline.join:
             self._pipeline.join.step_bytes = self._pacing.join_bytes
         with self._pacing.step(StepSize(len(messages), messages.size)) as size:
             result = self._pipeline.process(messages, round(self._clock.time() * 1000))
             size.records = len(result.times)
-            self._transactions.write(result)
-            self._transactions.commit(result)
+            self._step_writer.write(result)
+            self._step_writer.commit(result)
         self._report(result)
         return result.unprocessed
 
@@ -171,7 +171,7 @@ class Session:
         if self._join_topics:
             rules.append(self._join_topics.rebuild)
             rules.append(JoinFirst(self._join_topics, self._member))
-        if self._replica.model.history:
+        if self._replica.model.history or self._config.goal.needs_time:
             rules.append(
                 TimeOrder(
                     self._cluster,
@@ -211,13 +211,13 @@ class Session:
         config = self._config
         replica = self._replica
         partitions = assignment.partitions
-        self._close_transactions()
+        self._close_step_writer()
         self._assignment = assignment
         offsets = {}
         if partitions:
             writer = fence(cluster, config.name, partitions)
             truncation = TruncationWatch(cluster, self._member)
-            self._transactions = Transactions(
+            self._step_writer = StepWriter(
                 writer,
                 assignment,
                 config,
@@ -236,7 +236,7 @@ class Session:
             self._pipeline = replace(
                 self._pipeline,
                 watch=self._drift.watch,
-                between_parts=self._transactions.write_ahead,
+                between_parts=self._step_writer.write_ahead,
             )
         if self._join_topics:
             self._join_topics.resume(partitions)
@@ -245,10 +245,10 @@ class Session:
         owned = " ".join(map(str, partitions)) or "none"
         log.info("serving", partitions=owned, model_version=replica.model.version)
 
-    def _close_transactions(self) -> None:
-        if self._transactions:
-            self._transactions.close()
-        self._transactions = None
+    def _close_step_writer(self) -> None:
+        if self._step_writer:
+            self._step_writer.close()
+        self._step_writer = None
 
     def _report(self, result: StepResult) -> None:
         """Log and count a step, once it is committed."""
@@ -270,10 +270,10 @@ class Session:
         self, offsets: Offsets, watermarks: dict[Partition, Watermark] | None = None
     ) -> None:
         """Commit a step without records, if it has offsets or the drift references are due."""
-        if self._transactions and (offsets or self._drift.due):
+        if self._step_writer and (offsets or self._drift.due):
             result = StepResult(offsets, NO_MESSAGES.times)
-            self._transactions.write(result, watermarks)
-            self._transactions.commit(result)
+            self._step_writer.write(result, watermarks)
+            self._step_writer.commit(result)
 
     def _commit_watermarks(self, watermarks: dict[Partition, Watermark]) -> None:
         positions = self._intake.positions()

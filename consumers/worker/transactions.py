@@ -11,7 +11,14 @@ from ..config.service import Config
 from ..kafka.port import Assignment, Offsets, Partition, Writer
 from ..kafka.service_topics import OutputTopics
 from ..kafka.size_limits import DEAD_LETTER_OVERHEAD, fit_forwards
-from ..model_store.learning_log import Step, Watermark, seen_entries, step_entries, store_offsets
+from ..model_store.learning_log import (
+    Step,
+    Watermark,
+    seen_entries,
+    served_entries,
+    step_entries,
+    store_offsets,
+)
 from ..model_store.replica import Replica
 from .drift_keeper import DriftKeeper
 from .topic_watch import TopicWatch
@@ -31,7 +38,7 @@ _OWN_HEADERS = {
 
 
 @dataclass
-class Transactions:
+class StepWriter:
     """The transactions of one assignment that has partitions."""
 
     _writer: Writer
@@ -109,6 +116,8 @@ class Transactions:
         header.levels = [(*partition, mark) for partition, mark in watermarks.items()]
         replica.watermarks |= watermarks
         entries = [e for each in result.history for e in seen_entries(each, replica.built_for)]
+        if replica.model.threshold and result.observations is not None:
+            entries += served_entries(result.observations, replica.model.threshold.goal)
         entries += step_entries(header, result.learned)
         classes = {name for rows, _ in result.learned for name in rows.classes}
         replica.note_own_step(

@@ -65,7 +65,7 @@ def encode_predictions(decoded: Decoded, scores: Scores, top_classes: int | None
     texts += [name + b":" for name in classes]
 
     named, numbers = Blobs.of(texts), Blobs.of_lines(_encode_lines(probabilities))
-    why = _explanations(scores, batch.schema)
+    why = _optional_fields(scores, batch.schema)
     pieces = kernel.Pieces(named.spans, fields, ranked, numbers.spans, ids.spans, why.spans)
     ends = np.zeros(count + 1, np.int64)
     size = kernel.write_predictions(pieces, np.empty(0, np.uint8), ends[1:])
@@ -163,6 +163,19 @@ def _source(partition: Partition) -> bytes:
 
 def _names(codes: Codes, names: Sequence[str], missing: object) -> Any:
     return np.array([*names, missing], object)[codes].tolist()
+
+
+def _optional_fields(scores: Scores, schema: Schema) -> Blobs:
+    """Return each row's `threshold` and `explanation`, each with its key and a comma before it."""
+    explanations = _explanations(scores, schema)
+    if scores.thresholds is None:
+        return explanations
+    distinct, codes = np.unique(scores.thresholds, return_inverse=True)
+    thresholds = Blobs.of([b',"threshold":%b' % _encode(each) for each in distinct.tolist()])[codes]
+    if scores.reasons is None:
+        return thresholds
+    pairs = zip(thresholds, explanations, strict=True)
+    return Blobs.of([b"".join(filter(None, pair)) for pair in pairs])
 
 
 def _explanations(scores: Scores, schema: Schema) -> Blobs:

@@ -134,7 +134,7 @@ def unpack_events(releases: Slots, contexts: Mapping[int, bytes], model: ModelSh
     predicted = np.full(count, MISSING, np.int32)
     lasting = predicted.copy()
     slots = np.full(count, -1)
-    known = np.empty((count, len(classes)), np.bool_)
+    known = np.zeros((count, len(classes)), np.bool_)
     probabilities = np.zeros((count, len(classes)))
     batches = []
     guesses: list[Any] = []
@@ -150,7 +150,7 @@ def unpack_events(releases: Slots, contexts: Mapping[int, bytes], model: ModelSh
         batches.append(_rows(heads, terms, then, Coded(labels[rows], names)).with_schema(schema))
         predicted[rows] = recode(heads["predicted"], columns)
         lasting[rows] = recode(heads["lasting"], columns)
-        known[rows] = heads["known"][:, None]
+        known[np.ix_(rows, columns)] = heads["known"][:, None]
         if len(set(columns)) == len(columns):
             probabilities[rows[:, None], columns] = heads["probabilities"]
         else:  # an earlier release served both `True` and `true`

@@ -8,6 +8,7 @@ import numpy as np
 
 from stream_nb.features.history import History
 from stream_nb.model.decisions import DecisionSettings, decide, explain_decisions
+from stream_nb.model.held_threshold import HeldThreshold
 from stream_nb.model.model import Model
 from stream_nb.model.saved_evidence import SavedEvidence
 from stream_nb.model.scores import Scores, join_scores
@@ -31,6 +32,9 @@ class ModelShape(Protocol):
 
     @property
     def history(self) -> History | None: ...
+
+    @property
+    def threshold(self) -> HeldThreshold | None: ...
 
 
 class Classifier(Protocol):
@@ -60,16 +64,24 @@ class DecidingModel:
     def start(
         self, batch: Batch, saved: SavedEvidence | None = None, *, background: bool = False
     ) -> PendingScores:
-        batch = batch if self.learning else batch.unlabelled()
         if self.decisions.top_features:
             explained = self._explained(batch, saved)
             return lambda: explained
-        pending = self.model.start(batch, saved, background=background)
-        return lambda: decide(pending(), self.decisions)
+        pending = self.model.start(self._to_learn(batch), saved, background=background)
+        return lambda: self._decide(batch, pending(), saved)
 
     def learn(self, batch: Batch, saved: SavedEvidence) -> None:
         if self.learning:
             self.model.learn(batch, saved)
+
+    def _to_learn(self, batch: Batch) -> Batch:
+        return batch if self.learning else batch.unlabelled()
+
+    def _decide(self, batch: Batch, scores: Scores, saved: SavedEvidence | None) -> Scores:
+        """Choose each row's class, by the held threshold if there is one, else by [decisions]."""
+        if self.model.threshold:
+            return self.model.threshold.decide(batch, scores, saved.late if saved else None)
+        return decide(scores, self.decisions)
 
     def _explained(self, batch: Batch, saved: SavedEvidence | None) -> Scores:
         model, parts = self.model, []
@@ -78,8 +90,9 @@ class DecidingModel:
         ends = np.flatnonzero(np.diff(cells // _MAX_CONTRIBUTIONS)) + 1
         for rows in np.split(np.arange(len(batch)), ends):
             part = batch.take(rows).with_schema(model.schema)
-            scores = model.run(part, saved and saved.take(rows), explain=True)
-            scores = decide(scores, self.decisions)
+            saved_part = saved.take(rows) if saved else None
+            scores = model.run(self._to_learn(part), saved_part, explain=True)
+            scores = self._decide(part, scores, saved_part)
             reasons = explain_decisions(part, scores, self.decisions.top_features)
             scores = replace(scores, contributions=None, terms=None, words=(), ranges=None)
             parts.append(replace(scores, reasons=reasons))

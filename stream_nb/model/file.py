@@ -17,6 +17,7 @@ from stream_nb.errors import InputError
 from stream_nb.features.stored import StoredHistory
 from stream_nb.model.adaptive.tables import WHOLE_MODEL
 from stream_nb.model.adaptive.upgrade import add_arrays_of_version_2
+from stream_nb.model.held_threshold import StoredThreshold
 from stream_nb.model.kernel import MEAN, VARIANCE, WEIGHT
 from stream_nb.model.model import Model
 from stream_nb.model.respelling import respell_classes
@@ -27,8 +28,7 @@ from stream_nb.records.schema import Schema
 from stream_nb.records.values import MAX_NUMBER
 
 MAGIC = b"STREAMNB"
-FORMAT_VERSION = 2
-_CLASSIC_VERSION = 1  # version 2 changed only adaptive mode and derived features
+FORMAT_VERSION = 3
 
 _HEADER = struct.Struct("<8sIQI")  # magic, format version, the body's length and its CRC-32
 _LARGEST = 10 * MAX_NUMBER**2  # above any variance, and far from overflow
@@ -49,6 +49,7 @@ class _Body(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     extra: str  # JSON, whose integers have no size limit
     adaptive: AdaptiveArrays = {}
     history: StoredHistory | None = None
+    threshold: StoredThreshold | None = None
 
 
 def dump_model(model: Model, extra: dict[str, Any] | None = None) -> bytes:
@@ -74,9 +75,10 @@ def dump_model(model: Model, extra: dict[str, Any] | None = None) -> bytes:
             extra=json.dumps(extra or {}),
             adaptive=learned.adaptive,
             history=learned.history,
+            threshold=learned.threshold,
         )
     )
-    version = FORMAT_VERSION if learned.adaptive or model.schema.derives else _CLASSIC_VERSION
+    version = _lowest_version(model)
     return _HEADER.pack(MAGIC, version, len(body), zlib.crc32(body)) + body
 
 
@@ -136,6 +138,13 @@ def read_model(path: str | os.PathLike[str]) -> tuple[Model, dict[str, Any]]:
         raise InputError(f"{path}: {error}") from None
 
 
+def _lowest_version(model: Model) -> int:
+    """Return the oldest format that can hold the model, so that older releases can read it."""
+    if model.threshold:
+        return 3
+    return 2 if model.adaptive or model.schema.derives else 1
+
+
 def _unwrap(data: bytes) -> tuple[int, memoryview]:
     if data[: len(MAGIC)] != MAGIC:
         raise InputError("this is not a stream-nb model file")
@@ -192,6 +201,7 @@ def _statistics(body: _Body, schema: Schema) -> Statistics:
         counted,
         body.adaptive,
         body.history,
+        body.threshold,
     )
 
 

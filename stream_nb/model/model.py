@@ -15,6 +15,7 @@ from stream_nb.model.adaptive.kernel import walk as walk_adaptive
 from stream_nb.model.adaptive.pruning import junk_classes, stale_terms
 from stream_nb.model.adaptive.state import SUMS
 from stream_nb.model.adaptive.tables import AdaptiveTables, count_views
+from stream_nb.model.held_threshold import HeldThreshold
 from stream_nb.model.kernel import Output, walk
 from stream_nb.model.saved_evidence import SavedEvidence, evidence_arrays
 from stream_nb.model.scores import Scores, Words, join_scores
@@ -22,6 +23,7 @@ from stream_nb.model.settings import DEFAULT_MODE, Mode, ModelSettings
 from stream_nb.model.statistics import Statistics
 from stream_nb.model.tables import Tables
 from stream_nb.model.terms import number_terms
+from stream_nb.model.threshold_rules import HeldGoal
 from stream_nb.records.batch import Batch, Indices, Mask
 from stream_nb.records.schema import Schema
 
@@ -46,6 +48,9 @@ class Model:
         # The pipeline derives features from it before they reach the model, which only keeps it.
         stored = learned.history if learned else None
         self.history = History(schema, stored) if schema.of_history else None
+        # Likewise only kept: `DecidingModel` applies it to the model's scores.
+        held = learned.threshold if learned else None
+        self.threshold = HeldThreshold(held.goal, held) if held else None
         self.start_afresh(learned.mode if learned else settings.mode or DEFAULT_MODE)
         if settings.mode not in (None, self.mode):
             raise InputError(
@@ -59,6 +64,11 @@ class Model:
             self._adaptive.restore(
                 learned.adaptive, len(learned.classes), self._tables.vocabularies
             )
+
+    def hold(self, goal: HeldGoal | None) -> None:
+        """Keep a threshold for this goal, or none. Served scores of the same class carry over."""
+        stored = self.threshold.export() if self.threshold else None
+        self.threshold = HeldThreshold(goal, stored) if goal else None
 
     def start_afresh(self, mode: Mode) -> None:
         """Forget all that was learned, and be an empty model in this mode."""
@@ -198,6 +208,8 @@ class Model:
         learned = self._tables.export(self.mode)
         if self.history:
             learned = replace(learned, history=self.history.export())
+        if self.threshold:
+            learned = replace(learned, threshold=self.threshold.export())
         if self._adaptive:
             self._adaptive.fit(*self._tables.state.counts.shape)
             arrays = self._adaptive.export(len(learned.classes), self._tables.vocabularies)

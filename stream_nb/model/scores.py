@@ -48,6 +48,7 @@ class Scores:
     baseline_guesses: Codes | None = None  # (rows, baselines), in a replay
     words: tuple[Words, ...] = ()  # with contributions: one for each text feature
     ranges: Floats | None = None  # likewise: (rows, numeric features, 2) a bin's edges, or NaN
+    thresholds: Floats | None = None  # under a held goal: the one in force at each row
 
     def best(self, merits: Floats) -> Codes:
         """Each row's known class of the highest merit; a tie goes to the name that sorts first."""
@@ -100,6 +101,7 @@ def join_scores(parts: Sequence[Scores]) -> Scores:
         return Words(starts, by_class(text.terms for text in texts))
 
     ranges = [part.ranges for part in parts if part.ranges is not None]
+    thresholds = [part.thresholds for part in parts if part.thresholds is not None]
     first, reasons = parts[0], [part.reasons for part in parts if part.reasons]
     joined = Reasons._make(map(np.concatenate, zip(*reasons, strict=True))) if reasons else None
     return Scores(
@@ -114,4 +116,5 @@ def join_scores(parts: Sequence[Scores]) -> Scores:
         None if first.lasting is None else recoded(part.lasting for part in parts),
         words=tuple(map(one_text, zip(*(part.words for part in parts), strict=True))),
         ranges=np.concatenate(ranges) if ranges else None,
+        thresholds=np.concatenate(thresholds) if thresholds else None,
     )

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_nb.features.stored import StoredHistory
+from stream_nb.model.held_threshold import StoredThreshold
 from stream_nb.model.settings import Mode
 from stream_nb.records.batch import Floats
 from stream_nb.records.schema import Feature, Schema
@@ -44,6 +45,7 @@ class Statistics:
     counted: dict[str, Counted]
     adaptive: AdaptiveArrays = field(default_factory=dict)
     history: StoredHistory | None = None
+    threshold: StoredThreshold | None = None
 
     def describe(self, schema: Schema) -> dict[str, Any]:
         """Return the class counts and each feature's statistics, ready for JSON."""

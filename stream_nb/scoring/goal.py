@@ -5,6 +5,7 @@ from typing import Annotated, NamedTuple, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from stream_nb.errors import quote
+from stream_nb.model.threshold_rules import HeldGoal
 from stream_nb.records.times import parse_duration
 from stream_nb.records.values import as_name
 
@@ -32,12 +33,17 @@ def parse_alerts(text: str) -> AlertBudget:
     try:
         if not period and count.endswith("%") and 0 < float(count[:-1]) < 100:
             return AlertBudget(None, float(count[:-1]) / 100)
-        seconds = parse_duration(period if period[:1].isdigit() else f"1{period}")
+        seconds = _seconds(period)
         if seconds > 0 and 0 < float(count) < float("inf"):
             return AlertBudget(float(count) / seconds, None)
     except ValueError:
         pass
     raise ValueError(f'{quote(text)} is neither a rate such as "50/d" nor a share such as "1%"')
+
+
+def _seconds(period: str) -> float:
+    """Read the period of a rate, such as `d` or `7d`."""
+    return parse_duration(period if period[:1].isdigit() else f"1{period}")
 
 
 class GoalSettings(BaseModel):
@@ -57,6 +63,29 @@ class GoalSettings(BaseModel):
         """The keys that ask the service to move its own threshold. There is at most one."""
         keys = ("precision", "recall", "alerts", "accuracy")
         return [key for key in keys if getattr(self, key) is not None]
+
+    @property
+    def held_goal(self) -> HeldGoal | None:
+        """What the model's threshold is moved to hold, if anything."""
+        if self.precision:
+            return HeldGoal("precision", self.precision, self.find)
+        if self.recall:
+            return HeldGoal("recall", self.recall, self.find)
+        if self.accuracy:
+            return HeldGoal("accuracy", self.accuracy)
+        if self.alerts is None:
+            return None
+        per_second, share = parse_alerts(self.alerts)
+        if share:
+            return HeldGoal("alert_share", share, self.find)
+        assert per_second
+        period = _seconds(self.alerts.replace(" ", "").partition("/")[2])
+        return HeldGoal("alert_rate", per_second, self.find, period)
+
+    @property
+    def needs_time(self) -> bool:
+        """True for an alert budget in record time."""
+        return self.alerts is not None and parse_alerts(self.alerts).share is None
 
     @model_validator(mode="after")
     def _asks_for_one_thing(self) -> Self:

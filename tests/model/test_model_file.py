@@ -55,8 +55,8 @@ def test_every_truncation_and_every_flipped_byte_is_refused(data):
 
 
 def test_a_newer_format_asks_for_an_upgrade(data):
-    with pytest.raises(InputError, match=r"format 3.*Upgrade"):
-        load_model(data[:8] + struct.pack("<I", 3) + data[12:])
+    with pytest.raises(InputError, match=r"format 4.*Upgrade"):
+        load_model(data[:8] + struct.pack("<I", 4) + data[12:])
 
 
 def floats(*values):

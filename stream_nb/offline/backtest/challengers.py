@@ -61,6 +61,7 @@ class RiverChallenger:
         self.model = self
         self.evidence_bytes = 0
         self.history = History(schema) if schema.of_history else None
+        self.threshold = None
         model = river_classifier(name)
         family = type(model).__module__.split(".")[1]
         gaussian = type(model).__name__ == "GaussianNB"

@@ -15,6 +15,7 @@ import numpy as np
 from stream_nb.features.history import History, late_labels
 from stream_nb.features.stored import HistoryUpdate
 from stream_nb.model.classifier import Classifier, PendingScores
+from stream_nb.model.held_threshold import AWAITED
 from stream_nb.model.saved_evidence import EvidenceTable, SavedEvidence
 from stream_nb.records.batch import ARRIVAL, Batch, Indices, Mask, concatenate
 
@@ -69,8 +70,12 @@ class LabelDelay:
         queued = self._queued(batch, clocks)
         turns = np.full(len(batch), -1)
         turns[batch.labelled] = queued.raw[_TURN] = self._take_turns(queued, clocks, batch.labelled)
+        raw: dict[str, Indices | Mask] = {_TURN: turns}
+        if self.model.threshold:  # it keeps these rows' served scores until their labels come
+            raw[AWAITED] = batch.labelled
+            queued.raw[AWAITED] = np.zeros(len(queued), np.bool_)
         due = self._due(queued, clocks)
-        rows, late = self._interleaved(replace(batch, raw={_TURN: turns}), clocks, due)
+        rows, late = self._interleaved(replace(batch, raw=raw), clocks, due)
         self._waiting += [queued] if len(queued) else []
         self._forget(sum(map(len, due)))
         self._clock = int(clocks[-1]) if len(clocks) else self._clock
@@ -87,6 +92,8 @@ class LabelDelay:
             rows = self._waiting.popleft()
             if self.model.history:
                 self.model.history.enter(late_labels(rows))
+            if self.model.threshold:
+                self.model.threshold.observe_awaited_labels(rows)
             self.learn(rows, self._evidence(rows.raw[_TURN], np.ones(len(rows), np.bool_)))
 
     def _clocks(self, batch: Batch) -> Indices:
