@@ -15,16 +15,17 @@ Codes = NDArray[np.int32]
 Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
-MISSING = -1
+MISSING = -1  # as a code
 ARRIVAL = "arrival"  # a raw column, for a file: its times, with any from a wrong clock mended
 BERNOULLI_TERMS = ("false", "true")
 
 
 @dataclass(frozen=True)
 class Bag:
-    """One multinomial feature: row `i` holds the entries `starts[i]:starts[i + 1]`.
+    """One text feature's token counts, as a sparse matrix in compressed rows (CSR).
 
-    A row names each token once, with a count above 0.
+    Row `i` holds the entries `starts[i]:starts[i + 1]`, and names each token once, with a count
+    above 0.
     """
 
     starts: Indices
@@ -33,15 +34,17 @@ class Bag:
 
     @classmethod
     def empty(cls, rows: int) -> "Bag":
+        """Return a bag of so many rows, none of which has a token."""
         return cls(np.zeros(rows + 1, np.int64), np.empty(0, np.int32), np.empty(0))
 
     def take(self, rows: Indices) -> "Bag":
+        """Return a bag of only these rows, in the given order."""
         starts, entries = take_entries(self.starts, rows)
         return Bag(starts, self.codes[entries], self.counts[entries])
 
 
 def take_entries(starts: Indices, rows: Indices) -> tuple[Indices, Indices]:
-    """For these rows of a bag: their new starts, and the entries that they hold."""
+    """Select rows of a CSR layout: return their new starts, and the indices of their entries."""
     lengths = np.diff(starts)[rows]
     taken = np.concatenate([[0], np.cumsum(lengths)])
     return taken, np.repeat(starts[rows] - taken[:-1], lengths) + np.arange(taken[-1])
@@ -73,10 +76,14 @@ class Batch:
 
     @property
     def labelled(self) -> Mask:
+        """For each row, whether it has a label."""
         return self.labels >= 0
 
     def take(self, rows: Indices) -> "Batch":
-        """The given rows, with only the names that they use."""
+        """Return a batch of these rows, with only the terms and classes that they use.
+
+        Unused names are dropped so that a small part of a batch stays small when it is stored.
+        """
         categories = self.categories[rows]
         terms = list(self.terms)
         for column, feature in enumerate(self.schema.categorical):
@@ -102,13 +109,18 @@ class Batch:
         )
 
     def unlabelled(self) -> "Batch":
+        """Return the same rows without their labels, so that they are predicted but not learned."""
         return replace(self, labels=np.full(len(self), MISSING, np.int32))
 
     def where(self, keep: Mask) -> "Batch":
+        """Return the rows that a mask keeps, without copying if it keeps all."""
         return self if keep.all() else self.take(np.flatnonzero(keep))
 
     def with_schema(self, schema: Schema) -> "Batch":
-        """These rows under other features: new and changed ones are missing, others left out."""
+        """Return these rows under another schema, for a model whose features have changed.
+
+        New and changed features are missing in every row, and removed ones are left out.
+        """
         old = self.schema
         if schema == old:
             return self
@@ -132,39 +144,46 @@ class Batch:
 
 
 def concatenate(batches: Sequence[Batch]) -> Batch:
-    """One or more batches of the same schema, end to end."""
+    """Join one or more batches of the same schema end to end, merging their terms and classes.
+
+    Times and raw columns are kept only if every batch has them.
+    """
     first = batches[0]
     if len(batches) == 1:
         return first
     categories = np.empty((sum(map(len, batches)), len(first.schema.categorical)), np.int32)
-    terms, bags = [], []
+    terms = []
     for column in range(categories.shape[1]):
-        categories[:, column], names = _join(
-            (b.categories[:, column], b.terms[column]) for b in batches
+        categories[:, column], names = _merge_codes(
+            (batch.categories[:, column], batch.terms[column]) for batch in batches
         )
         terms.append(names)
+    bags = []
     for text, column in enumerate(range(len(terms), len(first.terms))):
         parts = [batch.bags[text] for batch in batches]
-        codes, names = _join((b.bags[text].codes, b.terms[column]) for b in batches)
+        codes, names = _merge_codes((b.bags[text].codes, b.terms[column]) for b in batches)
         starts = np.concatenate([[0], *(np.diff(part.starts) for part in parts)]).cumsum()
         bags.append(Bag(starts, codes, np.concatenate([part.counts for part in parts])))
         terms.append(names)
+    labels, classes = _merge_codes((batch.labels, batch.classes) for batch in batches)
     times = [batch.times for batch in batches if batch.times is not None]
     shared = [name for name in first.raw if all(name in batch.raw for batch in batches)]
     return Batch(
-        first.schema,
-        np.concatenate([batch.numbers for batch in batches]),
-        categories,
-        tuple(bags),
-        tuple(terms),
-        *_join((batch.labels, batch.classes) for batch in batches),
-        np.concatenate([batch.weights for batch in batches]),
-        np.concatenate(times) if len(times) == len(batches) else None,
-        {name: np.concatenate([batch.raw[name] for batch in batches]) for name in shared},
+        schema=first.schema,
+        numbers=np.concatenate([batch.numbers for batch in batches]),
+        categories=categories,
+        bags=tuple(bags),
+        terms=tuple(terms),
+        labels=labels,
+        classes=classes,
+        weights=np.concatenate([batch.weights for batch in batches]),
+        times=np.concatenate(times) if len(times) == len(batches) else None,
+        raw={name: np.concatenate([batch.raw[name] for batch in batches]) for name in shared},
     )
 
 
-def _join(parts: Iterable[tuple[Codes, Sequence[str]]]) -> tuple[Codes, list[str]]:
+def _merge_codes(parts: Iterable[tuple[Codes, Sequence[str]]]) -> tuple[Codes, list[str]]:
+    """Join columns that each have their own list of names into one, with each name once."""
     index: dict[str, int] = {}
     joined = [
         recode(codes, [index.setdefault(name, len(index)) for name in names])
@@ -177,17 +196,18 @@ def respell(codes: Codes, names: list[str]) -> tuple[Codes, list[str]]:
     """Give stored names one spelling of each boolean, as decoded names have."""
     if RESPELLED.keys().isdisjoint(names):
         return codes, names
-    return _join([(codes, list(map(respelled, names)))])
+    return _merge_codes([(codes, list(map(respelled, names)))])
 
 
 def recode(codes: NDArray[Any], new_codes: Sequence[int] | NDArray[Any]) -> Codes:
-    """Look each code up in `new_codes`; MISSING stays MISSING."""
+    """Replace each code by its entry in `new_codes`. MISSING, which is -1, stays MISSING."""
     table = np.full(len(new_codes) + 1, MISSING, np.int32)
     table[:-1] = new_codes
     return table.take(codes)
 
 
 def _prune(codes: Codes, names: Sequence[str]) -> tuple[Codes, list[str]]:
+    """Drop the names that no code uses, and return the renumbered codes with the other names."""
     used = np.bincount(codes + 1, minlength=len(names) + 1)[1:] > 0
     return recode(codes, np.cumsum(used) - 1), [names[i] for i in np.flatnonzero(used).tolist()]
 
@@ -195,6 +215,7 @@ def _prune(codes: Codes, names: Sequence[str]) -> tuple[Codes, list[str]]:
 def _select(
     table: NDArray[Any], old: Sequence[object], new: Sequence[object], missing: float
 ) -> NDArray[Any]:
+    """Rearrange a table's columns from the `old` features to the `new`, filling in `missing`."""
     columns = {feature: column for column, feature in enumerate(old)}
     selected = np.full((len(table), len(new)), missing, table.dtype)
     for column, feature in enumerate(new):

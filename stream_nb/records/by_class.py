@@ -11,6 +11,10 @@ T = TypeVar("T")
 
 
 def _named_as_labels(given: dict[str, T]) -> dict[str, T]:
+    """Spell a table's keys as decoded labels are spelled, so that `True` finds the class `true`.
+
+    Two keys that then coincide must have the same value.
+    """
     by_class: dict[str, T] = {}
     for key, value in given.items():
         name = as_name(key) or key

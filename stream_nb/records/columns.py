@@ -32,11 +32,15 @@ _SHORT_TEXT = values.MAX_TOKENS // 20  # no character makes 20 tokens
 
 
 class Rejection(NamedTuple):
+    """Why a message is a dead letter."""
+
     reason: str  # a short fixed code
     error: str  # a sentence that names the field
 
 
 class _ListedWhenRead(Sequence[Any], ABC):
+    """A compact column that turns into a list of values only if it is read as a sequence."""
+
     @cached_property
     def _listed(self) -> list[Any]:
         return self._as_list()
@@ -53,7 +57,7 @@ class _ListedWhenRead(Sequence[Any], ABC):
 
 @dataclass(eq=False)
 class Coded(_ListedWhenRead):
-    """A column as indices into its values, so that each of those is read once."""
+    """A dictionary-encoded column: codes that index `values`, so each is validated only once."""
 
     codes: Codes
     values: list[Any]
@@ -67,10 +71,10 @@ class Coded(_ListedWhenRead):
 
 @dataclass(eq=False)
 class Numbers(_ListedWhenRead):
-    """A column of numbers, in which a few rows have values that are yet to be read."""
+    """A column of floats, but for a few rows whose raw values are still to be validated."""
 
     numbers: Floats
-    others: dict[int, Any]
+    others: dict[int, Any]  # by row
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -90,9 +94,10 @@ def build_batch(
     times: Indices | None = None,
     weight_field: str = "weight",
 ) -> tuple[Batch, dict[int, Rejection]]:
-    """All rows as a batch, and the first fault of each bad row, which the caller must drop.
+    """Validate columns of raw values into a batch, and return it with each bad row's first fault.
 
-    `features` has a column for every feature of the schema.
+    Bad rows stay in the batch, so that indices agree, and the caller must drop them. `features` has
+    a column for every feature of the schema.
     """
     rejections: dict[int, Rejection] = {}
 
@@ -119,7 +124,8 @@ def build_batch(
         bags.append(bag)
         terms.append(names)
 
-    codes, classes = np.full(rows, MISSING, np.int32), list[str]()
+    codes = np.full(rows, MISSING, np.int32)
+    classes: list[str] = []
     if labels is not None:
         codes, classes = Field(label_field, labels, rejections).names()
     weighed = np.ones(rows)
@@ -133,13 +139,18 @@ def build_batch(
 
 
 class Field(NamedTuple):
-    """One column. Each reader takes a clean column whole, and any other value by value."""
+    """A named column of raw values, with methods that validate it as each kind of feature.
+
+    A method takes a clean column in one go, and any other value by value. A bad value counts as
+    missing, and its row's first fault is noted in `rejections`.
+    """
 
     name: str
     column: Column
     rejections: dict[int, Rejection]
 
     def each(self, read: Callable[[Any], T]) -> list[T]:
+        """Apply `read` to each value. A bad one rejects its row, and is read as missing."""
         results = []
         for row, value in enumerate(self._values()):
             try:
@@ -151,40 +162,54 @@ class Field(NamedTuple):
         return results
 
     def numbers(self) -> Floats:
-        column, others = self.column, dict[int, Any]()
+        """Read the column as floats, with NaN where a value is missing or rejected."""
+        column = self.column
         if isinstance(column, Coded):
             return self._by_code(column, Field.numbers)[column.codes]
+        others: dict[int, Any] = {}  # the rows that must be read one by one
         if isinstance(column, Numbers):
-            others, column = column.others, column.numbers
+            others = column.others
+            column = column.numbers
         if isinstance(column, np.ndarray):
-            plain = column.dtype.kind in "biuf"
+            all_numbers = column.dtype.kind in "biuf"
         else:
-            plain = set(map(type, column)) <= {float, int, _NONE}
-        with suppress(OverflowError):
-            if plain:
+            all_numbers = set(map(type, column)) <= {float, int, _NONE}
+        if all_numbers:
+            with suppress(OverflowError):  # an integer that no float can hold
                 numbers = np.asarray(column, np.float64)
-                if (huge := np.abs(numbers) > values.MAX_NUMBER).any():
-                    others = others | {
-                        row: _plain(column[row]) for row in np.flatnonzero(huge).tolist()
-                    }
+                huge = np.abs(numbers) > values.MAX_NUMBER
+                if huge.any():
+                    rows = np.flatnonzero(huge).tolist()
+                    others = others | {row: _python_value(column[row]) for row in rows}
                 return self._with_others(numbers, others) if others else numbers
         return np.array(self.each(values.as_number), np.float64)
 
     def names(self) -> tuple[Codes, list[str]]:
+        """Read the column as categories or classes: each row's code, and the distinct names.
+
+        Values that mean one name, such as 1 and "1", get one code.
+        """
         codes, distinct = self._distinct(values.as_name)
         index = {name: code for code, name in enumerate(dict.fromkeys(filter(None, distinct)))}
         return recode(codes, [index[name] if name else MISSING for name in distinct]), list(index)
 
     def flags(self, threshold: float) -> Codes:
+        """Read the column as 1, 0 or MISSING. A number is true if it is above `threshold`."""
         codes, distinct = self._distinct(partial(values.as_flag, threshold=threshold))
         return recode(codes, [MISSING if flag is None else flag for flag in distinct])
 
     def bags(self) -> tuple[Bag, list[str]]:
-        if len(column := self._values()) >= _MANY_TEXTS and set(map(type, column)) <= {str, _NONE}:
+        """Read the column as each row's token counts, and return those with the distinct tokens.
+
+        A kernel counts many plain texts. Anything else is counted in Python, with the same result.
+        """
+        column = self._values()
+        if len(column) >= _MANY_TEXTS and set(map(type, column)) <= {str, _NONE}:
             from stream_nb.records.text_bags import bag_of_texts  # numba is slow to import
 
             texts = [text or "" for text in column]
-            if max(map(len, texts)) <= _SHORT_TEXT and (found := bag_of_texts(texts)):
+            found = bag_of_texts(texts) if max(map(len, texts)) <= _SHORT_TEXT else None
+            if found:
                 return found
         tokens: list[str] = []
         counts: list[float] = []
@@ -197,9 +222,10 @@ class Field(NamedTuple):
         return Bag(np.array(starts, np.int64), codes, np.array(counts, np.float64)), names
 
     def _distinct(self, read: Callable[[Any], T]) -> tuple[Codes, list[T]]:
-        if isinstance(coded := self.column, Coded):
-            codes, distinct = self._by_code(coded, lambda field: field._distinct(read))
-            return codes[coded.codes], distinct
+        """Apply `read` once to each distinct value. Return each row's code, and the results."""
+        if isinstance(self.column, Coded):
+            codes, distinct = self._by_code(self.column, lambda field: field._distinct(read))
+            return codes[self.column.codes], distinct
         column = self._values()
         types = set(map(type, column)) - {str, _NONE}
         # True and 1 are one dict key but two names, so a mix of them is read value by value.
@@ -210,30 +236,40 @@ class Field(NamedTuple):
         return _factorize(self.each(read))
 
     def _by_code(self, column: Coded, read: Callable[["Field"], T]) -> T:
-        """Reads its values. A bad one is the fault of each row that has it."""
+        """Read only a coded column's distinct values, and reject each row that has a bad one."""
         faults: dict[int, Rejection] = {}
         result = read(Field(self.name, column.values, faults))
-        for row in np.flatnonzero(np.isin(column.codes, list(faults))).tolist() if faults else ():
-            self.rejections.setdefault(row, faults[column.codes.item(row)])
+        if faults:
+            for row in np.flatnonzero(np.isin(column.codes, list(faults))).tolist():
+                self.rejections.setdefault(row, faults[column.codes.item(row)])
         return result
 
     def _with_others(self, numbers: Floats, others: dict[int, Any]) -> Floats:
-        rows, numbers, faults = list(others), numbers.copy(), dict[int, Rejection]()
+        """Return a copy of the floats in which the raw values of `others` are validated one by one.
+
+        So a few odd values do not put the whole column on the slow path.
+        """
+        rows = list(others)
+        faults: dict[int, Rejection] = {}
+        numbers = numbers.copy()
         numbers[rows] = Field(self.name, list(others.values()), faults).each(values.as_number)
         for at, fault in faults.items():
             self.rejections.setdefault(rows[at], fault)
         return numbers
 
     def _values(self) -> Sequence[Any]:
+        """Return the column as Python's own values, not NumPy's."""
         if isinstance(self.column, np.ndarray):
             return self.column.tolist()  # type: ignore[no-any-return]
         return self.column
 
 
-def _plain(value: Any) -> Any:
+def _python_value(value: Any) -> Any:
+    """Turn a NumPy scalar into Python's own, so that an error quotes it as the user wrote it."""
     return value.item() if isinstance(value, np.generic) else value
 
 
 def _factorize(items: Sequence[T]) -> tuple[Codes, list[T]]:
+    """Number the distinct items in order of appearance. Return each one's code, and that list."""
     index = {item: code for code, item in enumerate(dict.fromkeys(items))}
     return np.fromiter(map(index.__getitem__, items), np.int32, len(items)), list(index)

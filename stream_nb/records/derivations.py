@@ -31,25 +31,32 @@ DEFAULT_MAX_KEYS = 1_000_000
 
 @dataclass(frozen=True)
 class Derivation:
+    """The recipe of a derived feature, such as a key's faded count or the hour of the day."""
+
     derive: str
     by: tuple[str, ...] = ()  # none for the calendar's features
     of: str | None = None  # a field; for `label_share`, a class
     half_life: float = 0.0  # in milliseconds; for `label_share`, in the key's labels
-    against: float = 0.0
-    zone: str | None = None
+    against: float = 0.0  # for `trend`, the half-life of the mean that it is compared with
+    zone: str | None = None  # for the calendar's features; by default UTC
     spec: dict[str, Any] = field(default_factory=dict, compare=False)  # as it was written
 
     @classmethod
     def parse(cls, name: str, spec: Mapping[str, Any]) -> Self:
+        """Read a feature's table from a config. Raise InputError for a missing or bad option."""
         derive = spec["derive"]
         if not isinstance(derive, str) or derive not in _DERIVES:
             known = ", ".join(_DERIVES)
             raise InputError(f"feature {name!r} derives {quote(derive)}; use one of: {known}")
-        needed, what = _DERIVES[derive][1], f"{derive} feature {name!r}"
-        if lacking := [option for option in needed if option not in spec]:
-            raise InputError(f"{what} needs `{lacking[0]}`")
-        if unknown := [key for key in spec if key not in ("derive", *(needed or ["zone"]))]:
-            raise InputError(f"{what} takes no option {quote(unknown[0])}")
+        what = f"{derive} feature {name!r}"
+        _, needed = _DERIVES[derive]
+        for option in needed:
+            if option not in spec:
+                raise InputError(f"{what} needs `{option}`")
+        allowed = needed or ("zone",)  # the calendar's features need none
+        for option in spec:
+            if option not in ("derive", *allowed):
+                raise InputError(f"{what} takes no option {quote(option)}")
         options: dict[str, Any] = {}
         for option in spec.keys() - {"derive"}:
             try:
@@ -60,11 +67,15 @@ class Derivation:
 
     @property
     def kind(self) -> Literal["gaussian", "categorical", "bernoulli"]:
+        """The kind of feature as which the model learns the derived values."""
         return _DERIVES[self.derive][0]
 
     @property
     def key_fields(self) -> tuple[str, ...]:
-        """`is_new` keeps an entry for each pair of a key and a value."""
+        """The fields that make up a key of the history.
+
+        Those are the `by` fields. `is_new` adds `of`, since it remembers each key and value pair.
+        """
         return (*self.by, self.of) if self.derive == "is_new" and self.of else self.by
 
     @property
@@ -74,46 +85,55 @@ class Derivation:
 
     @property
     def value_field(self) -> str | None:
+        """The field whose numbers are summed or averaged, if any."""
         return self.of if self.derive in ("sum", "mean", "ratio", "trend") else None
 
     @property
     def needs_time(self) -> bool:
+        """True if the derived value depends on when records happened, not only on their order."""
         return self.derive not in ("is_new", "label_share")
 
 
 def value_column(field: str) -> str:
-    """The name of a field's numbers among a batch's `raw` columns."""
+    """Return the name under which a field's numbers lie among a batch's `raw` columns."""
     return f"value {field}"
 
 
 def _read_option(derive: str, option: str, value: Any) -> Any:
+    """Validate one option of a derived feature, and return it as `Derivation` holds it."""
     if option == "by":
-        fields = list(value) if isinstance(value, list | tuple) else [value]
-        if not 0 < len(fields) <= _MAX_KEY_FIELDS or not all(
-            isinstance(f, str) and f for f in fields
-        ):
-            raise InputError(f"give a field's name, or a list of up to {_MAX_KEY_FIELDS}")
-        return tuple(sorted(set(fields)))
+        return _read_key_fields(value)
     if option == "zone":
         try:
             return ZoneInfo(value).key
         except (KeyError, ValueError, TypeError, OSError):
             raise InputError(f'{quote(value)} is not a time zone such as "Europe/Paris"') from None
     if option == "of":
-        name = as_name(value) if derive == "label_share" else value
+        what = "class" if derive == "label_share" else "field"
+        name = as_name(value) if what == "class" else value
         if not (isinstance(name, str) and name):
-            raise InputError(
-                f"give the name of a {'class' if derive == 'label_share' else 'field'}"
-            )
+            raise InputError(f"give the name of a {what}")
         return name
+    return _read_half_life(derive, value)
+
+
+def _read_key_fields(value: Any) -> tuple[str, ...]:
+    """Read `by` as sorted field names, so that features with the same key share its history."""
+    fields = list(value) if isinstance(value, list | tuple) else [value]
+    are_names = all(isinstance(name, str) and name for name in fields)
+    if not (are_names and 0 < len(fields) <= _MAX_KEY_FIELDS):
+        raise InputError(f"give a field's name, or a list of up to {_MAX_KEY_FIELDS}")
+    return tuple(sorted(set(fields)))
+
+
+def _read_half_life(derive: str, value: Any) -> float:
+    """Read a half-life in milliseconds, or for `label_share` as a count of the key's labels."""
     if derive == "label_share":
-        if (
-            isinstance(value, bool)
-            or not isinstance(value, int | float)
-            or not 0 < value < math.inf
-        ):
+        is_number = isinstance(value, int | float) and not isinstance(value, bool)
+        if not (is_number and 0 < value < math.inf):
             raise InputError("give a number of the key's labels, such as 4")
         return float(value)
-    if not (milliseconds := 1000 * parse_duration(value)):
+    milliseconds = 1000 * parse_duration(value)
+    if not milliseconds:
         raise InputError("it must be longer than 0")
     return milliseconds

@@ -5,10 +5,12 @@ from typing import Any, Literal, NamedTuple
 
 from stream_nb.errors import InputError
 
-ABSENT = object()
+ABSENT = object()  # a field that a row lacks, as opposed to one that is null
 
 
 class FieldType(NamedTuple):
+    """What a message's schema declares about one field, in terms common to all formats."""
+
     base: Literal["fraction", "integer", "text", "choice", "flag", "time", "bytes", "other"]
     connect_name: str = ""  # Kafka Connect's, such as io.debezium.time.MicroTimestamp
     scale: int | None = None  # of a Connect decimal that is still Base64
@@ -22,18 +24,20 @@ NO_TYPES: FieldTypes = {}
 
 
 def field_values(rows: Sequence[Mapping[str, Any]], name: str) -> list[Any]:
-    """The field in each row, or None. A dotted name also reaches into nested objects."""
+    """Return a field's value in each row, or None. A dotted name reaches into nested objects."""
     if "." not in name:
         return [row.get(name) for row in rows]
     return [field_value(row, name) for row in rows]
 
 
 def field_value(row: Mapping[str, Any], name: str) -> Any:
-    return None if (value := find_field(row, name)) is ABSENT else value
+    """Return a field's value, or None if the row lacks it. The name may be dotted."""
+    value = find_field(row, name)
+    return None if value is ABSENT else value
 
 
 def find_field(row: Mapping[str, Any], name: str) -> Any:
-    """The field's value, or ABSENT. A key spelled with the dots wins over a nested one.
+    """Return a field's value, or ABSENT. A key spelled with the dots wins over a nested one.
 
     >>> find_field({"card": {"country": "NZ"}}, "card.country")
     'NZ'
@@ -46,7 +50,9 @@ def find_field(row: Mapping[str, Any], name: str) -> Any:
 
 
 def match_names(wanted: Iterable[str], names: Sequence[str]) -> dict[str, str]:
-    """For each wanted name that has a column, its name. Case and padding do not count.
+    """Map each wanted name to the file's column of that name, ignoring case and padding.
+
+    An exact match wins, and two inexact ones are refused. A name without a column is left out.
 
     >>> match_names(["age", "job", "city"], ["AGE", "job", "Job"])
     {'age': 'AGE', 'job': 'job'}
@@ -68,13 +74,16 @@ def match_names(wanted: Iterable[str], names: Sequence[str]) -> dict[str, str]:
 
 
 def match_columns(wanted: Sequence[str], names: Sequence[str]) -> dict[str, str]:
-    """As `match_names`, but a dotted name may also reach into a column of nested objects."""
+    """Map each wanted field to its column, or else to the column of objects that holds it.
+
+    So "card.country" may be found in a Parquet column "card". Names match as in `match_names`.
+    """
     heads = {name: name.partition(".")[0] for name in wanted}
     outer = match_names(heads.values(), names)
-    return {name: outer[head] for name, head in heads.items() if head in outer} | match_names(
-        wanted, names
-    )
+    nested = {name: outer[head] for name, head in heads.items() if head in outer}
+    return nested | match_names(wanted, names)
 
 
 def _fold(name: str) -> str:
+    """Normalise a column's name, so that case and spacing do not count when it is compared."""
     return " ".join(name.casefold().split())

@@ -14,6 +14,8 @@ from stream_nb.records.columns import Column, Rejection
 
 
 class Partition(NamedTuple):
+    """One partition of a Kafka topic. A file or a request counts as one too."""
+
     topic: str
     number: int
 
@@ -23,13 +25,13 @@ class Partition(NamedTuple):
 
 Offsets = dict[Partition, int]
 MessageHeaders = Sequence[tuple[str, bytes | None]]
-_HEADER_FRAMING = 10
+_HEADER_FRAMING = 10  # at most, for the two varints that give a header's sizes
 WHOLE_FILE = -1  # as a partition's number: its `topic` is a file's name, and its offsets are lines
 REQUEST = -2  # likewise: the records came in a request, and have no place to name
 
 
 def header_bytes(headers: MessageHeaders | None) -> int:
-    """At most what they take in a message."""
+    """Return an upper bound on the bytes that these headers take in a Kafka message."""
     return sum(
         len(name.encode()) + len(data or b"") + _HEADER_FRAMING for name, data in headers or ()
     )
@@ -47,12 +49,16 @@ class Message(NamedTuple):
 
 
 class DeadLetter(NamedTuple):
+    """A message that could not be used, with the reason."""
+
     message: Message
     rejection: Rejection
 
 
 @dataclass(frozen=True)
 class Messages:
+    """Undecoded messages from any partitions, held as columns to spare an object for each."""
+
     partitions: Sequence[Partition]
     partition_codes: Codes  # for each message, an index into `partitions`
     offsets: Indices
@@ -74,28 +80,30 @@ class Messages:
         table: Mapping[str, Column] | None = None,
         headers: Sequence[MessageHeaders | None] | None = None,
     ) -> "Messages":
-        """Messages of one partition."""
+        """Build the messages of a single partition from their columns."""
         codes = np.zeros(len(values), np.int32)
-        offsets, times = np.asarray(offsets, np.int64), np.asarray(times, np.int64)
-        headers = headers if isinstance(headers, Blobs) or any(headers or ()) else None
+        offsets = np.asarray(offsets, np.int64)
+        times = np.asarray(times, np.int64)
+        if not isinstance(headers, Blobs) and not any(headers or ()):
+            headers = None
         return cls([partition], codes, offsets, times, keys, values, table, headers)
 
     def __len__(self) -> int:
         return len(self.offsets)
 
     def __getitem__(self, index: int) -> Message:
+        """Gather one message from the columns."""
         topic, number = self.partitions[self.partition_codes.item(index)]
-        headers = (self.headers and self.headers[index]) or ()
-        return Message(
-            topic, number, self.offsets.item(index), self.keys[index], self.values[index], headers
-        )
+        offset = self.offsets.item(index)
+        headers = self.headers[index] if self.headers else None
+        return Message(topic, number, offset, self.keys[index], self.values[index], headers or ())
 
     def __iter__(self) -> Iterator[Message]:
         return map(self.__getitem__, range(len(self)))
 
     @property
     def ends(self) -> Offsets:
-        """For each partition, the offset after its last message."""
+        """The offset after each partition's last message here, which is where reading goes on."""
         ends = np.zeros(len(self.partitions), np.int64)
         np.maximum.at(ends, self.partition_codes, self.offsets + 1)
         return {p: end for p, end in zip(self.partitions, ends.tolist(), strict=True) if end}
@@ -108,13 +116,19 @@ class Messages:
         return total_bytes(self.values) + sum(map(header_bytes, filter(None, self.headers or ())))
 
     def may_have_header(self, name: str) -> bool:
-        """False only if none has it. This unpacks no headers."""
+        """Tell cheaply whether any message may have this header. Only a no is certain.
+
+        Packed headers are searched as bytes and not unpacked, so a value can match too.
+        """
         if isinstance(self.headers, Blobs):
             return name.encode() in self.headers.data
         return any(own == name for each in filter(None, self.headers or ()) for own, _ in each)
 
     def take(self, rows: slice | Indices) -> "Messages":
-        """An array of rows must hold no row twice."""
+        """Return only these messages. An array of rows must hold no row twice.
+
+        Consecutive rows are taken as a slice, which copies no array.
+        """
         if isinstance(rows, np.ndarray) and len(rows) and (np.diff(rows) == 1).all():
             rows = slice(int(rows[0]), int(rows[-1]) + 1)
 
@@ -123,13 +137,22 @@ class Messages:
                 return column[rows]
             return list(map(column.__getitem__, rows.tolist()))
 
-        columns = self.partition_codes, self.offsets, self.times, self.keys, self.values
-        table = self.table and {name: pick(column) for name, column in self.table.items()}
-        headers = self.headers and pick(self.headers)
-        return Messages(self.partitions, *map(pick, columns), table=table, headers=headers)  # type: ignore[misc]
+        table = self.table
+        if table:
+            table = {name: pick(column) for name, column in table.items()}
+        return Messages(
+            self.partitions,
+            pick(self.partition_codes),
+            pick(self.offsets),
+            pick(self.times),
+            pick(self.keys),
+            pick(self.values),
+            table,
+            pick(self.headers) if self.headers else self.headers,
+        )
 
     def rows_by_partition(self) -> Iterator[tuple[Partition, Indices]]:
-        """Each partition that has messages, with their indices."""
+        """Yield each partition that has messages, with their indices in order."""
         order = np.argsort(self.partition_codes, kind="stable")
         bounds = self.partition_codes[order].searchsorted(np.arange(len(self.partitions) + 1))
         for partition, (start, end) in zip(self.partitions, pairwise(bounds), strict=True):
@@ -137,14 +160,17 @@ class Messages:
                 yield partition, order[start:end]
 
     def by_partition(self) -> Iterator[tuple[Partition, "Messages"]]:
+        """Yield each partition that has messages, with those messages in order."""
         return ((partition, self.take(rows)) for partition, rows in self.rows_by_partition())
 
 
-NO_MESSAGES = Messages([], np.empty(0, np.int32), *np.empty((2, 0), np.int64), [], [])  # type: ignore[call-arg]
+NO_MESSAGES = Messages(
+    [], np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0, np.int64), [], []
+)
 
 
 def concatenate_messages(parts: Sequence[Messages]) -> Messages:
-    """End to end. None may hold a table."""
+    """Join groups of messages end to end. None of them may hold a file's table."""
     if len(parts) < 2:
         return parts[0] if parts else NO_MESSAGES
     headers = [part.headers for part in parts]
@@ -158,14 +184,17 @@ def concatenate_messages(parts: Sequence[Messages]) -> Messages:
         np.concatenate(recoded),
         np.concatenate([part.offsets for part in parts]),
         np.concatenate([part.times for part in parts]),
-        _joined(parts, [part.keys for part in parts]),
-        _joined(parts, [part.values for part in parts]),
-        headers=_joined(parts, headers) if any(headers) else None,
+        _join_column(parts, [part.keys for part in parts]),
+        _join_column(parts, [part.values for part in parts]),
+        headers=_join_column(parts, headers) if any(headers) else None,
     )
 
 
-def _joined(parts: Sequence[Messages], columns: Sequence[Any]) -> Sequence[Any]:
-    """None stands for a column of nulls."""
+def _join_column(parts: Sequence[Messages], columns: Sequence[Any]) -> Sequence[Any]:
+    """Join the parts' keys, values or headers. A part without that column gives nulls.
+
+    The result stays in one buffer if all are the same kind of `Blobs`, and is otherwise a list.
+    """
     pairs = list(zip(parts, columns, strict=True))
     kind, *others = {type(column) for column in columns if column} or {list}
     if issubclass(kind, Blobs) and not others:

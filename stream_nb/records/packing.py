@@ -8,17 +8,21 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_nb.records.batch import BERNOULLI_TERMS, Bag, Batch, Codes, respell
+from stream_nb.records.batch import BERNOULLI_TERMS, MISSING, Bag, Batch, Codes, respell
 from stream_nb.records.schema import Schema
 from stream_nb.records.values import MAX_NUMBER
 
 
 class _Array(msgspec.Struct, array_like=True):
+    """A stored array: its NumPy type and its bytes, without a shape."""
+
     dtype: Literal["|i1", "<i2", "<i4", "<f8"]
     data: bytes
 
 
 class PackedBatch(msgspec.Struct):
+    """A batch's features, labels and weights in the form that MessagePack stores."""
+
     features: bytes  # the schema, as JSON
     numbers: _Array
     categories: _Array
@@ -30,6 +34,7 @@ class PackedBatch(msgspec.Struct):
 
 
 def pack_batch(batch: Batch) -> PackedBatch:
+    """Convert a batch for storing, with its codes and counts in the smallest exact type."""
     return PackedBatch(
         msgspec.json.encode(batch.schema.specs),
         _Array("<f8", batch.numbers.astype("<f8", copy=False).tobytes()),
@@ -46,7 +51,10 @@ def pack_batch(batch: Batch) -> PackedBatch:
 
 
 def unpack_batch(packed: PackedBatch) -> Batch:
-    """Raises ValueError unless records could have given these rows: the kernel checks nothing."""
+    """Rebuild a stored batch. Raise ValueError unless real records could have given its rows.
+
+    The model's kernel checks nothing, so a bad code or number would corrupt memory or statistics.
+    """
     schema = _parse_schema(packed.features)
     labels = _widened(packed.labels, np.int32)
     rows = len(labels)
@@ -67,7 +75,7 @@ def unpack_batch(packed: PackedBatch) -> Batch:
         packed.classes,
         _widened(packed.weights, np.float64).reshape(rows),
     )
-    if not (_consistent(batch) and _names_differ(batch) and _numbers_in_range(batch)):
+    if not (_codes_in_range(batch) and _names_differ(batch) and _numbers_in_range(batch)):
         raise ValueError("its rows are inconsistent")
     return _respelled(batch)
 
@@ -84,11 +92,15 @@ def _respelled(batch: Batch) -> Batch:
 
 @lru_cache(maxsize=8)
 def _parse_schema(features: bytes) -> Schema:
+    """Parse a stored batch's features. The result is cached, since every entry repeats them."""
     return Schema.parse(msgspec.json.decode(features))
 
 
 def _narrowed(array: NDArray[Any]) -> _Array:
-    """In the smallest type that holds every value exactly."""
+    """Store an array in the smallest integer type that holds it exactly, or else as floats.
+
+    Only its maximum is tested, since no code or count is below -1.
+    """
     if array.dtype.kind != "f" or (array == np.floor(array)).all():
         largest = array.max(initial=0)
         for dtype in ("|i1", "<i2", "<i4"):
@@ -98,29 +110,32 @@ def _narrowed(array: NDArray[Any]) -> _Array:
 
 
 def _widened(array: _Array, dtype: type[np.generic]) -> NDArray[Any]:
+    """Copy a stored array into the type that batches use."""
     return np.frombuffer(array.data, array.dtype).astype(dtype)
 
 
-def _consistent(batch: Batch) -> bool:
-    def within(codes: Codes, lowest: int, names: int) -> bool:
-        return bool(codes.min(initial=0) >= lowest and codes.max(initial=-1) < names)
-
-    schema = batch.schema
+def _codes_in_range(batch: Batch) -> bool:
+    """Check that every code names a class or a term, and that every bag's rows lie within it."""
+    if not _within(batch.labels, MISSING, len(batch.classes)):
+        return False
     columns = [*batch.categories.T, *(bag.codes for bag in batch.bags)]
-    return (
-        within(batch.labels, -1, len(batch.classes))
-        and all(
-            within(codes, 0 if feature.kind == "multinomial" else -1, len(terms))
-            and (feature.kind != "bernoulli" or tuple(terms) == BERNOULLI_TERMS)
-            for feature, codes, terms in zip(schema.discrete, columns, batch.terms, strict=True)
-        )
-        and all(
-            bag.starts[0] == 0
-            and bag.starts[-1] == len(bag.codes) == len(bag.counts)
-            and (np.diff(bag.starts) >= 0).all()
-            for bag in batch.bags
-        )
+    for feature, codes, terms in zip(batch.schema.discrete, columns, batch.terms, strict=True):
+        lowest = 0 if feature.kind == "multinomial" else MISSING
+        if not _within(codes, lowest, len(terms)):
+            return False
+        if feature.kind == "bernoulli" and tuple(terms) != BERNOULLI_TERMS:
+            return False
+    return all(
+        bag.starts[0] == 0
+        and bag.starts[-1] == len(bag.codes) == len(bag.counts)
+        and (np.diff(bag.starts) >= 0).all()
+        for bag in batch.bags
     )
+
+
+def _within(codes: Codes, lowest: int, end: int) -> bool:
+    """Tell whether every code is at least `lowest` and below `end`."""
+    return bool(codes.min(initial=0) >= lowest and codes.max(initial=-1) < end)
 
 
 def _names_differ(batch: Batch) -> bool:

@@ -15,9 +15,11 @@ MAX_FEATURES = 10_000
 
 @dataclass(frozen=True)
 class Feature:
+    """One input of the model: a field that is read as some kind, or a derived value."""
+
     name: str
     kind: Kind
-    binarize: float = 0.0
+    binarize: float = 0.0  # for a bernoulli feature, the threshold above which a number is true
     derivation: Derivation | None = None
 
     @classmethod
@@ -40,6 +42,7 @@ class Feature:
 
     @property
     def spec(self) -> str | dict[str, Any]:
+        """The feature as a config writes it, which is the form that `parse` reads."""
         if self.derivation:
             return self.derivation.spec
         return {"kind": self.kind, "binarize": self.binarize} if self.binarize else self.kind
@@ -47,12 +50,13 @@ class Feature:
 
 @dataclass(frozen=True)
 class Schema:
-    """Features sorted by name, so that results do not depend on the order in a config."""
+    """A model's features, sorted by name so that results do not depend on a config's order."""
 
     features: tuple[Feature, ...]
 
     @classmethod
     def parse(cls, specs: Mapping[str, object]) -> Self:
+        """Read a config's [features] table. Raise InputError if it is empty, too long or wrong."""
         if not isinstance(specs, Mapping) or not specs:
             raise InputError('name at least one feature and its kind, such as amount = "gaussian"')
         if len(specs) > MAX_FEATURES:
@@ -64,11 +68,12 @@ class Schema:
 
     @cached_property
     def specs(self) -> dict[str, Any]:
-        """The form that `parse` reads."""
+        """The features as a config writes them, which is the form that `parse` reads."""
         return {feature.name: feature.spec for feature in self.features}
 
     @cached_property
     def numeric(self) -> tuple[Feature, ...]:
+        """The gaussian features, in the order of a batch's `numbers`."""
         return self._of("gaussian")
 
     @cached_property
@@ -78,6 +83,7 @@ class Schema:
 
     @cached_property
     def text(self) -> tuple[Feature, ...]:
+        """The multinomial features, in the order of a batch's `bags`."""
         return self._of("multinomial")
 
     @cached_property
@@ -87,6 +93,7 @@ class Schema:
 
     @cached_property
     def derives(self) -> bool:
+        """True if any feature is derived, and not read straight from a field."""
         return any(feature.derivation for feature in self.features)
 
     @cached_property
@@ -104,18 +111,22 @@ class Schema:
 
     @cached_property
     def needs_time(self) -> bool:
+        """True if any derived feature depends on when records happened."""
         return any(
             feature.derivation and feature.derivation.needs_time for feature in self.features
         )
 
     @cached_property
     def term_names(self) -> list[str]:
-        """What the terms of a score are called, in the model's order."""
+        """The names of a score's additive parts: the prior, then features in the model's order."""
         names = (feature.name for feature in self.numeric + self.discrete)
         return ["prior", *("prior (feature)" if name == "prior" else name for name in names)]
 
     def require_same_kinds(self, stored: "Schema") -> None:
-        """Features may come and go, but statistics of one kind mean nothing to another."""
+        """Raise InputError if a feature is defined otherwise than in the stored model.
+
+        Features may come and go, but statistics of one kind mean nothing to another.
+        """
         before = {feature.name: feature for feature in stored.features}
         for feature in self.features:
             old = before.get(feature.name, feature)

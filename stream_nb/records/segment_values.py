@@ -18,4 +18,5 @@ def read_segment(column: Column) -> tuple[Codes, list[str]]:
 
 
 def take_segments(segments: SegmentValues, rows: Indices | Mask) -> SegmentValues:
+    """Return each segment field's values at these rows only."""
     return {field: (codes[rows], names) for field, (codes, names) in segments.items()}

@@ -1,4 +1,4 @@
-"""Whether labels change far less often than any real stream's do."""
+"""A test for data that is sorted by its label, which no real stream is."""
 
 import numpy as np
 
@@ -9,7 +9,11 @@ _FAR_LONGER = 50  # times the length of a shuffle's runs
 
 
 def looks_sorted(sizes: Indices, changes: int) -> bool:
-    """From each class's rows, and how often the label changes from one row to the next."""
+    """Tell whether the label changes so seldom that the rows must have been sorted by it.
+
+    `sizes` has each class's rows, and `changes` counts the rows whose label differs from the one
+    before. A shuffle would give about sum(size * (1 - size / total)) changes.
+    """
     if not changes:
         return False
     by_chance = sizes @ (1 - sizes / sizes.sum())

@@ -16,7 +16,11 @@ from stream_nb.records.derivations import Derivation, value_column
 from stream_nb.records.schema import Schema
 from stream_nb.records.times import as_time, read_times
 
-NO_KEY = 0
+NO_KEY = 0  # the hash of a missing key
+_KEY_MIXER = 0x2545F4914F6CDD1D  # the multiplier of xorshift64*
+_NO_TIMESTAMP = -1  # Kafka's
+_HOUR_MS = 3_600_000
+_THURSDAY = 3  # the weekday of 1 January 1970
 _CALENDAR = {
     "hour": [str(hour) for hour in range(24)],
     "weekday": ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"],
@@ -30,9 +34,11 @@ def read_batch(
     time_field: str | None,
     **roles: Any,
 ) -> tuple[Batch, dict[int, Rejection]]:
-    """As `build_batch`, which takes `roles`. A row that lacks `time_field` keeps its `times`.
+    """Validate records' fields into a batch, with their times and the inputs of derived features.
 
-    Features of a key's history stay missing until a `History` fills them in.
+    Return it with each bad row's first fault, as `build_batch` does, which takes `roles`. A row
+    that lacks `time_field` keeps its entry in `times`. The hour and weekday are derived here, and
+    features of a key's history stay missing until a `History` fills them in.
     """
     rows = len(times)
     if not (time_field or schema.derives):
@@ -40,28 +46,36 @@ def read_batch(
         return build_batch(schema, rows, plain, times=times, **roles)
     column = cache(column)
     features = {
-        feature.name: column(feature.name)
-        if not feature.derivation
-        else _missing(feature.kind, rows)
+        feature.name: _missing(feature.kind, rows) if feature.derivation else column(feature.name)
         for feature in schema.features
     }
     batch, rejections = build_batch(schema, rows, features, **roles)
-    if time_field:
-        times = field_times(Field(time_field, column(time_field), rejections), times)
 
-    hashed = cache(lambda name: _hashed(Field(name, column(name), rejections)))
-    raw: dict[str, Any] = {}
-    for derivation in schema.of_history.values():
-        if derivation.key_column not in raw:
-            raw[derivation.key_column] = _combined(list(map(hashed, derivation.key_fields)))
-        if (name := derivation.value_field) and value_column(name) not in raw:
-            raw[value_column(name)] = Field(name, column(name), rejections).numbers()
+    def field(name: str) -> Field:
+        return Field(name, column(name), rejections)
+
+    if time_field:
+        times = field_times(field(time_field), times)
+    raw = _history_inputs(schema, field)
     terms = list(batch.terms)
     for at, feature in enumerate(schema.categorical):
         if feature.derivation and not feature.derivation.by:
             batch.categories[:, at] = _calendar(feature.derivation, times)
             terms[at] = _CALENDAR[feature.derivation.derive]
     return replace(batch, terms=tuple(terms), times=times, raw=raw), rejections
+
+
+def _history_inputs(schema: Schema, field: Callable[[str], Field]) -> dict[str, Any]:
+    """Read the hashed keys and the numbers that a history derives from, each column only once."""
+    hashed = cache(lambda name: _hash_keys(field(name)))
+    raw: dict[str, Any] = {}
+    for derivation in schema.of_history.values():
+        if derivation.key_column not in raw:
+            raw[derivation.key_column] = _combine_keys(list(map(hashed, derivation.key_fields)))
+        name = derivation.value_field
+        if name and value_column(name) not in raw:
+            raw[value_column(name)] = field(name).numbers()
+    return raw
 
 
 def field_times(field: Field, defaults: Indices) -> Indices:
@@ -73,7 +87,10 @@ def field_times(field: Field, defaults: Indices) -> Indices:
 
 
 def without_evidence(batch: Batch) -> Mask:
-    """The rows that have no value for any feature, nor for any to be derived from."""
+    """Mark the rows that have no value for any feature, nor for any to be derived from.
+
+    Such a row is a late label, an empty record or a mistake, and the decoder must find out which.
+    """
     given = [at for at, feature in enumerate(batch.schema.categorical) if not feature.derivation]
     if batch.numbers.size and not np.isnan(batch.numbers[:, 0]).any():  # as is usual
         return np.zeros(len(batch), np.bool_)
@@ -86,19 +103,19 @@ def without_evidence(batch: Batch) -> Mask:
 
 
 def _missing(kind: str, rows: int) -> Column:
+    """Return a column of missing values, to hold a derived feature's place until it is known."""
     return np.full(rows, np.nan) if kind == "gaussian" else [None] * rows
 
 
-def _hashed(field: Field) -> Indices:
-    """64 bits for each name, by two different checksums. Stored histories depend on it."""
+def _hash_keys(field: Field) -> Indices:
+    """Hash each value of a key's field to 64 bits, and a missing one to NO_KEY.
+
+    A history keeps only these hashes, so stored histories depend on the function never changing.
+    """
     column: Any = field.column
-    types = set() if isinstance(column, np.ndarray) else set(map(type, column))
-    if (
-        types == {str}
-        and "".join(column).isascii()
-        and max(map(len, column)) <= values.MAX_NAME_LENGTH
-    ):
-        codes, names = np.arange(len(column), dtype=np.int32), list(map(str.strip, column))
+    if _are_short_ascii(column):  # a short cut, since none can be bad or need normalising
+        codes = np.arange(len(column), dtype=np.int32)
+        names = list(map(str.strip, column))
     else:
         codes, names = field.names()
     keys = _checksums([*names, ""])  # the last is for MISSING; both give it 0
@@ -107,26 +124,38 @@ def _hashed(field: Field) -> Indices:
     return keys[codes]
 
 
+def _are_short_ascii(column: Column) -> bool:
+    """Tell whether every value is an ASCII string within the length limit of a name."""
+    if isinstance(column, np.ndarray) or set(map(type, column)) != {str}:
+        return False
+    return "".join(column).isascii() and max(map(len, column)) <= values.MAX_NAME_LENGTH
+
+
 def _checksums(names: Iterable[str]) -> Indices:
+    """Return a 64-bit hash of each name: CRC-32 in the high half, and CRC-32C in the low."""
     encoded = list(map(str.encode, names))
-    high, low = (np.fromiter(map(f, encoded), np.int64) for f in (zlib.crc32, crc32c.crc32c))
+    high = np.fromiter(map(zlib.crc32, encoded), np.int64)
+    low = np.fromiter(map(crc32c.crc32c, encoded), np.int64)
     return (high << 32) | low
 
 
+# From the hash of each other spelling of a boolean, such as `True`, to the hash of `true`.
 RESPELLED_KEYS: dict[int, int] = dict(
     _checksums(pair).tolist() for pair in values.RESPELLED.items()
 )
 
 
-def _combined(parts: list[Indices]) -> Indices:
+def _combine_keys(parts: list[Indices]) -> Indices:
+    """Mix the hashes of a key's fields into one, which is NO_KEY if any field is missing."""
     keys = parts[0]
     for part in parts[1:]:
-        mixed = (keys ^ (keys >> 29)) * 0x2545F4914F6CDD1D + part
+        mixed = (keys ^ (keys >> 29)) * _KEY_MIXER + part
         keys = np.where((keys == NO_KEY) | (part == NO_KEY), NO_KEY, mixed)
     return keys
 
 
 def _calendar(derivation: Derivation, times: Indices) -> Codes:
+    """Return each time's hour (0 to 23) or weekday (0 for Monday), in the feature's time zone."""
     local = times
     if derivation.zone:
         import pyarrow as pa  # slow to import
@@ -134,6 +163,6 @@ def _calendar(derivation: Derivation, times: Indices) -> Codes:
 
         zoned = pa.array(times, pa.timestamp("ms", derivation.zone))
         local = pc.local_timestamp(zoned).cast(pa.int64()).to_numpy()
-    hours = local // 3_600_000
-    codes = hours % 24 if derivation.derive == "hour" else (hours // 24 + 3) % 7
-    return np.where(times == -1, MISSING, codes).astype(np.int32)  # Kafka's "no timestamp"
+    hours = local // _HOUR_MS
+    codes = hours % 24 if derivation.derive == "hour" else (hours // 24 + _THURSDAY) % 7
+    return np.where(times == _NO_TIMESTAMP, MISSING, codes).astype(np.int32)

@@ -14,23 +14,32 @@ from stream_nb.records.tokens import MAX_WORD_LENGTH, tokenize
 _SPACE, _DOLLAR = b" $"
 _IN_WORD = np.array([chr(byte).isalnum() or byte == ord("_") for byte in range(128)])
 _MAX_PROBES = 64
+_FNV_PRIME = 16777619
+_NONE = -1
 # The columns of `_Counted.terms`: its place in `names`, and its latest entry.
 _START, _SIZE, _ENTRY = range(3)
 
 
 class _Counted(NamedTuple):
-    """`starts`, `codes` and `counts` are a bag's. All have room for as many tokens as may be."""
+    """The arrays that the counting kernel fills, each with room for as many tokens as may come.
+
+    `starts`, `codes` and `counts` become a `Bag`. A term is a distinct token.
+    """
 
     starts: Indices
     codes: Codes
     counts: Floats
     names: Octets  # each token once, with a space after it
     terms: Indices
-    slots: Codes  # a hash table of the terms, full of -1
+    slots: Codes  # a hash table of the terms, full of _NONE
 
 
 def bag_of_texts(texts: Sequence[str]) -> tuple[Bag, list[str]] | None:
-    """What `tokenize` gives for each, counted, and the tokens. None if they defeat its hashing."""
+    """Count each text's tokens as `tokenize` finds them. Return the bag and the distinct tokens.
+
+    The kernel splits ASCII itself, and gets other texts already split. If tokens collide too often
+    in its hash table, return None, so that the caller counts them in Python.
+    """
     is_split = np.array([not text.isascii() for text in texts], np.bool_)
     blobs = Blobs.of(
         [(text.lower() if text.isascii() else " ".join(tokenize(text))).encode() for text in texts]
@@ -43,9 +52,10 @@ def bag_of_texts(texts: Sequence[str]) -> tuple[Bag, list[str]] | None:
         np.empty(room),
         np.empty(len(blobs.data) + room, np.uint8),
         np.empty((room, 3), np.int64),
-        np.full(1 << room.bit_length(), -1, np.int32),
+        np.full(1 << room.bit_length(), _NONE, np.int32),
     )
-    if (used := _count_tokens(blobs.spans, is_split, MAX_WORD_LENGTH, counted)) < 0:
+    used = _count_tokens(blobs.spans, is_split, MAX_WORD_LENGTH, counted)
+    if used == _NONE:
         return None
     entries = counted.starts[-1]
     bag = Bag(counted.starts, counted.codes[:entries].copy(), counted.counts[:entries].copy())
@@ -54,37 +64,35 @@ def bag_of_texts(texts: Sequence[str]) -> tuple[Bag, list[str]] | None:
 
 @entry_point
 def _count_tokens(texts: Spans, is_split: Mask, longest: int, into: _Counted) -> int:
-    """A text is lower-case ASCII, or `is_split` into tokens by spaces.
+    """Split texts into tokens, number the distinct ones, and count them for each text.
 
-    Returns the size of `names`; or -1 if the tokens collide too often.
+    A text is lower-case ASCII, or else `is_split` into tokens by spaces. Return the bytes used in
+    `into.names`, or _NONE if the tokens collide too often.
     """
     entries = terms = used = 0
     for row in range(len(is_split)):
-        at, into.starts[row] = texts.starts[row], entries
+        into.starts[row] = entries
+        at = texts.starts[row]
         text = texts.data[: at + texts.sizes[row]]
         while at < len(text):
             end = _end_of_token(text, at, is_split[row], longest)
             if end == at:
                 at += 1
                 continue
-            slot = _find(into, text[at:end])
-            if slot < 0:
-                return -1
-            if into.slots[slot] < 0:
+            token = text[at:end]
+            at = end
+            slot = _find_slot(into, token)
+            if slot == _NONE:
+                return _NONE
+            if into.slots[slot] == _NONE:
                 into.slots[slot] = terms
-                into.terms[terms, _START], into.terms[terms, _SIZE] = used, end - at
-                into.terms[terms, _ENTRY] = -1
-                for offset in range(end - at):
-                    into.names[used + offset] = text[at + offset]
-                into.names[used + end - at] = _SPACE
-                terms, used = terms + 1, used + end - at + 1
-            term, at = into.slots[slot], end
-            if into.terms[term, _ENTRY] < into.starts[row]:
-                into.terms[term, _ENTRY], into.codes[entries], into.counts[entries] = (
-                    entries,
-                    term,
-                    0,
-                )
+                used = _add_term(into, terms, token, used)
+                terms += 1
+            term = into.slots[slot]
+            if into.terms[term, _ENTRY] < into.starts[row]:  # its first time in this text
+                into.terms[term, _ENTRY] = entries
+                into.codes[entries] = term
+                into.counts[entries] = 0
                 entries += 1
             into.counts[into.terms[term, _ENTRY]] += 1
     into.starts[len(is_split)] = entries
@@ -92,7 +100,24 @@ def _count_tokens(texts: Spans, is_split: Mask, longest: int, into: _Counted) ->
 
 
 @inlined
+def _add_term(into: _Counted, term: int, token: Octets, used: int) -> int:
+    """Append a new token and a space to `into.names`, and return the bytes now used there."""
+    into.terms[term, _START] = used
+    into.terms[term, _SIZE] = len(token)
+    into.terms[term, _ENTRY] = _NONE
+    for offset in range(len(token)):
+        into.names[used + offset] = token[offset]
+    into.names[used + len(token)] = _SPACE
+    return used + len(token) + 1
+
+
+@inlined
 def _end_of_token(text: Octets, start: int, is_split: bool, longest: int) -> int:
+    """Return where the token at `start` ends, or `start` itself if no token begins there.
+
+    In a split text a token runs to the next space. Otherwise it is `$`, or up to `longest` letters,
+    digits and underscores, as in `tokenize`.
+    """
     end = start
     if is_split:
         while end < len(text) and text[end] != _SPACE:
@@ -104,19 +129,25 @@ def _end_of_token(text: Octets, start: int, is_split: bool, longest: int) -> int
 
 
 @inlined
-def _find(into: _Counted, token: Octets) -> int:
-    """Its slot, or the free one that it would take."""
-    seed = 0
+def _find_slot(into: _Counted, token: Octets) -> int:
+    """Return the token's slot in the hash table, or the free one that it would take.
+
+    The hash is 32-bit FNV-1a, with linear probing. Too many collisions give _NONE, so that no
+    input can make the search slow.
+    """
+    hashed = 0
     for byte in token:
-        seed = (seed ^ int(byte)) * 16777619 & 0xFFFF_FFFF
+        hashed = ((hashed ^ int(byte)) * _FNV_PRIME) & 0xFFFF_FFFF
+    hashed ^= hashed >> 15
     for probe in range(_MAX_PROBES):
-        slot = (seed ^ seed >> 15) + probe & len(into.slots) - 1
+        slot = (hashed + probe) & (len(into.slots) - 1)
         term = into.slots[slot]
-        if term < 0:
+        if term == _NONE:
             return slot
-        same = into.terms[term, _SIZE] == len(token)
-        for at in range(len(token) if same else 0):
-            same &= into.names[into.terms[term, _START] + at] == token[at]
-        if same:
-            return slot
-    return -1
+        if into.terms[term, _SIZE] == len(token):
+            same = True
+            for at in range(len(token)):
+                same &= into.names[into.terms[term, _START] + at] == token[at]
+            if same:
+                return slot
+    return _NONE

@@ -20,7 +20,7 @@ LAST_MILLISECONDS = 253_402_300_800_000  # the year 10000
 
 
 def parse_duration(text: object) -> float:
-    """Seconds.
+    """Read a duration such as "30s" or "7d" as seconds, or raise InputError.
 
     >>> parse_duration("1.5h")
     5400.0
@@ -32,17 +32,21 @@ def parse_duration(text: object) -> float:
 
 
 def as_time(value: object) -> float:
-    """Milliseconds since 1970, from ISO 8601 (UTC unless it says), seconds or milliseconds.
+    """Read a record's time as milliseconds since 1970, or NaN if it is missing.
+
+    It may be ISO 8601 (UTC unless it says), a date or datetime, or seconds or milliseconds since
+    1970, which are told apart by their size.
 
     >>> [as_time(value) for value in (12.5, "1600000000000", "1970-01-02", None)]
     [12500.0, 1600000000000.0, 86400000.0, nan]
     """
     moment = value.strip() if isinstance(value, str) else value
-    if moment is None or moment == "" or moment != moment:
+    if moment is None or moment == "" or moment != moment:  # NaN and NaT differ from themselves
         return np.nan
     with suppress(ValueError, OverflowError):
         if isinstance(moment, str):
-            numeric = re.fullmatch(r"\d+(\.\d+)?", moment) and len(moment) != len("20260131")
+            may_be_date = len(moment) == len("20260131")
+            numeric = re.fullmatch(r"\d+(\.\d+)?", moment) and not may_be_date
             moment = float(moment) if numeric else _parse_iso(moment)
         if isinstance(moment, np.datetime64):
             moment = moment.astype("datetime64[ms]").item()
@@ -64,10 +68,17 @@ def _parse_iso(text: str) -> datetime:
 
 
 def read_times(column: Any) -> Any:
-    """`as_time` of a clean column, all at once; None if it must be read value by value."""
+    """Read a whole column of times at once, as `as_time` would, which is much faster.
+
+    This takes numbers in range, or ISO 8601 with zones. For any other column return None, and the
+    caller must read it value by value.
+    """
     types = {float} if isinstance(column, np.ndarray) else set(map(type, column))
     with suppress(ValueError, OverflowError, TypeError):
-        if types <= {int, float} and (numbers := np.asarray(column)).dtype.kind in "iuf":
+        if types <= {int, float}:
+            numbers = np.asarray(column)
+            if numbers.dtype.kind not in "iuf":
+                return None
             if not ((numbers < 0) | (numbers >= LAST_MILLISECONDS)).any():
                 return np.round(numbers * np.where(numbers < _FIRST_MILLISECONDS, 1000.0, 1.0))
         elif types == {str}:

@@ -9,12 +9,13 @@ MAX_WORD_LENGTH = 64
 
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]"
 _WORD = rf"[[\p{{L}}\p{{M}}\p{{N}}_]--{_UNSPACED}]{{1,{MAX_WORD_LENGTH}}}"
+# A run of an unspaced script; or else a word, a currency sign or another symbol.
 _TOKEN = regex.compile(rf"(?V1)({_UNSPACED}+)|({_WORD}|[\p{{Sc}}\p{{So}}])")
 _ASCII_TOKEN = re.compile(rf"[a-z0-9_]{{1,{MAX_WORD_LENGTH}}}|\$")
 
 
 def tokenize(text: str) -> list[str]:
-    """Case-folded words, currency signs and emoji.
+    """Split text into case-folded words, currency signs and emoji.
 
     Scripts that are written without spaces give each character and each adjacent pair.
 

@@ -13,9 +13,8 @@ from stream_nb.errors import quote
 from stream_nb.records.numerals import amount_by_mark, read_amount
 from stream_nb.records.tokens import tokenize
 
-# Squares of these, weighted and summed over any stream, stay far inside a float's range.
-# A float holds every integer below this exactly.
-EXACT_INTEGERS = 2**53
+EXACT_INTEGERS = 2**53  # a float holds every integer below this exactly
+# Squares of such numbers, weighted and summed over any stream, stay far inside a float's range.
 MAX_NUMBER = 1e100
 MAX_COUNT = 1e12
 MAX_NAME_LENGTH = 1024
@@ -28,7 +27,11 @@ RESPELLED = {other: name for name, others in BOOLEAN_SPELLINGS.items() for other
 
 
 class BadValueError(ValueError):
-    """`reason` is a fixed code; the message continues a sentence that starts with the field."""
+    """A value that its field cannot have, which makes its record a dead letter.
+
+    `reason` is a fixed code, and the message continues a sentence that starts with the field's
+    name.
+    """
 
     def __init__(self, reason: str, value: object, problem: str) -> None:
         super().__init__(f"is {quote(value)}, which {problem}")
@@ -36,11 +39,14 @@ class BadValueError(ValueError):
 
 
 def as_number(value: object) -> float:
-    """The value, which may be an amount of money, as a float; NaN when it is missing."""
+    """Read a number, a numeric text or an amount of money as a float, or NaN if it is missing.
+
+    Anything else raises BadValueError, as does a number so large that statistics would overflow.
+    """
     if value is None or (isinstance(value, str) and not value.strip()):
         return math.nan
     # float() reads "1_0" as 10, which no data source means.
-    readable = "_" not in value if isinstance(value, str) else False
+    readable = isinstance(value, str) and "_" not in value
     try:
         if not (readable or isinstance(value, Real | Decimal | np.bool_)):
             raise ValueError
@@ -55,8 +61,13 @@ def as_number(value: object) -> float:
 
 
 def _as_amount(value: object) -> float:
+    """Read a value that is no plain number as an amount of money, or raise BadValueError.
+
+    An amount such as "1,234 €" is refused, since a guess could be wrong by a factor of 1,000.
+    """
     text = value if isinstance(value, str) else ""
-    if (amount := read_amount(text)) is not None:
+    amount = read_amount(text)
+    if amount is not None:
         return amount
     problem = "is not a number"
     if amount_by_mark(text):
@@ -68,7 +79,7 @@ def _as_amount(value: object) -> float:
 
 
 def as_count(value: object) -> float:
-    """A weight or a token's count; NaN when it is missing."""
+    """Read a weight or a token's count, which must not be negative or huge. NaN is missing."""
     count = as_number(value)
     if count < 0 or count > MAX_COUNT:
         raise BadValueError("out_of_range", value, f"is not between 0 and {MAX_COUNT:g}")
@@ -76,7 +87,9 @@ def as_count(value: object) -> float:
 
 
 def as_name(value: object) -> str | None:
-    """A class, category or token as a trimmed string; None when it is missing.
+    """Read a class, category or token as a trimmed string, or None if it is missing.
+
+    Equal numbers and a boolean's spellings each give one name, whichever program wrote them.
 
     >>> [as_name(value) for value in (1, 1.0, " 1 ", True, "True", "Yes", "")]
     ['1', '1', '1', 'true', 'true', 'Yes', None]
@@ -91,7 +104,10 @@ def respelled(name: str) -> str:
 
 
 def as_text(value: object) -> str | None:
-    """An id as a trimmed string, in which case always counts; None when it is missing."""
+    """Read a string, number or boolean as trimmed, normalised text, or None if it is missing.
+
+    Unlike `as_name` it keeps the case of "True", so it suits ids.
+    """
     if isinstance(value, str):
         name = unicodedata.normalize("NFC", value.strip())
         if len(name) > MAX_NAME_LENGTH:
@@ -114,17 +130,21 @@ def as_text(value: object) -> str | None:
 
 
 def as_flag(value: object, threshold: float) -> bool | None:
-    """A boolean as it is, or whether a number is above the threshold; None when missing."""
+    """Read a bernoulli feature's value as a boolean, or None if it is missing.
+
+    Booleans and words such as "yes" count as they are. A number is true above the threshold.
+    """
     if isinstance(value, bool | np.bool_):
         return bool(value)
-    if isinstance(value, str) and (word := value.strip().lower()) in _FLAGS:
+    word = value.strip().lower() if isinstance(value, str) else ""
+    if word in _FLAGS:
         return _FLAGS[word]
     number = as_number(value)
     return None if math.isnan(number) else number > threshold
 
 
 def as_bag(value: object) -> Mapping[str, float]:
-    """Text, a list of tokens or `{token: count}`, as counts above 0."""
+    """Read a text, a list of tokens or `{token: count}` as each token's count, if above 0."""
     if isinstance(value, str):
         tokens = tokenize(value)
         _limit_tokens(value, len(tokens))
@@ -134,7 +154,8 @@ def as_bag(value: object) -> Mapping[str, float]:
         pairs = value.items() if isinstance(value, Mapping) else ((token, 1) for token in value)
         bag: dict[str, float] = {}
         for token, given in pairs:
-            name, count = as_name(token), as_count(given)
+            name = as_name(token)
+            count = as_count(given)
             if name is not None and count > 0:
                 bag[name] = bag.get(name, 0.0) + count
         return bag
@@ -143,12 +164,15 @@ def as_bag(value: object) -> Mapping[str, float]:
 
 
 def _limit_tokens(value: object, count: int) -> None:
+    """Reject a value with too many tokens, so that one record cannot stall the others."""
     if count > MAX_TOKENS:
         raise BadValueError("too_large", value, f"has more than {MAX_TOKENS:,} tokens")
 
 
 def json_number(number: float) -> int | float | str | None:
-    """JSON has no NaN or infinity. As text, infinity is still rejected for what it is.
+    """Return a float as JSON would hold it: whole numbers as integers, and NaN as None.
+
+    JSON has no infinity either. It becomes text, which validation still rejects for what it is.
 
     >>> [json_number(number) for number in (3.0, 0.5, math.nan, math.inf)]
     [3, 0.5, None, 'inf']
