@@ -13,7 +13,7 @@ from support.streams import as_messages
 from stream_nb.errors import InputError
 from stream_nb.formats.decoder import Decoder, RecordFields
 from stream_nb.offline.files import text_table
-from stream_nb.offline.files.cells import Cells
+from stream_nb.offline.files.cells import CellReader
 from stream_nb.offline.files.chunks import MAX_LINE_BYTES, TableChunk
 from stream_nb.offline.files.layout import LAYOUT_ROWS
 from stream_nb.offline.files.options import FileOptions
@@ -270,7 +270,7 @@ CELL = NUMERIC | st.text('a1 ,"\n\t\u00a0\ufeff\x1c中', max_size=4) | st.just("
 
 @given(st.lists(NUMERIC, min_size=1, max_size=4), st.sampled_from([None, ".", ","]))
 def test_a_whole_column_reads_as_its_cells_do(cells, decimal):
-    reading = Cells("numbers", decimal)
+    reading = CellReader("numbers", decimal)
     chunk = TableChunk(np.arange(len(cells)), {"x": reading.column(pa.array(cells))})
     assert [row["x"] for row in chunk.objects()] == list(map(reading.value, cells))
 

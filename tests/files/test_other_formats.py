@@ -195,5 +195,5 @@ def test_replay_warns_of_what_the_reader_decides_after_its_start(write, tmp_path
 
 def test_a_csv_file_loads_no_library_of_another_format(write):
     said = run_command("replay", write(delimited(",")), env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    assert " pyarrow.csv" in said
+    assert " pyarrow.compute" in said
     assert not re.search(r"\| +(pandas\.|python_calamine|pyarrow\.parquet)", said)

@@ -1,4 +1,7 @@
-"""What the text cells of a column mean. It is settled once, so that no chunk can change it."""
+"""Reading a column's text cells as numbers, codes or text.
+
+The choice is made once, from a sample, so that where a chunk ends cannot change it.
+"""
 
 import math
 import re
@@ -18,19 +21,20 @@ from stream_nb.records.numerals import NUMERALS, amount_by_mark, read_amount, re
 from stream_nb.records.values import json_number
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "?", "null", "none", "nan", "-", ".", "\\n"})
-_JUDGED = 1000
+_SAMPLED_CELLS = 1000  # of each column
 # Digits that a number would damage: leading zeros, more than a float holds, a phone number.
 _CODE = re.compile(r"0[0-9]+|-?[0-9]{16,}|\+[0-9]{7,}")
 # Addresses and phone numbers look like 192.168.100.200 or 612 345 678, so these prove nothing.
 _GROUPS_ONLY = re.compile(r"[0-9]+(?:(?:\.[0-9]{3}){2,}|(?: [0-9]{3})+)")
+# A number such as 1.234, whose mark could be for decimals or for thousands.
 _EITHER = "^[-+\u2212(]?[1-9][0-9]{0,2}[.,][0-9]{3}[-)]?$"
-# The cells that Arrow converts just as `Cells.value` does.
+# The cells that Arrow converts just as `CellReader.value` does.
 _PLAIN = r"^-?(?:0|[1-9][0-9]{0,14})(?:[%s][0-9]+)?(?:[eE][-+]?[0-9]{1,2})?$"
 
 
 @dataclass
-class Cells:
-    """How to read one column.
+class CellReader:
+    """Converts one column's text cells to values.
 
     `codes` are digits that stay text. A column of `any` kind has shown no value, so its numbers
     are read as numbers, but its "NA" stays text.
@@ -43,10 +47,12 @@ class Cells:
     markers: dict[str, None] = field(default_factory=dict)  # the words read as missing so far
 
     def value(self, cell: str) -> float | str | None:
+        """Return a trimmed cell as a number where it is one, None where it is missing, or text."""
         if not cell:
             return None
         if self.kind in ("numbers", "codes") and cell.lower() in MISSING:
-            return self.markers.setdefault(cell)
+            self.markers[cell] = None
+            return None
         if self.kind in ("text", "codes") or _CODE.fullmatch(cell):
             return cell
         number = read_numeral(cell, self.decimal)
@@ -57,7 +63,10 @@ class Cells:
         return json_number(number) if number is not None and math.isfinite(number) else cell
 
     def column(self, cells: pa.Array) -> Column:
-        """`value` of each of these trimmed cells."""
+        """Return `value` of each trimmed cell, as a float array if none of them is text.
+
+        Arrow converts the plain numerals at once, so that only odd cells go through Python.
+        """
         if self.kind in ("text", "codes"):
             return self._by_value(cells).tolist()  # type: ignore[no-any-return]
         plain = pc.match_substring_regex(cells, _PLAIN % (self.decimal or "."))
@@ -73,6 +82,10 @@ class Cells:
         return values.tolist() if values.dtype == object else values
 
     def require_unambiguous(self, name: str, cells: pa.Array, lines: Indices) -> None:
+        """Raise InputError at a number such as 1.234 if the decimal mark is unknown.
+
+        A guess could be wrong by a factor of a thousand.
+        """
         if self.in_doubt:
             row = pc.index(pc.match_substring_regex(cells, _EITHER), True).as_py()
             if row >= 0:
@@ -83,6 +96,7 @@ class Cells:
                 )
 
     def _by_value(self, cells: pa.Array) -> np.ndarray:
+        """Return `value` of each cell, converting each distinct cell only once."""
         encoded = cells.dictionary_encode()
         distinct = encoded.dictionary.to_numpy(zero_copy_only=False, writable=True)
         read = distinct == "" if self.kind == "text" else slice(None)  # other text stays as it is
@@ -91,65 +105,93 @@ class Cells:
 
 
 def is_number(cell: str) -> bool:
+    """Tell whether a cell is a numeral with either decimal mark, or an amount of money."""
     return bool(
         NUMERALS["."].fullmatch(cell) or NUMERALS[","].fullmatch(cell) or amount_by_mark(cell)
     )
 
 
 def mostly_numbers(counts: Counter[str]) -> bool:
+    """Tell whether at least half of the counted cells are numbers, leaving missing ones aside."""
     given = {cell: n for cell, n in counts.items() if cell.lower() not in MISSING}
     numbers = sum(n for c, n in given.items() if is_number(c) and not _GROUPS_ONLY.fullmatch(c))
     return numbers > 0 and 2 * numbers >= sum(given.values())
 
 
-def values_of(cells: pa.Array) -> pa.Array:
-    """The cells that could not stand for a missing value."""
+def without_missing(cells: pa.Array) -> pa.Array:
+    """Return the cells that could not stand for a missing value, as "" and "NA" could."""
     return cells.filter(pc.invert(pc.is_in(pc.ascii_lower(cells), pa.array(MISSING))))
 
 
-def choose_cells(
+def choose_readers(
     sample: dict[str, pa.Array], lines: Indices, delimiter: str, decimal: str | None
-) -> Iterator[Cells]:
-    """How to read each column, from cells all over the sample, since it may be sorted."""
-    given = {name: values_of(cells) for name, cells in sample.items()}
+) -> Iterator[CellReader]:
+    """Yield a reader for each sampled column, with its kind and its decimal mark.
+
+    The user's `decimal` comes first, then the mark that the column's own cells prove, and then
+    the one that all other columns agree on.
+    """
+    given = {name: without_missing(cells) for name, cells in sample.items()}
+    # From all over the sample, since it may be sorted.
     order = np.random.default_rng(0).permutation(len(lines))
-    judged = {
-        n: Counter(v.take(order[order < len(v)][:_JUDGED]).tolist()) for n, v in given.items()
+    counts = {
+        name: Counter(cells.take(order[order < len(cells)][:_SAMPLED_CELLS]).tolist())
+        for name, cells in given.items()
     }
-    marks = {name: _marks(given[name]) for name, seen in judged.items() if mostly_numbers(seen)}
-    proven = {mark for seen in marks.values() for mark in seen if mark != "either"}
-    usual = decimal or (proven.pop() if len(proven) == 1 else None)
-    for name, seen in judged.items():
-        if (own := marks.get(name)) is None:
-            yield Cells("text") if seen else Cells("any", usual, not usual and delimiter == ";")
+    examples = {name: _mark_examples(given[name]) for name in given if mostly_numbers(counts[name])}
+    proven = {mark for own in examples.values() for mark in own if mark != "either"}
+    file_mark = decimal or (proven.pop() if len(proven) == 1 else None)
+    for name, seen in counts.items():
+        own = examples.get(name)
+        if not seen:
+            yield CellReader("any", file_mark, in_doubt=not file_mark and delimiter == ";")
+        elif own is None:
+            yield CellReader("text")
         elif not own and pc.match_substring_regex(given[name], f"^({_CODE.pattern})$").true_count:
-            yield Cells("codes")
+            yield CellReader("codes")
         elif "." in own and "," in own and not decimal:
-            a, b = (
-                f"{quote(own[m])} on line {lines[sample[name].index(own[m]).as_py()]}" for m in ".,"
-            )
-            raise InputError(
-                f"column {name!r} has both {a} and {b}. Write its numbers one way,"
-                " or name the decimal mark with --decimal"
-            )
+            raise _mixed_marks(name, own, sample[name], lines)
         else:
-            mark = decimal or next((mark for mark in ".," if mark in own), usual)
-            doubt = not mark and (delimiter == ";" or "," in own.get("either", ""))
-            # Between commas, 1.234 may be a decimal whatever the other columns say.
-            doubt |= list(own) == ["either"] and "." in own["either"] and mark == delimiter
-            yield Cells("numbers", mark, doubt and not decimal, decimal or _money_mark(seen))
+            mark = decimal or next((mark for mark in ".," if mark in own), file_mark)
+            in_doubt = not decimal and _is_mark_in_doubt(mark, own, delimiter)
+            yield CellReader("numbers", mark, in_doubt, decimal or _money_mark(seen))
 
 
-def _marks(cells: pa.Array) -> dict[str, str]:
-    """The first cell that needs a decimal ".", the first that needs ",", and "either"."""
-    marks: dict[str, str] = {}
-    for cell in cells.filter(pc.match_substring_regex(cells, "[.,]")).unique()[:_JUDGED].tolist():
+def _is_mark_in_doubt(mark: str | None, examples: dict[str, str], delimiter: str) -> bool:
+    """Tell whether a column's 1.234 or 1,234 could be misread, given its likeliest decimal mark."""
+    if mark is None:
+        # Semicolons suggest a country that writes decimal commas.
+        return delimiter == ";" or "," in examples.get("either", "")
+    # Between commas, 1.234 may be a decimal whatever the other columns say.
+    return mark == delimiter and list(examples) == ["either"] and "." in examples["either"]
+
+
+def _mixed_marks(
+    name: str, examples: dict[str, str], cells: pa.Array, lines: Indices
+) -> InputError:
+    """Return the error for a column with both decimal marks, which shows a cell of each."""
+
+    def shown(cell: str) -> str:
+        return f"{quote(cell)} on line {lines[cells.index(cell).as_py()]}"
+
+    return InputError(
+        f"column {name!r} has both {shown(examples['.'])} and {shown(examples[','])}."
+        " Write its numbers one way, or name the decimal mark with --decimal"
+    )
+
+
+def _mark_examples(cells: pa.Array) -> dict[str, str]:
+    """Return the first cell that needs a decimal ".", that needs ",", and that fits "either"."""
+    examples: dict[str, str] = {}
+    marked = cells.filter(pc.match_substring_regex(cells, "[.,]"))
+    for cell in marked.unique()[:_SAMPLED_CELLS].tolist():
         fits = [mark for mark in ".," if NUMERALS[mark].fullmatch(cell)]
         if fits and not _GROUPS_ONLY.fullmatch(cell):
-            marks.setdefault(fits[0] if len(fits) == 1 else "either", cell)
-    return marks
+            examples.setdefault(fits[0] if len(fits) == 1 else "either", cell)
+    return examples
 
 
 def _money_mark(cells: Iterable[str]) -> str | None:
+    """Return the decimal mark that a column's amounts of money prove, if they agree on one."""
     fits = {"".join(amount_by_mark(cell)) for cell in cells if read_amount(cell)} - {".,"}
     return fits.pop() if len(fits) == 1 else None

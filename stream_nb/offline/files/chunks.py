@@ -1,8 +1,10 @@
-"""What every file format yields: consecutive rows, each with its place in the file."""
+"""What the readers of all file formats share: the chunks that they yield, and reading text."""
 
-from collections.abc import Mapping, Sequence
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -13,11 +15,13 @@ from stream_nb.records.values import json_number
 
 MAX_LINE_BYTES = 16 << 20
 NAME_THE_ENCODING = "Save the file as UTF-8, or give its --encoding, such as cp1252 or utf-16"
+# A NUL byte, or a byte that was not UTF-8, as "surrogateescape" decodes it.
+_BAD_CHARACTER = re.compile("[\0\udc80-\udcff]")
 
 
 @dataclass(frozen=True)
 class JsonChunk:
-    """Lines as they stand in the file, for the service's decoder to judge."""
+    """Consecutive JSON records with their line numbers, unparsed, as if they came from Kafka."""
 
     lines: Indices
     messages: list[bytes]
@@ -25,14 +29,17 @@ class JsonChunk:
 
 @dataclass(frozen=True)
 class TableChunk:
-    """Named columns: a float array (NaN where missing), or a list of JSON values."""
+    """Consecutive rows of a table with their line numbers, as named columns.
+
+    A column is a float array with NaN where a value is missing, or a list of JSON values.
+    """
 
     lines: Indices
     columns: Mapping[str, Column]
     rejected: Mapping[int, Rejection] = field(default_factory=dict)  # by line; not in `columns`
 
     def objects(self) -> list[dict[str, Any]]:
-        """The rows as JSON objects, which mean to the model just what the columns mean."""
+        """Return the rows as JSON objects, which mean to the model just what the columns mean."""
         columns = [
             list(map(json_number, column.tolist())) if isinstance(column, np.ndarray) else column
             for column in self.columns.values()
@@ -43,11 +50,36 @@ class TableChunk:
 Chunk = JsonChunk | TableChunk
 
 
+def text_blocks(stream: IO[bytes], size: int) -> Iterator[str]:
+    """Yield UTF-8 text in pieces of whole lines, of at least `size` characters until the last.
+
+    Any style of line end becomes a line feed. A bad byte raises InputError, which names its line.
+    """
+    # Bad bytes are carried along until their line is known.
+    file = io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape")
+    line = 1
+    while text := file.read(size):
+        rest = file.readline(MAX_LINE_BYTES + 1)
+        if len(text.rpartition("\n")[2]) + len(rest.rstrip("\n")) > MAX_LINE_BYTES:
+            raise line_too_long(line + text.count("\n"))
+        text += rest
+        needs_search = "\0" in text or not text.isascii()  # far quicker than the search
+        bad = _BAD_CHARACTER.search(text) if needs_search else None
+        if bad:
+            line += text.count("\n", 0, bad.start())
+            fault = "has a NUL byte" if bad[0] == "\0" else "is not UTF-8 text"
+            raise InputError(f"line {line} {fault}. {NAME_THE_ENCODING}")
+        line += text.count("\n")
+        yield text if text.endswith("\n") else text + "\n"
+
+
 def line_too_long(line: int) -> InputError:
+    """Return the error for a line that is over the limit."""
     return InputError(f"line {line} is longer than the limit, {MAX_LINE_BYTES >> 20} MiB")
 
 
 def require_distinct(names: Sequence[str]) -> None:
+    """Raise InputError if two columns share a name, since one would hide the other."""
     first: dict[str, int] = {}
     for position, name in enumerate(names, 1):
         if first.setdefault(name, position) != position:

@@ -1,4 +1,4 @@
-"""What a user can say about a file."""
+"""The options with which a user says how a file is to be read."""
 
 import re
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ class FileOptions:
     encoding: str | None = None  # None is UTF-8
 
     def __post_init__(self) -> None:
+        """Raise InputError for an option that no file could be read with."""
         if self.decimal not in (None, ".", ","):
             raise InputError(f"--decimal must be . or , and not {quote(self.decimal)}")
         if self.delimiter is not None and not re.fullmatch(r"[\t !#-~]", self.delimiter):

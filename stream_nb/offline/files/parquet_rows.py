@@ -1,4 +1,4 @@
-"""Parquet to chunks of columns that hold only JSON values."""
+"""Reading Parquet, into columns that hold only JSON values."""
 
 import base64
 from collections.abc import Iterator
@@ -21,6 +21,7 @@ _CHUNK_CELLS = 1 << 17
 
 
 def read_parquet(stream: IO[bytes]) -> tuple[list[str], Iterator[TableChunk]]:
+    """Return a Parquet file's column names, and its rows in chunks."""
     try:
         file = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
     except (pa.ArrowException, OSError) as error:
@@ -31,6 +32,7 @@ def read_parquet(stream: IO[bytes]) -> tuple[list[str], Iterator[TableChunk]]:
 
 
 def _chunks(file: pyarrow.parquet.ParquetFile, names: list[str]) -> Iterator[TableChunk]:
+    """Yield the file's rows, numbered from 1, in chunks of about `_CHUNK_CELLS` cells."""
     row = 1
     try:
         for batch in file.iter_batches(_CHUNK_CELLS // (len(names) + 1) + 1, use_threads=False):
@@ -42,10 +44,15 @@ def _chunks(file: pyarrow.parquet.ParquetFile, names: list[str]) -> Iterator[Tab
 
 
 def _damaged(error: Exception) -> InputError:
+    """Return the user's error for a file that Arrow could not read."""
     return InputError(f"it cannot be read as Parquet ({error}). Copy or export it again")
 
 
 def _column(array: pa.Array) -> Column:
+    """Return numbers as a float array, and anything else as JSON values.
+
+    Integers too large for a float to hold exactly, such as ids, stay integers.
+    """
     if pa.types.is_floating(array.type) or pa.types.is_integer(array.type):
         numbers: np.ndarray = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         if pa.types.is_floating(array.type) or not (np.abs(numbers) >= EXACT_INTEGERS).any():
@@ -54,6 +61,10 @@ def _column(array: pa.Array) -> Column:
 
 
 def _values(array: pa.Array) -> list[Any]:
+    """Return an Arrow array of any type as JSON values, as the record would have them in Kafka.
+
+    Structs and maps become objects, and times become ISO 8601 text.
+    """
     kind = array.type
     if pa.types.is_dictionary(kind):
         return _values(array.dictionary_decode())
@@ -66,7 +77,8 @@ def _values(array: pa.Array) -> list[Any]:
         ]
     if pa.types.is_map(kind):
         pairs = _values(array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
-        key, item = kind.key_field.name, kind.item_field.name
+        key = kind.key_field.name
+        item = kind.item_field.name
         return [None if row is None else {str(p[key]): p[item] for p in row} for row in pairs]
     if pa.types.is_nested(kind):
         items = iter(_values(array.flatten()))
@@ -76,7 +88,7 @@ def _values(array: pa.Array) -> list[Any]:
         # Arrow stores a zoned time as UTC; dropping the zone needs no time zone database.
         texts = array.cast(pa.timestamp(kind.unit)).cast(pa.string()).to_pylist()
         zone = "Z" if kind.tz else ""
-        return [text and text.replace(" ", "T") + zone for text in texts]
+        return [None if text is None else text.replace(" ", "T") + zone for text in texts]
     if pa.types.is_date(kind) or pa.types.is_time(kind):
         array = array.cast(pa.string())
     elif pa.types.is_duration(kind):
@@ -87,6 +99,10 @@ def _values(array: pa.Array) -> list[Any]:
 
 
 def _json_value(value: object) -> object:
+    """Return one of Arrow's Python values as a JSON value.
+
+    A duration becomes seconds, a decimal that no float holds becomes text, and binary data Base64.
+    """
     if value is None or isinstance(value, str | int | list):
         return value
     if isinstance(value, float):

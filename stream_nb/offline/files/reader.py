@@ -1,4 +1,4 @@
-"""Reads CSV, JSON, Parquet, ARFF and spreadsheets, plain or gzipped, a chunk at a time."""
+"""Opening a user's file of any format, plain or gzipped, to read it a chunk at a time."""
 
 import codecs
 import gzip
@@ -36,11 +36,15 @@ from stream_nb.records.fields import NO_TYPES, FieldTypes
 
 CHUNK_BYTES = 1 << 20
 _HEAD_BYTES = 4096
+_MIN_HEAD_BYTES = 8  # that are not blank; enough to tell the format
 _ARRAY_CHUNK_RECORDS = 5000
 
+_GZIP_MAGIC = b"\x1f\x8b"
+# The formats that their first bytes tell: Parquet, zip (as in .xlsx and .ods) and .xls.
 _BINARY = {b"PAR1\x15": "parquet", b"PK\x03\x04": "sheet", b"\xd0\xcf\x11\xe0": "sheet"}
 _UNITS = {"parquet": "row", "sheet": "row", "array": "record"}
 
+# How other kinds of file begin, and what to tell the user.
 _NOT_READABLE = {
     rb"BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|\x1f\x8b": "compressed, and not with gzip alone."
     " Unpack it first",
@@ -52,7 +56,7 @@ _NOT_READABLE = {
 
 @dataclass(frozen=True)
 class RecordFile:
-    """An open file. It can be read once."""
+    """An open file of records, which can be read once."""
 
     names: list[str] | None  # the columns; None for JSON
     notes: list[str]  # what the reader decided, for the user to see; chunks may add to it
@@ -71,17 +75,19 @@ def open_records(
     Opening and reading raise InputError, with the file's name in front.
     """
     name = "standard input" if source == "-" else str(source)
-    options, notes, types = options or FileOptions(), list[str](), NO_TYPES
+    options = options or FileOptions()
+    notes: list[str] = []
+    types = NO_TYPES
     with ExitStack() as stack:
-        with _blaming(name):
+        with _translate_errors(name):
             opened: Any = (
                 sys.stdin.buffer if source == "-" else stack.enter_context(open(source, "rb"))
             )
             head, stream = _peek(opened)
-            zipped = head.startswith(b"\x1f\x8b")
+            zipped = head.startswith(_GZIP_MAGIC)
             if zipped:
                 head, stream = _peek(stack.enter_context(gzip.GzipFile(fileobj=stream)))
-            names: list[str] | None
+            names: list[str] | None = None
             chunks: Iterator[Chunk]
             kind = next((kind for magic, kind in _BINARY.items() if head.startswith(magic)), None)
             if options.encoding and not kind:
@@ -95,9 +101,9 @@ def open_records(
                     shutil.copyfileobj(stream, opened)
                 names, chunks = read_parquet(opened)
             elif kind == "json":
-                names, chunks = None, _json_lines(stream, chunk_bytes)
+                chunks = _json_lines(stream, chunk_bytes)
             elif kind == "array":
-                names, chunks = None, _json_array(stream)
+                chunks = _json_array(stream)
             elif kind == "sheet":
                 names, chunks = read_sheet(stream, options, notes)
             elif kind == "arff":
@@ -110,10 +116,18 @@ def open_records(
         def progress() -> float | None:
             return opened.tell() / size if size and opened.seekable() else None
 
-        yield RecordFile(names, notes, _blamed(chunks, name), unit, progress, types)
+        def checked_chunks() -> Iterator[Chunk]:
+            with _translate_errors(name):
+                yield from chunks
+
+        yield RecordFile(names, notes, checked_chunks(), unit, progress, types)
 
 
 def _text_format(head: bytes, name: str) -> str:
+    """Return "array", "arff", "json" or "csv", from a text file's first bytes and its name.
+
+    A known format that cannot be read raises InputError, or it would be misread as CSV.
+    """
     if not head:
         raise InputError("it is empty")
     for pattern, problem in _NOT_READABLE.items():
@@ -131,11 +145,15 @@ def _text_format(head: bytes, name: str) -> str:
 
 
 def _json_lines(stream: io.BufferedIOBase, size: int) -> Iterator[JsonChunk]:
-    """Yields whatever whole lines have arrived, without waiting for more."""
+    """Yield the lines that are not blank, with their numbers, as soon as they have arrived whole.
+
+    It does not wait for `size` bytes, since the stream may be a live pipe.
+    """
     line = 1
     pending = bytearray()
-    while (data := stream.read1(size)) or pending:
-        *whole, rest = (data or b"\n").split(b"\n")
+    arriving = iter(partial(stream.read1, size), b"")
+    for data in chain(arriving, [b"\n"]):  # the last line may lack its end
+        *whole, rest = data.split(b"\n")
         if len(pending) + len(whole[0] if whole else rest) > MAX_LINE_BYTES:
             raise line_too_long(line)
         if whole:
@@ -150,6 +168,7 @@ def _json_lines(stream: io.BufferedIOBase, size: int) -> Iterator[JsonChunk]:
 
 
 def _json_array(stream: IO[bytes]) -> Iterator[JsonChunk]:
+    """Yield the records of a file that is one JSON array, which is read into memory whole."""
     try:
         records = json.loads(stream.read().decode("utf-8-sig"))
     except UnicodeDecodeError:
@@ -164,6 +183,8 @@ def _json_array(stream: IO[bytes]) -> Iterator[JsonChunk]:
 
 
 def _as_utf8(stream: io.BufferedIOBase, encoding: str) -> io.BufferedReader:
+    """Return a stream of the same text in UTF-8, so that every reader needs only that encoding."""
+
     def parts() -> Iterator[bytes]:
         try:
             yield from map(str.encode, codecs.iterdecode(_parts(stream), encoding))
@@ -174,22 +195,27 @@ def _as_utf8(stream: io.BufferedIOBase, encoding: str) -> io.BufferedReader:
 
 
 def _peek(stream: io.BufferedIOBase) -> tuple[bytes, io.BufferedReader]:
-    """Enough of the start to tell the format, and a stream that still begins with it."""
+    """Return the first bytes, which tell the format, and a stream that still begins with them.
+
+    A pipe cannot be rewound.
+    """
     head = b""
     # A pipe may hand over a byte at a time, and a live one must not be waited on for long.
-    while len(head) < _HEAD_BYTES and len(head.strip()) < 8 and (more := stream.read1(_HEAD_BYTES)):
+    while len(head) < _HEAD_BYTES and len(head.strip()) < _MIN_HEAD_BYTES:
+        more = stream.read1(_HEAD_BYTES)
         head += more
-        if head.rstrip().endswith(b"}"):
+        if not more or head.rstrip().endswith(b"}"):
             break
     return head, io.BufferedReader(_Joined(chain([head], _parts(stream))))
 
 
 def _parts(stream: io.BufferedIOBase) -> Iterator[bytes]:
+    """Return a stream's bytes in the parts in which they arrive."""
     return iter(partial(stream.read1, CHUNK_BYTES), b"")
 
 
 class _Joined(io.RawIOBase):
-    """Parts as one stream."""
+    """A readable stream over an iterator of byte strings."""
 
     def __init__(self, parts: Iterator[bytes]) -> None:
         self._parts = parts
@@ -199,6 +225,7 @@ class _Joined(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
+        """Fill the buffer from the current part or else the next, and return the number of bytes."""
         if size := self._part.readinto(buffer):
             return size
         self._part = io.BytesIO(next(self._parts, b""))
@@ -206,7 +233,8 @@ class _Joined(io.RawIOBase):
 
 
 @contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def _translate_errors(name: str) -> Iterator[None]:
+    """Raise any failure to read a file as an InputError that begins with the file's name."""
     try:
         yield
     except InputError as error:
@@ -215,8 +243,3 @@ def _blaming(name: str) -> Iterator[None]:
         raise InputError(f"{name}: the gzip data is cut short or damaged. Copy it again") from None
     except OSError as error:
         raise InputError(f"{name}: {error.strerror or error}") from None
-
-
-def _blamed(chunks: Iterator[Chunk], name: str) -> Iterator[Chunk]:
-    with _blaming(name):
-        yield from chunks

@@ -1,4 +1,4 @@
-"""A spreadsheet's first sheet to chunks of columns. Its cells mean what they mean in CSV."""
+"""Reading a spreadsheet's first sheet. Its cells mean what they would mean in a CSV file."""
 
 from collections.abc import Iterator
 from datetime import date, time, timedelta
@@ -18,6 +18,7 @@ _BLOCK_ROWS = 10_000
 def read_sheet(
     stream: IO[bytes], options: FileOptions, notes: list[str]
 ) -> tuple[list[str], Iterator[TableChunk]]:
+    """Return the column names and the rows of the first visible sheet that is not empty."""
     try:
         from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
     except ImportError:
@@ -28,7 +29,8 @@ def read_sheet(
         sheet = next((s for s in map(book.get_sheet_by_name, shown) if s.start), None)
         if sheet is None or sheet.start is None:
             raise InputError("it is empty")
-        values, top = sheet.to_python(), sheet.start[0] + 1
+        values = sheet.to_python()
+        top = sheet.start[0] + 1  # the number of its first filled row
     except CalamineError as error:
         raise InputError(
             f"it cannot be read as a spreadsheet ({error}). If it is a zip archive, unpack it"
@@ -39,12 +41,15 @@ def read_sheet(
     rows = [Row(number, cells) for number, cells in enumerate(texts, top) if any(cells)]
     layout = find_layout(rows[:LAYOUT_ROWS], options.header, notes)
     rows = [row for row in rows if row.line >= layout.first_line]
-    starts = range(0, len(rows), _BLOCK_ROWS)
-    blocks = (Block.of(rows[start : start + _BLOCK_ROWS], layout) for start in starts)
+    parts = (rows[start : start + _BLOCK_ROWS] for start in range(0, len(rows), _BLOCK_ROWS))
+    blocks = (
+        Block.of([row.line for row in part], [row.cells for row in part], layout) for part in parts
+    )
     return read_table(blocks, layout, ",", options.decimal, notes)
 
 
 def _text(value: object, decimal: str) -> str:
+    """Return a cell as the text that a CSV file would hold, so that one reader serves both."""
     if isinstance(value, timedelta):
         value = value.total_seconds()
     if isinstance(value, float):

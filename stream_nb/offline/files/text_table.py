@@ -1,4 +1,4 @@
-"""Blocks of text cells, from a CSV file or a sheet, to chunks of values."""
+"""Turning the text cells of a CSV file or a sheet into chunks of typed columns."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_nb.offline.files.cells import Cells, choose_cells, values_of
+from stream_nb.offline.files.cells import CellReader, choose_readers, without_missing
 from stream_nb.offline.files.chunks import TableChunk
 from stream_nb.offline.files.layout import Layout, Row
 from stream_nb.records.batch import Indices
@@ -19,58 +19,91 @@ from stream_nb.records.columns import Rejection
 SAMPLE_BYTES = 1 << 20
 MAX_SAMPLE_BYTES = 64 << 20
 _TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum(me)?:?|gesamt:?")
+# What str.strip removes, so that Arrow trims a cell just as `Row.trimmed` does.
+_PADDING = "".join(filter(str.isspace, map(chr, range(ord("\N{IDEOGRAPHIC SPACE}") + 1))))
 
 
 class Block(NamedTuple):
+    """Consecutive rows of a table as columns of trimmed text, before any cell is given a type."""
+
     lines: Indices
-    columns: list[pa.Array]  # of trimmed text
-    rejected: dict[int, Rejection]
+    columns: list[pa.Array]
+    rejected: dict[int, Rejection]  # by line; not in `columns`
 
     @classmethod
-    def of(cls, rows: Sequence[Row], layout: Layout) -> "Block":
-        size, kept, rejected = len(layout.names), [], {}
-        for row in rows:
-            if layout.fits(row):
-                kept.append(row)
-                row.cells.extend([""] * (size - len(row.cells)))
-            else:
-                error = f"the row has {len(row.cells)} cells, but the table has {size} columns"
-                rejected[row.line] = Rejection("ragged_row", error)
-        columns = [pa.array([row.cells[at] for row in kept], pa.string()) for at in range(size)]
-        return cls(np.array([row.line for row in kept], np.int64), columns, rejected)
+    def of(cls, lines: Sequence[int], rows: Sequence[list[str]], layout: Layout) -> "Block":
+        """Turn rows of cells into columns, and reject the rows that do not fit the layout."""
+        width = len(layout.names)
+        rejected: dict[int, Rejection] = {}
+        if set(map(len, rows)) != {width}:
+            lines, rows, rejected = _fit_to_width(lines, rows, layout)
+        # One conversion for all cells costs far less than one for each column.
+        cells = pc.utf8_trim(pa.array(list(chain.from_iterable(rows)), pa.string()), _PADDING)
+        columns = [cells.take(np.arange(place, len(cells), width)) for place in range(width)]
+        return cls(np.array(lines, np.int64), columns, rejected)
 
-    def without(self, filler: Sequence[str]) -> "Block":
-        if not pc.equal(self.columns[0], filler[0]).true_count:
+    def without(self, unwanted: Sequence[str]) -> "Block":
+        """Return the block without the rows whose cells are exactly `unwanted`."""
+        if not pc.equal(self.columns[0], unwanted[0]).true_count:
             return self
-        keep = reduce(pc.or_, map(pc.not_equal, self.columns, filler)).to_numpy(False)
+        differs = reduce(pc.or_, map(pc.not_equal, self.columns, unwanted))
+        keep = differs.to_numpy(zero_copy_only=False)
         return Block(self.lines[keep], [each.filter(keep) for each in self.columns], self.rejected)
+
+
+def _fit_to_width(
+    lines: Sequence[int], rows: Sequence[list[str]], layout: Layout
+) -> tuple[list[int], list[list[str]], dict[int, Rejection]]:
+    """Pad or cut rows to the table's width, and return their lines, their cells and the misfits.
+
+    Only empty cells are cut, and only unnamed columns padded. A blank row is no misfit.
+    """
+    width = len(layout.names)
+    kept_lines = []
+    kept_rows = []
+    rejected = {}
+    for line, cells in zip(lines, rows, strict=True):
+        if len(cells) == width or layout.fits(Row.trimmed(line, cells)):
+            kept_lines.append(line)
+            kept_rows.append(cells[:width] + [""] * (width - len(cells)))
+        elif any(map(str.strip, cells)):
+            error = f"the row has {len(cells)} cells, but the table has {width} columns"
+            rejected[line] = Rejection("ragged_row", error)
+    return kept_lines, kept_rows, rejected
 
 
 def read_table(
     blocks: Iterator[Block], layout: Layout, delimiter: str, decimal: str | None, notes: list[str]
 ) -> tuple[list[str], Iterator[TableChunk]]:
-    """The columns' names, and their values. Later chunks may add to the notes."""
+    """Return the columns' names, and chunks of their values.
+
+    The first blocks settle how each column is read. What was decided is added to `notes`, and
+    later chunks may add more.
+    """
     # Blank rows, the header, and its repeats in files that were joined together.
-    header = layout.header or [""] * len(layout.names)
-    fillers = [""] * len(header), header, ["\ufeff" + header[0], *header[1:]]
-    blocks = (reduce(Block.without, fillers, block) for block in blocks)
+    blank = [""] * len(layout.names)
+    header = layout.header or blank
+    not_records = blank, header, ["\ufeff" + header[0], *header[1:]]
+    blocks = (reduce(Block.without, not_records, block) for block in blocks)
+
     held, is_whole = _sample(blocks, len(header))
-    columns = [pa.concat_arrays(parts) for parts in zip(*(b.columns for b in held), strict=True)]
-    width = len(columns)
-    while width > layout.width and not _is_filled(columns[width - 1]):
-        width -= 1
-    names, lines = layout.names[:width], np.concatenate([block.lines for block in held])
     if not any(len(block.lines) or block.rejected for block in held):
         notes.append("the file has a header, but no rows")
+    lines = np.concatenate([block.lines for block in held])
+    columns = [pa.concat_arrays(parts) for parts in zip(*(b.columns for b in held), strict=True)]
+    while len(columns) > layout.width and not _is_filled(columns[-1]):
+        columns.pop()
+    names = layout.names[: len(columns)]
     notes += [f"a column without a name is read as {name!r}" for name in names[layout.width :]]
-    chosen = choose_cells(dict(zip(names, columns, strict=False)), lines, delimiter, decimal)
+
+    chosen = choose_readers(dict(zip(names, columns, strict=True)), lines, delimiter, decimal)
     readers = dict(zip(names, chosen, strict=True))
-    for name, cells in readers.items():
-        if cells.kind == "any" and is_whole:  # nothing but "NA" and its like
-            cells.kind = "numbers"
-        if cells.kind == "codes":
+    for name, reader in readers.items():
+        if reader.kind == "any" and is_whole:  # nothing but "NA" and its like
+            reader.kind = "numbers"
+        if reader.kind == "codes":
             notes.append(f"column {name!r} holds codes, whose digits are kept as text")
-    if any(cells.decimal == "," for cells in readers.values()):
+    if any(reader.decimal == "," for reader in readers.values()):
         notes.append("numbers have a decimal comma: 1,5 is one and a half")
     first = [_chunk(block, readers, notes) for block in held]
     chunks = chain(first, (_chunk(block, readers, notes) for block in blocks))
@@ -78,19 +111,20 @@ def read_table(
 
 
 def _sample(blocks: Iterator[Block], width: int) -> tuple[list[Block], bool]:
-    """The first blocks, and whether they are all.
+    """Return the first blocks, which settle the columns' types, and whether they are all.
 
     Only a column's other values tell whether its "none" is a word or a missing number, so the
     sample runs on while a column has shown nothing else.
     """
-    held, size = [], 0
+    held = []
+    size = 0
     open_columns = dict.fromkeys(range(width), False)  # each, and whether it has such a word
     for block in blocks:
         held.append(block)
         open_columns = {
             at: has_word or _is_filled(block.columns[at])
             for at, has_word in open_columns.items()
-            if not len(values_of(block.columns[at]))
+            if not len(without_missing(block.columns[at]))
         }
         size += sum(column.nbytes for column in block.columns)
         if size >= (MAX_SAMPLE_BYTES if any(open_columns.values()) else SAMPLE_BYTES):
@@ -99,20 +133,36 @@ def _sample(blocks: Iterator[Block], width: int) -> tuple[list[Block], bool]:
 
 
 def _is_filled(cells: pa.Array) -> bool:
+    """Tell whether any cell holds something."""
     return bool(pc.not_equal(cells, "").true_count)
 
 
-def _chunk(block: Block, readers: dict[str, Cells], notes: list[str]) -> TableChunk:
-    columns, news = {}, []
-    for (name, cells), raw in zip(readers.items(), block.columns, strict=False):
-        cells.require_unambiguous(name, raw, block.lines)
-        columns[name] = cells.column(raw)
-        news += [f"in column {name!r}, {word} means a missing value" for word in cells.markers]
-    for place, raw in enumerate(block.columns[len(readers) :], len(readers) + 1):
-        if _is_filled(raw):
-            news.append(f"column {place} has no name and starts empty, so its cells are left out")
-    last = next((c for raw in block.columns for c in raw[-1:].tolist() if c), "")
-    if _TOTAL.fullmatch(last) and sum(pc.equal(c, last).true_count for c in block.columns) == 1:
-        news.append(f"line {block.lines[-1]}, {last!r}, is read as a record. Remove any totals")
-    notes[:] = dict.fromkeys(notes + news)
+def _chunk(block: Block, readers: dict[str, CellReader], notes: list[str]) -> TableChunk:
+    """Convert a block's text to values, and add to `notes` what the user should know of it."""
+    columns = {}
+    remarks = []
+    for (name, reader), cells in zip(readers.items(), block.columns, strict=False):
+        reader.require_unambiguous(name, cells, block.lines)
+        columns[name] = reader.column(cells)
+        remarks += [f"in column {name!r}, {word} means a missing value" for word in reader.markers]
+    for place, cells in enumerate(block.columns[len(readers) :], len(readers) + 1):
+        if _is_filled(cells):
+            remarks.append(
+                f"column {place} has no name and starts empty, so its cells are left out"
+            )
+    if word := _totals_word(block):
+        remarks.append(f"line {block.lines[-1]}, {word!r}, is read as a record. Remove any totals")
+    notes[:] = dict.fromkeys(notes + remarks)  # each once
     return TableChunk(block.lines, columns, block.rejected)
+
+
+def _totals_word(block: Block) -> str | None:
+    """Return the word, such as "Total", that opens the last row and marks it as a row of sums.
+
+    A word that other cells hold too is an ordinary value.
+    """
+    word = next((cell for cells in block.columns for cell in cells[-1:].tolist() if cell), "")
+    if not _TOTAL.fullmatch(word):
+        return None
+    occurrences = sum(pc.equal(cells, word).true_count for cells in block.columns)
+    return word if occurrences == 1 else None
