@@ -1,4 +1,4 @@
-"""`stream-nb broker`"""
+"""`stream-nb broker`: a local Kafka to try things on."""
 
 import signal
 import sys

@@ -1,4 +1,4 @@
-"""`stream-nb check`"""
+"""`stream-nb check`: a trial of the config and the cluster, before `serve`."""
 
 import json
 from typing import Annotated
@@ -22,7 +22,8 @@ def check(
 
     configure_logs("warning")
     try:
-        findings, failure_status = run_checks(load_config(config_file)), 1
+        findings = run_checks(load_config(config_file))
+        failure_status = 1
     except InputError as error:
         findings = iter([Finding("config", None, "failed", str(error))])
         failure_status = error.exit_status

@@ -1,4 +1,4 @@
-"""`stream-nb compile`"""
+"""`stream-nb compile`: the kernels' machine code, made ahead of the first start."""
 
 import time
 from collections.abc import Callable

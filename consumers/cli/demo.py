@@ -1,4 +1,4 @@
-"""`stream-nb demo`"""
+"""`stream-nb demo`: the whole service on a local Kafka, in one command."""
 
 import signal
 import sys

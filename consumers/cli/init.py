@@ -58,7 +58,8 @@ def init(
     from ..runtime.logs import configure_logs, tell
 
     configure_logs("warning")
-    kafka, delay = kafka_settings(None, bootstrap), parse_delay(label_delay)
+    kafka = kafka_settings(None, bootstrap)
+    delay = parse_delay(label_delay)
     options = file_options(delimiter, decimal, header, encoding)
     schemas = registry_settings(None, registry)
     with open_source(source, kafka, options, registry=schemas) as records:
@@ -86,8 +87,10 @@ def init(
 
 
 def _objects(pieces: Iterable["Piece"]) -> Iterator[list[dict[str, Any]]]:
+    """Yield each piece's records as JSON objects, until a trial's limit on memory is reached."""
     size = 0
     for piece in pieces:
         yield piece.objects()
-        if (size := size + piece.size) >= MAX_TRIAL_BYTES:
+        size += piece.size
+        if size >= MAX_TRIAL_BYTES:
             return

@@ -1,4 +1,4 @@
-"""`stream-nb model show|candidate|export|import|rollback|drop-class`"""
+"""`stream-nb model`: commands that show or change the model that is stored in Kafka."""
 
 import json
 import sys
@@ -164,12 +164,14 @@ def drop_class(
 
 
 def _load(config_file: Path) -> "Config":
+    """Load the config. Its module is imported only now, so that `--help` is quick."""
     from ..config.loading import load_config
 
     return load_config(config_file)
 
 
 def _open(config: "Config", *, create: bool = False) -> AbstractContextManager["StoredModel"]:
+    """Connect to the service's stored model. `create` makes its topics if they are missing."""
     from ..model_store.stored_model import open_stored_model
 
     configure_logs("warning")
@@ -177,6 +179,7 @@ def _open(config: "Config", *, create: bool = False) -> AbstractContextManager["
 
 
 def _describe_snapshot(manifest: "Manifest") -> dict[str, Any]:
+    """Return what a user needs to choose a snapshot to roll back to, as JSON values."""
     return {
         "id": manifest.chunks.id,
         "created": datetime.fromtimestamp(manifest.created, UTC).isoformat(timespec="seconds"),

@@ -1,4 +1,4 @@
-"""A model's description, for people."""
+"""The tables that `stream-nb model show` prints."""
 
 from typing import Any, TextIO
 
@@ -10,8 +10,10 @@ _SHOWN_TERMS = 3
 
 
 def print_model(described: dict[str, Any]) -> None:
+    """Print the model's version, its classes' counts, and each feature's statistics by class."""
     print(f"{described['mode']} mode, model_version {described['model_version']:,}")
-    if not (counts := described["class_counts"]):
+    counts = described["class_counts"]
+    if not counts:
         return
     total = sum(counts.values())
     print_table(
@@ -29,6 +31,7 @@ def print_model(described: dict[str, Any]) -> None:
 
 
 def print_telling_values(by_class: dict[str, list[TellingValue]]) -> None:
+    """Print the feature values that speak most strongly for each class, if there are any."""
     rows = [
         (
             name,
@@ -48,6 +51,7 @@ def print_telling_values(by_class: dict[str, list[TellingValue]]) -> None:
 
 
 def print_snapshots(snapshots: list[dict[str, Any]], file: TextIO) -> None:
+    """Print the snapshots that the model can be rolled back to, or say that there is none."""
     if snapshots:
         print_table(["snapshot", *list(snapshots[0])[1:]], ([*s.values()] for s in snapshots), file)
     else:
@@ -55,6 +59,7 @@ def print_snapshots(snapshots: list[dict[str, Any]], file: TextIO) -> None:
 
 
 def _summary(statistics: dict[str, Any]) -> str:
+    """Return a class's statistics in a few words: mean and deviation, or the commonest values."""
     if statistics.get("weight"):
         return f"mean {statistics['mean']:.6g}, sd {statistics['variance'] ** 0.5:.6g}"
     terms = list((statistics.get("counts") or statistics.get("top_tokens") or {}).items())

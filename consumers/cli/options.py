@@ -32,6 +32,7 @@ Encoding = Annotated[
 def file_options(
     delimiter: str | None, decimal: str | None, header: bool | None, encoding: str | None
 ) -> "FileOptions":
+    """Return the options for reading a file. A tab may be given as a backslash and a t."""
     from stream_nb.offline.files.options import FileOptions
 
     return FileOptions("\t" if delimiter == r"\t" else delimiter, decimal, header, encoding)

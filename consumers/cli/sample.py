@@ -1,4 +1,4 @@
-"""`stream-nb sample`"""
+"""`stream-nb sample`: made-up data to try the other commands on."""
 
 import csv
 import sys

@@ -70,7 +70,7 @@ def send(
                 except KeyboardInterrupt:
                     tell(f"interrupted. {sender.progress()}")
                     raise
-    print(f"sent {sender.sent:,} row{'s' * (sender.sent != 1)} to {topic}")
+    print(f"sent {sender.sent:,} {'row' if sender.sent == 1 else 'rows'} to {topic}")
     if outbox.keyless:
         tell(f"{outbox.keyless:,} of them had no usable {key!r} and went without a key")
     if outbox.left_out:
@@ -80,11 +80,13 @@ def send(
 def _prepare_topic(
     cluster: "Cluster", topic: str, partitions: int | None, settings: dict[str, str]
 ) -> None:
+    """Create the topic if it is missing. An existing one is left as it is."""
     existing = cluster.partition_count(topic)
     if existing is None:
         count = partitions or 1
         cluster.create_topic(topic, count, settings)
-        retention = " and unlimited retention" * bool(settings)
-        tell(f"created topic {topic} with {count} partition{'s' * (count != 1)}{retention}")
+        noun = "partition" if count == 1 else "partitions"
+        retention = " and unlimited retention" if settings else ""
+        tell(f"created topic {topic} with {count} {noun}{retention}")
     elif partitions not in (None, existing):
         tell(f"topic {topic} exists, so its number of partitions stays {existing}")

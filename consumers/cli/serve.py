@@ -1,4 +1,4 @@
-"""`stream-nb serve`"""
+"""`stream-nb serve`: one worker, with its HTTP server."""
 
 import signal
 import threading
@@ -15,6 +15,8 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 class LogLevel(StrEnum):
+    """The choices of `--log-level`."""
+
     DEBUG = auto()
     INFO = auto()
     WARNING = auto()
@@ -72,7 +74,10 @@ def serve(
 
 
 def _stop_on_signal() -> threading.Event:
-    """The first signal lets the step finish. A second one ends the process, which is safe too."""
+    """Return an event that SIGTERM or Ctrl-C sets, so that the worker can finish its step.
+
+    A second signal ends the process at once, which is safe too.
+    """
     stop = threading.Event()
 
     def handle(number: int, frame: object) -> None:

@@ -1,4 +1,4 @@
-"""The body of a request for predictions, to the body of its answer."""
+"""Turning the body of a request for predictions into the body of its answer."""
 
 import json
 from typing import NamedTuple
@@ -12,24 +12,32 @@ from stream_nb.records.messages import REQUEST, Messages, Partition
 
 MAX_RECORDS = 1000
 _ORIGIN = Partition("", REQUEST)
+_BLANK_BYTES = b" \t\r\n\xef\xbb\xbf"  # JSON's white space, and a byte-order mark
 _NO_RECORD = Rejection(
     "no_features", "it is a late label, an update or a delete, which gets no prediction"
 )
 
 
 class Answer(NamedTuple):
+    """An HTTP status with its JSON body."""
+
     status: int
     body: bytes
 
 
 def failure(status: int, why: Rejection, index: int | None = None) -> Answer:
+    """Return an error's answer. `index` is the place of the bad record in an array."""
     fields = why._asdict() | ({} if index is None else {"index": index})
     return Answer(status, json.dumps(fields).encode())
 
 
 def answer(pipeline: Pipeline, body: bytes, now: int) -> Answer:
-    """One record or an array of them, dated `now` unless they have times. One bad one fails all."""
-    is_array = body.lstrip(b" \t\r\n\xef\xbb\xbf").startswith(b"[")
+    """Predict the JSON record, or array of records, in a request's body. Nothing is learned.
+
+    Records without a time are dated `now`. One bad record fails the request, so that an array of
+    predictions always lines up with its records.
+    """
+    is_array = body.lstrip(_BLANK_BYTES).startswith(b"[")
     values = _split(body) if is_array else [body]
     if isinstance(values, Rejection):
         return failure(413 if values.reason == "too_large" else 400, values)
@@ -47,6 +55,7 @@ def answer(pipeline: Pipeline, body: bytes, now: int) -> Answer:
 
 
 def _split(array: bytes) -> list[bytes] | Rejection:
+    """Return each record of a JSON array as its own message, which is what the pipeline takes."""
     records = parse_value(array)
     if isinstance(records, Rejection):
         return records

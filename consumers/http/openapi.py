@@ -9,7 +9,7 @@ from .answers import MAX_RECORDS
 Json = dict[str, Any]
 
 _SCALAR = ["string", "number", "boolean", "null"]
-_TAKES = {
+_JSON_TYPES = {  # by kind of feature; the other kinds take any scalar
     "gaussian": ["number", "string", "null"],
     "multinomial": ["string", "array", "object", "null"],
 }
@@ -55,6 +55,7 @@ _FAILURES = {
 
 
 def describe_api(config: Config) -> Json:
+    """Return the OpenAPI document for this config, from which users can generate a client."""
     error = {"application/json": {"schema": _reference("Error")}}
     operation = {
         "operationId": "predict",
@@ -81,25 +82,30 @@ def describe_api(config: Config) -> Json:
 
 
 def _record(config: Config) -> Json:
-    schema, roles = config.feature_schema, config.record
+    """Return the JSON Schema of a request's record, with each field that the config reads."""
+    schema = config.feature_schema
+    roles = config.record
     kinds = {feature.name: feature.kind for feature in schema.features if not feature.derivation}
     uses = {roles.id: "the id, which is echoed"}
     uses |= dict.fromkeys(schema.source_fields, "for derived features") | kinds
-    uses |= {roles.time: "the time; by default, now"} if roles.time else {}
+    if roles.time:
+        uses[roles.time] = "the time; by default, now"
     return {
         "type": "object",
         "description": "A dotted name may also be given as nested objects.",
         "properties": {
-            name: {"type": _TAKES.get(use, _SCALAR), "description": use}
+            name: {"type": _JSON_TYPES.get(use, _SCALAR), "description": use}
             for name, use in uses.items()
         },
     }
 
 
 def _one_or_many(name: str) -> Json:
+    """Describe a JSON body that is one object of the named schema, or an array of them."""
     many = {"type": "array", "items": _reference(name), "maxItems": MAX_RECORDS}
     return {"application/json": {"schema": {"oneOf": [_reference(name), many]}}}
 
 
 def _reference(name: str) -> Json:
+    """Return a reference to one of the document's named schemas."""
     return {"$ref": f"#/components/schemas/{name}"}

@@ -37,30 +37,42 @@ _HEADERS = {
 
 
 class PredictRoute:
+    """Answers POST /predict from a copy of the committed model, within limits on size and time."""
+
     def __init__(self, config: Config, committed: CommittedCopy, monitor: Monitor) -> None:
-        self._committed, self._requests = committed, monitor.count_requests()
+        self._committed = committed
+        self._requests = monitor.count_requests()
         self._token = (config.http.bearer_token or "").encode()
         self.description = describe_api(config)
         self._thread = ThreadPoolExecutor(1, "predict")
-        self._in_thread = self._held_bytes = 0
+        self._in_thread = 0  # requests that the thread has or will get
+        self._held_bytes = 0
         sys.setswitchinterval(_SWITCH_INTERVAL_S)
 
     @property
     def ready(self) -> bool:
+        """True once there is a model to answer from."""
         return self._committed.pipeline is not None
 
     async def respond(self, request: Request) -> Response:
+        """Answer a request, and count its status and duration for the metrics."""
         started = time.perf_counter()
         status, body = await self._answer(request)
         self._requests.add(status, time.perf_counter() - started)
         return Response(body, status, _HEADERS.get(status), "application/json")
 
     def _allows(self, request: Request) -> bool:
+        """Tell whether a request has the bearer token, if one is set. Compare in constant time."""
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")
         same = hmac.compare_digest(given.strip().encode("latin-1"), self._token)
         return not self._token or (same and scheme.lower() == "bearer")
 
     async def _answer(self, request: Request) -> Answer:
+        """Check the token, read the body within the limits, and predict its records.
+
+        A large body is predicted on a thread, so that probes are answered meanwhile. A small one is
+        predicted at once, unless that thread is using the model.
+        """
         if not self._allows(request):
             return _NO_TOKEN
         if int(request.headers.get("Content-Length", 0)) > MAX_RECORD_BYTES:
@@ -88,6 +100,8 @@ class PredictRoute:
             self._held_bytes -= len(body)
 
     def _predict(self, body: bytearray) -> Answer:
-        if (pipeline := self._committed.pipeline) is None:
+        """Return the predictions for a whole body, or 503 while there is no model."""
+        pipeline = self._committed.pipeline
+        if pipeline is None:
             return _NO_MODEL
         return answer(pipeline, bytes(body), time.time_ns() // 10**6)

@@ -1,4 +1,4 @@
-"""Topics' history, merged in time order. It joins no group and writes nothing."""
+"""Reading topics' past records, merged in time order, with no consumer group and no writes."""
 
 import time
 from collections.abc import Callable, Generator, Sequence
@@ -54,7 +54,11 @@ class _Queue(PartitionQueue):
         return not ready or (ready < records and self.bytes < size)
 
     def add(self, polled: Messages, position: int, record_times: RecordTimes | None) -> None:
-        """Queue the messages. One whose time is in doubt gets it when enough have followed."""
+        """Queue polled messages, and give each the time by which it will be merged.
+
+        A time that may come from a wrong clock is settled only once enough messages have followed.
+        Merge times never fall, so that the partition keeps its own order.
+        """
         wanted = polled.take(slice(polled.offsets.searchsorted(self.end)))
         self.append(wanted)
         self.position = position
@@ -70,7 +74,7 @@ class _Queue(PartitionQueue):
 
 
 class MergedTopics:
-    """The committed records of some topics, between two bounds."""
+    """The committed records of some topics between two bounds, as one stream in time order."""
 
     def __init__(
         self,
@@ -81,9 +85,10 @@ class MergedTopics:
         slack: int = MAX_SLACK,
         record_times: RecordTimes | None = None,
     ) -> None:
-        """`start` and `end` are an offset, a time or an age; `end` itself is left out.
+        """Look up the offsets of `start` and `end`, which are each an offset, a time or an age.
 
-        Partitions are merged by `record_times`, and without it by their Kafka timestamps.
+        `end` itself is left out. Partitions are merged by `record_times`, and without it by their
+        Kafka timestamps.
         """
         self._cluster = cluster
         self._slack = slack
@@ -111,19 +116,21 @@ class MergedTopics:
         ]
 
     def progress(self) -> float:
+        """Return the share of the offsets between the bounds that have been merged."""
         left = sum(max(queue.end - queue.position, 0) + len(queue.times) for queue in self._queues)
         return 1 - left / max(1, sum(self.end.values()) - sum(self.start.values()))
 
     def pieces(self) -> Generator[Piece]:
+        """Yield the records in time order, polling and merging until each partition is read."""
         with closing(self._cluster.reader()) as reader:
             reader.seek(self.start)
-            while unfinished := [queue for queue in self._queues if not queue.finished]:
-                self._fill(reader, unfinished)
+            while not all(queue.finished for queue in self._queues):
+                self._fill(reader, [queue for queue in self._queues if not queue.finished])
                 if piece := self._merge():
                     yield piece
 
     def _fill(self, reader: Reader, queues: list[_Queue]) -> None:
-        """Poll until something moves. A partition that is far ahead of the others waits."""
+        """Poll until some queue advances. One that is far ahead is paused, to bound the memory."""
         records = _POLL_RECORDS // len(queues) + 1
         size = MAX_POLL_BYTES // len(queues)
         wanted = [queue for queue in queues if queue.has_room(records, size)]

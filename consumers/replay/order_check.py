@@ -1,4 +1,4 @@
-"""Whether a file's records are in order of time, in bounded memory."""
+"""Checking, in bounded memory, that a file's records are in order of time."""
 
 import numpy as np
 
@@ -16,8 +16,14 @@ _ENOUGH_RECORDS = 100_000  # to refuse a file before its end
 
 
 class OrderCheck:
+    """Watches a file's times go by, to refuse or warn of a file that is not sorted by them.
+
+    It counts falls, where time goes back by more than `slack` from one record to the next, and
+    estimates the share of all pairs of records that are the wrong way round.
+    """
+
     def __init__(self, field: str, slack: int, need: str | None) -> None:
-        """With a `need`, which is what depends on the order, an unsorted file is refused."""
+        """Start a check. `need` names what depends on the order; without it no file is refused."""
         self.field = field
         self.slack = slack
         self._need = need
@@ -48,6 +54,7 @@ class OrderCheck:
         ]
 
     def require_sorted(self) -> None:
+        """Raise InputError if the file is clearly unsorted, and something depends on its order."""
         if self._need and self._reversed_pairs() >= _UNSORTED_PAIRS:
             raise InputError(
                 f"{self._description()}, and {self._need} depends on their order. Give --sort, or"
@@ -55,17 +62,20 @@ class OrderCheck:
             )
 
     def warnings(self) -> list[str]:
+        """Warn of a file with enough disorder to doubt that the records came in this order."""
         often = self._falls >= max(_MANY_FALLS, _DOUBTFUL_FALLS * self._given.count)
         if not (often or self._steadied.reversed_pairs(self.slack) >= _DOUBTFUL_PAIRS):
             return []
         return [f"{self._description()}. Unless they really come in this order, give --sort"]
 
     def _reversed_pairs(self) -> float:
+        """Return the share of pairs in the wrong order, excusing a few bursts from wrong clocks."""
         # Each card's short history passes for a burst from a wrong clock, but there are many.
         sample = self._given if self._falls >= _MANY_FALLS else self._steadied
         return sample.reversed_pairs(self.slack)
 
     def _description(self) -> str:
+        """Say how far the file is out of order, for an error or a warning."""
         share = self._given.reversed_pairs(self.slack)
         falls = f"time falls back at {self._falls:,} of {self._given.count:,} records, and "
         return (
@@ -75,7 +85,7 @@ class OrderCheck:
 
 
 class _EvenSample:
-    """Every n-th time, where n doubles as they come."""
+    """A bounded, evenly spaced sample of times: every n-th, where n doubles as more come."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -83,6 +93,7 @@ class _EvenSample:
         self.times = np.empty(0, np.int64)
 
     def add(self, times: Indices) -> None:
+        """Keep every n-th of the next times, and halve the sample whenever it grows too large."""
         self.times = np.append(self.times, times[-self.count % self._stride :: self._stride])
         self.count += len(times)
         while len(self.times) > _SAMPLED:
@@ -90,7 +101,7 @@ class _EvenSample:
             self._stride *= 2
 
     def reversed_pairs(self, slack: int) -> float:
-        """The share of pairs whose first time is later than the second, by more than `slack`."""
+        """Return the share of pairs whose first time is over `slack` later than the second."""
         times = self.times
         reversed_pairs = np.count_nonzero(np.triu(times[:, None] > times + slack))
         return float(reversed_pairs / max(len(times) * (len(times) - 1) // 2, 1))

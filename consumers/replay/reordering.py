@@ -12,23 +12,32 @@ from stream_nb.records.columns import Column
 from stream_nb.records.messages import NO_MESSAGES, concatenate_messages
 from stream_nb.records.values import json_number
 
-from .pieces import Piece, filled
+from .pieces import Piece, forward_fill
 
-MOST_RECORDS, MOST_BYTES = 1_000_000, 256 * 2**20
+MAX_RECORDS = 1_000_000
+MAX_BYTES = 256 * 2**20
 _PIECE_RECORDS = 16_000
 
 
 class Reordered:
-    """Each record keeps its line's number. Rows that the reader refused come first."""
+    """A whole file's records in memory, to be read in another order.
+
+    Each record keeps its line's number. Rows that the reader refused come first.
+    """
 
     def __init__(self, pieces: Iterable[Piece], option: str) -> None:
-        held, self.records, size = [], 0, 0
+        """Read all pieces, up to the limits on memory. The error for those names `option`."""
+        self.records = 0
+        held = []
+        size = 0
         for piece in pieces:
-            self.records, size = self.records + len(piece), size + piece.size
-            if self.records > MOST_RECORDS or size > MOST_BYTES:
+            self.records += len(piece)
+            size += piece.size
+            if self.records > MAX_RECORDS or size > MAX_BYTES:
+                verb = option.removeprefix("--").title()
                 raise InputError(
-                    f"{option} holds the file in memory, up to {MOST_RECORDS:,} records and"
-                    f" {MOST_BYTES >> 20} MiB of values. {option[2:].title()} this one beforehand"
+                    f"{option} holds the file in memory, up to {MAX_RECORDS:,} records and"
+                    f" {MAX_BYTES >> 20} MiB of values. {verb} this one beforehand"
                 )
             held.append(piece)
         self._refused = [row for piece in held for row in piece.refused]
@@ -42,16 +51,20 @@ class Reordered:
 
     @classmethod
     def shuffled(cls, pieces: Iterable[Piece], seed: int) -> Self:
+        """Return the records in a random order, which the seed repeats."""
         whole = cls(pieces, "--shuffle")
         whole._order = np.random.default_rng(seed).permutation(len(whole._messages))
         return whole
 
     @classmethod
     def by_time(cls, pieces: Iterable[Piece], field: str) -> Self:
-        """Ties keep their order, and a record without a time stays behind its neighbour."""
+        """Return the records sorted by the time in `field`.
+
+        Ties keep their order, and a record without a time stays behind its neighbour.
+        """
         whole = cls(pieces, "--sort")
         stamps = np.concatenate([[], *(piece.stamps(field, {}) for piece in whole._pieces())])
-        whole._order = np.argsort(filled(np.nan, stamps), kind="stable")
+        whole._order = np.argsort(forward_fill(np.nan, stamps), kind="stable")
         return whole
 
     def __iter__(self) -> Iterator[Piece]:
@@ -59,13 +72,14 @@ class Reordered:
         yield from self._pieces()
 
     def _pieces(self) -> Iterator[Piece]:
+        """Yield the records in their present order, in pieces small enough for a step."""
         for start in range(0, len(self._order), _PIECE_RECORDS):
             messages = self._messages.take(self._order[start : start + _PIECE_RECORDS])
             yield Piece(messages, envelope=self._envelope)
 
 
 def _joined(parts: Sequence[Column]) -> Column:
-    """A column may be all numbers in one piece, and hold text in the next."""
+    """Concatenate a column's parts: as an array if all are numbers, and otherwise as a list."""
     if all(isinstance(part, np.ndarray) for part in parts):
         return np.concatenate(parts)
     lists = (map(json_number, p.tolist()) if isinstance(p, np.ndarray) else p for p in parts)

@@ -1,4 +1,4 @@
-"""A SOURCE: a path, `-`, or `kafka:TOPIC[,TOPIC]`."""
+"""Opening what `replay` and `init` read: a file, standard input, or Kafka topics."""
 
 import re
 import sys
@@ -37,12 +37,14 @@ if TYPE_CHECKING:
 
 SAMPLE_RECORDS = 50_000
 SAMPLE_BYTES = 32 * 2**20
+# The reasons for rejecting a message that is sound, but whose schema is not to hand.
 UNREAD_FRAMES = ("no_registry", "foreign_framing", "unknown_schema", "bad_schema")
+_MAX_NAME_LENGTH = 60
 
 
 @dataclass
 class Source:
-    """It can be read once, and a sample takes nothing away."""
+    """An open file or set of topics, to be read once, in pieces. Sampling it takes nothing away."""
 
     name: str  # fit for a config
     pieces: Iterator[Piece]
@@ -59,32 +61,46 @@ class Source:
     _sampled: deque[Piece] = field(default_factory=deque)
 
     def sample(self) -> SourceSample:
-        """The first records that are JSON objects."""
-        records = size = 0
-        while records < SAMPLE_RECORDS and size < SAMPLE_BYTES:
-            if (piece := next(self.pieces, None)) is None:
-                break
-            self._sampled.append(piece)
-            records, size = records + len(piece), size + piece.size
+        """Return the first records that are JSON objects, to infer a config from.
+
+        Raises InputError if a file has none, or if most records need a schema that is missing.
+        """
+        self._hold_first_pieces()
         parsed = [piece.parsed() for piece in self._sampled]
         rows = [row for each in parsed for row in each.objects() if row][:SAMPLE_RECORDS]
         faults = Counter(why for each in parsed for why in each.rejections.values())
         framed = {why: n for why, n in faults.items() if why.reason in UNREAD_FRAMES}
         if sum(framed.values()) > len(rows):  # the others would mislead
             why = max(framed, key=framed.__getitem__)
-            hint = "; or give --registry URL" * (why.reason == "no_registry")
+            hint = "; or give --registry URL" if why.reason == "no_registry" else ""
             raise InputError(f"most sampled records cannot be read: {why.error}{hint}")
         if not rows and self.unit != "offset":
             raise InputError(
                 f"there are no records to infer a config from: {self._why_none(faults)}"
             )
-        sample = SourceSample(None if self.columns else find_envelope(parsed))
-        if sample.envelope is None:
-            sample.rows = rows
-            sample.add_types([self.types, *(types for each in parsed for types in each.types)])
-            return sample
+        envelope = None if self.columns else find_envelope(parsed)
+        if envelope:
+            return self._sample_changes(envelope)
+        sample = SourceSample(rows=rows)
+        sample.add_types([self.types, *(types for each in parsed for types in each.types)])
+        return sample
+
+    def _hold_first_pieces(self) -> None:
+        """Read a sample's worth of pieces, and keep them to be read again."""
+        records = 0
+        size = 0
+        for piece in self.pieces:
+            self._sampled.append(piece)
+            records += len(piece)
+            size += piece.size
+            if records >= SAMPLE_RECORDS or size >= SAMPLE_BYTES:
+                return
+
+    def _sample_changes(self, envelope: Envelope) -> SourceSample:
+        """Return the sample of a table's change events, taken out of their envelope."""
+        sample = SourceSample(envelope)
         for piece in self._sampled:
-            changes = piece.changes(sample.envelope)
+            changes = piece.changes(envelope)
             sample.add_types(change.types for change in changes if isinstance(change, Change))
             for change, key in zip(changes, piece.messages.keys, strict=True):
                 if isinstance(change, Change) and len(sample.rows) < SAMPLE_RECORDS:
@@ -92,12 +108,14 @@ class Source:
         return sample
 
     def _why_none(self, faults: Counter[Rejection]) -> str:
+        """Say why a file gave no record: it has no rows, or else their commonest fault."""
         if self.columns and not self._sampled:
             return f"the file has a header, {quote(self.columns)}, but no rows"
         faults.update(row.rejection for piece in self._sampled for row in piece.refused)
         return faults.most_common(1)[0][0].error if faults else "the file holds none"
 
     def __iter__(self) -> Iterator[Piece]:
+        """Yield all pieces from the first on, including those that were sampled."""
         while self._sampled:
             yield replace(self._sampled.popleft(), envelope=self.envelope)
         yield from (replace(piece, envelope=self.envelope) for piece in self.pieces)
@@ -114,6 +132,11 @@ def open_source(
     registry: RegistrySettings | None = None,
     config: Config | None = None,
 ) -> Iterator[Source]:
+    """Open a path, "-" for standard input, or "kafka:TOPIC[,TOPIC]", from `start` up to `end`.
+
+    A file's bounds are record numbers. A topic's are offsets, times or ages, or a saved model's
+    ledger; its partitions are merged in time order, give or take `slack` milliseconds.
+    """
     if spec.startswith("kafka:"):
         from ..registry.schemas import FetchedSchemas  # its logger is slow to import
 
@@ -136,7 +159,8 @@ def open_source(
             if look_up_ids(cluster, topics) != ids:
                 raise StreamNBError(f"a topic of {spec} was deleted while it was being read")
     else:
-        first, last = _record_number(start, "--from", 0), _record_number(end, "--to", sys.maxsize)
+        first = _record_number(start, "--from", 0)
+        last = _record_number(end, "--to", sys.maxsize)
         if first > last:
             raise InputError("--from is after --to")
         with open_records(spec, csv) as file, ExitStack() as stack:
@@ -170,12 +194,18 @@ def _record_times(config: Config, fetched: "FetchedSchemas | None") -> RecordTim
 
 
 def _with_schemas(pieces: Iterator[Piece], fetched: "FetchedSchemas") -> Iterator[Piece]:
+    """Yield each piece once the registry has given the schemas that its messages need."""
     for piece in pieces:
         fetched.wait_for(piece.messages)
         yield Piece(piece.messages, schemas=fetched.readers)
 
 
 def _topic_start(start: str | Ledger | None, ids: dict[str, str]) -> str | Offsets | None:
+    """Return where to start reading topics: the user's bound, or a saved model's offsets.
+
+    Those offsets are refused if a topic is not the one that the model read, since they would point
+    at other records.
+    """
     if not isinstance(start, Ledger):
         return start
     if recreated := start.recreated(ids):
@@ -187,7 +217,7 @@ def _topic_start(start: str | Ledger | None, ids: dict[str, str]) -> str | Offse
 
 
 def _read_ahead(pieces: Iterator[Piece], thread: ThreadPoolExecutor) -> Iterator[Piece]:
-    """Arrow's parser and the kernel both release the GIL, so they can run side by side."""
+    """Yield the pieces, while a thread reads the next one. The model's kernel releases the GIL."""
     coming = thread.submit(next, pieces, None)
     while (piece := coming.result()) is not None:
         coming = thread.submit(next, pieces, None)
@@ -195,10 +225,12 @@ def _read_ahead(pieces: Iterator[Piece], thread: ThreadPoolExecutor) -> Iterator
 
 
 def _config_name(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_]+", "-", text).strip("-")[:60] or "stream"
+    """Return a file's or a topic's name in a form that a config accepts as the service's name."""
+    return re.sub(r"[^A-Za-z0-9_]+", "-", text).strip("-")[:_MAX_NAME_LENGTH] or "stream"
 
 
 def _record_number(bound: str | Ledger | None, option: str, default: int) -> int:
+    """Return a file's `--from` or `--to` as a record's number, or `default` if none is given."""
     if not isinstance(bound, str):
         return default
     if not bound.isdecimal():
@@ -207,10 +239,12 @@ def _record_number(bound: str | Ledger | None, option: str, default: int) -> int
 
 
 def _file_pieces(name: str, file: RecordFile, first: int, last: int) -> Iterator[Piece]:
+    """Yield a file's records from number `first` up to `last`, and read no further."""
     read = 0
     for chunk in file.chunks:
         piece = Piece.of_file(name, chunk)
-        start, read = read, read + len(piece)
+        start = read
+        read += len(piece)
         if first <= start and read <= last:
             yield piece
         elif read > first:

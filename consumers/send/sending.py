@@ -24,6 +24,8 @@ _SECONDS_PER_FLUSH = 0.1
 
 
 class FileRows(NamedTuple):
+    """Consecutive rows of a file as Kafka messages, with each one's line for error messages."""
+
     lines: Sequence[int]
     keys: Sequence[bytes | None]
     values: Sequence[bytes]
@@ -31,7 +33,11 @@ class FileRows(NamedTuple):
 
 
 class Outbox:
-    """A file as messages. Columns take the spelling of the `wanted` names that they match."""
+    """Turns a file's rows into JSON messages, and counts those that it must leave out.
+
+    Columns take the spelling of the `wanted` names that they match, so that the service finds them.
+    `key` and `time_field` name the fields that give a message its key and its timestamp.
+    """
 
     def __init__(
         self,
@@ -45,7 +51,8 @@ class Outbox:
         self.keyless = 0
         self._records = records
         self._tell = tell
-        self._key, self._time = key, time_field
+        self._key = key
+        self._time = time_field
         self._notes_told = 0
         self._tell_notes()
         names = records.names or []
@@ -59,6 +66,7 @@ class Outbox:
             self._time = _column("--time", time_field, self._names)
 
     def messages(self, timestamps: Timestamps | None) -> Iterator[FileRows]:
+        """Yield each chunk of the file as messages. JSON lines are sent just as they stand."""
         for chunk in self._records.chunks:
             self._tell_notes()
             if isinstance(chunk, JsonChunk):
@@ -73,10 +81,12 @@ class Outbox:
             messages = FileRows(chunk.lines.tolist(), keys, values)
             if timestamps and self._time:
                 messages = self._timed(messages, field_values(rows, self._time), timestamps)
-            self.keyless += messages.keys.count(None) if self._key else 0
+            if self._key:
+                self.keyless += messages.keys.count(None)
             yield messages
 
     def _tell_notes(self) -> None:
+        """Show the user the reader's new notes, which can grow with each chunk."""
         for note in self._records.notes[self._notes_told :]:
             self._tell(note)
             self._notes_told += 1
@@ -84,6 +94,7 @@ class Outbox:
     def _timed(
         self, messages: FileRows, cells: Sequence[object], timestamps: Timestamps
     ) -> FileRows:
+        """Give messages the timestamps in `cells`, and leave out those whose time is unusable."""
         times = {}
         for row, cell in enumerate(cells):
             try:
@@ -98,11 +109,13 @@ class Outbox:
         )
 
     def _leave_out(self, line: int, why: str) -> None:
+        """Count a row that is not sent, and tell the user why for the first few."""
         self.left_out += 1
         if self.left_out <= _FAULTS_SHOWN:
             self._tell(f"{self._records.unit} {line} was not sent: {why}")
 
     def _rows(self, chunk: TableChunk) -> list[dict[str, Any]]:
+        """Return a table's rows as JSON objects with respelled names, and report ragged ones."""
         for line, rejection in chunk.rejected.items():
             self._leave_out(line, rejection.error)
         columns = dict(zip(self._names, chunk.columns.values(), strict=True))
@@ -110,7 +123,10 @@ class Outbox:
 
 
 class Sender:
-    """Counts a row as sent once the broker has confirmed it."""
+    """Writes messages to a topic in order, at up to `rate` a second.
+
+    A row counts as sent once the broker has confirmed it.
+    """
 
     def __init__(self, writer: Writer, topic: str, rate: float | None, unit: str) -> None:
         self.sent = 0
@@ -123,6 +139,10 @@ class Sender:
         self._unconfirmed: Sequence[int] = ()
 
     def send(self, messages: FileRows) -> None:
+        """Write the messages in small batches, and wait for the broker to confirm each batch.
+
+        After a failure, only one batch is then in doubt.
+        """
         step = _ROWS_PER_FLUSH
         if self._rate:
             step = max(1, int(min(step, self._rate * _SECONDS_PER_FLUSH)))
@@ -131,7 +151,8 @@ class Sender:
             lines = messages.lines[part]
             self._pace(len(lines))
             self._unconfirmed = lines
-            keys, values = messages.keys[part], messages.values[part]
+            keys = messages.keys[part]
+            values = messages.values[part]
             if messages.times is None:
                 self._writer.send_many(self._topic, keys, values)
             else:
@@ -139,19 +160,22 @@ class Sender:
                     self._writer.send(self._topic, key, value, timestamp=at)
             self._writer.flush()
             self.sent += len(lines)
-            self._last_line, self._unconfirmed = lines[-1], ()
+            self._last_line = lines[-1]
+            self._unconfirmed = ()
 
     def progress(self) -> str:
-        """How far it got, for a user who has to carry on after a failure."""
+        """Say how far sending got, for a user who has to carry on after a failure."""
         report = f"Rows already sent: {self.sent:,}"
         if self.sent:
             report += f", up to {self._unit} {self._last_line}"
         if self._unconfirmed:
-            first, last = self._unconfirmed[0], self._unconfirmed[-1]
+            first = self._unconfirmed[0]
+            last = self._unconfirmed[-1]
             report += f". Some from {self._unit} {first} to {last} may have arrived too"
         return report + "."
 
     def _pace(self, rows: int) -> None:
+        """Sleep until the next rows are due, so that sending keeps to the rate."""
         if self._rate:
             now = time.monotonic()
             time.sleep(max(0.0, self._due - now))
@@ -160,6 +184,7 @@ class Sender:
 
 
 def _column(option: str, field: str, names: Sequence[str]) -> str:
+    """Return the column that an option names, as the file spells it, or raise InputError."""
     if column := match_names([field], names).get(field):
         return column
     if field.partition(".")[0] in names:  # a field of a nested column
@@ -168,6 +193,7 @@ def _column(option: str, field: str, names: Sequence[str]) -> str:
 
 
 def _as_key(value: object) -> bytes | None:
+    """Return a field's value as a message key, or None if it is missing or not a plain value."""
     with suppress(ValueError):
         if name := as_text(value):
             return name.encode()

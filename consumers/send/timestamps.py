@@ -15,10 +15,14 @@ BACKFILL_SETTINGS = {
     "message.timestamp.type": "CreateTime",
 }
 _DAY_MS = 86_400_000
+_NO_LIMIT = 2**63
 
 
 class Timestamps:
-    """`settings` are the topic's, and empty if this user may not read them."""
+    """Turns rows' own times into Kafka timestamps, checked against what their topic accepts.
+
+    `settings` are the topic's, and empty if this user may not read them.
+    """
 
     def __init__(
         self, field: str, topic: str, settings: Mapping[str, str], tell: Callable[[str], None]
@@ -33,25 +37,32 @@ class Timestamps:
                 f"warning: this user may not read the settings of topic {topic}. Check that its"
                 " retention.ms covers the oldest record, or Kafka will delete it within minutes"
             )
-        self._field, self._topic, self._tell = field, topic, tell
+        self._field = field
+        self._topic = topic
+        self._tell = tell
         deletes = "delete" in settings.get("cleanup.policy", "")
         self._retention = int(settings.get("retention.ms", -1)) if deletes else -1
         # Kafka 3.6 split one limit in two. Each side has its strictest, with the setting's name.
         names = {side: f"message.timestamp.{side}.max.ms" for side in ("before", "after")}
         either = "message.timestamp.difference.max.ms"
         self._limits = {
-            side: min((int(settings.get(key, 2**63)), key) for key in (name, either))
+            side: min((int(settings.get(key, _NO_LIMIT)), key) for key in (name, either))
             for side, name in names.items()
         }
         self._last: int | None = None
 
     def of(self, value: object) -> int:
-        """A record without a time takes the last one's. Raises InputError if it cannot be sent."""
+        """Return a row's time as a Kafka timestamp. A row without one takes the last row's.
+
+        Raises InputError if the time is unreadable or the topic would refuse it, and warns once if
+        the topic's retention would soon delete the row.
+        """
         try:
             own = as_time(value)
         except BadValueError as bad:
             raise InputError(f"field {self._field!r} {bad}") from None
-        if (at := self._last if math.isnan(own) else int(own)) is None:
+        at = self._last if math.isnan(own) else int(own)
+        if at is None:
             raise InputError(f"neither it nor any row before it has a time in {self._field!r}")
         age = round(time.time() * 1000) - at
         limit, setting = self._limits["before" if age > 0 else "after"]

@@ -170,7 +170,7 @@ def test_a_shuffle_rejects_the_same_rows(write, replay):
     ],
 )
 def test_a_shuffle_that_cannot_be_done_is_refused(write, run, monkeypatch, words, cause):
-    monkeypatch.setattr(reordering, "MOST_RECORDS", 50)
+    monkeypatch.setattr(reordering, "MAX_RECORDS", 50)
     write(mixed(51))
     with pytest.raises(InputError, match=cause):
         run(*words, *CONFIG)

@@ -1,4 +1,4 @@
-"""A sample's time and recurring keys, and the derived features that are worth a trial."""
+"""Finding a sample's time field and its keys, and listing the derived features worth a trial."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -13,48 +13,64 @@ from stream_nb.records import columns
 from stream_nb.records.batch import Floats
 from stream_nb.records.times import as_time, parse_duration
 
-MAX_KEYS, MAX_NUMBERS, MAX_NEW_VALUES = 4, 3, 2
+MAX_KEYS = 4
+MAX_NUMBERS = 3  # fields whose ratio, trend and mean are tried for each key
+MAX_NEW_VALUES = 2  # fields whose `is_new` is tried for each key
 MIN_KEY_VALUES = 5
+_MIN_RECORDS_PER_KEY = 1.5
+_MIN_TIMED_SHARE = 0.9  # of the records
+_MIN_RANK_CORRELATION = 0.9  # of times with their records' positions
 _HALF_LIVES = ("1s", "10s", "1m", "10m", "1h", "6h", "1d", "7d", "30d", "180d")
-_EARLIEST = 1e11  # 1973. A number such as 20240131 would be read as a time before it.
+_EARLIEST_MS = 1e11  # 1973. A number such as 20240131 would be read as a time before it.
 
 
 class Candidate(NamedTuple):
+    """A derived feature to try: its name, its options in a config, and its meaning in words."""
+
     name: str
     spec: dict[str, Any]
     meaning: str
 
 
 def times_of(values: list[Any]) -> Floats:
-    """In milliseconds; NaN where missing or unreadable."""
+    """Return values as milliseconds since 1970, with NaN for missing or unreadable ones."""
     return np.array(columns.Field("", values, {}).each(as_time), np.float64)
 
 
 def in_order(times: Floats) -> bool:
-    """Whether they rise from record to record, give or take some disorder."""
+    """Tell whether times rise from record to record, give or take some disorder."""
     ranks = np.unique(times[~np.isnan(times)], return_inverse=True)[1]
-    return bool(ranks.any() and np.corrcoef(ranks, np.arange(len(ranks)))[0, 1] > 0.9)
+    if not ranks.any():  # all are the same
+        return False
+    return bool(np.corrcoef(ranks, np.arange(len(ranks)))[0, 1] > _MIN_RANK_CORRELATION)
 
 
 def find_time(found: Inference) -> SampledField | None:
-    """The first timestamp that nearly all records have and follow, unlike a date of birth."""
+    """Return the field that holds the records' own time, if there is one.
+
+    That is the first timestamp that nearly all records have and are in order of, unlike a date of
+    birth.
+    """
     records = max(len(found.fields[name].rows) for name in found.features)
     for name, field in found.fields.items():
-        if found.assessments[name].is_time and len(field.rows) >= 0.9 * records:
+        if found.assessments[name].is_time and len(field.rows) >= _MIN_TIMED_SHARE * records:
             times = times_of(list(thin(field.values)))
-            if (times > _EARLIEST).all() and in_order(times):
+            if (times > _EARLIEST_MS).all() and in_order(times):
                 return field
     return None
 
 
 def find_keys(found: Inference) -> list[SampledField]:
-    """Categories, and then whole numbers, that recur; those with the most values first."""
+    """Return the fields whose values recur, as a customer's id does, and so can have a history.
+
+    Categories come before whole numbers, and among each those with the most values come first.
+    """
     kinds = found.features
     keys = [
         field
         for field in (found.fields[name] for name in kinds)
         if field.is_scalar
-        and MIN_KEY_VALUES <= len(field.counts) <= len(field.values) / 1.5
+        and MIN_KEY_VALUES <= len(field.counts) <= len(field.values) / _MIN_RECORDS_PER_KEY
         and (
             kinds[field.name] == "categorical"
             or (kinds[field.name] == "gaussian" and (distinct_numbers(field) % 1 == 0).all())
@@ -67,7 +83,11 @@ def find_keys(found: Inference) -> list[SampledField]:
 def candidates(
     found: Inference, time: SampledField, keys: list[SampledField], classes: list[str]
 ) -> Iterator[Candidate]:
-    """`classes` are those whose shares are tried."""
+    """Yield the derived features to try: the hour, the weekday, and several for each key.
+
+    A key's half-lives are multiples of the usual gap between its records, so they suit any pace of
+    stream. A `label_share` is tried for each of `classes`.
+    """
     times = np.full(found.records, np.nan)
     times[time.rows] = times_of(time.values)
 
@@ -80,7 +100,8 @@ def candidates(
     for key in keys:
         gap = _usual_gap(key, times[key.rows])
         burst, short, long = (_half_life(gap * gaps) for gaps in (0.1, 3, 50))
-        by, whose = key.name, f"this {key.name}'s"
+        by = key.name
+        whose = f"this {key.name}'s"
         options: list[tuple[str, dict[str, Any], str]] = [
             ("since_last", {}, f"seconds since {whose} last record"),
             ("count", {"half_life": burst}, f"how many records this {by} has just had"),
@@ -106,7 +127,7 @@ def candidates(
 
 
 def _usual_gap(key: SampledField, times: Floats) -> float:
-    """The median of the seconds between a key's records."""
+    """Return the median of the seconds between consecutive records with the same key."""
     codes = columns.Field(key.name, key.values, {}).names()[0]
     order = np.lexsort((times, codes))
     gaps = np.diff(times[order])[np.diff(codes[order]) == 0]
@@ -114,4 +135,5 @@ def _usual_gap(key: SampledField, times: Floats) -> float:
 
 
 def _half_life(seconds: float) -> str:
+    """Return the shortest round duration, such as "1h", that covers `seconds`, or the longest."""
     return next((text for text in _HALF_LIVES if parse_duration(text) >= seconds), _HALF_LIVES[-1])

@@ -1,4 +1,4 @@
-"""The label, id and features that a sample of records suggests."""
+"""Inferring the label, the id and the features from a sample of records."""
 
 import dataclasses
 from dataclasses import dataclass, replace
@@ -30,9 +30,14 @@ from stream_nb.offline.backtest.doubtful_labels import doubtful_labels
 from stream_nb.records.batch import Mask
 from stream_nb.records.fields import NO_TYPES, FieldType, FieldTypes
 
+_REASONS_SHOWN = 5
+_FIELDS_SHOWN = 30
+
 
 @dataclass(frozen=True)
 class Inference:
+    """All that was inferred from a sample, from which `init` writes a config."""
+
     label: str
     id: str | None
     assessments: dict[str, Assessment]  # for every field but the label, in the source's order
@@ -50,14 +55,14 @@ class Inference:
 
     @property
     def features(self) -> dict[str, str]:
+        """The kind of each field that is worth learning from."""
         return {name: v.kind for name, v in self.assessments.items() if v.objection is None}
 
     @property
     def left_out(self) -> dict[str, str]:
-        judged = {
-            name: v.objection for name, v in self.assessments.items() if v.objection is not None
-        }
-        return judged | self.unreachable
+        """The reason why each other field is no feature."""
+        objections = {name: a.objection for name, a in self.assessments.items() if a.objection}
+        return objections | self.unreachable
 
 
 def infer(
@@ -69,8 +74,9 @@ def infer(
     id: str | None = None,
     lost_scales: bool = False,
 ) -> Inference:
-    """Raises InputError when there is no feature, or no label and one is required.
+    """Choose the label, the id and each field's kind from sampled rows, and leave out leaks.
 
+    Raises InputError when there is no feature, or no label and one is required.
     `types` are what a schema declares, and `id` is the id's field if that is known. With
     `lost_scales`, a field without a type may hold Kafka Connect's decimals.
 
@@ -101,8 +107,9 @@ def infer(
     notes += doubtful_labels(dict(zip(classes.names, sizes, strict=True)))
     late_id = None
     if fields and (late := join_late_labels(fields, classes)):
-        late_id, classes = late[0].name, late[1]
-        fields[late_id] = late[0]
+        ids, classes = late
+        late_id = ids.name
+        fields[late_id] = ids
         notes.append(
             "some labels come alone with an id. They are rejected unless a config has a [labels]"
             ' section, such as wait = "1d"'
@@ -123,12 +130,7 @@ def infer(
         id_field = "no_id"
         notes.append("'id' holds lists or objects, so record.id names a field that is not there")
     _leave_out_leaks(fields, assessments, classes, notes)
-    for name, assessment in assessments.items():
-        if assessment.strays and assessment.objection is None:
-            notes.append(
-                f"{name!r} is {assessment.kind}, so {assessment.strays:,} of the sample's records"
-                " will be rejected for its value. Make those values null, or leave the field out"
-            )
+    notes += _stray_warnings(assessments)
     found = Inference(
         target.name,
         id_field,
@@ -141,7 +143,8 @@ def infer(
         bool(late_id),
     )
     if not found.features:
-        reasons = "".join(f"; {quote(n)}: {why}" for n, why in list(found.left_out.items())[:5])
+        shown = list(found.left_out.items())[:_REASONS_SHOWN]
+        reasons = "".join(f"; {quote(name)}: {why}" for name, why in shown)
         raise InputError(
             f"no field is usable as a feature beside the label {quote(target.name)}{reasons}."
             " Name the features in a config"
@@ -149,13 +152,24 @@ def infer(
     return found
 
 
+def _stray_warnings(assessments: dict[str, Assessment]) -> list[str]:
+    """Warn of each feature with values that its kind cannot read, since they cost their records."""
+    return [
+        f"{name!r} is {assessment.kind}, so {assessment.strays:,} of the sample's records"
+        " will be rejected for its value. Make those values null, or leave the field out"
+        for name, assessment in assessments.items()
+        if assessment.strays and assessment.objection is None
+    ]
+
+
 def find_label(rows: list[Row], wanted: str | None, notes: list[str]) -> str | None:
-    """The name of the label's field, if any of the rows has a label."""
+    """Return the name of the label's field, or None if none of the rows has a label."""
     field = _choose_label(rows, split_fields(rows)[0], wanted, notes)
     return field.name if field.values else None
 
 
 def find_id(rows: list[Row]) -> str | None:
+    """Return the name of the field that identifies each row, if one does."""
     fields = split_fields(rows)[0]
     return _choose_id(fields, {name: assess(field) for name, field in fields.items()}, len(rows))
 
@@ -163,7 +177,10 @@ def find_id(rows: list[Row]) -> str | None:
 def _choose_label(
     rows: list[Row], fields: dict[str, SampledField], wanted: str | None, notes: list[str]
 ) -> SampledField:
-    """The label's field, which has no values if the sample lacks it."""
+    """Return the field that the user named as the label, or else the likeliest one.
+
+    It has no values if the sample lacks it. One that cannot hold classes raises InputError.
+    """
     if wanted is not None:
         field = find_named(fields, wanted)
         if field is None and not (wanted.strip() and wanted.strip().isprintable()):
@@ -182,15 +199,22 @@ def _choose_label(
 
 
 def _no_labels(target: SampledField, fields: dict[str, SampledField], wanted: str | None) -> str:
+    """Return the message for a sample without labels, which says what the user could do."""
     if target.name in fields:
         return f"the label {target.name!r} is missing in every sampled record"
-    names = ", ".join(map(quote, list(fields)[:30])) + ", ..." * (len(fields) > 30)
+    names = ", ".join(map(quote, list(fields)[:_FIELDS_SHOWN]))
+    if len(fields) > _FIELDS_SHOWN:
+        names += ", ..."
     if wanted is None:
         return f"no field looks like a label. Name it with --label; the fields are {names}"
     return f"no sampled record has the label {wanted!r}; the fields are {names}"
 
 
 def _assess(field: SampledField, labelled: Mask, declared: FieldType | None) -> Assessment:
+    """Assess a field by its values, and then by which records have it.
+
+    One that only labelled records have is left out. For others, the missing share is noted.
+    """
     assessment = assess(field, declared)
     if assessment.objection:
         return assessment
@@ -207,6 +231,7 @@ def _assess(field: SampledField, labelled: Mask, declared: FieldType | None) -> 
 def _choose_id(
     fields: dict[str, SampledField], assessments: dict[str, Assessment], size: int
 ) -> str | None:
+    """Return the field named "id", or else the most distinct id that half of the records have."""
     for name, field in fields.items():
         if name.strip().casefold() == "id" and field.values and field.is_scalar:
             return name
@@ -218,6 +243,10 @@ def _choose_id(
 def _leave_out_decimals(
     fields: list[SampledField], assessments: dict[str, Assessment], notes: list[str]
 ) -> None:
+    """Leave out the fields that look like Kafka Connect's Base64 decimals, and add a note.
+
+    Without its schema a decimal's scale is unknown, so its value cannot be read.
+    """
     names = [
         field.name
         for field in fields
@@ -236,6 +265,11 @@ def _leave_out_leaks(
     classes: RowClasses,
     notes: list[str],
 ) -> None:
+    """Leave out the fields that give the label away, and warn of those that nearly do.
+
+    A model would score perfectly on such a leak, and fail in service. Leaks are kept, with a
+    warning, if no other feature would be left or if the classes are just easy to tell apart.
+    """
     kept = [name for name, assessment in assessments.items() if assessment.objection is None]
     leaks = {n: how for n in kept if (how := find_leak(fields[n], assessments[n].kind, classes))}
     apart = [name for name, how in leaks.items() if how == RANGES_APART]

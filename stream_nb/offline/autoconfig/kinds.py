@@ -1,4 +1,4 @@
-"""What one field's values say about its kind, and whether it is worth learning from."""
+"""Choosing a field's kind of feature from its values, or a reason to leave it out."""
 
 import re
 from collections import Counter
@@ -17,11 +17,20 @@ from stream_nb.records.schema import Kind
 from stream_nb.records.tokens import tokenize
 from stream_nb.records.values import MAX_NAME_LENGTH, MAX_NUMBER, BadValueError, as_bag, as_number
 
-MAX_CODES = 10
+MAX_CODES = 10  # so few different whole numbers are categories, and not measurements
 # A value that its kind cannot read costs the whole record, so few are tolerated.
 MAX_STRAY_SHARE = 0.05
 # In fewer rows, any field may happen to be all distinct or in order.
 ENOUGH_ROWS = 20
+NEARLY_ALL = 0.9
+_MIN_PADDED_SHARE = 0.05  # of values such as "007", which make a field of digits one of codes
+_MIN_LONG_CODE = 1e15  # whole numbers of 16 digits or more are codes, such as card numbers
+_MIN_COUNTER_ROWS = 5
+_EXAMPLES = 3
+# Text has this many words on average; fewer will do if its values seldom repeat.
+_WORDS_OF_TEXT = 4
+_WORDS_OF_VARIED_TEXT = 1.5
+_MAX_USUAL_CATEGORIES = 1000
 
 _FLAGS = {"true", "false", "yes", "no", "0", "1", "0.0", "1.0"}
 _ID_WORDS = {"id", "uuid", "guid"}
@@ -36,8 +45,10 @@ _INDEX_NAME = re.compile(r"unnamed: 0(\.\d+)*|__index_level_0__|\.\.\.1|index|le
 
 @dataclass(frozen=True)
 class Assessment:
+    """What a field's sampled values show: its kind, and any reason not to learn from it."""
+
     kind: Kind  # for a field that is left out, the kind that would suit it best
-    seen: str
+    seen: str  # its values in a few words, for a comment in the config
     objection: str | None = None  # why it is left out
     is_id: bool = False
     is_time: bool = False
@@ -45,23 +56,30 @@ class Assessment:
 
 
 def assess(field: SampledField, declared: FieldType | None = None) -> Assessment:
+    """Choose a field's kind from its values and its declared type, or object to it as a feature.
+
+    The first that fits decides: lists or token counts, a row number, the declared type, a flag,
+    padded codes, numbers, and lastly categories or text.
+    """
     if not field.values:
         return Assessment("categorical", "no values", "always missing in the sample")
     if field.counts.total() * 2 <= len(field.values):
         return _assess_bags(field)
-    if _INDEX_NAME.fullmatch(field.name.strip().lower()) and (assessment := as_row_number(field)):
+    assessment = as_row_number(field) if _INDEX_NAME.fullmatch(field.name.strip().lower()) else None
+    if assessment:
         return assessment
-    if declared and field.is_scalar and (assessment := _assess_declared(field, declared)):
+    assessment = _assess_declared(field, declared) if declared and field.is_scalar else None
+    if assessment:
         return assessment if assessment.is_time else _unless_constant(field, assessment)
     if len(field.counts) <= len(_FLAGS) and field.is_scalar:
         spellings = {str(value).strip().lower() for value in field.counts}
         if spellings <= _FLAGS and not named_as_id(field):
             return _unless_constant(field, Assessment("bernoulli", f"a flag: {_examples(field)}"))
-    if _mostly(_PADDED_CODE, field, share=0.05):
+    if _share_matches(_PADDED_CODE, field, share=_MIN_PADDED_SHARE):
         return _unless_constant(field, _assess_names(field))
     numbers = distinct_numbers(field)
-    times = np.fromiter(field.counts.values(), np.int64)
-    readable = int(times[~np.isnan(numbers)].sum())
+    occurrences = np.fromiter(field.counts.values(), np.int64)
+    readable = int(occurrences[~np.isnan(numbers)].sum())
     strays = len(field.values) - readable
     if strays <= max(MAX_STRAY_SHARE * len(field.values), 1) and readable > 2 * strays:
         return _unless_constant(field, _assess_numbers(field, numbers[~np.isnan(numbers)], strays))
@@ -72,8 +90,12 @@ def assess(field: SampledField, declared: FieldType | None = None) -> Assessment
 
 
 def as_row_number(field: SampledField) -> Assessment | None:
-    """For a field that is named like one. Its rows may since have been filtered or joined."""
-    numbers, count = distinct_numbers(field), len(field.values)
+    """Leave out a field that is named like a saved row index, if its values could be one.
+
+    They need not be consecutive, since the rows may since have been filtered or joined.
+    """
+    numbers = distinct_numbers(field)
+    count = len(field.values)
     if not (field.is_scalar and ((numbers >= 0) & (numbers % 1 == 0)).all()):
         return None
     restarts = len(numbers) > MAX_CODES and (np.diff(numbers) == 1).all()
@@ -84,8 +106,9 @@ def as_row_number(field: SampledField) -> Assessment | None:
 
 
 def _assess_declared(field: SampledField, declared: FieldType) -> Assessment | None:
-    """By the type that its schema gives it. None where only its values can tell."""
-    base, examples = declared.base, _examples(field)
+    """Assess a field by the type that its schema declares, or return None if that does not tell."""
+    base = declared.base
+    examples = _examples(field)
     if base == "time":
         objection = f"a timestamp, such as {quote(field.values[0])}"
         return Assessment("categorical", examples, objection, is_time=True)
@@ -93,23 +116,25 @@ def _assess_declared(field: SampledField, declared: FieldType) -> Assessment | N
         return Assessment("bernoulli", f"a flag: {examples}")
     if base == "choice":
         return Assessment("categorical", f"{len(field.counts):,} categories: {examples}")
-    if base == "text" and _mostly(_DIGITS, field, share=1):
+    if base == "text" and _share_matches(_DIGITS, field, share=1):
         return _assess_names(field)
     # Some databases declare every number as a decimal, ids too.
     if base == "fraction" and field.types <= {int, float} and not named_as_id(field):
         numbers = distinct_numbers(field)
-        low, high = numbers.min(), numbers.max()
+        low = numbers.min()
+        high = numbers.max()
         if not (np.isnan(low) or _is_time(field, low, high)):
             return Assessment("gaussian", f"numbers from {low:.7g} to {high:.7g}")
     return None
 
 
 def named_as_id(field: SampledField) -> bool:
+    """Tell whether the last word of the field's name is "id" or the like."""
     return bool(field.words) and field.words[-1] in _ID_WORDS
 
 
 def distinct_numbers(field: SampledField) -> NDArray[np.float64]:
-    """Each key of `field.counts` as a number; NaN where it is not one."""
+    """Return each distinct value as a number or else NaN, in the order of `field.counts`."""
     if field.types <= {int, float} and max(map(abs, field.counts)) <= MAX_NUMBER:
         return np.fromiter(field.counts, np.float64)
     if np.isnan([_number(value) for value in thin(field.values)]).all():
@@ -118,6 +143,7 @@ def distinct_numbers(field: SampledField) -> NDArray[np.float64]:
 
 
 def _number(value: object) -> float:
+    """Return a value as a gaussian feature would read it, or NaN where that would reject it."""
     try:
         return as_number(value)
     except BadValueError:
@@ -125,6 +151,7 @@ def _number(value: object) -> float:
 
 
 def _unless_constant(field: SampledField, assessment: Assessment) -> Assessment:
+    """Return the assessment, with an objection if the field never varies and so tells nothing."""
     if len(field.counts) > 1 or len(field.values) == 1:
         return assessment
     # One whole number says too little to rule out the others.
@@ -133,10 +160,15 @@ def _unless_constant(field: SampledField, assessment: Assessment) -> Assessment:
 
 
 def _assess_numbers(field: SampledField, distinct: NDArray[np.float64], strays: int) -> Assessment:
-    """`distinct` is in order of first appearance."""
-    count, low, high = len(field.values) - strays, distinct.min(), distinct.max()
+    """Assess a numeric field as a timestamp, a counter, codes, or else a gaussian measurement.
+
+    `distinct` has its numbers in order of first appearance, and `strays` counts its other values.
+    """
+    count = len(field.values) - strays
+    low = distinct.min()
+    high = distinct.max()
     whole = bool((distinct % 1 == 0).all())
-    seen = f"{'whole ' * whole}numbers from {low:.7g} to {high:.7g}"
+    seen = f"{'whole numbers' if whole else 'numbers'} from {low:.7g} to {high:.7g}"
     if _is_time(field, low, high) and not named_as_id(field):
         objection = f"a timestamp, such as {quote(field.values[0])}"
         return Assessment("gaussian", seen, objection, is_time=True)
@@ -146,12 +178,8 @@ def _assess_numbers(field: SampledField, distinct: NDArray[np.float64], strays: 
         singles = sum(times == 1 for times in field.counts.values())
         few = len(distinct) <= min(MAX_CODES, count / 10) and singles <= 1
         named = bool(field.words) and field.words[-1] in _CODE_WORDS
-        if (
-            few
-            or named
-            or low >= 1e15
-            or (len(distinct) == count >= ENOUGH_ROWS and _ends_in_id(field))
-        ):
+        all_differ = len(distinct) == count >= ENOUGH_ROWS
+        if few or named or low >= _MIN_LONG_CODE or (all_differ and _ends_in_id(field)):
             return _assess_names(field)
     if strays:
         seen += f"; {strays:,} not a number, such as {_stray(field)}"
@@ -159,15 +187,19 @@ def _assess_numbers(field: SampledField, distinct: NDArray[np.float64], strays: 
 
 
 def _ends_in_id(field: SampledField) -> bool:
-    """As `orderId` does. Unlike an amount, an id has about the same length in every record."""
+    """Tell whether a numeric field is an id with a name such as `orderId`.
+
+    Unlike an amount such as `paid`, an id has about the same length in every record.
+    """
     lengths = {len(str(value)) for value in thin(field.values)}
     name = field.name.strip().casefold()
     return name.endswith("id") and not name.endswith(("paid", "bid")) and len(lengths) <= 2
 
 
 def _is_time(field: SampledField, low: float, high: float) -> bool:
+    """Tell whether numbers from `low` to `high` are dates or timestamps, going by the name too."""
     named = not _TIME_WORDS.isdisjoint(field.words)
-    if named and low >= 1900_01_01 and high <= 2100_12_31:
+    if named and low >= 1900_01_01 and high <= 2100_12_31:  # YYYYMMDD
         return True
     # A spreadsheet's days since 1900: 1990 to 2050.
     if (named or field.words[-1:] == ["on"]) and low >= 32_874 and high <= 54_789:
@@ -178,46 +210,53 @@ def _is_time(field: SampledField, low: float, high: float) -> bool:
 
 
 def _is_counter(distinct: NDArray[np.float64]) -> bool:
+    """Tell whether distinct whole numbers count the records, in order or shuffled."""
     steps = np.diff(distinct)
     if len(distinct) < ENOUGH_ROWS:
-        return len(distinct) >= 5 and distinct[0] in (0, 1) and bool((steps == 1).all())
-    shuffled = np.ptp(distinct) < 1.1 * len(distinct)
+        from_the_start = distinct[0] in (0, 1) and bool((steps == 1).all())
+        return from_the_start and len(distinct) >= _MIN_COUNTER_ROWS
+    shuffled = np.ptp(distinct) < 1.1 * len(distinct)  # they nearly fill their range
     # A table sorted by a measurement rises too, but in steps of every size.
     rising = (steps > 0).all() and np.median(steps) <= 3
     return bool(shuffled or rising)
 
 
 def _assess_names(field: SampledField) -> Assessment:
-    count, distinct = field.counts.total(), len(field.counts)
+    """Assess a field that is no measurement as a date, free text, an id, or else categories."""
+    count = field.counts.total()
+    distinct = len(field.counts)
     texts = [str(value) for value in thin(field.values)]
     examples = _examples(field)
-    if _mostly(DATE, field, share=0.9):
+    if _share_matches(DATE, field, share=NEARLY_ALL):
         objection = f"a timestamp, such as {quote(texts[0])}"
         return Assessment("categorical", examples, objection, is_time=True)
     words = fmean(map(_count_words, texts))
-    varied = distinct > min(count / 2, 1000)
+    varied = distinct > min(count / 2, _MAX_USUAL_CATEGORIES)
     links = sum("://" in text or text.startswith("/") for text in texts) * 2 > len(texts)
-    if not named_as_id(field) and (words >= 4 or (varied and (words >= 1.5 or links))):
+    is_text = words >= _WORDS_OF_TEXT or (varied and (words >= _WORDS_OF_VARIED_TEXT or links))
+    if is_text and not named_as_id(field):
         return Assessment("multinomial", f"text, such as {quote(texts[0])}")
     seen = f"{distinct:,} categories: {examples}"
-    evident = named_as_id(field) or _mostly(_HEX_ID, field, share=0.9)
+    evident = named_as_id(field) or _share_matches(_HEX_ID, field, share=NEARLY_ALL)
     # A late label repeats its record's id.
     twice_at_most = evident and max(field.counts.values()) <= 2
     if max(map(len, texts)) > MAX_NAME_LENGTH:
         return Assessment("multinomial", seen, "not words, and too long to be categories")
-    if twice_at_most or (distinct > 0.9 * count and (evident or count >= ENOUGH_ROWS)):
+    if twice_at_most or (distinct > NEARLY_ALL * count and (evident or count >= ENOUGH_ROWS)):
         objection = f"an id: {distinct:,} different values in {count:,}, such as {quote(texts[0])}"
         return Assessment("categorical", seen, objection, is_id=field.is_scalar)
     return Assessment("categorical", seen, strays=len(field.values) - count)
 
 
 def _count_words(text: str) -> float:
+    """Estimate the words at the start of a text, which tell free text from a category."""
     start = text[:200]
     # Scripts without spaces give about four tokens a word.
     return max(len(start.split()), 0 if start.isascii() else len(tokenize(start)) / 4)
 
 
 def _assess_bags(field: SampledField) -> Assessment:
+    """Assess a field of lists or objects as a bag of tokens, unless it holds something else."""
     some = thin(field.values)
     if not any(field.values):
         return Assessment("multinomial", "no tokens", "always empty in the sample")
@@ -228,7 +267,7 @@ def _assess_bags(field: SampledField) -> Assessment:
             tokens.update(as_bag(value).keys())
         except BadValueError:
             unreadable += 1
-    common = ", ".join(quote(token) for token, _ in tokens.most_common(3))
+    common = ", ".join(quote(token) for token, _ in tokens.most_common(_EXAMPLES))
     seen = f"{'token counts' if dict in field.types else 'lists of tokens'}: {common}"
     if unreadable > MAX_STRAY_SHARE * len(some):
         return Assessment("multinomial", seen, "holds lists or objects, where tokens are needed")
@@ -242,7 +281,8 @@ def _assess_bags(field: SampledField) -> Assessment:
     return Assessment("multinomial", seen)
 
 
-def _mostly(pattern: re.Pattern[str], field: SampledField, share: float) -> bool:
+def _share_matches(pattern: re.Pattern[str], field: SampledField, share: float) -> bool:
+    """Tell whether at least `share` of the field's values are text that matches the pattern."""
     if str not in field.types:
         return False
     some = thin(field.values)
@@ -251,9 +291,11 @@ def _mostly(pattern: re.Pattern[str], field: SampledField, share: float) -> bool
 
 
 def _examples(field: SampledField) -> str:
-    common = ", ".join(quote(value) for value, _ in field.counts.most_common(3))
-    return common + ", ..." * (len(field.counts) > 3)
+    """Return the commonest values, quoted, to show in the config."""
+    common = ", ".join(quote(value) for value, _ in field.counts.most_common(_EXAMPLES))
+    return f"{common}, ..." if len(field.counts) > _EXAMPLES else common
 
 
 def _stray(field: SampledField) -> str:
+    """Return the first value that is not a number, quoted, to show in a message."""
     return quote(next(value for value in field.values if np.isnan(_number(value))))

@@ -1,4 +1,4 @@
-"""Fields that give the label away, or very nearly, where chance is ruled out."""
+"""Finding label leaks: fields that tell the label, or very nearly, by more than chance."""
 
 import math
 from collections import Counter
@@ -21,7 +21,7 @@ RANGES_APART = "its ranges for the classes do not overlap"
 
 
 def find_leak(field: SampledField, kind: Kind, classes: RowClasses) -> str | None:
-    """How the field gives the label away, if it does."""
+    """Return how the field gives the label away in every sampled record, or None if it does not."""
     if name := _only_class_with(field, classes):
         return f"it is filled in exactly when the label is {quote(name)}"
     # Text that tells the class is doing its job, unless it is the class's name in other words.
@@ -36,13 +36,19 @@ def find_leak(field: SampledField, kind: Kind, classes: RowClasses) -> str | Non
 
 
 def suspect_leak(field: SampledField, classes: RowClasses) -> str | None:
-    """How the field gives the label away in all but a few records, if it does."""
+    """Return how the field gives the label away in all but a few records, or None.
+
+    Either its being filled in or its value may do so. Such a field earns only a warning.
+    """
     labels = classes.of_row[field.rows]
     sizes = np.bincount(classes.of_row[classes.of_row >= 0])
     filled = np.bincount(labels[labels >= 0], minlength=len(sizes))
     for state, counts in (("filled in", filled), ("empty", sizes - filled)):
-        if (code := _nearly_only_class(counts, sizes)) is not None:
-            own, size, name = counts[code], sizes[code], quote(classes.names[code])
+        code = _nearly_only_class(counts, sizes)
+        if code is not None:
+            own = counts[code]
+            size = sizes[code]
+            name = quote(classes.names[code])
             return (
                 f"it is {state} for {own:,} of the {size:,} records labelled {name}, and for"
                 f" {counts.sum() - own:,} of the other {sizes.sum() - size:,}"
@@ -53,7 +59,8 @@ def suspect_leak(field: SampledField, classes: RowClasses) -> str | None:
     values = np.fromiter(map(codes.__getitem__, field.values), np.int64)
     table = np.zeros((len(codes), len(sizes)), np.int64)
     np.add.at(table, (values[labels >= 0], labels[labels >= 0]), 1)
-    count, wrong = filled.sum(), filled.sum() - table.max(axis=1, initial=0).sum()
+    count = filled.sum()
+    wrong = count - table.max(axis=1, initial=0).sum()  # if each value names its commonest class
     # With a rare class, naming the commonest one is nearly always right too.
     wrong_without = count - filled.max(initial=0)
     if 0 < wrong <= min(max(MAX_EXCEPTIONS * count, 1), wrong_without / 10):
@@ -62,12 +69,18 @@ def suspect_leak(field: SampledField, classes: RowClasses) -> str | None:
 
 
 def _nearly_only_class(counts: Indices, sizes: Indices) -> int | None:
-    """The class of which most records are counted, while hardly any others are."""
+    """Return the class that some property marks: most of its records have it, and few others do.
+
+    Of each class's `sizes` records, `counts` have the property. The match must be too close for
+    chance, by a bound on the tail of the hypergeometric distribution, as in Fisher's exact test.
+    """
     if not counts.any():
         return None
     code = int(counts.argmax())
-    own, size = int(counts[code]), int(sizes[code])
-    strays, others = int(counts.sum()) - own, int(sizes.sum()) - size
+    own = int(counts[code])
+    size = int(sizes[code])
+    strays = int(counts.sum()) - own
+    others = int(sizes.sum()) - size
     if 2 * own < size or strays > min(max(MAX_EXCEPTIONS * others, 1), own / 3, others / 3):
         return None
     ways = _log_choices(size, own) + _log_choices(others, strays) + math.log(strays + 1)
@@ -75,21 +88,25 @@ def _nearly_only_class(counts: Indices, sizes: Indices) -> int | None:
 
 
 def _log_choices(among: int, chosen: int) -> float:
+    """Return the logarithm of the binomial coefficient, which itself would overflow a float."""
     return math.lgamma(among + 1) - math.lgamma(chosen + 1) - math.lgamma(among - chosen + 1)
 
 
 def _only_class_with(field: SampledField, classes: RowClasses) -> str | None:
+    """Return the class whose records, and no others, have this field, beyond chance."""
     labels = classes.of_row[field.rows]
     labels = labels[labels >= 0]
     if not len(labels) or (labels != labels[0]).any():
         return None
-    size, labelled = (classes.of_row == labels[0]).sum(), (classes.of_row >= 0).sum()
+    size = (classes.of_row == labels[0]).sum()
+    labelled = (classes.of_row >= 0).sum()
     if len(labels) == size and _log_chance_of_order([size, labelled - size]) < LOG_CHANCE:
         return classes.names[int(labels[0])]
     return None
 
 
 def _determines(field: SampledField, labels: Indices, classes: RowClasses) -> bool:
+    """Tell whether each of the field's values goes with only one class, beyond chance."""
     # Nearly every field fails on a few rows, which spares counting them all.
     for values, codes in (
         (thin(field.values), thin(labels.tolist())),
@@ -115,15 +132,18 @@ def _determines(field: SampledField, labels: Indices, classes: RowClasses) -> bo
 
 
 def _separates(field: SampledField, labels: Indices) -> bool:
+    """Tell whether the classes' ranges of this number do not overlap at all, beyond chance."""
     if field.types <= {int, float} and not np.isnan(distinct_numbers(field)).any():
         numbers = np.array(field.values, np.float64)
     else:
         number_of = dict(zip(field.counts, distinct_numbers(field).tolist(), strict=True))
         numbers = np.array([number_of[value] for value in field.values])
     known = (labels >= 0) & ~np.isnan(numbers)
-    numbers, labels = numbers[known], labels[known]
+    numbers = numbers[known]
+    labels = labels[known]
     sizes = np.bincount(labels)
-    lows, highs = np.full(len(sizes), np.inf), np.full(len(sizes), -np.inf)
+    lows = np.full(len(sizes), np.inf)
+    highs = np.full(len(sizes), -np.inf)
     np.minimum.at(lows, labels, numbers)
     np.maximum.at(highs, labels, numbers)
     order = np.argsort(lows)[: np.count_nonzero(sizes)]
@@ -132,6 +152,9 @@ def _separates(field: SampledField, labels: Indices) -> bool:
 
 
 def _log_chance_of_order(sizes: list[int]) -> float:
-    """That shuffled records fall into one unbroken run for each class."""
+    """Return the log probability that shuffled records fall into one unbroken run for each class.
+
+    For k classes of n_1 to n_k records, and n in all, the probability is k! n_1! ... n_k! / n!.
+    """
     arrangements = math.lgamma(len(sizes) + 1) + sum(math.lgamma(size + 1) for size in sizes)
     return arrangements - math.lgamma(sum(sizes) + 1)

@@ -1,4 +1,4 @@
-"""A sample of JSON objects, taken apart into one column for each field."""
+"""Taking a sample of JSON objects apart into one column for each field."""
 
 import re
 from collections import Counter
@@ -18,6 +18,9 @@ MAX_DEPTH = 5
 MAX_FIELDS = 5_000
 MAX_NESTED_FIELDS = 200
 THINNED = 1_000
+# Objects that each have only some of this many keys are token counts, or else token weights.
+_MAX_KEYS_OF_COUNTS = 4
+_MAX_KEYS_OF_WEIGHTS = 20
 
 T = TypeVar("T")
 Row = dict[str, Any]
@@ -27,7 +30,7 @@ _BAG_WORDS = {"tokens", "words", "counts", "terms", "bag", "bow"}
 
 @dataclass(frozen=True)
 class SampledField:
-    """The values that a field has, and the rows that have them. Missing ones are dropped."""
+    """One field of a sample: its values that are not missing, and the rows that have them."""
 
     name: str
     rows: Indices
@@ -35,12 +38,14 @@ class SampledField:
 
     @classmethod
     def of(cls, name: str, rows: Indices, values: list[Any]) -> Self:
+        """Return the field with these values, less the missing ones."""
         field = cls(name, rows, values)
         if field.is_scalar and not any(map(_is_missing, field.counts)):
             return field
         return field.where(~np.fromiter(map(_is_missing, values), np.bool_, len(values)))
 
     def where(self, keep: Mask) -> Self:
+        """Return the field with only the values that the mask keeps."""
         return type(self)(self.name, self.rows[keep], list(compress(self.values, keep.tolist())))
 
     @cached_property
@@ -49,6 +54,7 @@ class SampledField:
 
     @property
     def is_scalar(self) -> bool:
+        """True if no value is a list or an object."""
         return self.types.isdisjoint((dict, list))
 
     @cached_property
@@ -65,12 +71,15 @@ class SampledField:
 
 
 def thin(values: Sequence[T]) -> Sequence[T]:
-    """Values from end to end, since a sample may be sorted."""
+    """Return at most `THINNED` values, evenly spaced since the sample may be sorted."""
     return values[:: len(values) // THINNED + 1]
 
 
 def split_fields(rows: list[Row]) -> tuple[dict[str, SampledField], dict[str, str]]:
-    """Each field under its dotted name, in the source's order; and why some are out of reach."""
+    """Return each field under its dotted name, and why a config could not name some others.
+
+    Nested objects are entered, and the fields keep the source's order.
+    """
     fields: dict[str, SampledField] = {}
     unreachable: dict[str, str] = {}
 
@@ -98,6 +107,7 @@ def split_fields(rows: list[Row]) -> tuple[dict[str, SampledField], dict[str, st
 def _columns(
     objects: list[Row], places: Indices, prefix: str
 ) -> Iterator[tuple[str, SampledField]]:
+    """Yield each key of these objects with its field. `places` are the objects' rows."""
     keys = Counter(chain.from_iterable(objects))
     _limit_fields(len(keys))
     # Rare keys are gathered in one pass, or sparse records would cost rows x keys.
@@ -114,13 +124,14 @@ def _columns(
 
 
 def _is_missing(value: object) -> bool:
+    """Tell whether a value is null, NaN or blank text."""
     if isinstance(value, str):
         return not value.strip()
     return value is None or value != value
 
 
 def _is_nested(field: SampledField) -> bool:
-    """Whether it holds objects with fields of their own, rather than `{token: count}`."""
+    """Tell whether a field holds objects with fields of their own, and not `{token: count}`."""
     if dict not in field.types:
         return False
     objects = [value for value in field.values if isinstance(value, dict)]
@@ -134,10 +145,12 @@ def _is_nested(field: SampledField) -> bool:
     sparse = keys >= 2 * len(counts) / len(some)
     whole = all(count % 1 == 0 for count in counts)
     named = not _BAG_WORDS.isdisjoint(field.words)
-    return not (named or (sparse and keys > (4 if whole else 20)))
+    many_keys = keys > (_MAX_KEYS_OF_COUNTS if whole else _MAX_KEYS_OF_WEIGHTS)
+    return not (named or (sparse and many_keys))
 
 
 def _why_not_entered(key: str, field: SampledField, depth: int) -> str | None:
+    """Return why a nested object's own fields are not inferred, or None if they are."""
     if "." in key:
         return "an object whose own name has a dot, so no dotted name reaches into it"
     if depth == MAX_DEPTH:
@@ -148,6 +161,7 @@ def _why_not_entered(key: str, field: SampledField, depth: int) -> str | None:
 
 
 def _limit_fields(count: int) -> None:
+    """Raise InputError if there are too many fields to infer in reasonable time and memory."""
     if count > MAX_FIELDS:
         raise InputError(
             f"the records have more than {MAX_FIELDS:,} different fields, the limit for inference."

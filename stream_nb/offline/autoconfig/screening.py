@@ -10,7 +10,8 @@ from stream_nb.records.batch import Batch, Floats, Indices, Mask
 
 MAX_CHOSEN = 8
 # A feature must save this share of the loss, and this many standard errors of that saving.
-_MIN_SAVING, _MIN_ERRORS = 0.005, 2.5
+_MIN_SAVING = 0.005
+_MIN_ERRORS = 2.5
 # The error is taken over stretches of rows, since one burst of a class is one piece of luck.
 _STRETCHES = 20
 # Finer towards the ends, where a rare class tends to lie.
@@ -19,12 +20,17 @@ _SMOOTHING = 2.0
 
 
 def screen(batch: Batch, targets: Mask, candidates: list[str]) -> list[str]:
-    """The candidates that help, best first. `targets` is (classes, rows): which rows have each."""
+    """Return the candidate features that lower the held-out log loss, by greedy forward selection.
+
+    The best comes first. `targets` is (classes, rows), and tells which rows have each class.
+    """
     schema = batch.schema
     bins = {f.name: _binned(batch.numbers[:, at]) for at, f in enumerate(schema.numeric)}
     for at, feature in enumerate(schema.categorical):
         bins[feature.name] = batch.categories[:, at].astype(np.int64) + 1
-    given, chosen = [name for name in bins if name not in candidates], list[str]()
+    given = [name for name in bins if name not in candidates]
+    chosen: list[str] = []
+    # The first term has one bin for all rows, and so fits each class's base rate.
     fit = _Fit(targets, np.zeros((2, *targets.shape))).adding(np.zeros(len(batch), np.int64))
     stretches = np.arange(len(batch)) * _STRETCHES // len(batch)
     while len(chosen) < MAX_CHOSEN:
@@ -45,16 +51,26 @@ def screen(batch: Batch, targets: Mask, candidates: list[str]) -> list[str]:
 
 
 class _Fit:
+    """Two additive models of each class's log odds, each fitted to one half of the rows.
+
+    `losses` has each row's log loss under the model that did not see it.
+    """
+
     def __init__(self, targets: Mask, log_odds: Floats) -> None:
-        """`log_odds` is (halves, classes, rows): what the model of each half says of every row."""
-        self._targets, self._log_odds = targets, log_odds
-        self._middle = middle = targets.shape[1] // 2
-        unseen = np.hstack([log_odds[1, :, :middle], log_odds[0, :, middle:]])
+        """Score `log_odds`, which is (halves, classes, rows): what each model says of every row."""
+        self._targets = targets
+        self._log_odds = log_odds
+        self._middle = targets.shape[1] // 2
+        unseen = np.hstack([log_odds[1, :, : self._middle], log_odds[0, :, self._middle :]])
         self.losses = np.log1p(np.exp(np.where(targets, -unseen, unseen))).sum(axis=0)
 
     def adding(self, bins: Indices) -> "_Fit":
-        """With a term for each bin, which brings its expected odds to those that were seen."""
-        log_odds, size = self._log_odds.copy(), bins.max() + 1
+        """Return the fit with one more feature, given as each row's bin.
+
+        Each bin gets a term that moves the log odds that the model expects there to those seen.
+        """
+        log_odds = self._log_odds.copy()
+        size = bins.max() + 1
         for half, rows in enumerate((slice(self._middle), slice(self._middle, None))):
             count = np.bincount(bins[rows], minlength=size)
             for own, target in zip(log_odds[half], self._targets, strict=True):
@@ -65,10 +81,12 @@ class _Fit:
 
 
 def _log_odds(hits: np.ndarray, count: Indices) -> Floats:
+    """Return the log odds of `hits` in `count`, smoothed so that a small bin says little."""
     return np.asarray(np.log((hits + _SMOOTHING) / (count - hits + _SMOOTHING)))
 
 
 def _binned(numbers: Floats) -> Indices:
+    """Return each number's quantile bin, counted from 1. Missing numbers get bin 0."""
     known = ~np.isnan(numbers)
     edges = np.unique(np.quantile(numbers[known], _QUANTILES)) if known.any() else np.empty(0)
     return np.where(known, 1 + edges.searchsorted(numbers), 0)

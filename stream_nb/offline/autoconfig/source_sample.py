@@ -1,4 +1,4 @@
-"""A source's first records, out of their envelope, and the inference from them."""
+"""Inferring a config from a source's first records, which may be a table's change events."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -18,7 +18,10 @@ _WHOLE_KEY = "whole_key"  # no column's name
 
 
 def find_envelope(parts: Iterable[Parsed]) -> Envelope | None:
-    """The one that a tenth of the records are in. Others may be plain late labels."""
+    """Return the envelope, Debezium's or Connect's, if more than a tenth of the records are in one.
+
+    So few suffice because the others may be plain late labels.
+    """
     seen = Counter(
         envelope_of(body, types)
         for part in parts
@@ -32,6 +35,8 @@ def find_envelope(parts: Iterable[Parsed]) -> Envelope | None:
 
 @dataclass
 class SourceSample:
+    """A source's first rows, out of their envelope, with a table's updates kept apart."""
+
     envelope: Envelope | None = None
     rows: list[Row] = field(default_factory=list)
     updates: list[Row] = field(default_factory=list)
@@ -42,11 +47,12 @@ class SourceSample:
     hides_updates: bool = False
 
     def add_types(self, each: Iterable[FieldTypes]) -> None:
-        """The latest schema has the last word."""
+        """Note the field types that schemas declare. The latest schema has the last word."""
         for types in {id(types): types for types in each}.values():
             self.types |= types
 
     def add(self, change: Change, key: bytes | None) -> None:
+        """Keep a change event's row and its Kafka key, as a new row or as an update."""
         self.hides_updates |= change.may_be_an_update
         # Debezium's notes on a flattened row begin so.
         row = {name: value for name, value in change.row.items() if not name.startswith("__")}
@@ -61,13 +67,21 @@ class SourceSample:
 def infer_source(
     sample: SourceSample, label: str | None, *, require_labels: bool = True
 ) -> tuple[Inference, list[Row] | None]:
-    """With its rows, if updates labelled them. Features are judged as each row first was."""
-    rows, notes, late = sample.rows, list[str](), 0
+    """Infer a config from the sample, giving rows the labels that came in later updates.
+
+    Also returns those labelled rows, if there were any. Features are assessed as each row first
+    was, since that is all that a prediction will see.
+    """
+    rows = sample.rows
+    notes: list[str] = []
+    late = 0  # labels that came in updates
     id = _primary_key(sample, notes)
     if sample.updates and not rows:
         raise InputError("the sample has only updates, and no row's insert or snapshot read")
-    if sample.updates and (found_label := find_label(rows + sample.updates, label, notes)):
-        label, id = found_label, id or find_id(rows)
+    found_label = find_label(rows + sample.updates, label, notes) if sample.updates else None
+    if found_label:
+        label = found_label
+        id = id or find_id(rows)
         rows, late = _labelled_by_updates(sample, label, id)
     found = infer(
         rows,
@@ -82,17 +96,23 @@ def infer_source(
             f'{late:,} labels came in updates, so [labels] joins them, with wait = "{TABLE_WAIT}".'
             " It must cover the time from a row's insert to its label"
         )
-    notes += [NO_OPERATION] * sample.hides_updates
-    if sample.envelope and (warning := default_warning(found.label, sample.types)):
-        notes.append(warning)
-    if sample.envelope and (error := lost_nulls(found.label, sample.types)):
-        raise InputError(error)
+    if sample.hides_updates:
+        notes.append(NO_OPERATION)
+    if sample.envelope:
+        if warning := default_warning(found.label, sample.types):
+            notes.append(warning)
+        if error := lost_nulls(found.label, sample.types):
+            raise InputError(error)
     wait = TABLE_WAIT if late else None
     found = replace(found, envelope=sample.envelope, wait=wait, notes=notes + found.notes)
     return found, rows if late else None
 
 
 def _primary_key(sample: SourceSample, notes: list[str]) -> str | None:
+    """Return the column that a table's Kafka keys hold, to serve as the id.
+
+    For a key of several columns, return a name that no column has, so that the whole key is the id.
+    """
     key = next(map(open_key, filter(None, sample.keys)), None)
     if not isinstance(key, dict) or not key:
         return None
@@ -106,7 +126,7 @@ def _primary_key(sample: SourceSample, notes: list[str]) -> str | None:
 
 
 def _labelled_by_updates(sample: SourceSample, label: str, id: str | None) -> tuple[list[Row], int]:
-    """The rows, each unlabelled one with the first label of its updates; and how many got one."""
+    """Give each unlabelled row the first label among its updates. Also return how many got one."""
 
     def identity(row: Row, key: bytes | None) -> Any:
         own = field_value(row, id) if id else None
@@ -114,11 +134,16 @@ def _labelled_by_updates(sample: SourceSample, label: str, id: str | None) -> tu
 
     labels: dict[Any, Any] = {}
     for row, key in zip(sample.updates, sample.update_keys, strict=True):
-        if (given := field_value(row, label)) is not None and (own := identity(row, key)):
+        given = field_value(row, label)
+        own = identity(row, key)
+        if given is not None and own:
             labels.setdefault(own, given)
-    rows, count = [], 0
+    rows = []
+    count = 0
     for row, key in zip(sample.rows, sample.keys, strict=True):
-        if field_value(row, label) is None and (own := identity(row, key)) in labels:
-            row, count = row | {label: labels.pop(own)}, count + 1
+        own = identity(row, key)
+        if field_value(row, label) is None and own in labels:
+            row = row | {label: labels.pop(own)}
+            count += 1
         rows.append(row)
     return rows, count

@@ -234,7 +234,7 @@ class _Joined(io.RawIOBase):
 
 @contextmanager
 def _translate_errors(name: str) -> Iterator[None]:
-    """Raise any failure to read a file as an InputError that begins with the file's name."""
+    """Raise any failure to read a file as an InputError that begins with its name."""
     try:
         yield
     except InputError as error:

@@ -38,7 +38,7 @@ class Block(NamedTuple):
         if set(map(len, rows)) != {width}:
             lines, rows, rejected = _fit_to_width(lines, rows, layout)
         # One conversion for all cells costs far less than one for each column.
-        cells = pc.utf8_trim(pa.array(list(chain.from_iterable(rows)), pa.string()), _PADDING)
+        cells = pc.utf8_trim(pa.array(rows, pa.list_(pa.string())).flatten(), _PADDING)
         columns = [cells.take(np.arange(place, len(cells), width)) for place in range(width)]
         return cls(np.array(lines, np.int64), columns, rejected)
 
