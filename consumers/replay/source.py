@@ -146,10 +146,10 @@ def open_source(
             fetched = FetchedSchemas(registry) if registry else None
             times = _record_times(config, fetched) if config else None
             merged = MergedTopics(cluster, topics, _topic_start(start, ids), end, slack, times)
-            with closing(merged.pieces()) as pieces:
+            with closing(merged.pieces()) as in_order:
                 yield Source(
                     _config_name(topics[0]),
-                    _with_schemas(pieces, fetched) if fetched else pieces,
+                    _with_schemas(in_order, fetched) if fetched else in_order,
                     merged.progress,
                     topics=topics,
                     end=merged.end,

@@ -225,7 +225,7 @@ class _Joined(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        """Fill the buffer from the current part or else the next, and return the number of bytes."""
+        """Fill the buffer from the current part or else the next, and return the bytes read."""
         if size := self._part.readinto(buffer):
             return size
         self._part = io.BytesIO(next(self._parts, b""))
