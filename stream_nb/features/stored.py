@@ -89,6 +89,7 @@ def pack_update(update: HistoryUpdate) -> PackedUpdate:
     """Convert an update for storing. Its integer columns are keys, and its float ones values."""
 
     def columns(dtype: str) -> dict[str, bytes]:
+        """Return the bytes of each raw column that is of this type's kind."""
         return {
             name: column.astype(dtype).tobytes()
             for name, column in update.raw.items()
@@ -109,6 +110,7 @@ def unpack_update(packed: PackedUpdate) -> HistoryUpdate:
     """Rebuild a stored update. Raise ValueError if its lengths differ or a label has no class."""
 
     def column(data: bytes, dtype: str) -> Any:
+        """Copy stored bytes into an array. Raise ValueError unless it has a value for each row."""
         return np.frombuffer(data, f"<{dtype}").astype(dtype).reshape(len(packed.is_record))
 
     raw = {name: column(data, "i8") for name, data in packed.keys.items()}

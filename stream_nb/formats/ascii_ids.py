@@ -33,6 +33,7 @@ class AsciiIds(Blobs):
         return cls.if_all(Blobs(json_values.data, starts + 1, sizes - 2))
 
     def _read(self, pieces: list[bytes]) -> list[Any]:
+        """Decode the ids, so that they read as strings."""
         return list(map(bytes.decode, pieces))
 
 

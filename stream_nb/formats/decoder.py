@@ -186,6 +186,7 @@ class Decoder:
         spellings = match_columns([*self.field_names, *self._kept], list(table))
 
         def column(name: str) -> Column:
+            """Return one field's values. Whole ids become integers again, as they are in JSON."""
             if name not in spellings:
                 return [None] * rows
             values = table[spellings[name]]

@@ -156,6 +156,7 @@ def merged(parts: Sequence[tuple[list[int], Parsed]], count: int) -> Parsed:
 
 
 def _listed(column: Column) -> Sequence[Any]:
+    """Return a column as Python's own values, so that it can be joined with lists."""
     return column.tolist() if isinstance(column, np.ndarray) else column
 
 

@@ -76,7 +76,7 @@ class Batch:
 
     @property
     def labelled(self) -> Mask:
-        """For each row, whether it has a label."""
+        """A mask of the rows that have a label."""
         return self.labels >= 0
 
     def take(self, rows: Indices) -> "Batch":

@@ -46,7 +46,8 @@ class _ListedWhenRead(Sequence[Any], ABC):
         return self._as_list()
 
     @abstractmethod
-    def _as_list(self) -> list[Any]: ...
+    def _as_list(self) -> list[Any]:
+        """Return every row's value."""
 
     def __getitem__(self, index: Any) -> Any:
         return self._listed[index]
@@ -66,6 +67,7 @@ class Coded(_ListedWhenRead):
         return len(self.codes)
 
     def _as_list(self) -> list[Any]:
+        """Look each row's code up in the values."""
         return list(np.fromiter(self.values, object, len(self.values))[self.codes].tolist())
 
 
@@ -80,6 +82,7 @@ class Numbers(_ListedWhenRead):
         return len(self.numbers)
 
     def _as_list(self) -> list[Any]:
+        """Return each row's raw value if it has one, and else its float."""
         return [self.others.get(row, number) for row, number in enumerate(self.numbers.tolist())]
 
 

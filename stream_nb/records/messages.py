@@ -133,6 +133,7 @@ class Messages:
             rows = slice(int(rows[0]), int(rows[-1]) + 1)
 
         def pick(column: Any) -> Any:
+            """Take the rows from one column, which may be an array, `Blobs` or a list."""
             if isinstance(rows, slice) or isinstance(column, np.ndarray | Blobs):
                 return column[rows]
             return list(map(column.__getitem__, rows.tolist()))

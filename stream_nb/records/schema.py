@@ -137,4 +137,5 @@ class Schema:
                 )
 
     def _of(self, *kinds: Kind) -> tuple[Feature, ...]:
+        """Return the features of these kinds, in order."""
         return tuple(feature for feature in self.features if feature.kind in kinds)
