@@ -29,17 +29,22 @@ from stream_nb.records.segment_values import SegmentValues
 from stream_nb.scoring.outcomes import Basis, mark_predictions
 from stream_nb.step_result import Scored, StepResult
 
-_PART_RECORDS, _PART_BYTES = 4000, 2 * 2**20
+_PART_RECORDS = 4000
+_PART_BYTES = 2 * 2**20
 _STEP_OUTPUT_BYTES = 16 * 2**20
 _Predicted = tuple[Decoded, Scores, Arrivals | None]
 
 
 class Decodes(Protocol):
+    """A decoder, or something that wraps one."""
+
     def decode(self, messages: Messages) -> Decoded: ...
 
 
 @dataclass(frozen=True)
 class Pipeline:
+    """Takes messages through decoding, the model, the join, scoring and encoding."""
+
     decoder: Decodes
     classifier: Classifier
     join: LateJoin | None = None  # with [labels]
@@ -55,7 +60,7 @@ class Pipeline:
     between_parts: Callable[[StepResult], None] = field(default=lambda _: None)
 
     def process(self, messages: Messages, now: int) -> StepResult:
-        """One step, at `now` milliseconds.
+        """Run one step of messages through the pipeline, at the time `now` in milliseconds.
 
         It changes the classifier, the join and the watch. A worker that then fails to commit the
         result must drop all three.
@@ -82,7 +87,7 @@ class Pipeline:
         return result
 
     def predict(self, messages: Messages) -> StepResult:
-        """Only the predictions and dead letters of `process`. It learns and remembers nothing.
+        """Return only the predictions and dead letters of `process`, and learn nothing.
 
         No prediction is routed, so they keep the order of their records.
         """
@@ -96,18 +101,19 @@ class Pipeline:
         return result
 
     def _derive(self, decoded: Decoded, now: int, result: StepResult) -> None:
-        """Each row gets features from its keys' histories, and is then entered in them."""
-        if (history := self.classifier.model.history) is None:
+        """Give each row its features from its keys' histories, and then enter it in them."""
+        history = self.classifier.model.history
+        if history is None:
             return
         result.history.append(self.derive(history, decoded.batch, now))
 
     def _predict_and_learn(
         self, records: Messages, now: int, result: StepResult
     ) -> Iterator[_Predicted]:
-        """Each row is predicted, and then learned if it has a label.
+        """Predict each row, learn it if it has a label, and yield the results in parts.
 
-        A large step goes in parts. While the model works on one, on another core, the caller
-        finishes the part before it and the next one is decoded.
+        While the model works on one part, on another core, the caller finishes the part before it
+        and the next one is decoded.
         """
         wait_for_previous = None
         for decoded in self._decode(records):
@@ -121,11 +127,12 @@ class Pipeline:
             yield wait_for_previous()
 
     def _decode(self, records: Messages) -> Iterator[Decoded]:
-        """Each message becomes a row of features, a late label, a dead letter or a tombstone.
+        """Decode the records in parts, and stop early once their predictions would be too large.
 
-        The parts end early once their predictions would be large, as with many long class names.
+        That happens with many long class names. The rest is left for the next step.
         """
-        start, room = 0, _STEP_OUTPUT_BYTES
+        start = 0
+        room = _STEP_OUTPUT_BYTES
         size = min(_PART_RECORDS, len(records) * _PART_BYTES // max(records.size, 1))
         classes = set(self.classifier.model.classes)
         while start < len(records):
@@ -134,18 +141,23 @@ class Pipeline:
             rows = max(min(wanted, room // self._bytes_each(classes)), 1)
             decoded = self.decoder.decode(records.take(slice(start, start + rows)))
             with_new = classes.union(decoded.batch.classes)
-            if (output := len(decoded.batch) * self._bytes_each(with_new)) > room and rows > 1:
+            output = len(decoded.batch) * self._bytes_each(with_new)
+            if output > room and rows > 1:
                 size = rows // 4
                 continue
             yield decoded.with_row_labels_apart() if self.join else decoded
-            start, room, classes = start + rows, room - output, with_new
+            start += rows
+            room -= output
+            classes = with_new
             if room < _STEP_OUTPUT_BYTES // 2:
                 return
 
     def _bytes_each(self, classes: set[str]) -> int:
+        """Estimate the size of one prediction, or return 1 where output has no limit."""
         return bytes_per_prediction(classes) if self.max_prediction_bytes else 1
 
     def _start(self, decoded: Decoded, *, background: bool) -> Callable[[], _Predicted]:
+        """Start the model on a part, and return a function that waits for its scores."""
         # Records that will wait for a label save the evidence behind their predictions.
         arrivals = Arrivals(decoded, self.classifier.model) if self.join else None
         saved = arrivals.saved if arrivals else None
@@ -153,9 +165,9 @@ class Pipeline:
         return lambda: (decoded, wait(), arrivals)
 
     def _join_and_learn(self, join: LateJoin, result: StepResult) -> None:
-        """Events and labels that earlier steps forwarded meet.
+        """Match the events and labels that earlier steps forwarded, and learn each pair.
 
-        Each pair is learned, and the prediction that was served for it is scored.
+        The prediction that was served for the event is scored against its label.
         """
         self.between_parts(result)
         if joined := join.meet(self.classifier.model, result.join):
@@ -167,7 +179,8 @@ class Pipeline:
             result.scored.append(
                 self._score_and_watch("as_served", joined.batch, joined.served, joined.segments)
             )
-        if (history := self.classifier.model.history) and result.join.labelled:
+        history = self.classifier.model.history
+        if history and result.join.labelled:
             result.history.append(join.labels_for_history(result.join))
             history.enter(result.history[-1])
         result.offsets |= result.join.absorbed
@@ -176,7 +189,7 @@ class Pipeline:
     def _score_and_watch(
         self, basis: Basis, batch: Batch, scores: Scores, segments: SegmentValues
     ) -> Scored:
-        """Predictions are held against their labels, and the drift detectors see both."""
+        """Hold predictions against their labels, and show both to the drift detectors."""
         outcomes = mark_predictions(
             batch, scores.classes, scores.predicted, scores.probabilities, segments
         )
@@ -186,7 +199,7 @@ class Pipeline:
     def _encode(
         self, decoded: Decoded, scores: Scores, result: StepResult, route_bytes: Mapping[str, int]
     ) -> None:
-        """Each prediction as JSON that fits its topic, with the key and the place of its record."""
+        """Add each prediction to the result, as JSON that fits the topic that it is routed to."""
 
         def encode(wanted: Mask, limit: int | None) -> Messages:
             rows = np.flatnonzero(wanted)
@@ -199,7 +212,8 @@ class Pipeline:
         routes = self.output.routes
         for topic, limit in route_bytes.items():
             codes = [code for code, name in enumerate(scores.classes) if routes.get(name) == topic]
-            if (routed := left & np.isin(scores.predicted, codes)).any():
+            routed = left & np.isin(scores.predicted, codes)
+            if routed.any():
                 result.routed.append((topic, encode(routed, limit)))
                 left &= ~routed
         result.predictions.append(encode(left, self.max_prediction_bytes))

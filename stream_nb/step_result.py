@@ -34,6 +34,8 @@ class Scored:
 
 @dataclass
 class StepResult:
+    """What one step wants written, logged and counted. The caller does all of that."""
+
     offsets: Offsets  # how far it has read each partition
     times: Indices  # of its records, whatever became of them
     predictions: list[Messages] = field(default_factory=list)
@@ -57,15 +59,19 @@ class StepResult:
         return [alarm for scored in self.scored for alarm in scored.alarms]
 
     def leave_rest_of(self, records: Messages) -> None:
-        """Those that `add_records` has not counted wait for the next step."""
-        done = records.take(slice(count := self.counts.total()))
-        self.offsets, self.times = done.ends, done.times
+        """Set aside for the next step the records that `add_records` has not counted."""
+        count = self.counts.total()
+        done = records.take(slice(count))
+        self.offsets = done.ends
+        self.times = done.times
         self.unprocessed = records.take(slice(count, None))
 
     def add_records(self, decoded: Decoded, scored: Scored) -> None:
-        """The next part of the step's records."""
-        batch, labelled = decoded.batch, len(scored.outcomes.rows)
-        scored.ids, scored.positions = decoded.ids, self.counts.total() + decoded.positions
+        """Add the next part of the step's records, and count them by kind."""
+        batch = decoded.batch
+        labelled = len(scored.outcomes.rows)
+        scored.ids = decoded.ids
+        scored.positions = self.counts.total() + decoded.positions
         self.scored.append(scored)
         self.dead_letters += decoded.dead_letters
         if labelled:

@@ -19,6 +19,7 @@ class AbsentClasses:
             "output.routes": config.output.routes,
             "decisions.thresholds": config.decisions.thresholds,
             "decisions.costs": config.decisions.costs,
+            "goal.find": [config.goal.find] if config.goal.find else [],
             "model.priors": priors if isinstance(priors, dict) else {},
         }
         for feature, derivation in config.feature_schema.of_history.items():

@@ -9,16 +9,20 @@ from stream_nb.records.batch import Batch
 from stream_nb.scoring.outcomes import Basis
 
 # The shortest reference and the shortest window, together.
-FEWEST_LABELS, FEWEST_RECORDS = 288, (MIN_REFERENCE + 2) * BLOCK
+FEWEST_LABELS = 288
+FEWEST_RECORDS = (MIN_REFERENCE + 2) * BLOCK
 
 
 class DriftCoverage:
+    """Counts what the drift detectors were shown, so that a replay claims no test that never ran."""
+
     def __init__(self) -> None:
         self._labels = Counter[Basis]()  # each basis has a detector of its own
         self._settled = 0
         self._features: set[str] = set()
 
     def add(self, basis: Basis, batch: Batch, scores: Scores) -> None:
+        """Count the labels and the predictions that a detector could use."""
         informed = scores.informed
         self._labels[basis] += int(informed[batch.labelled].sum())
         if basis == "on_arrival":
@@ -29,7 +33,7 @@ class DriftCoverage:
         self._features.update(tested)
 
     def untested(self, features: Iterable[str]) -> dict[str, str]:
-        """By kind of drift, why not. A reason for `feature` means that none was tested."""
+        """Say why each kind of drift was not tested. `feature` is there only if none was."""
         reasons = {}
         if max(self._labels.values(), default=0) < FEWEST_LABELS:
             reasons["concept"] = f"it takes {FEWEST_LABELS} labels after the warm-up"

@@ -285,7 +285,11 @@ def challenger(other: str, config: Config, delay: Delay, schemas: Schemas | None
         )
 
         river = RiverChallenger(
-            other, config.feature_schema, config.model.max_classes, config.decisions
+            other,
+            config.feature_schema,
+            config.model.max_classes,
+            config.decisions,
+            config.goal.held_goal,
         )
         return ReplayedModel(scorecard, config, river, delay, schemas=schemas)
     model = Model(config.feature_schema, config.model)

@@ -34,6 +34,8 @@ from .trial import Trial
 
 @dataclass(frozen=True)
 class Request:
+    """The options of `stream-nb replay`."""
+
     source: str
     config: Path | None
     label: str | None
@@ -61,10 +63,15 @@ class Request:
 def run_replay(
     request: Request, tell: Callable[[str], None], on_progress: Callable[[int, float | None], None]
 ) -> Results:
+    """Replay a source, write the files that were asked for, and return the results.
+
+    `tell` gets notes for the user, and `on_progress` the records so far and the share done.
+    """
     _check(request)
     given = load_config(request.config) if request.config else None
     saved, learned_to = read_with_offsets(request.model) if request.model else (None, Ledger())
-    kafka, start = kafka_settings(given, request.bootstrap), request.start or learned_to
+    kafka = kafka_settings(given, request.bootstrap)
+    start = request.start or learned_to
     slack = given.slack_ms if given else MAX_SLACK
     registry = registry_settings(given, request.registry)
     with ExitStack() as stack:
@@ -78,10 +85,12 @@ def run_replay(
             tell(f"starting where {request.model} left off; --from 0 reads everything")
         config, warnings = _configure(request, given, saved, source, tell)
         source.envelope = config.record.envelope
-        for note in (early_notes := list(source.notes)):
+        early_notes = list(source.notes)
+        for note in early_notes:
             tell(note)
         warnings += _check_columns(config, source) + _check_join(request, config, source)
-        schema, delay = config.feature_schema, request.label_delay
+        schema = config.feature_schema
+        delay = request.label_delay
         model = saved.reconfigured(schema, config.model) if saved else Model(schema, config.model)
         model.hold(config.goal.held_goal)
         on_progress(0, 0)
@@ -147,6 +156,7 @@ def run_replay(
 def _conditions(
     request: Request, config: Config, source: Source, model: Model, *, resumed: bool
 ) -> Conditions:
+    """Record what was run, since the scores mean nothing without it."""
     return Conditions(
         source=request.source,
         label=config.record.label,
@@ -169,6 +179,7 @@ def _conditions(
 def _shuffled(
     request: Request, config: Config, source: Source, rivals: list[ReplayedModel]
 ) -> Reordered | None:
+    """Return the source in random order under `--shuffle`, unless something needs its order."""
     if request.seed is None:
         return None
     if need := _against_shuffling(request, config, rivals):
@@ -177,6 +188,7 @@ def _shuffled(
 
 
 def _against_shuffling(request: Request, config: Config, rivals: list[ReplayedModel]) -> str | None:
+    """Name the first setting that depends on the records' order, if any does."""
     needs = _needing_time(request, config, rivals) | {
         "--time": request.time_field,
         "--score-from": request.score_from,
@@ -187,7 +199,7 @@ def _against_shuffling(request: Request, config: Config, rivals: list[ReplayedMo
 
 
 def _needing_order(request: Request, config: Config, rivals: list[ReplayedModel]) -> str | None:
-    """What would mislead if the file were out of order. An hour or a weekday would not."""
+    """Name the first setting that would see the future in a file that is out of order."""
     needs = _needing_time(request, config, rivals) | {
         "a derived feature": config.feature_schema.of_history,
         "a challenger's derived feature": any(rival.keeps_history for rival in rivals),
@@ -199,7 +211,10 @@ def _needing_order(request: Request, config: Config, rivals: list[ReplayedModel]
 def _require_mixed_classes(
     order: LabelOrder, request: Request, config: Config, rivals: list[ReplayedModel]
 ) -> None:
-    """An adaptive model takes order for time, so would take the last class for the usual one."""
+    """Refuse to save a model that learned rows grouped by class.
+
+    An adaptive model takes order for time, so it would take the last class for the usual one.
+    """
     if not order.grouped:
         return
     if request.source.startswith("kafka:"):
@@ -217,12 +232,13 @@ def _require_mixed_classes(
 def _scoring_from(
     request: Request, config: Config, conditions: Conditions, pieces: Iterable[Piece], trial: Trial
 ) -> Iterator[Piece]:
-    """The pieces, cut where the trial is told to start scoring."""
+    """Yield the pieces, and start the trial's scoring at the record that `--score-from` names."""
     skipped = conditions.skipped
     field = config.record.time if conditions.from_topics else None  # a file's are in its messages
     for piece in pieces:
         bound = None if trial.scoring else request.score_from
-        if bound and (parts := bound.split(piece, skipped + trial.records, field)):
+        parts = bound.split(piece, skipped + trial.records, field) if bound else None
+        if parts:
             yield parts[0]
             trial.start_scoring(skipped + trial.records)
             yield parts[1]
@@ -233,7 +249,7 @@ def _scoring_from(
 
 
 def _flattered(config: Config, labels: int) -> Iterator[str]:
-    """For a file whose rows held so many labels, replayed without a delay."""
+    """Warn if `labels` were learned at once, though the config implies that they come late."""
     derived = config.feature_schema.of_history.values()
     if labels and config.labels:
         yield (
@@ -249,7 +265,7 @@ def _flattered(config: Config, labels: int) -> Iterator[str]:
 
 
 def _check(request: Request) -> None:
-    """What can be refused before a long run."""
+    """Refuse options that clash, and outputs that cannot be written, before a long run."""
     if not request.learning and (request.save or not request.model):
         raise InputError("--no-learn needs --model, and leaves nothing to --save")
     if request.sort + request.keep_order + (request.seed is not None) > 1:
@@ -278,15 +294,20 @@ def _configure(
     source: Source,
     tell: Callable[[str], None],
 ) -> tuple[Config, list[str]]:
-    """With what was doubtful in inferring it."""
-    label, warnings = request.label, []
+    """Return the config to replay, with warnings about anything that had to be inferred.
+
+    Without a given one, it comes from the saved model or from a sample. Options override it.
+    """
+    label = request.label
+    warnings = []
     if config is None:
         settings: dict[str, Any] = {"name": source.name}
         if saved:
             settings |= {"features": saved.schema.specs, "model": saved.settings.model_dump()}
         else:
             inferred, _ = infer_source(source.sample(), label)
-            label, warnings = inferred.label, list(inferred.notes)
+            label = inferred.label
+            warnings = list(inferred.notes)
             settings |= {
                 "features": inferred.features,
                 "record": {"id": inferred.id or "id", "envelope": inferred.envelope},
@@ -313,6 +334,7 @@ def _configure(
 def _describe_choices(
     features: dict[str, Any], left_out: dict[str, str], label: str | None
 ) -> Iterator[str]:
+    """Yield lines that tell the user which features were inferred, and which left out."""
     yield f"no config was given, so this predicts {label!r} from these (`init` prints a config):"
     by_kind: dict[str, list[str]] = {}
     for name, spec in features.items():
@@ -326,7 +348,7 @@ def _describe_choices(
 def _needing_time(
     request: Request, config: Config, rivals: list[ReplayedModel]
 ) -> dict[str, object]:
-    """What can need record times, and whether it is in play."""
+    """Map the name of each setting that needs record times to a value that is true if it is on."""
     return {
         "labels.otherwise": config.labels and config.labels.otherwise,
         "a duration in --label-delay": request.label_delay and request.label_delay.by_time,
@@ -340,14 +362,15 @@ def _needing_time(
 def _time_field(
     request: Request, config: Config, source: Source, rivals: list[ReplayedModel]
 ) -> str | None:
-    """The field that gives a file's records the times that Kafka would."""
+    """Return the field that gives a file's records the times that Kafka would, if any is needed."""
     if source.topics:
         if request.time_field:
             raise InputError("--time is for a file; for topics, set record.time in the config")
         return None
     field = request.time_field or config.record.time
     needs = _needing_time(request, config, rivals) | {"--sort": request.sort}
-    if (need := next(filter(needs.get, needs), None)) and not field:
+    need = next(filter(needs.get, needs), None)
+    if need and not field:
         raise InputError(
             f"{need} needs record times; name the file's with --time FIELD, or with record.time"
             " in the config"
@@ -357,6 +380,7 @@ def _time_field(
 
 
 def _check_join(request: Request, config: Config, source: Source) -> list[str]:
+    """Refuse a delay that outlasts `labels.wait`, and return other warnings about [labels]."""
     if not config.labels:
         return []
     delay = request.label_delay
@@ -370,14 +394,17 @@ def _check_join(request: Request, config: Config, source: Source) -> list[str]:
         for topic in config.label_shapes
         if topic not in source.topics and not delay
     ]
-    return warnings + ["--save leaves out the events that still wait"] * bool(request.save)
+    if request.save:
+        warnings.append("--save leaves out the events that still wait")
+    return warnings
 
 
 def _check_columns(config: Config, source: Source) -> list[str]:
-    """A table says at once which of the configured fields it lacks."""
+    """Return warnings of configured fields that a table lacks. Refuse it if it has no feature."""
     if source.columns is None:
         return []
-    label, fields = config.record.label, config.feature_schema.source_fields
+    label = config.record.label
+    fields = config.feature_schema.source_fields
     found = match_columns([*fields, label], source.columns)
     missing = [name for name in fields if name not in found]
     columns = f"The columns are {', '.join(map(quote, source.columns[:50]))}"
@@ -389,6 +416,9 @@ def _check_columns(config: Config, source: Source) -> list[str]:
         nearest = list(filter(None, (nearest_name(name, unread) for name in missing[:10])))
         hint = f". The nearest is {' or '.join(map(quote, nearest))}" if nearest else ""
         warnings.append(f"the file has no column for the features {quote(missing)}{hint}")
+    absent = [name for name in config.goal.segments if not match_columns([name], source.columns)]
+    if absent:
+        warnings.append(f"the file has no column for goal.segments {quote(absent)}. {columns}")
     if label not in found:
         warnings.append(f"the file has no column {label!r} for the label; see --label. {columns}")
     return warnings
@@ -396,6 +426,7 @@ def _check_columns(config: Config, source: Source) -> list[str]:
 
 @contextmanager
 def _writing(path: Path) -> Iterator[BinaryIO]:
+    """Open a file for writing, and turn any failure to write it into a message for the user."""
     try:
         with path.open("wb") as file:
             yield file

@@ -18,34 +18,43 @@ _ORIGIN = Partition("a label that was held back", WHOLE_FILE)
 
 
 class WithheldLabels:
-    """A decoder whose rows have no labels. It hands those out as late labels once they are due."""
+    """A decoder that strips the labels from its rows, and hands them out later as late labels."""
 
     def __init__(self, decoder: Decodes, fields: RecordFields, delay: Delay) -> None:
-        self._decoder, self._fields, self._delay = decoder, fields, delay
+        self._decoder = decoder
+        self._fields = fields
+        self._delay = delay
         self._parts: list[tuple[Batch, Decoded]] = []  # the rows as given out, and as they were
         # A heap: when each is due, its record's number and offset, its id, and the label.
         self._held: list[tuple[int, int, int, Id, str]] = []
-        self._read, self._latest = 0, -1
+        self._read = 0  # records
+        self._latest = -1  # of their times
         self.without_id = 0
 
     def decode(self, messages: Messages) -> Decoded:
+        """Decode records without their labels, which `hold` then keeps."""
         decoded = self._decoder.decode(messages)
-        self._parts.append((unlabelled := decoded.batch.unlabelled(), decoded))
+        unlabelled = decoded.batch.unlabelled()
+        self._parts.append((unlabelled, decoded))
         return replace(decoded, batch=unlabelled)
 
     def hold(self, result: StepResult) -> None:
-        """Keep the labels of the step just ended. It may have decoded more records than it used."""
-        parts, self._parts = self._parts, []
+        """Keep the labels of the records that the last step used. It may have decoded more."""
+        parts = self._parts
+        self._parts = []
         for batch, decoded in parts:
             if any(scored.batch is batch for scored in result.scored):
                 self._hold(decoded)
 
     def _hold(self, decoded: Decoded) -> None:
-        messages, batch = decoded.messages, decoded.batch
+        """Queue each labelled row's label by when it is due. A row without an id is only counted."""
+        messages = decoded.messages
+        batch = decoded.batch
         numbers = self._read + np.arange(len(messages))
         due = (messages.times if self._delay.by_time else numbers) + self._delay.amount
         for row in np.flatnonzero(batch.labelled).tolist():
-            at, id = decoded.positions[row], decoded.ids[row]
+            at = decoded.positions[row]
+            id = decoded.ids[row]
             if id is None:
                 self.without_id += 1
             else:
@@ -54,12 +63,17 @@ class WithheldLabels:
         self._read += len(messages)
         self._latest = max(self._latest, int(messages.times.max()))
 
-    def release(self, most: int, *, ended: bool) -> Messages:
-        """Up to `most` of those that are due. After the source has `ended`, all are."""
-        by_time, fields, self._parts = self._delay.by_time, self._fields, []
-        now = FOREVER if ended else self._latest if by_time else self._read - 1
-        offsets, times, values = [], [], list[bytes]()
-        while self._held and self._held[0][0] <= now and len(values) < most:
+    def release(self, limit: int, *, ended: bool) -> Messages:
+        """Return up to `limit` due labels as messages. Once the source has `ended`, all are due."""
+        by_time = self._delay.by_time
+        fields = self._fields
+        self._parts = []
+        clock = self._latest if by_time else self._read - 1
+        now = FOREVER if ended else clock
+        offsets = []
+        times = []
+        values: list[bytes] = []
+        while self._held and self._held[0][0] <= now and len(values) < limit:
             due, _, offset, id, label = heapq.heappop(self._held)
             offsets.append(offset)
             times.append(due if by_time else self._latest)

@@ -115,6 +115,23 @@ def test_abstaining_is_judged_on_the_answers(tickets, replay):
     assert "It beats bold.toml (answers 100.0%" in found["verdict"]
 
 
+def test_a_held_goal_is_forecast_and_a_river_challenger_holds_it_too(tickets, replay):
+    config = configure("goal.accuracy = 0.9")
+    found = replay("in.csv", "-c", config, "--label-delay", 50, "--compare", "GaussianNB")
+    held = found["goal"]["held"]
+    assert held["low"] < held["value"] == found["settled"]["answered_accuracy"] < held["high"]
+    assert held["value"] == pytest.approx(0.9, abs=0.03)
+    assert "Holding the goal of 90% accuracy yields" in found["verdict"]
+    rival = found["goal"]["compared"]["GaussianNB"]["scores"]
+    assert rival["answered_accuracy"] == pytest.approx(0.9, abs=0.03)
+
+
+def test_a_goal_out_of_reach_is_told_so(frauds, replay):
+    config = configure('goal = {find = "fraud", precision = 0.9}', features=["amount"])
+    found = replay("in.csv", "-c", config)
+    assert "The goal of 90% precision cannot be reached" in found["warnings"][-1]
+
+
 def test_the_headline_leaves_out_two_delays_with_a_label_share(frauds, replay, run):
     share = 'features.risk = {derive = "label_share", of = "fraud", by = "amount", half_life = 2}'
     words = "in.csv", "--label-delay", 2000, "-c"

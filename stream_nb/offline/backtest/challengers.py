@@ -15,8 +15,10 @@ from stream_nb.errors import InputError, quote
 from stream_nb.features.history import History
 from stream_nb.model.classifier import PendingScores
 from stream_nb.model.decisions import DecisionSettings, decide
+from stream_nb.model.held_threshold import HeldThreshold
 from stream_nb.model.saved_evidence import SavedEvidence
 from stream_nb.model.scores import Scores
+from stream_nb.model.threshold_rules import HeldGoal
 from stream_nb.records.batch import MISSING, Batch
 from stream_nb.records.schema import Schema
 
@@ -45,14 +47,19 @@ def river_classifier(name: str) -> Any:
 
 
 class RiverChallenger:
-    """A river classifier in the form that the pipeline runs, under the config's own [decisions].
+    """A river classifier in the form that the pipeline runs, deciding by the config's own rule.
 
     Each family gets the features in the form that it can use. Weights are ignored, and so are
     the labels of classes that come after the first `max_classes`.
     """
 
     def __init__(
-        self, name: str, schema: Schema, max_classes: int, decisions: DecisionSettings
+        self,
+        name: str,
+        schema: Schema,
+        max_classes: int,
+        decisions: DecisionSettings,
+        goal: HeldGoal | None,
     ) -> None:
         self._decisions = decisions
         self._max_classes = max_classes
@@ -61,7 +68,7 @@ class RiverChallenger:
         self.model = self
         self.evidence_bytes = 0
         self.history = History(schema) if schema.of_history else None
-        self.threshold = None
+        self.threshold = HeldThreshold(goal) if goal else None
         model = river_classifier(name)
         family = type(model).__module__.split(".")[1]
         gaussian = type(model).__name__ == "GaussianNB"
@@ -114,6 +121,8 @@ class RiverChallenger:
         known = np.outer(predicted >= 0, np.ones(len(self._slots), np.bool_))
         versions = np.zeros(len(batch), np.int64)
         scores = Scores(self.classes, known, probabilities, predicted, versions)
+        if self.threshold:
+            return partial(self.threshold.decide, batch, scores, saved.late if saved else None)
         return partial(decide, scores, self._decisions)
 
     def _input(self, numbers: dict[str, Any], terms: dict[str, Any]) -> dict[str, Any]:

@@ -21,6 +21,8 @@ class Delay:
 
 @dataclass(frozen=True)
 class Conditions:
+    """The source, the model and the options of a replay."""
+
     source: str
     label: str
     mode: str
@@ -39,10 +41,11 @@ class Conditions:
 
     @property
     def skipped(self) -> int:
-        """A file's records before the first that was read."""
+        """The number of a file's records before the first that was read."""
         return 0 if self.from_topics else int(self.start or 0)
 
     def facts(self, records: int) -> dict[str, str]:
+        """Describe the run in words, by heading, for the summary and the report."""
         settings = self.config or ("the saved model's" if self.saved_model else "inferred")
         rules = (
             f"{k} = {json.dumps(v, ensure_ascii=False, separators=(', ', ' = '))}"
@@ -59,7 +62,7 @@ class Conditions:
 
     @property
     def threshold_caveats(self) -> list[str]:
-        """What the counts behind a threshold cannot tell."""
+        """Sentences on what the counts behind a suggested threshold cannot tell."""
         said = ["The thresholds were picked on these same records, so new ones may score lower."]
         if self.decisions:
             names = " and ".join(self.decisions)
@@ -82,10 +85,12 @@ class Conditions:
         return said
 
     def _range(self, records: int) -> str:
+        """Say which records were read, and in what order."""
         given = [("--from", self.start), ("--to", self.end)]
         bounds = " ".join(f"{option} {value}" for option, value in given if value is not None)
         if self.from_topics:
-            where = ["from where the saved model left off"] * self.resumed + [bounds] * bool(bounds)
+            resumed = "from where the saved model left off" if self.resumed else ""
+            where = filter(None, [resumed, bounds])
             return f"{', '.join(where) or 'all that the topics hold'}; numbered as read, from 1"
         text = f"the whole file, {count_of(records, 'record')}"
         if bounds:
@@ -96,6 +101,7 @@ class Conditions:
         return text if self.seed is None else f"{text}, shuffled with seed {self.seed}"
 
     def _model(self) -> str:
+        """Say what the model started from, and whether it learned."""
         if not self.saved_model:
             return f"{self.mode} mode, starting empty"
         how = "learning on" if self.learning else "learning nothing (--no-learn)"
@@ -103,8 +109,10 @@ class Conditions:
         return f"{self.mode} mode, starting from {self.saved_model} and {how}{seen}"
 
     def _delay(self) -> str:
+        """Say how late the labels came."""
         if self.delay:
-            return f"labels {self.delay.text} late" + ", through [labels]" * self.joining
+            route = ", through [labels]" if self.joining else ""
+            return f"labels {self.delay.text} late{route}"
         if self.joining:
             return "none added; labels that come apart are joined through [labels]"
         return "none; each label came with its record"

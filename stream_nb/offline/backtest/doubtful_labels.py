@@ -9,12 +9,16 @@ from stream_nb.errors import quote
 
 _MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?"}
 # These are often real classes, so they are doubted only where they are rare beside two others.
-_PERHAPS_MISSING, _RARE_SHARE = {"none", "nil", "unknown", "missing", "-"}, 0.05
-_MOST_CLASHES = 5
+_PERHAPS_MISSING = {"none", "nil", "unknown", "missing", "-"}
+_RARE_SHARE = 0.05
+_MAX_CLASHES = 5
 
 
 def doubtful_labels(counts: Mapping[str, int]) -> Iterator[str]:
-    """Warnings, from each class's labels. They hold no count, so a sample gives the file's text."""
+    """Yield warnings of labels that look like a missing value, or like two spellings of one.
+
+    They hold no count, so that a sample gives the same text as the whole file.
+    """
     spellings = defaultdict(list)
     for name in sorted(name for name, count in counts.items() if count):
         spellings[_bare(name)].append(name)
@@ -26,14 +30,14 @@ def doubtful_labels(counts: Mapping[str, int]) -> Iterator[str]:
                 " make it empty or null"
                 for name in names
             )
-    for names in [names for names in spellings.values() if len(names) > 1][:_MOST_CLASHES]:
+    for names in [names for names in spellings.values() if len(names) > 1][:_MAX_CLASHES]:
         only_case = len({name.casefold() for name in names}) == 1
         how = "case" if only_case else "how they are written"
         yield f"the labels {quote(names)} differ only in {how}, and count as different classes"
 
 
 def _bare(name: str) -> str:
-    """Signs stay, since they tell `A+` from `A-` and `-1` from `1`.
+    """Strip a label of case and stray punctuation. Signs stay, since `A+` is not `A-`.
 
     >>> [_bare(name) for name in ("Not_Fraud.", "'ok'", "1.0", ">50K.", "C++", ".")]
     ['not fraud', 'ok', '1', '>50k', 'c++', '.']

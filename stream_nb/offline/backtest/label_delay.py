@@ -22,7 +22,9 @@ from stream_nb.records.batch import ARRIVAL, Batch, Indices, Mask, concatenate
 _SAVED_BYTES_PER_CLASS = 2**23
 # Raw columns of a waiting row: the clock at which its label arrives, and its place among the rows
 # that saved their evidence, or -1.
-_DUE, _TURN = "due", "turn"
+_DUE = "due"
+_TURN = "turn"
+_LONG_AGO = -(2**62)
 
 
 class LabelDelay:
@@ -37,9 +39,11 @@ class LabelDelay:
     ) -> None:
         self._classifier = classifier
         self.model = classifier.model
-        self._delay, self._by_time, self._latest = delay, by_time, latest
+        self._delay = delay
+        self._by_time = by_time
+        self._latest = latest
         self._waiting: deque[Batch] = deque()
-        self._clock = -(2**62) if by_time else -1
+        self._clock = _LONG_AGO if by_time else -1
         self._labelled = self._learned = self._turns = 0
         width = self.model.evidence_bytes
         slots = _SAVED_BYTES_PER_CLASS // max(width, 1)
@@ -48,7 +52,7 @@ class LabelDelay:
         )
 
     def derive(self, history: History, batch: Batch, now: int) -> HistoryUpdate:
-        """Before `start`: fill in the batch's features, from the labels that have arrived."""
+        """Fill in the batch's features from the labels that have arrived. Call it before `start`."""
         clocks = self._clocks(batch)
         rows, late = self._interleaved(
             batch, clocks, self._due(self._queued(batch, clocks), clocks)
@@ -64,7 +68,10 @@ class LabelDelay:
     def start(
         self, batch: Batch, saved: SavedEvidence | None = None, *, background: bool = False
     ) -> PendingScores:
-        """It saves the rows' evidence itself, so it takes no `saved`."""
+        """Predict the batch's rows, and learn each earlier label at the row where it arrives.
+
+        It saves the rows' evidence itself, so it takes no `saved`.
+        """
         assert saved is None
         clocks = self._clocks(batch)
         queued = self._queued(batch, clocks)
@@ -97,6 +104,7 @@ class LabelDelay:
             self.learn(rows, self._evidence(rows.raw[_TURN], np.ones(len(rows), np.bool_)))
 
     def _clocks(self, batch: Batch) -> Indices:
+        """Return the clock at each row: its number, or with `by_time` the latest time so far."""
         if not self._by_time:
             return self._clock + 1 + np.arange(len(batch))
         assert batch.times is not None
@@ -105,20 +113,24 @@ class LabelDelay:
         return np.maximum(latest, self._clock)
 
     def _queued(self, batch: Batch, clocks: Indices) -> Batch:
+        """Return the labelled rows, each with the clock at which its label arrives."""
         return replace(batch, raw=batch.raw | {_DUE: clocks + self._delay}).where(batch.labelled)
 
     def _due(self, queued: Batch, clocks: Indices) -> list[Batch]:
-        """The rows whose labels arrive by the last of these clocks."""
+        """Return the rows whose labels arrive by the last of these clocks."""
         return [rows.where(rows.raw[_DUE] <= clocks[-1]) for rows in self._reached(queued, clocks)]
 
     def _reached(self, queued: Batch, clocks: Indices) -> list[Batch]:
-        """The waiting batches, whole, that may hold such rows."""
+        """Return the waiting batches, whole, that may hold a label which is due by the last clock."""
         if not len(clocks):
             return []
         return [*takewhile(lambda rows: rows.raw[_DUE][0] <= clocks[-1], self._waiting), queued]
 
     def _interleaved(self, batch: Batch, clocks: Indices, due: list[Batch]) -> tuple[Batch, Mask]:
-        """The batch without its labels, with each due label where it arrives."""
+        """Return the batch without its labels and with each due label where it arrives.
+
+        The mask marks those late rows. Rows take even places, and labels the odd ones between.
+        """
         after = (
             2 * clocks.searchsorted(rows.raw[_DUE]) + (-1 if self._by_time else 1) for rows in due
         )
@@ -126,26 +138,29 @@ class LabelDelay:
         return concatenate([batch.unlabelled(), *due]).take(order), order >= len(batch)
 
     def _take_turns(self, queued: Batch, clocks: Indices, labelled: Mask) -> Indices:
-        """Where more rows wait than there are slots, only every so-many-th saves its evidence."""
-        numbers, slots = self._labelled + np.arange(len(queued)), len(self._table.levels)
+        """Number the rows that save their evidence, and give the others -1.
+
+        Where more rows wait than there are slots, only every so-many-th saves it.
+        """
+        numbers = self._labelled + np.arange(len(queued))
+        slots = len(self._table.levels)
         reached = self._reached(queued, clocks)
-        dues = np.concatenate([[-(2**62)], *(rows.raw[_DUE] for rows in reached)])
+        dues = np.concatenate([[_LONG_AGO], *(rows.raw[_DUE] for rows in reached)])
         waiting = numbers - self._learned - (dues.searchsorted(clocks[labelled]) - 1)
         saving = (numbers % (1 + waiting // max(slots, 1)) == 0) & (slots > 0)
         self._labelled += len(queued)
         return np.where(saving, self._turns + saving.cumsum() - 1, -1)
 
     def _evidence(self, turns: Indices, late: Mask) -> SavedEvidence:
-        """A slot is used again in turn, so a label may find its evidence gone."""
-        taken, slots = (
-            self._turns + ((turns >= 0) & ~late).cumsum(),
-            max(len(self._table.levels), 1),
-        )
+        """Give each row the slot of its saved evidence. Slots are reused, so some find it gone."""
+        taken = self._turns + ((turns >= 0) & ~late).cumsum()
+        slots = max(len(self._table.levels), 1)
         self._turns = int(taken[-1]) if len(taken) else self._turns
         kept = (turns >= 0) & (taken - turns <= slots)
         return SavedEvidence(late, np.where(kept, turns % slots, -1), self._table)
 
     def _forget(self, count: int) -> None:
+        """Drop the oldest `count` waiting rows, whose labels have now arrived."""
         self._learned += count
         while count:
             rows = self._waiting.popleft()

@@ -1,4 +1,4 @@
-"""Whether a replay's records are sorted by label, in bounded memory."""
+"""A check, in bounded memory, for records that are sorted by label."""
 
 import numpy as np
 
@@ -14,6 +14,8 @@ _SURE_OF_FEW_RUNS = 200
 
 
 class LabelOrder:
+    """Follows the runs of equal labels, since a model that adapts is flattered by long ones."""
+
     def __init__(self) -> None:
         self._classes = ClassCodes()
         self._sizes = np.zeros(self._classes.other + 1, np.int64)
@@ -23,6 +25,7 @@ class LabelOrder:
         self._changes = 0
 
     def add(self, batch: Batch) -> None:
+        """Count a batch's labels and their runs. Its first run may go on from the last batch."""
         labels = self._classes.encode(batch.labels[batch.labelled], batch.classes)
         if not len(labels):
             return
@@ -41,7 +44,7 @@ class LabelOrder:
 
     @property
     def grouped(self) -> bool:
-        """Whether each class lies in one run or a few, as in a list of examples.
+        """True if each class lies in one run or a few, as in a list of examples.
 
         A real stream's runs may be long, but its classes come back many times.
         """
@@ -66,6 +69,7 @@ class LabelOrder:
         )
 
     def warnings(self, *, from_topics: bool) -> list[str]:
+        """Return a warning if the labels change far less often than a shuffle's would."""
         if self._classes.capped or not (self.grouped or looks_sorted(self._sizes, self._changes)):
             return []
         remedy = "send them shuffled" if from_topics else "replay with --shuffle"
