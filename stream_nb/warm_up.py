@@ -39,7 +39,7 @@ class WarmUp:
     def __init__(self, *, second_round: bool, learning: bool) -> None:
         self._second_round = second_round
         self._learning = learning
-        self._counts = Counter[str]()
+        self._counts = Counter[int]()  # by the hash of each class, since a name may be long
         self._labels: int | None = None  # in the order of learning, with a saved model's own
         self.needed: int | None = None  # the model's version once it has had enough
 
@@ -68,10 +68,10 @@ class WarmUp:
         total = counts.total()
         commonest = max(counts.values(), default=0)
         for at in np.flatnonzero(informed | (not self._second_round)).tolist():
-            name = outcomes.classes[outcomes.actual[at]]
-            counts[name] += 1
+            key = hash(outcomes.classes[outcomes.actual[at]])
+            counts[key] += 1
             total += 1
-            commonest = max(commonest, counts[name])
+            commonest = max(commonest, counts[key])
             many = total >= max(FEWEST_LEARNED, LEARNED_PER_CLASS * len(counts))
             mixed = total - commonest >= LEARNED_PER_CLASS
             if (many and mixed) or total >= _ALWAYS_ENOUGH:

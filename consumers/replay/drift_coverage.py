@@ -14,7 +14,7 @@ FEWEST_RECORDS = (MIN_REFERENCE + 2) * BLOCK
 
 
 class DriftCoverage:
-    """Counts what the drift detectors were shown, so that a replay claims no test that never ran."""
+    """Counts what the drift detectors were shown, so that no test is claimed that never ran."""
 
     def __init__(self) -> None:
         self._labels = Counter[Basis]()  # each basis has a detector of its own

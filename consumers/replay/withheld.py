@@ -47,7 +47,7 @@ class WithheldLabels:
                 self._hold(decoded)
 
     def _hold(self, decoded: Decoded) -> None:
-        """Queue each labelled row's label by when it is due. A row without an id is only counted."""
+        """Queue each row's label by when it is due. A row without an id is only counted."""
         messages = decoded.messages
         batch = decoded.batch
         numbers = self._read + np.arange(len(messages))

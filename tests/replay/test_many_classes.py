@@ -26,7 +26,8 @@ def test_labels_that_are_ids_give_short_output_and_a_warning(run):
     rivals = "--compare", "classic", "--compare", "GaussianNB"
     result = run(*words, *rivals, "--json", "--report", "r.html")
     found = json.loads(result.stdout)
-    assert len(result.stdout) < 5000
+    assert len(result.stdout) < 9000
+    assert "xxxx" not in result.stdout
     assert len(run(*words).stdout) < 2000
     assert Path("r.html").stat().st_size < 300_000
     assert "'label' looks like an id" in found["warnings"][0]

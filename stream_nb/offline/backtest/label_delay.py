@@ -52,7 +52,7 @@ class LabelDelay:
         )
 
     def derive(self, history: History, batch: Batch, now: int) -> HistoryUpdate:
-        """Fill in the batch's features from the labels that have arrived. Call it before `start`."""
+        """Fill in the batch's features from the labels that have arrived, before `start`."""
         clocks = self._clocks(batch)
         rows, late = self._interleaved(
             batch, clocks, self._due(self._queued(batch, clocks), clocks)
@@ -121,7 +121,7 @@ class LabelDelay:
         return [rows.where(rows.raw[_DUE] <= clocks[-1]) for rows in self._reached(queued, clocks)]
 
     def _reached(self, queued: Batch, clocks: Indices) -> list[Batch]:
-        """Return the waiting batches, whole, that may hold a label which is due by the last clock."""
+        """Return the waiting batches, whole, that may hold a label due by the last clock."""
         if not len(clocks):
             return []
         return [*takewhile(lambda rows: rows.raw[_DUE][0] <= clocks[-1], self._waiting), queued]

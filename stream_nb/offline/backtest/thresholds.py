@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from stream_nb.records.batch import Floats, Indices
+from stream_nb.records.batch import Codes, Floats, Indices
 from stream_nb.scoring.names import class_key
 from stream_nb.scoring.outcomes import Outcomes
 
@@ -82,7 +82,8 @@ class ThresholdCounts:
     """Counts, for each class and threshold, the records whose probability reaches it."""
 
     _counts: dict[str, Indices] = field(default_factory=dict)  # by class: found, then said
-    _pending: list[Outcomes] = field(default_factory=list)  # all with the same columns
+    # Each step's labels and probabilities, all with the same columns.
+    _pending: list[tuple[Codes, Floats]] = field(default_factory=list)
     _names: list[str] = field(default_factory=list)  # of those columns
     _rows: int = 0
 
@@ -93,7 +94,7 @@ class ThresholdCounts:
         if names != self._names or self._rows >= _MAX_PENDING:
             self._count_pending()
         self._names = names
-        self._pending.append(outcomes)
+        self._pending.append((outcomes.actual, outcomes.chances))
         self._rows += len(outcomes.rows)
 
     def counts(self) -> dict[str, Indices]:
@@ -103,8 +104,7 @@ class ThresholdCounts:
     def _count_pending(self) -> None:
         if not self._pending:
             return
-        actual = np.concatenate([outcomes.actual for outcomes in self._pending])
-        chances = np.concatenate([outcomes.chances for outcomes in self._pending])
+        actual, chances = map(np.concatenate, zip(*self._pending, strict=True))
         self._pending = []
         self._rows = 0
         for slot, (name, column) in enumerate(zip(self._names, chances.T, strict=True)):
