@@ -7,11 +7,12 @@ It opens no socket and reads no clock.
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
 
+from stream_nb.drift.alarm import Alarm
 from stream_nb.drift.watch import DriftWatch
 from stream_nb.features.history import History
 from stream_nb.features.stored import HistoryUpdate
@@ -26,7 +27,7 @@ from stream_nb.model.scores import Scores
 from stream_nb.records.batch import Batch, Mask
 from stream_nb.records.messages import Messages
 from stream_nb.records.segment_values import SegmentValues
-from stream_nb.scoring.outcomes import Basis, mark_predictions
+from stream_nb.scoring.outcomes import Basis, Outcomes, mark_predictions
 from stream_nb.step_result import Scored, StepResult
 
 _PART_RECORDS = 4000
@@ -193,8 +194,16 @@ class Pipeline:
         outcomes = mark_predictions(
             batch, scores.classes, scores.predicted, scores.probabilities, segments
         )
-        alarms = self.watch.update(basis, batch, scores, outcomes) if self.watch else []
-        return Scored(basis, batch, scores, outcomes, alarms)
+        return Scored(basis, batch, scores, outcomes, self._watch(basis, batch, scores, outcomes))
+
+    def _watch(self, basis: Basis, batch: Batch, scores: Scores, outcomes: Outcomes) -> list[Alarm]:
+        """Run the drift detectors. A held threshold's moves are no drift, so they are hidden."""
+        if not self.watch:
+            return []
+        if self.classifier.model.threshold:
+            scores = replace(scores, predicted=scores.best(scores.probabilities))
+            outcomes = mark_predictions(batch, scores.classes, scores.predicted)
+        return self.watch.update(basis, batch, scores, outcomes)
 
     def _encode(
         self, decoded: Decoded, scores: Scores, result: StepResult, route_bytes: Mapping[str, int]

@@ -140,6 +140,8 @@ def _goal(results: Results) -> dict[str, Any]:
         "scores": judgement.scores,
         "alerts_per_day": judgement.alerts_per_day,
         "held": to_builtins(judgement.held),
+        "threshold": results.threshold.threshold if results.threshold else None,
+        "state": results.threshold.state if results.threshold else None,
         "compared": {
             rival.name: {"result": rival.result, "scores": rival.scores}
             for rival in judgement.rivals
@@ -191,6 +193,8 @@ def print_summary(results: Results) -> None:
         print("Skipped:", ", ".join(f"{n:,} {kind}" for kind, n in results.skipped.items()))
     if results.late_labels:
         print("Late labels:", ", ".join(f"{n:,} {what}" for what, n in results.late_labels.items()))
+    if results.threshold:
+        print(printable(f"At the end: {results.threshold.sentence}"))
     for sentence in results.scope:
         print(sentence)
     leading = results.leading(results.model)

@@ -12,7 +12,10 @@ _OUTPUTS = {"topics": ("predictions", "dead_letters", "drift"), "output": ("rout
 
 
 def candidate_config(path: Path, name: str, listen: str) -> str:
-    """That file's text, with its comments and without anything from the environment."""
+    """Return a live config's text, renamed so that it writes to topics of its own.
+
+    It keeps the file's comments, and takes nothing from the environment.
+    """
     live = load_config(path)
     if name == live.name:
         raise InputError(f"{name!r} is the live service's name; give the candidate another")

@@ -13,7 +13,10 @@ from .stored_model import Replacement
 def import_warnings(
     config: Config, model: Model, learned_to: Ledger, replaced: Replacement
 ) -> Iterator[str]:
-    """`model` and `learned_to` are the file's."""
+    """Yield a warning for each way in which an imported file does not fit the service.
+
+    `model` and `learned_to` are the file's.
+    """
     if lacking := [name for name in model.schema.specs if name not in config.features]:
         yield (
             f"the config lacks {len(lacking):,} of the file's features, {quote(lacking)}, so a"
@@ -52,6 +55,7 @@ def import_warnings(
 
 
 def _foreign_classes(config: Config, model: Model, replaced: Replacement) -> Iterator[str]:
+    """Warn of classes in the file that this service's labels never name."""
     labels = config.labels
     given = [labels.otherwise, *(source.value for source in labels.sources)] if labels else []
     constants = [label for label in given if label is not None]

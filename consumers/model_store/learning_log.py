@@ -24,14 +24,17 @@ TopicIds = dict[str, str]  # by name. A topic that is deleted and created again 
 
 
 class Start(msgspec.Struct, tag="start"):
-    """The offsets and ids of partitions and topics that have none yet. The first entry wins."""
+    """The first offsets and ids of partitions and topics that have none yet; later ones lose."""
 
     offsets: StoredOffsets
     topic_ids: TopicIds = {}
 
 
 class Recreated(msgspec.Struct, tag="recreated"):
-    """A topic that had the id `was` is a new one, and these replace all of its offsets."""
+    """Notice that a topic was deleted and created again, with the offsets to go on from.
+
+    `was` is its former id.
+    """
 
     topic: str
     was: str
@@ -40,7 +43,7 @@ class Recreated(msgspec.Struct, tag="recreated"):
 
 
 class Configured(msgspec.Struct, tag="config"):
-    """A worker has started on this config."""
+    """The config that a worker has started on."""
 
     config: StoredConfig
 
@@ -55,6 +58,8 @@ class PackedEvidence(msgspec.Struct):
 
 
 class Learned(msgspec.Struct, omit_defaults=True):
+    """One batch of labelled rows that a step learned."""
+
     rows: PackedBatch
     late: PackedEvidence | None = None  # present when the rows are joined late labels
 
@@ -117,12 +122,13 @@ class Reset(msgspec.Struct, tag="reset"):
 
 
 class Drop(msgspec.Struct, tag="drop"):
-    """The model forgets these classes, or with `others` all but these."""
+    """An order to forget these classes, or with `others` all but these."""
 
     classes: list[str]
     others: bool
 
     def among(self, classes: Sequence[str]) -> list[str]:
+        """Return those of a model's classes that it must forget."""
         # An earlier release's `True` is kept as `true`. Dropped, it must not take `true` along.
         named = set(map(respelled, self.classes) if self.others else self.classes)
         return [name for name in classes if (name in named) != self.others]
@@ -143,16 +149,19 @@ _LEARNED = msgspec.msgpack.Decoder(list[Learned])
 
 
 def store_offsets(offsets: Offsets) -> StoredOffsets:
+    """Return offsets as sorted (topic, partition, offset) triples, the form that is stored."""
     return [(*partition, offset) for partition, offset in sorted(offsets.items())]
 
 
 def load_offsets(stored: StoredOffsets) -> Offsets:
+    """Return stored triples as offsets by partition."""
     return {Partition(topic, number): offset for topic, number, offset in stored}
 
 
 def seen_entries(update: HistoryUpdate, writer: StoredConfig) -> list[bytes]:
-    """As many as its rows need."""
-    if not (rows := len(update.times)):
+    """Seal an update of the keys' histories, halving it until each entry fits a message."""
+    rows = len(update.times)
+    if not rows:
         return []
     entry = ENTRY.seal(Seen(pack_update(update), writer.inputs, list(writer.features)))
     if len(entry) <= ENTRY_BYTES or (rows == 1 and len(update.classes) <= 1):
@@ -173,10 +182,15 @@ def served_entries(observations: Observations, goal: HeldGoal) -> list[bytes]:
 def step_entries(
     header: Step, learned: Sequence[tuple[Batch, SavedEvidence | None]]
 ) -> list[bytes]:
-    """The header with these rows, after as many parts as they need. Even one row can be cut."""
+    """Seal a step with its labelled rows, after the `Part` entries that hold what does not fit.
+
+    The rows are cut as bytes, so that even one huge row fits Kafka's message size.
+    """
     packed = [Learned(pack_batch(rows), saved and _pack_evidence(saved)) for rows, saved in learned]
     data = msgspec.msgpack.encode(packed) if packed else b""
-    room, start, parts = max(0, ENTRY_BYTES - len(msgspec.msgpack.encode(header))), 0, []
+    room = max(0, ENTRY_BYTES - len(msgspec.msgpack.encode(header)))
+    start = 0
+    parts = []
     while len(data) - start > room:
         parts.append(ENTRY.seal(Part(data[start : start + ENTRY_BYTES])))
         start += ENTRY_BYTES
@@ -185,19 +199,22 @@ def step_entries(
 
 
 def learned_in(step: Step) -> list[Learned]:
-    """Of a step that has been joined with its parts."""
+    """Return the batches that a step learned, in any format. Its parts must be joined to it."""
     if step.rows:
         return [Learned(step.rows, step.late)]
     return _LEARNED.decode(step.learned) if step.learned else []
 
 
 def _pack_evidence(saved: SavedEvidence) -> PackedEvidence:
-    table, kept = saved.table, saved.slots >= 0
+    """Keep only the evidence that these late rows use, for the log."""
+    table = saved.table
+    kept = saved.slots >= 0
     levels = table.levels[saved.slots[kept], : len(table.classes)]
     return PackedEvidence(kept.tobytes(), table.classes, levels.shape[2], levels.tobytes())
 
 
 def unpack_evidence(evidence: PackedEvidence, rows: Batch, model: Model) -> SavedEvidence:
+    """Convert logged evidence to this model's features, so that it can learn the late rows."""
     kept = np.frombuffer(evidence.kept, np.uint8).reshape(len(rows)) > 0
     levels = np.frombuffer(evidence.levels, np.uint8).reshape(
         kept.sum(), len(evidence.classes), evidence.views

@@ -12,7 +12,9 @@ from .stored_config import StoredConfig
 
 
 def look_up_ids(cluster: Cluster, topics: Iterable[str]) -> TopicIds:
-    return {topic: id for topic in topics if (id := cluster.topic_id(topic))}
+    """Ask the cluster for these topics' ids. A topic that has none is left out."""
+    ids = {topic: cluster.topic_id(topic) for topic in topics}
+    return {topic: id for topic, id in ids.items() if id}
 
 
 @dataclass
@@ -31,21 +33,22 @@ class Ledger:
 
     @property
     def owner(self) -> StoredConfig | None:
-        """The config that the name belongs to, as far as that can be told."""
+        """The config of the service that owns this name; for format 1, a guess at it."""
         if self.config or not self.last_features:
             return self.config
         return StoredConfig(sorted(self.topics), self.last_features, {})
 
     def recreated(self, current: TopicIds) -> list[str]:
-        """The topics whose id is another than it knows."""
+        """Return the topics that were deleted and created again, as their changed ids show."""
         return [topic for topic, id in current.items() if self.topic_ids.get(topic, id) != id]
 
     def offsets_within(self, current: TopicIds) -> Offsets:
-        """Its offsets, without those that belong to an earlier topic of the same name."""
+        """Return the offsets that are still valid: none of a topic that has been recreated."""
         gone = self.recreated(current)
         return {p: offset for p, offset in self.offsets.items() if p.topic not in gone}
 
     def note(self, entry: Entry) -> None:
+        """Update the offsets, topic ids and config from the next entry of the log."""
         match entry:
             case Step():
                 step = Ledger(load_offsets(entry.offsets), entry.topic_ids)

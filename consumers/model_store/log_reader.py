@@ -16,12 +16,17 @@ Entries = Iterator[tuple[int, Entry | None]]
 
 
 class DamagedEntryError(ValueError):
+    """An entry of the learning log that cannot be decoded."""
+
     def __init__(self, log: Partition, offset: int, cause: object) -> None:
         super().__init__(f"cannot read offset {offset} of {log}: {cause}")
 
 
 class LogReader:
-    """`on_progress` is called for every message, so that a long read is not taken for a stall."""
+    """A reader of the learning log that joins each step to its parts.
+
+    `on_progress` is called for every message, so that a long read is not taken for a stall.
+    """
 
     def __init__(
         self,
@@ -31,8 +36,10 @@ class LogReader:
         own_key: bytes,
         on_progress: Callable[[], None],
     ) -> None:
-        self._cluster, self._log = cluster, log
-        self._own_key, self._on_progress = own_key, on_progress
+        self._cluster = cluster
+        self._log = log
+        self._own_key = own_key
+        self._on_progress = on_progress
         self._reader = cluster.reader()
         self._reader.seek({log: position})
         self._ahead: deque[_Message] = deque()  # fetched, and not yet handed out
@@ -42,14 +49,17 @@ class LogReader:
 
     @property
     def position(self) -> int:
+        """The offset of the next entry to hand out."""
         return self._ahead[0][0] if self._ahead else self._reader.position(self._log)
 
     def until(self, end: int) -> Entries:
+        """Yield the entries before this offset, and wait for any that have not arrived."""
         while self._ahead:
             yield from self._open([self._ahead.popleft()])
         yield from self._open(scan(self._reader, self._log, end))
 
     def arrived(self) -> Entries:
+        """Yield the entries that can be read without waiting."""
         yield from self.until(0)
         while polled := self._reader.poll(0, 1000):
             yield from self._open((m.offset, m.key, m.value) for m in polled)
@@ -72,13 +82,17 @@ class LogReader:
         self._reader.close()
 
     def _goes_on(self, key: bytes | None, offsets: StoredOffsets) -> bool:
-        """Format 1 does not mark a step's last entry, but all of them have the same offsets."""
+        """Return whether this writer's next entry continues its last step, in format 1.
+
+        That format does not mark a step's last entry, but all of them have the same offsets.
+        """
         with suppress(ValueError):
             entry = ENTRY.open(next((v for _, k, v in self._ahead if k == key), None))
             return isinstance(entry, Step) and entry.offsets == offsets
         return False
 
     def _open(self, messages: Iterable[_Message]) -> Entries:
+        """Decode messages into entries, and hold each `Part` back until its step comes."""
         for offset, key, value in messages:
             self._on_progress()
             try:
@@ -93,6 +107,7 @@ class LogReader:
                 yield offset, self._whole(key, entry) if isinstance(entry, Step) else entry
 
     def _whole(self, key: bytes | None, step: Step) -> Step:
+        """Return the step with the bytes of its earlier parts put back in front of its rows."""
         if step.rows:
             self._unmarked[key] = step.offsets
         parts = self._parts.pop(key, [])

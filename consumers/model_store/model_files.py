@@ -13,11 +13,13 @@ from .ledger import Ledger
 
 
 def save_with_offsets(path: Path, model: Model, learned_to: Ledger) -> None:
+    """Write a model file with its input offsets, so that a service can go on from there."""
     ids = {topic: id for topic, id in learned_to.topic_ids.items() if topic in learned_to.topics}
     write_model(path, model, {"offsets": store_offsets(learned_to.offsets), "topic_ids": ids})
 
 
 def read_with_offsets(path: Path) -> tuple[Model, Ledger]:
+    """Read a model file, and how far it has learned each partition, if it says."""
     model, extra = read_model(path)
     try:
         offsets = load_offsets(msgspec.convert(extra.get("offsets", []), StoredOffsets))

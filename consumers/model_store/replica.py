@@ -57,7 +57,10 @@ class StateReplacedError(KafkaTroubleError):
 
 
 class Replica:
-    """Its model has the features and settings of `built_for`, by default those of `config`."""
+    """One process's copy of the model and the ledger, kept up from the learning log.
+
+    Its model has the features, settings and goal of `built_for`, by default those of `config`.
+    """
 
     def __init__(
         self,
@@ -103,16 +106,17 @@ class Replica:
 
     @property
     def outdated(self) -> bool:
-        """Whether the log's newest config asks for another model than this one."""
+        """True if the log's newest config asks for another model than this one."""
         newest = self.ledger.config
         return newest is not None and not newest.builds_same_model(self.built_for)
 
     def for_newest_config(self) -> "Replica":
-        """Another replica, which has yet to catch up."""
+        """Return a new replica that is built for the log's newest config. It must catch up."""
         same = self._cluster, self._config, self._snapshots, self._on_progress, self._clock
         return Replica(*same, self.ledger.config)
 
     def require_own_name(self) -> None:
+        """Refuse to go on if an unrelated service owns the name, since their state would mix."""
         self.built_for.require_related(self.ledger.owner, self._config.name)
 
     def catch_up(self, to: Literal["stable", "latest"] | int) -> None:
@@ -133,12 +137,18 @@ class Replica:
         self._apply(self._reader.arrived())
 
     def note_own_step(self, entries: int, classes: set[str], seen_rows: int) -> None:
-        """This process has learned rows of these classes, and is logging them."""
+        """Note the entries that this process is logging, whose rows it has already learned.
+
+        Their classes are kept until reading reaches them, in case a `Drop` comes first.
+        """
         self.seen_rows += seen_rows
         self._own_ahead += [classes] * entries
 
     def save(self, writer: Writer, origin: Origin) -> Chunks:
-        """As a snapshot. It must have caught up to `latest`, and so past its own last entry."""
+        """Store the model and the ledger as a snapshot.
+
+        It must have caught up to `latest`, and so past its own last entry.
+        """
         chunks = self._snapshots.upload(writer, self.model)
         self._snapshots.publish(writer, chunks, origin, self.position, self.log_id, self.ledger)
         return chunks
@@ -147,6 +157,7 @@ class Replica:
         self._reader.close()
 
     def _restore(self) -> int:
+        """Load the newest undamaged snapshot, and return the log offset to read on from."""
         for manifest in self._candidates:
             try:
                 stored = self._snapshots.load(manifest.chunks)
@@ -158,7 +169,8 @@ class Replica:
                     cause=str(error),
                 )
                 continue
-            self.model, self.base = self._build(stored, manifest), manifest
+            self.model = self._build(stored, manifest)
+            self.base = manifest
             self._base_features = set(stored.schema.specs)
             self.ledger = manifest.ledger()
             self.ledger.last_features = stored.schema.specs
@@ -175,9 +187,10 @@ class Replica:
         return position
 
     def _build(self, stored: Model, manifest: Manifest) -> Model:
-        if manifest.origin in ("import", "rollback") and (
-            misfit := self.built_for.misfit_with(stored)
-        ):
+        """Adapt a snapshot's model to this config, or say that an operator's model misfits it."""
+        replaced = manifest.origin in ("import", "rollback")
+        misfit = self.built_for.misfit_with(stored) if replaced else None
+        if misfit:
             raise InputError(
                 f"{misfit}. The model was replaced by `model {manifest.origin}`: restart on the"
                 " config that fits it."
@@ -185,6 +198,7 @@ class Replica:
         return self.built_for.build(stored)
 
     def _apply(self, entries: Entries) -> None:
+        """Apply log entries to the model and the ledger, except those of this process."""
         try:
             for offset, entry in entries:
                 match entry:
@@ -208,6 +222,7 @@ class Replica:
             raise StateLostError(str(error)) from None
 
     def _learn(self, offset: int, step: Step) -> None:
+        """Learn a peer's labelled rows, and note how far its partitions have got."""
         try:
             learned = [(unpack_batch(each.rows), each.late) for each in learned_in(step)]
         except ValueError as error:
@@ -215,7 +230,8 @@ class Replica:
         self.moved_by_peers |= load_offsets(step.offsets).keys()
         self.clocks |= load_offsets(step.clocks)
         self.watermarks |= {Partition(topic, number): mark for topic, number, mark in step.levels}
-        topics, owner = [topic for topic, _, _ in step.offsets], self.ledger.config
+        topics = [topic for topic, _, _ in step.offsets]
+        owner = self.ledger.config
         for rows, late in learned:
             # A worker may commit a last step before it finds that its name was taken over.
             if not owner or owner.is_related(StoredConfig(topics, rows.schema.specs, {})):
@@ -224,6 +240,7 @@ class Replica:
                 self.model.learn(rows, unpack_evidence(late, rows, self.model) if late else None)
 
     def _enter(self, offset: int, seen: Seen) -> None:
+        """Enter a peer's records in the keys' histories, unless it is another service's."""
         try:
             update = unpack_update(seen.update)
         except ValueError as error:
@@ -245,6 +262,7 @@ class Replica:
             threshold.enter(observations)
 
     def _drop(self, drop: Drop) -> None:
+        """Forget classes, or ask for a rebuild if this process has learned out of order."""
         dropped = drop.among(self.model.classes)
         # Own rows that follow the drop in the log were learned before it. That matters only for
         # a class that goes, or that had no room until now.
@@ -254,7 +272,7 @@ class Replica:
         log.info("dropped classes", classes=len(dropped))
 
     def _require_kinds(self, logged: Schema) -> None:
-        """The snapshot has settled its own features' kinds.
+        """Refuse logged rows whose features are of other kinds, unless the snapshot has those.
 
         A worker may commit a last step in the former kinds before it finds that the model was
         replaced. Those values count as missing.
@@ -264,6 +282,7 @@ class Replica:
             self.model.schema.require_same_kinds(Schema(tuple(others)))
 
     def _require_mode(self, mode: Mode) -> None:
+        """Take on the logged mode if the model is empty and has no set one; refuse a conflict."""
         if mode == self.model.mode:
             return
         if not (self.model.settings.mode or self.model.version):
@@ -275,7 +294,10 @@ class Replica:
             )
 
     def _lost(self, cause: str) -> StreamNBError:
-        """A gap or a reset is no loss when a snapshot that covers it has appeared meanwhile."""
+        """Return the error for a gap or a reset in the log.
+
+        Nothing is lost if a newer snapshot has appeared meanwhile; the error then asks to rebuild.
+        """
         newest = self._snapshots.kept()[:1]
         if newest and newest != self._candidates[:1]:
             return StateReplacedError(

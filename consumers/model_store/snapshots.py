@@ -45,6 +45,8 @@ class Chunks(msgspec.Struct, frozen=True):
 
 
 class Manifest(msgspec.Struct, frozen=True):
+    """A snapshot's description: where its model lies, and the ledger at its place in the log."""
+
     chunks: Chunks
     origin: Origin
     created: float
@@ -58,7 +60,7 @@ class Manifest(msgspec.Struct, frozen=True):
         return Ledger(load_offsets(self.offsets), dict(self.topic_ids), self.config)
 
     def is_of_log(self, log_id: str | None) -> bool:
-        """False if its position is one in an earlier topic of the log's name."""
+        """Return False if its position belongs to a deleted topic that had the log's name."""
         return not (log_id and self.log_id) or self.log_id == log_id
 
 
@@ -66,6 +68,8 @@ MANIFEST = SealedFormat("snapshot manifest", b"SNBS", 2, Manifest)
 
 
 class SnapshotStore:
+    """Lists, loads, writes and prunes a service's snapshots."""
+
     def __init__(self, cluster: Cluster, config: Config, clock: Clock = time) -> None:
         self._clock = clock
         self._cluster = cluster
@@ -79,10 +83,13 @@ class SnapshotStore:
         self._listed: dict[int, Manifest] = {}  # by the manifest's offset
 
     def kept(self) -> list[Manifest]:
-        """Newest first."""
-        if (topic_id := self._cluster.topic_id(self._catalogue.topic)) != self._topic_id:
+        """Return the manifests of all kept snapshots, newest first."""
+        topic_id = self._cluster.topic_id(self._catalogue.topic)
+        if topic_id != self._topic_id:  # the topic was created again
             self._reader.close()
-            self._reader, self._topic_id, self._position = self._cluster.reader(), topic_id, -1
+            self._reader = self._cluster.reader()
+            self._topic_id = topic_id
+            self._position = -1
         first, end = span(self._cluster, self._catalogue)
         if self._position < first:
             self._listed.clear()
@@ -102,7 +109,7 @@ class SnapshotStore:
         )
 
     def load(self, chunks: Chunks) -> Model:
-        """Raises ValueError when the snapshot is torn or corrupt."""
+        """Read a snapshot's model. Raise ValueError if it is torn or corrupt."""
         found: dict[bytes | None, bytes | None] = dict.fromkeys(_keys(chunks.id, chunks.count))
         first, end = span(self._cluster, self._files)
         if first <= chunks.first_offset <= chunks.last_offset < end:
@@ -116,8 +123,12 @@ class SnapshotStore:
         return load_model(b"".join(filter(None, found.values())))[0]
 
     def upload(self, writer: Writer, model: Model) -> Chunks:
-        """Needs a writer outside any transaction, which a large model could outlast."""
-        data, id = dump_model(model), secrets.token_hex(4)
+        """Write a model in chunks, and return where they lie. Only `publish` lists it.
+
+        The writer must be outside any transaction, which a large model could outlast.
+        """
+        data = dump_model(model)
+        id = secrets.token_hex(4)
         starts = range(0, len(data), CHUNK_BYTES)
         offsets = [
             writer.append(self._files, key, data[start : start + CHUNK_BYTES])
@@ -134,18 +145,21 @@ class SnapshotStore:
         log_id: str | None,
         ledger: Ledger,
     ) -> None:
+        """Write the manifest that makes uploaded chunks a snapshot."""
         state = store_offsets(ledger.offsets), ledger.topic_ids, ledger.config, log_id
         manifest = Manifest(chunks, origin, self._clock.time(), log_position, *state)
         writer.append(self._catalogue, chunks.id.encode(), MANIFEST.seal(manifest))
 
     def delete(self, writer: Writer, chunks: Chunks) -> None:
+        """Write tombstones for a snapshot's manifest and chunks."""
         writer.append(self._catalogue, chunks.id.encode(), None)
         for key in _keys(chunks.id, chunks.count):
             writer.send(self._files.topic, key, None, partition=self._files.number)
 
     def prune(self, writer: Writer) -> None:
         """Delete old snapshots, and the part of the log that no start-up can need."""
-        manifests, settings = self.kept(), self._config.snapshots
+        manifests = self.kept()
+        settings = self._config.snapshots
         keep = worth_keeping(manifests, settings)
         for manifest in manifests:
             if manifest not in keep:
@@ -163,7 +177,7 @@ class SnapshotStore:
 
 
 def worth_keeping(newest_first: Sequence[Manifest], settings: SnapshotSettings) -> list[Manifest]:
-    """The newest few, to start from, and the first of each recent hour, to roll back to.
+    """Choose the newest few, to start from, and the first of each recent hour, to roll back to.
 
     Hours without a snapshot do not count, so an idle service forgets nothing. A model that was
     replaced within those hours is kept too, since it is the one to go back to.

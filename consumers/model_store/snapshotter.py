@@ -22,6 +22,8 @@ _MAX_LOG_OFFSETS = 20_000
 
 
 class Snapshotter:
+    """Takes a replica's snapshots, so that start-up need not read a long log."""
+
     def __init__(
         self, cluster: Cluster, config: Config, store: SnapshotStore, replica: Replica, clock: Clock
     ) -> None:
@@ -45,6 +47,7 @@ class Snapshotter:
 
     @property
     def due(self) -> bool:
+        """True once enough rows, log entries or time have passed since the last snapshot."""
         # A commit's marker moves the position by one, and changes nothing.
         grown = self._replica.position - self._position
         # A snapshot costs as much as its keys, so it waits for at least as many records.
@@ -59,6 +62,7 @@ class Snapshotter:
 
     @property
     def unsaved(self) -> bool:
+        """True if the model has learned or seen rows since the last snapshot."""
         replica = self._replica
         return (replica.model.version, replica.seen_rows) != (self._version, self._seen_rows)
 
@@ -68,7 +72,7 @@ class Snapshotter:
         return self._cluster.topic_id(self._config.snapshots_topic) != self._topic_id
 
     def take(self) -> bool:
-        """Between steps. Returns whether there is a new snapshot."""
+        """Take a snapshot between steps, and prune old ones. Return whether one was taken."""
         if self.topic_is_lost:
             return False
         self._replica.catch_up("latest")
@@ -85,10 +89,14 @@ class Snapshotter:
         return True
 
     def rescue(self) -> bool:
-        """Between steps: if the topic was deleted, store the model in a new one, and say so."""
+        """Store the model again if the snapshots' topic was deleted. Return whether it did.
+
+        Call it between steps. Until it succeeds, only running workers hold the model.
+        """
         if self._clock.monotonic() < self._rescue_at or not self.topic_is_lost:
             return False
-        topic, first_try = self._config.snapshots_topic, self._rescue_at == -math.inf
+        topic = self._config.snapshots_topic
+        first_try = self._rescue_at == -math.inf
         self._rescue_at = self._clock.monotonic() + _RESCUE_AGAIN_S
         self._replica.catch_up("latest")
         if first_try and self._replica.outdated:
@@ -107,11 +115,12 @@ class Snapshotter:
             )
             return False
         log.error("the snapshots topic was deleted; the model is saved again", topic=topic)
-        self._topic_id, self._rescue_at = topic_id, -math.inf
+        self._topic_id = topic_id
+        self._rescue_at = -math.inf
         return True
 
     def hurry(self) -> None:
-        """The next rescue is the last chance."""
+        """Let the next `rescue` run at once, since the worker is about to stop."""
         self._rescue_at = self._clock.monotonic()
 
     def close(self) -> None:
@@ -120,7 +129,10 @@ class Snapshotter:
         self._writer = None
 
     def _save_for_newest_config(self) -> bool:
-        """This worker's own model would erase the features that only that config has."""
+        """Build and save the newest config's model. Return whether that succeeded.
+
+        Saving this worker's own model would erase the features that only that config has.
+        """
         try:
             with closing(self._replica.for_newest_config()) as newest:
                 newest.catch_up("latest")
@@ -139,8 +151,11 @@ class Snapshotter:
         log.info("snapshot", id=chunks.id, model_version=chunks.model_version, bytes=chunks.size)
 
     def _note_taken(self) -> None:
-        self._position, self._version = self._replica.position, self._replica.model.version
-        self._seen_rows, self._taken = self._replica.seen_rows, self._clock.time()
+        """Count the wait for the next snapshot from here."""
+        self._position = self._replica.position
+        self._version = self._replica.model.version
+        self._seen_rows = self._replica.seen_rows
+        self._taken = self._clock.time()
 
     def _open_writer(self) -> Writer:
         self._writer = self._writer or self._cluster.writer()

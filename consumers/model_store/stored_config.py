@@ -15,6 +15,8 @@ from ..config.service import Config
 
 
 class StoredConfig(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The parts of a config that name a service's inputs and shape its model."""
+
     inputs: list[str]
     features: dict[str, Any]
     model: dict[str, Any]
@@ -30,13 +32,14 @@ class StoredConfig(msgspec.Struct, frozen=True, omit_defaults=True):
         )
 
     def is_related(self, other: "StoredConfig") -> bool:
-        """Whether they share an input or a feature."""
+        """Return whether they share an input or a feature, and so pass for one service."""
         return not (
             set(self.inputs).isdisjoint(other.inputs)
             and self.features.keys().isdisjoint(other.features)
         )
 
     def require_related(self, stored: "StoredConfig | None", name: str) -> None:
+        """Refuse this config if the name's stored one is another service's."""
         if stored and not self.is_related(stored):
             raise InputError(
                 f"the name {name!r} belongs to a service that reads {quote(stored.inputs)} with"
@@ -46,23 +49,27 @@ class StoredConfig(msgspec.Struct, frozen=True, omit_defaults=True):
             )
 
     def builds_same_model(self, other: "StoredConfig") -> bool:
+        """Return whether they differ in nothing but their inputs."""
         return msgspec.structs.replace(self, inputs=other.inputs) == other
 
     def misfit_with(self, learned: Model) -> str | None:
-        """Why `build` would refuse that model, if it would."""
-        if (mode := self.model.get("mode")) not in (None, learned.mode):
+        """Return why `build` would refuse that model, or None if it fits."""
+        mode = self.model.get("mode")
+        if mode not in (None, learned.mode):
             return f"the model was learned in {learned.mode} mode, and the config has {mode}"
         features = {feature.name: feature for feature in Schema.parse(self.features).features}
         for old in learned.schema.features:
-            if (own := features.get(old.name, old)) != old:
+            own = features.get(old.name, old)
+            if own != old:
                 return (
                     f"feature {old.name!r} was learned as {old.spec}, and the config has {own.spec}"
                 )
         return None
 
     def build(self, learned: Model | None = None) -> Model:
-        """A model with these features and settings, that knows what `learned` does."""
-        schema, settings = Schema.parse(self.features), ModelSettings.model_validate(self.model)
+        """Return a model with these features, settings and goal, which knows all of `learned`."""
+        schema = Schema.parse(self.features)
+        settings = ModelSettings.model_validate(self.model)
         model = learned.reconfigured(schema, settings) if learned else Model(schema, settings)
         if model.history:
             model.history.limit(self.max_keys)

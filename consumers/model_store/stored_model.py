@@ -37,6 +37,8 @@ class Replacement:
 
 
 class StoredModel:
+    """A service's model in Kafka, as the `stream-nb model` commands read and change it."""
+
     def __init__(self, cluster: Cluster, config: Config, snapshots: SnapshotStore) -> None:
         self._cluster = cluster
         self._config = config
@@ -45,23 +47,25 @@ class StoredModel:
         self.snapshots = snapshots
 
     def current(self) -> tuple[Model, Ledger]:
-        """The model as a worker starting now would have it, and how far that has read."""
+        """Return the model as a worker starting now would have it, and how far that has read."""
         with closing(self._caught_up(self._given)) as replica:
             replica.require_own_name()
             return replica.model, replica.ledger
 
     def owner(self) -> StoredConfig | None:
-        """The config that the name belongs to, even if its model is lost."""
+        """Return the config that the name belongs to, even if its model is lost."""
         return self._ledger().owner
 
     def drop_classes(self, names: Sequence[str], *, others: bool) -> tuple[list[str], Chunks]:
-        """Drop these, or all others. Returns those that go, and a snapshot that still has them."""
-        cluster, ledger = self._cluster, self._ledger()
+        """Drop these classes, or all others. Return those that go, and a snapshot with them."""
+        cluster = self._cluster
+        ledger = self._ledger()
         self._given.require_related(ledger.owner, self._config.name)
         with closing(self._served(ledger)) as replica, closing(cluster.writer()) as uploader:
             classes = replica.model.classes
             drop = Drop(_known_classes(names, classes, listed=others), others)
-            if not (dropped := drop.among(classes)):
+            dropped = drop.among(classes)
+            if not dropped:
                 raise InputError("the model has no other class, so there is nothing to drop")
             before = replica.save(uploader, "replaced")
         with closing(admin_writer(cluster, self._config.name)) as writer:
@@ -71,7 +75,7 @@ class StoredModel:
         return dropped, before
 
     def roll_back(self, snapshot_id: str | None) -> Manifest:
-        """To that snapshot, or to the newest one that has learned less than the served model."""
+        """Serve that snapshot again, or else the newest one that has learned less than now."""
         kept = self.snapshots.kept()
         if snapshot_id:
             fitting = [manifest for manifest in kept if manifest.chunks.id == snapshot_id]
@@ -93,30 +97,37 @@ class StoredModel:
         return fitting[0]
 
     def replace(self, model: Model, origin: Origin, learned_to: Ledger) -> Replacement:
-        """Serve `model` from now on.
+        """Serve `model` from now on, by logging a reset to a new snapshot of it.
 
-        `learned_to` only counts for partitions that the service has never read.
+        The former model is saved first, so that this can be undone. `learned_to` only counts for
+        partitions that the service has never read.
         """
-        config, cluster, store = self._config, self._cluster, self.snapshots
+        config = self._config
+        cluster = self._cluster
+        store = self.snapshots
         # The writer fences other commands, so no other reset comes between the upload and this one.
         with (
             closing(admin_writer(cluster, config.name)) as writer,
             closing(cluster.reader()) as reader,
         ):
             ledger, stale = self._ledger_so_far(reader)
-            former, newest = ledger.owner, self._joined_with(ledger.owner)
+            former = ledger.owner
+            newest = self._joined_with(former)
             if misfit := self._given.misfit_with(model):
                 raise InputError(
                     f"{misfit}. Give -c the config that it was learned with, under this `name`."
                 )
-            model, history_to = newest.build(model), math.inf
-            classes, saved = [], None
+            model = newest.build(model)
+            history_to = math.inf
+            classes = []
+            saved = None
             fence_format_1(cluster, config, ledger)
             with closing(cluster.writer()) as uploader:
                 # So that this can be undone. A model that is lost cannot be saved.
                 with suppress(StateLostError, InputError), closing(self._served(ledger)) as old:
                     if old.model.version:
-                        classes, saved = old.model.classes, old.save(uploader, "replaced")
+                        classes = old.model.classes
+                        saved = old.save(uploader, "replaced")
                     if old.built_for.is_related(newest):
                         _keep_records(old.model, model)
                         history_to = old.position
@@ -141,12 +152,16 @@ class StoredModel:
         return Replacement(ledger, former, classes, saved)
 
     def _served(self, ledger: Ledger) -> Replica:
-        """As the newest config has it. Format 1 did not keep that, so the given one stands in."""
+        """Return a replica of the model as the newest config serves it.
+
+        Format 1 did not keep that config, so the given one stands in.
+        """
         owner = ledger.owner
         known = owner and (ledger.config or not owner.is_related(self._given))
         return self._caught_up(owner if known else self._given)
 
     def _caught_up(self, built_for: StoredConfig | None) -> Replica:
+        """Return a replica at the log's end. Start again if the model is replaced meanwhile."""
         while True:
             with suppress(StateReplacedError):
                 replica = Replica(self._cluster, self._config, self.snapshots, built_for=built_for)
@@ -158,7 +173,10 @@ class StoredModel:
                 return replica
 
     def _joined_with(self, owner: StoredConfig | None) -> StoredConfig:
-        """The given config may be older or newer than the workers', so both keep their features."""
+        """Return the given config, with the stored one's features and goal where it lacks them.
+
+        The given config may be older or newer than the workers', and neither should lose state.
+        """
         given = self._given
         if not owner or not given.is_related(owner):
             return given
@@ -171,7 +189,9 @@ class StoredModel:
         )
 
     def _adopt_offsets(self, ledger: Ledger, learned_to: Ledger) -> None:
-        inputs, offsets = self._config.inputs, learned_to.offsets_within(ledger.topic_ids)
+        """Let partitions that the service has never read start where a model file left off."""
+        inputs = self._config.inputs
+        offsets = learned_to.offsets_within(ledger.topic_ids)
         unread = set(inputs) - ledger.topics
         ids = {topic: id for topic, id in learned_to.topic_ids.items() if topic in unread}
         ledger.topic_ids = ids | ledger.topic_ids
@@ -182,12 +202,14 @@ class StoredModel:
             return self._ledger_so_far(reader)[0]
 
     def _ledger_so_far(self, reader: Reader) -> tuple[Ledger, list[Manifest]]:
-        """At the log's end, where the group's offsets fill any gap.
+        """Return the ledger at the log's end, and the stale snapshots of a deleted log.
 
-        Also the snapshots of a deleted log that would sort before any of this one.
+        The group's offsets fill any gap in the log. Stale snapshots would pass for the newest.
         """
-        cluster, kept = self._cluster, self.snapshots.kept()
-        ledger, position = (kept[0].ledger(), kept[0].log_position) if kept else (Ledger(), 0)
+        cluster = self._cluster
+        kept = self.snapshots.kept()
+        ledger = kept[0].ledger() if kept else Ledger()
+        position = kept[0].log_position if kept else 0
         first, end = span(cluster, self._log)
         same_log = not kept or kept[0].is_of_log(cluster.topic_id(self._log.topic))
         whole = same_log and first <= position <= end
@@ -209,11 +231,15 @@ class StoredModel:
     def _read_into(
         self, ledger: Ledger, reader: Reader, end: int, seen_from: float = math.inf
     ) -> list[bytes]:
-        """Returns the `Seen` entries from that offset on, without their labels."""
+        """Update the ledger up to `end`, and return the `Seen` entries from `seen_from` on.
+
+        They lose their labels, and are logged again after a reset so that no record is forgotten.
+        """
         seen = []
         for offset, _, value in scan(reader, self._log, end):
             with suppress(ValueError):  # replacing the model is the remedy for a damaged entry
-                ledger.note(entry := ENTRY.open(value))
+                entry = ENTRY.open(value)
+                ledger.note(entry)
                 if isinstance(entry, Seen) and offset >= seen_from:
                     entry.update = without_labels(entry.update)
                     seen.append(ENTRY.seal(entry))
@@ -221,14 +247,20 @@ class StoredModel:
 
 
 def _keep_records(live: Model, new: Model) -> None:
-    """Input is never read twice, so `new` keeps its own records only where the service has none."""
+    """Give a replacement model the live history of records, since input is never read twice.
+
+    It keeps its own label shares, and its own records only where the service has none.
+    """
     if new.history and live.history and live.history.keys:
         own = new.history.export()
         new.history.restore(with_labels_of(with_missing_slots_of(live.history.export(), own), own))
 
 
 def _known_classes(names: Sequence[str], classes: list[str], *, listed: bool) -> list[str]:
-    """With `listed`, a name that is no class is a list of them, parted by commas."""
+    """Return the named classes, or refuse a name that the model lacks.
+
+    With `listed`, a name that is no class is a list of them, parted by commas.
+    """
     if listed:
         names = [n for name in names for n in ([name] if name in classes else name.split(","))]
     names = list(map(respelled, names))
@@ -242,6 +274,7 @@ def _known_classes(names: Sequence[str], classes: list[str], *, listed: bool) ->
 
 @contextmanager
 def open_stored_model(config: Config, *, create: bool = False) -> Iterator[StoredModel]:
+    """Connect to a service's stored model. Its topics must exist, unless `create` is set."""
     with closing(connect(config.kafka)) as cluster:
         topics = (config.log_topic, config.snapshots_topic)
         found = [cluster.partition_count(topic) for topic in topics]

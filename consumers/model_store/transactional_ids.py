@@ -12,11 +12,12 @@ from .ledger import Ledger
 
 
 def admin_writer(cluster: Cluster, name: str) -> Writer:
+    """Return the `model` commands' transactional writer. Taking it fences any other command."""
     return cluster.writer(f"{name}-:admin")
 
 
 def spare_id(name: str) -> str:
-    """No worker or `model` command has it, so taking it fences none."""
+    """Return the id that `check` tries: no worker or command has it, so it fences none."""
     return f"{name}-:check"
 
 
@@ -45,5 +46,6 @@ def fence_format_1(cluster: Cluster, config: Config, ledger: Ledger) -> None:
 
 
 def _abort(cluster: Cluster, ids: Iterable[str]) -> None:
+    """Abort any open transaction under these ids, by taking each id over."""
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda id: cluster.writer(id).close(), ids))

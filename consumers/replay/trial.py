@@ -211,6 +211,7 @@ class Trial:
             warm_up=card.labelled(Phase.EMPTY),
             settled_from=None if settled_from is None else skipped + settled_from,
             score_from=self._score_from,
+            threshold=model.threshold.status if model.threshold else None,
             telling_features=self._insights.telling_features(model) if self._insights else {},
             telling_values=self._insights.telling_values(model) if self._insights else {},
         )
@@ -249,6 +250,8 @@ class Trial:
         warnings += doubtful_labels({k: score.support for k, score in main.metrics.classes.items()})
         warnings += self.label_order.warnings(from_topics=self._conditions.from_topics)
         warnings += self._too_many_classes(labelled)
+        if model.threshold and model.threshold.status.state != "holding":
+            warnings.append(f"at the end: {model.threshold.status.sentence}")
         warnings += (
             f"model.max_{cap} was reached, so {ignored:,} values were not learned"
             for cap, ignored in model.capped.items()

@@ -14,17 +14,23 @@ _MOST_OF_THE_TIME = 0.05  # so a large model is copied less often
 
 
 class CommittedCopy:
-    """It outlives the worker's restarts. Only one thread at a time may use its `pipeline`."""
+    """A pipeline on a recent copy of the model, for POST /predict.
+
+    It outlives the worker's restarts. Only one thread at a time may use its `pipeline`.
+    """
 
     def __init__(self, config: Config, clock: Clock = time) -> None:
         self.pipeline: Pipeline | None = None
-        self._config, self._decoder, self._clock = config, config.decoder(), clock
+        self._config = config
+        self._decoder = config.decoder()
+        self._clock = clock
         self._copied: tuple[object, ...] = ()
         self._due = 0.0
 
     def refresh(self, replica: Replica) -> None:
-        """Call it only between steps."""
-        model, started = replica.model, self._clock.monotonic()
+        """Copy the model if it has changed and a copy is due. Call it only between steps."""
+        model = replica.model
+        started = self._clock.monotonic()
         # A history changes with every step, and each step moves the log's position.
         state = (
             replica.own_key,
@@ -37,5 +43,6 @@ class CommittedCopy:
             return
         classifier = DecidingModel(model.copy(), self._config.decisions)
         self.pipeline = Pipeline(self._decoder, classifier, output=self._config.output)
-        self._copied, took = state, self._clock.monotonic() - started
+        self._copied = state
+        took = self._clock.monotonic() - started
         self._due = started + max(_EVERY_S, took / _MOST_OF_THE_TIME)

@@ -39,7 +39,7 @@ _OWN_HEADERS = {
 
 @dataclass
 class StepWriter:
-    """The transactions of one assignment that has partitions."""
+    """Writes each step's outputs as one transaction, for as long as one assignment lasts."""
 
     _writer: Writer
     _assignment: Assignment
@@ -52,7 +52,7 @@ class StepWriter:
     _open: bool = False
 
     def write_ahead(self, result: StepResult) -> None:
-        """Take a step's predictions and join messages so far: they travel while it goes on."""
+        """Send a step's predictions and join messages so far, to travel while the step goes on."""
         self._begin()
         for part in result.predictions:
             self._write_predictions(self._config.predictions_topic, part)
@@ -61,8 +61,10 @@ class StepWriter:
         fit_forwards(result, self._topics.event_bytes)
         self._write_by_partition(self._config.join_topic, result.join.forwards)
         self._write_by_partition(self._config.waiting_topic, result.join.changes)
-        result.predictions, result.routed = [], []
-        result.join.forwards, result.join.changes = [], []
+        result.predictions = []
+        result.routed = []
+        result.join.forwards = []
+        result.join.changes = []
 
     def write(
         self, result: StepResult, watermarks: dict[Partition, Watermark] | None = None
@@ -96,7 +98,7 @@ class StepWriter:
         self._open = True
 
     def _offsets(self, result: StepResult) -> Offsets:
-        """The step's offsets, and those of join partitions that it changed without reading.
+        """Return the step's offsets, and those of join partitions that it changed without reading.
 
         Kafka checks the group's generation only with offsets, and in the log they tell the
         partition's former owners that their stores are stale.
@@ -107,10 +109,14 @@ class StepWriter:
     def _write_log_entries(
         self, result: StepResult, watermarks: dict[Partition, Watermark]
     ) -> None:
-        replica, offsets = self._replica, store_offsets(self._offsets(result))
+        """Queue the step's entries in the learning log, from which peers and restarts learn it."""
+        replica = self._replica
+        offsets = store_offsets(self._offsets(result))
         if not offsets:
             return
-        ids = {topic: id for topic, _, _ in offsets if (id := self._watch.ids.get(topic))}
+        ids = {
+            topic: self._watch.ids[topic] for topic, _, _ in offsets if self._watch.ids.get(topic)
+        }
         clocks = store_offsets(result.join.clocks)
         header = Step(offsets, replica.model.mode, clocks=clocks, topic_ids=ids)
         header.levels = [(*partition, mark) for partition, mark in watermarks.items()]
@@ -129,6 +135,7 @@ class StepWriter:
             )
 
     def _write_predictions(self, topic: str, predictions: Messages) -> None:
+        """Queue predictions under their records' keys."""
         for partition, part in predictions.by_partition():
             # Keeps keyless records in the order of their input partition.
             keyless = partition.number % self._topics.partitions[topic]
@@ -136,11 +143,16 @@ class StepWriter:
             self._writer.send_many(topic, part.keys, part.values, keyless, headers)
 
     def _write_by_partition(self, topic: str, messages: list[tuple[int, bytes]]) -> None:
+        """Queue keyless messages, each for the partition that it is paired with."""
         for number, numbered in groupby(messages, itemgetter(0)):
             values = [value for _, value in numbered]
             self._writer.send_many(topic, [None] * len(values), values, number)
 
     def _as_sent(self, dead_letter: DeadLetter) -> tuple[bytes | None, bytes, MessageHeaders]:
+        """Return a dead letter's key, value and headers, cut to fit its topic.
+
+        The headers say why it was rejected, where it came from, and what was cut.
+        """
         (topic, partition, offset, key, value, original), rejection = dead_letter
         value = value or b""
         error = rejection.error.encode(errors="backslashreplace")[:_MAX_ERROR_BYTES]

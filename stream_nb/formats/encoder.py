@@ -39,18 +39,28 @@ class _Explanation(msgspec.Struct, gc=False):
 
 
 _FRAMING = 200  # bytes that Kafka adds to a message, at most
+_PROBABILITY_BYTES = 22  # a double as JSON, with its colon
 _encode = msgspec.json.encode
 _encode_lines = msgspec.json.Encoder().encode_lines
 _encode_kept = msgspec.json.Encoder(decimal_format="number").encode
 
 
 def encode_predictions(decoded: Decoded, scores: Scores, top_classes: int | None = None) -> Blobs:
-    batch, records, count = decoded.batch, decoded.accepted, len(decoded.batch)
-    ids, fields = decoded.ids, np.empty((6, count), np.int64)
-    # JSON escapes any line break of its own.
-    ids, quote = (
-        (ids, b'"') if isinstance(ids, AsciiIds) else (Blobs.of_lines(_encode_lines(ids)), b"")
-    )
+    """Return each row's prediction as JSON.
+
+    Whatever rows share is encoded once, into `texts`. The kernel then joins each row's pieces.
+    """
+    batch = decoded.batch
+    records = decoded.accepted
+    count = len(batch)
+    fields = np.empty((kernel.KNOWN + 1, count), np.int64)
+    ids: Blobs
+    if isinstance(decoded.ids, AsciiIds):
+        ids = decoded.ids
+        quote = b'"'
+    else:
+        ids = Blobs.of_lines(_encode_lines(decoded.ids))  # JSON escapes line breaks of its own
+        quote = b""
     classes = list(map(_encode, scores.classes))
     texts = [b'{"id":' + quote, b'},"model_version":']
     fields[kernel.PREDICTED] = len(texts) + 1 + scores.predicted  # the first is for MISSING
@@ -59,14 +69,16 @@ def encode_predictions(decoded: Decoded, scores: Scores, top_classes: int | None
     texts += [b"", *(b',"label":%b' % _encode(name) for name in batch.classes)]
     fields[kernel.SOURCE] = len(texts) + records.partition_codes
     texts += map(_source, records.partitions)
-    fields[kernel.OFFSET], fields[kernel.VERSION] = records.offsets, scores.versions
+    fields[kernel.OFFSET] = records.offsets
+    fields[kernel.VERSION] = scores.versions
     likeliest, probabilities, fields[kernel.KNOWN] = _ranked(scores, top_classes)
     ranked = np.add(likeliest, len(texts), dtype=np.int64, order="C")
     texts += [name + b":" for name in classes]
 
-    named, numbers = Blobs.of(texts), Blobs.of_lines(_encode_lines(probabilities))
-    why = _optional_fields(scores, batch.schema)
-    pieces = kernel.Pieces(named.spans, fields, ranked, numbers.spans, ids.spans, why.spans)
+    named = Blobs.of(texts)
+    numbers = Blobs.of_lines(_encode_lines(probabilities))
+    optional = _optional_fields(scores, batch.schema)
+    pieces = kernel.Pieces(named.spans, fields, ranked, numbers.spans, ids.spans, optional.spans)
     ends = np.zeros(count + 1, np.int64)
     size = kernel.write_predictions(pieces, np.empty(0, np.uint8), ends[1:])
     out = np.empty(size, np.uint8)
@@ -77,11 +89,12 @@ def encode_predictions(decoded: Decoded, scores: Scores, top_classes: int | None
 def publish(
     decoded: Decoded, scores: Scores, output: OutputSettings, limit: int | None
 ) -> tuple[Messages, list[DeadLetter]]:
-    """The predictions, with their records' keys and places; and the records that can have none.
+    """Return the predictions as messages, and dead letters for records whose prediction is unfit.
 
-    `limit` is in bytes, for a whole message.
+    A message has its record's key and place. One over `limit` bytes is shortened, if it can be.
     """
-    records, predictions = decoded.accepted, encode_predictions(decoded, scores, output.top_classes)
+    records = decoded.accepted
+    predictions = encode_predictions(decoded, scores, output.top_classes)
     headers = None
     if records.headers and (output.headers or records.may_have_header(KEY_SCHEMA)):
         headers = list(map(output.carried, records.headers))
@@ -93,7 +106,8 @@ def publish(
     values: list[bytes | None] = list(predictions)
     published = replace(published, values=values)
     endings = _endings(decoded, output.keep) if output.keep else [b"}"] * len(records)
-    errors, most = {}, (limit or sys.maxsize) - _FRAMING
+    errors = {}
+    most = (limit or sys.maxsize) - _FRAMING
     for row, (key, value, ending) in enumerate(
         zip(records.keys, predictions, endings, strict=True)
     ):
@@ -102,7 +116,8 @@ def publish(
             continue
         carried = len(ending) - 1 + (header_bytes(headers[row]) if headers else 0)
         room = most - len(key or b"") - carried
-        if fitted := value if len(value) <= room else _shortened(value, room):
+        fitted = value if len(value) <= room else _shortened(value, room)
+        if fitted:
             values[row] = fitted[:-1] + ending
         else:
             extra = f", with {carried:,} bytes of kept fields and headers," if carried else ""
@@ -117,7 +132,7 @@ def publish(
 
 
 def _endings(decoded: Decoded, keep: Sequence[str]) -> Iterator[bytes | None]:
-    """For each row, its `fields` and the prediction's closing brace. None if they are no JSON."""
+    """Yield each row's kept `fields` and the closing brace, or None if they cannot be JSON."""
     columns = [
         list(map(json_number, column.tolist())) if isinstance(column, np.ndarray) else column
         for column in map(decoded.column, keep)
@@ -131,12 +146,16 @@ def _endings(decoded: Decoded, keep: Sequence[str]) -> Iterator[bytes | None]:
 
 
 def _shortened(prediction: bytes, room: int) -> bytes | None:
-    """Within `room` bytes: without its explanation and its least likely classes. Else None."""
+    """Cut a prediction to `room` bytes, by dropping its explanation and least likely classes.
+
+    Return None if even that is too large.
+    """
     fields = msgspec.json.decode(prediction)
     ranked = list(fields["probabilities"].items())
     fields.pop("explanation", None)
     fields |= {"probabilities": {}, "omitted_classes": len(ranked)}
-    if (room := room - len(msgspec.json.encode(fields))) < 0:
+    room -= len(msgspec.json.encode(fields))
+    if room < 0:
         return None
     kept = bisect_right(list(accumulate(len(msgspec.json.encode(pair)) for pair in ranked)), room)
     fields |= {"probabilities": dict(ranked[:kept]), "omitted_classes": len(ranked) - kept}
@@ -144,13 +163,13 @@ def _shortened(prediction: bytes, room: int) -> bytes | None:
 
 
 def bytes_per_prediction(classes: Iterable[str]) -> int:
-    """About what their probabilities take."""
+    """Estimate the bytes of one prediction's probabilities, to bound a step's output."""
     names = list(classes)
-    return len(msgspec.json.encode(names)) + 22 * len(names)
+    return len(msgspec.json.encode(names)) + _PROBABILITY_BYTES * len(names)
 
 
 def _source(partition: Partition) -> bytes:
-    """Up to its offset."""
+    """Return the JSON of a prediction's `source`, up to the digits of its offset or line."""
     if partition.number == REQUEST:
         return b""
     if partition.number == WHOLE_FILE:
@@ -179,6 +198,7 @@ def _optional_fields(scores: Scores, schema: Schema) -> Blobs:
 
 
 def _explanations(scores: Scores, schema: Schema) -> Blobs:
+    """Return each row's `explanation` as JSON with its key, or null where it has none."""
     if scores.reasons is None:
         return Blobs.nulls(len(scores.predicted))
     rivals, sources, terms, rests, values = scores.reasons
@@ -197,14 +217,17 @@ def _explanations(scores: Scores, schema: Schema) -> Blobs:
 
 
 def _ranked(scores: Scores, top: int | None) -> tuple[Codes, list[float], Indices | int]:
-    """Each row's classes and their probabilities: likeliest first, ties by name, unknown last.
+    """Rank each row's `top` classes: likeliest first, ties by name, and unknown ones last.
 
-    Also how many of those it knew.
+    Return them, their probabilities end to end, and how many of them the model knew at each row.
     """
-    by_name, known = scores.by_name, scores.known
-    chances, counts = scores.probabilities, min(len(by_name), top or sys.maxsize)
+    by_name = scores.by_name
+    known = scores.known
+    chances = scores.probabilities
+    counts = min(len(by_name), top or sys.maxsize)
     if not known.all():
-        chances, counts = np.where(known, chances, -1.0), np.minimum(known.sum(axis=1), counts)
+        chances = np.where(known, chances, -1.0)
+        counts = np.minimum(known.sum(axis=1), counts)
     likeliest = by_name.take(np.argsort(-chances.take(by_name, 1), kind="stable")[:, :top])
     cells = likeliest + np.arange(len(chances))[:, None] * len(by_name)
     return likeliest, chances.take(cells.ravel()).tolist(), counts

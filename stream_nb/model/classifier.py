@@ -21,6 +21,8 @@ PendingScores = Callable[[], Scores]  # call it once; it waits for the work to e
 
 
 class ModelShape(Protocol):
+    """What the pipeline and the join need to know of a classifier's model."""
+
     @property
     def schema(self) -> Schema: ...
 
@@ -38,6 +40,8 @@ class ModelShape(Protocol):
 
 
 class Classifier(Protocol):
+    """Anything that predicts and learns batches: the model, a wrapper of it, or a challenger."""
+
     @property
     def model(self) -> ModelShape: ...
 
@@ -50,12 +54,12 @@ class Classifier(Protocol):
         """
 
     def learn(self, batch: Batch, saved: SavedEvidence) -> None:
-        """Learn late rows."""
+        """Learn rows whose labels came late, from the evidence that their predictions saved."""
 
 
 @dataclass(frozen=True)
 class DecidingModel:
-    """The model, with `predicted` and the reasons as a config's [decisions] ask for them."""
+    """The model as a classifier, which decides and explains by [decisions] or by a held goal."""
 
     model: Model
     decisions: DecisionSettings = DecisionSettings()  # noqa: RUF009
@@ -64,6 +68,7 @@ class DecidingModel:
     def start(
         self, batch: Batch, saved: SavedEvidence | None = None, *, background: bool = False
     ) -> PendingScores:
+        """Predict and learn the rows. The returned function waits, and gives their decisions."""
         if self.decisions.top_features:
             explained = self._explained(batch, saved)
             return lambda: explained
@@ -84,7 +89,9 @@ class DecidingModel:
         return decide(scores, self.decisions)
 
     def _explained(self, batch: Batch, saved: SavedEvidence | None) -> Scores:
-        model, parts = self.model, []
+        """Run the batch with explanations, in parts, so that their terms fit in memory."""
+        model = self.model
+        parts = []
         classes = min(len({*model.classes, *batch.classes}), model.settings.max_classes)
         cells = np.cumsum(model.explained_terms(batch)) * classes
         ends = np.flatnonzero(np.diff(cells // _MAX_CONTRIBUTIONS)) + 1

@@ -17,7 +17,7 @@ _Cost = Annotated[float, Field(gt=0, le=1e12)]
 
 
 class DecisionSettings(BaseModel):
-    """None of these changes the probabilities or what is learned."""
+    """Fixed rules for choosing a class. None changes the probabilities or what is learned."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -34,8 +34,9 @@ class DecisionSettings(BaseModel):
 
 
 def decide(scores: Scores, settings: DecisionSettings) -> Scores:
-    """With each row's class as the settings decide; MISSING where the model abstains."""
-    chances, decided = scores.probabilities, scores.predicted
+    """Return the scores with each row's class as the settings decide; MISSING for abstention."""
+    chances = scores.probabilities
+    decided = scores.predicted
     if not scores.classes:
         return scores
     if settings.costs:
@@ -51,9 +52,11 @@ def decide(scores: Scores, settings: DecisionSettings) -> Scores:
 
 
 def explain_decisions(batch: Batch, scores: Scores, top: int) -> Reasons:
+    """Return the `top` terms by which each row's class leads its rival, the likeliest other."""
     assert scores.contributions is not None
     assert scores.terms is not None
-    decided, rows = scores.predicted, np.arange(len(scores.predicted))
+    decided = scores.predicted
+    rows = np.arange(len(decided))
     others = scores.probabilities.copy()
     leads = np.zeros(scores.contributions.shape[:2])
     rivals = np.full(len(decided), MISSING, np.int32)

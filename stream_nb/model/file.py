@@ -53,7 +53,7 @@ class _Body(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
 
 
 def dump_model(model: Model, extra: dict[str, Any] | None = None) -> bytes:
-    """The model and any JSON-ready metadata. Equal models give equal bytes."""
+    """Return the model and any JSON-ready metadata as a file's bytes, equal for equal models."""
     learned = model.statistics()
     body = msgspec.msgpack.encode(
         _Body(
@@ -83,7 +83,7 @@ def dump_model(model: Model, extra: dict[str, Any] | None = None) -> bytes:
 
 
 def load_model(data: bytes) -> tuple[Model, dict[str, Any]]:
-    """The model, bit for bit, and its metadata."""
+    """Return the model that these bytes hold, bit for bit, and its metadata; or refuse them."""
     version, packed = _unwrap(data)
     try:
         body = msgspec.msgpack.decode(packed, type=_Body)
@@ -104,7 +104,7 @@ def load_model(data: bytes) -> tuple[Model, dict[str, Any]]:
 def write_model(
     path: str | os.PathLike[str], model: Model, extra: dict[str, Any] | None = None
 ) -> None:
-    """Replace `path` in one step, so that a crash leaves the old file or the new one."""
+    """Write the model to `path` in one step, so that a crash leaves the old file or the new."""
     data = dump_model(model, extra)
     target = Path(os.path.realpath(path))
     draft = target.parent / f".{uuid4().hex}.tmp"
@@ -126,6 +126,7 @@ def write_model(
 
 
 def read_model(path: str | os.PathLike[str]) -> tuple[Model, dict[str, Any]]:
+    """Read a model file and its metadata. Any failure is an InputError that names the path."""
     try:
         with open(path, "rb") as file:
             data = file.read(len(MAGIC))
@@ -146,6 +147,7 @@ def _lowest_version(model: Model) -> int:
 
 
 def _unwrap(data: bytes) -> tuple[int, memoryview]:
+    """Check a file's header, length and checksum, and return its format version and body."""
     if data[: len(MAGIC)] != MAGIC:
         raise InputError("this is not a stream-nb model file")
     if len(data) < _HEADER.size:
@@ -165,7 +167,7 @@ def _unwrap(data: bytes) -> tuple[int, memoryview]:
 
 
 def _statistics(body: _Body, schema: Schema) -> Statistics:
-    """The kernel trusts every shape and number, so each is checked here."""
+    """Return a file's statistics, with every shape and number checked: the kernel trusts them."""
     _require(body.capped.keys() == set(CAPS), "its caps are not the known ones")
     _require(
         body.gaussian.keys() == {feature.name for feature in schema.numeric}
@@ -206,21 +208,25 @@ def _statistics(body: _Body, schema: Schema) -> Statistics:
 
 
 def _raw(array: Floats) -> memoryview:
+    """Return an array's bytes as little-endian doubles, row by row."""
     return np.ascontiguousarray(array, "<f8").reshape(-1).view(np.uint8).data
 
 
 def _array(raw: memoryview, owner: str, *shape: int) -> Floats:
+    """Read stored doubles, which must fill the shape. `owner` names them in the error."""
     _require(len(raw) == 8 * np.prod(shape), f"an array of {owner} has the wrong size")
     return np.frombuffer(raw, "<f8").reshape(shape)
 
 
 def _counts(raw: memoryview, owner: str, *shape: int) -> Floats:
+    """Read stored counts, and refuse any that is negative, huge or not a number."""
     counts = _array(raw, owner, *shape)
     _require(_within(counts, 0, _LARGEST), f"a count of {owner} is out of range")
     return counts
 
 
 def _moments(raw: memoryview, owner: str, *shape: int) -> Floats:
+    """Read stored triples of weight, mean and variance, and refuse any that is out of range."""
     moments = _array(raw, owner, *shape, 3)
     _require(
         _within(moments[..., [WEIGHT, VARIANCE]], 0, _LARGEST)
@@ -235,6 +241,7 @@ def _within(array: Floats, low: float, high: float) -> bool:
 
 
 def _distinct(names: Collection[str]) -> bool:
+    """Return whether no name is empty or repeated."""
     return len(set(names) - {""}) == len(names)
 
 

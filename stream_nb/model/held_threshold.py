@@ -104,6 +104,7 @@ class HeldThreshold:
 
     @property
     def status(self) -> ThresholdStatus:
+        """The threshold, and whether it holds the goal."""
         return self._cut.describe(self.goal)
 
     def decide(self, batch: Batch, scores: Scores, late: Mask | None = None) -> Scores:
@@ -155,6 +156,7 @@ class HeldThreshold:
         return np.array(levels)[np.arange(before, len(queue) + 1) // BLOCK]
 
     def export(self) -> StoredThreshold:
+        """Return all of its state, for a model file."""
         counts = self._counts
         return StoredThreshold(
             self.goal,
@@ -169,6 +171,7 @@ class HeldThreshold:
         )
 
     def _restore(self, stored: StoredThreshold) -> None:
+        """Check and take over stored counts. A budget's own counts serve only the same budget."""
         histograms = np.frombuffer(stored.histograms, "<f8").reshape(3, BINS).astype(np.float64)
         if not ((histograms >= 0) & (histograms <= 1e30)).all():
             raise ValueError("a count of served scores is out of range")
@@ -219,9 +222,11 @@ class HeldThreshold:
         return self.enter(observations)[observed_before]
 
     def _await_labels(self, served: _Served) -> None:
+        """Queue served scores until a backtest gives their labels."""
         self._awaiting = _Served._make(map(np.append, self._awaiting, served))
 
     def _take_awaiting(self, count: int) -> _Served:
+        """Remove and return the oldest queued scores, whose labels have now come."""
         oldest = self._awaiting.take(slice(count))
         self._awaiting = self._awaiting.take(slice(count, None))
         return oldest

@@ -18,7 +18,7 @@ from stream_nb.model.adaptive.tables import AdaptiveTables, count_views
 from stream_nb.model.held_threshold import HeldThreshold
 from stream_nb.model.kernel import Output, walk
 from stream_nb.model.saved_evidence import SavedEvidence, evidence_arrays
-from stream_nb.model.scores import Scores, Words, join_scores
+from stream_nb.model.scores import Scores, WordTerms, join_scores
 from stream_nb.model.settings import DEFAULT_MODE, Mode, ModelSettings
 from stream_nb.model.statistics import Statistics
 from stream_nb.model.tables import Tables
@@ -352,7 +352,7 @@ class Model:
                 scores,
                 contributions=output.evidence[..., : len(classes)],
                 terms=terms,
-                words=tuple(map(Words, (bag.starts for bag in batch.bags), texts)),
+                words=tuple(map(WordTerms, (bag.starts for bag in batch.bags), texts)),
                 ranges=output.ranges,
             )
         return replace(scores, predicted=scores.best(probabilities))

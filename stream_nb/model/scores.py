@@ -20,20 +20,20 @@ class Reasons(NamedTuple):
     values: NDArray[np.object_]  # for each row, {feature: {word, category or range: log odds}}
 
 
-class Words(NamedTuple):
+class WordTerms(NamedTuple):
     """Each word's share of one text feature's term, in the order of the batch's bag."""
 
     starts: Indices  # (rows + 1,)
     terms: Floats  # (entries, classes)
 
-    def take(self, rows: Indices) -> "Words":
+    def take(self, rows: Indices) -> "WordTerms":
         starts, entries = take_entries(self.starts, rows)
-        return Words(starts, self.terms[entries])
+        return WordTerms(starts, self.terms[entries])
 
 
 @dataclass(frozen=True)
 class Scores:
-    """Row `i` is the prediction from before that row's label was learned."""
+    """A batch's probabilities and predictions, each from before its row's label was learned."""
 
     classes: list[str]  # in order of arrival: all that the model had at any of the rows
     known: Mask  # (rows, classes): which of them it had at each row
@@ -46,12 +46,12 @@ class Scores:
     reasons: Reasons | None = None
     lasting: Codes | None = None  # adaptive mode: the class by the statistics that never fade
     baseline_guesses: Codes | None = None  # (rows, baselines), in a replay
-    words: tuple[Words, ...] = ()  # with contributions: one for each text feature
+    words: tuple[WordTerms, ...] = ()  # with contributions: one for each text feature
     ranges: Floats | None = None  # likewise: (rows, numeric features, 2) a bin's edges, or NaN
     thresholds: Floats | None = None  # under a held goal: the one in force at each row
 
     def best(self, merits: Floats) -> Codes:
-        """Each row's known class of the highest merit; a tie goes to the name that sorts first."""
+        """Return each row's known class of the highest merit; a tie goes to the first by name."""
         if not self.classes:
             return np.full(len(merits), MISSING, np.int32)
         by_name = self.by_name
@@ -68,9 +68,11 @@ class Scores:
 
     @property
     def by_name(self) -> Codes:
+        """The classes' codes in order of name, which unlike arrival is the same on all workers."""
         return np.array(sorted(range(len(self.classes)), key=self.classes.__getitem__), np.int32)
 
     def take(self, rows: Indices) -> "Scores":
+        """Return the scores of these rows."""
         arrays: dict[str, Any] = {
             name: array[rows] for name, array in vars(self).items() if isinstance(array, np.ndarray)
         }
@@ -80,7 +82,7 @@ class Scores:
 
 
 def join_scores(parts: Sequence[Scores]) -> Scores:
-    """One model's scores of consecutive batches, over the classes of them all."""
+    """Concatenate one model's scores of consecutive batches, over the classes of them all."""
     if len(parts) == 1:
         return parts[0]
     slots: dict[str, int] = {}
@@ -96,13 +98,14 @@ def join_scores(parts: Sequence[Scores]) -> Scores:
     def recoded(codes: Iterable[Any]) -> Codes:
         return np.concatenate(list(map(recode, codes, columns)))
 
-    def one_text(texts: Sequence[Words]) -> Words:
+    def one_text(texts: Sequence[WordTerms]) -> WordTerms:
         starts = np.concatenate([[0], *(np.diff(text.starts) for text in texts)]).cumsum()
-        return Words(starts, by_class(text.terms for text in texts))
+        return WordTerms(starts, by_class(text.terms for text in texts))
 
     ranges = [part.ranges for part in parts if part.ranges is not None]
     thresholds = [part.thresholds for part in parts if part.thresholds is not None]
-    first, reasons = parts[0], [part.reasons for part in parts if part.reasons]
+    first = parts[0]
+    reasons = [part.reasons for part in parts if part.reasons]
     joined = Reasons._make(map(np.concatenate, zip(*reasons, strict=True))) if reasons else None
     return Scores(
         list(slots),

@@ -15,7 +15,8 @@ STATES = get_args(State)
 BINS = 1024
 MIN_LABELS = 20  # positives, and negatives of a class to find, before any rule trusts them
 
-# The labels' half-life gives the held share a standard error of about share * (1 - share) / 12.
+# A half-life of this / (share * (1 - share)) labels measures the share to about a tenth of its
+# distance from 0 or 1.
 _LABELS_VARIANCE = 50
 # A young model improves quickly, so at first the half-life is this part of all labels so far.
 _YOUNG_SHARE = 0.1
@@ -60,6 +61,7 @@ class HeldGoal(msgspec.Struct, frozen=True):
         return self.measure in ("alert_share", "alert_rate")
 
     def describe(self) -> str:
+        """Name the goal in a few words, such as "70% precision for 'fraud'"."""
         about = f" for {quote(self.find)}" if self.find else ""
         if self.measure == "alert_rate":
             return f"{self.target * self.period:,.6g} alerts {_each(self.period)}{about}"
@@ -85,6 +87,7 @@ class Cut(NamedTuple):
     reason: str = ""
 
     def describe(self, goal: HeldGoal) -> ThresholdStatus:
+        """Say in a sentence how the goal stands, and what happens to records meanwhile."""
         threshold = float(THRESHOLDS[self.level])
         opening = {
             "holding": f"Holding {goal.describe()}",
@@ -145,6 +148,7 @@ class ScoreCounts:
         self.histograms[_SERVED] += np.bincount(bins, minlength=BINS)
 
     def forget_served(self) -> None:
+        """Start a budget's counts afresh, and keep the labelled ones."""
         self.histograms[_SERVED] = 0
         self.exposure = 0.0
         self.overspent = 0.0
@@ -231,6 +235,7 @@ def _above(histograms: Floats) -> Floats:
 
 
 def _each(seconds: float) -> str:
+    """Name a rate's period, such as "a day"."""
     named = {1: "a second", 60: "a minute", 3600: "an hour", 86_400: "a day"}
     if seconds in named:
         return named[int(seconds)]

@@ -47,3 +47,15 @@ def test_any_sample_gives_a_config_that_loads_or_a_message(sample, note):
     kept, _, left_out = text.partition("\n# Left out. To use one, remove the # before it.\n")
     uncommented = kept + re.sub(r"(?m)^# (?! |Not looked)", "", left_out)
     assert Config(**tomllib.loads(uncommented)).features.keys() == found.assessments.keys()
+
+
+def test_the_suggested_goal_is_a_comment_that_loads_once_it_is_set_free():
+    def goals(every):
+        rows = [{"size": n % 7 / 2, "label": "ok" if n % every else "fraud"} for n in range(500)]
+        text = config_text(infer(rows, "label"), "m", ["events"], None, [])
+        freed = re.sub(r"^# (\[goal\]|find|precision|accuracy)", r"\1", text, flags=re.MULTILINE)
+        configs = (Config(**tomllib.loads(each)) for each in (text, freed))
+        return [config.goal.model_dump(exclude_defaults=True) for config in configs]
+
+    assert goals(every=20) == [{}, {"find": "fraud", "precision": 0.7}]
+    assert goals(every=2) == [{}, {"accuracy": 0.9}]

@@ -1,6 +1,7 @@
 """A held goal on made-up scores whose meaning is known, and with the real model."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -123,6 +124,17 @@ def test_a_saved_model_goes_on_to_the_bit(keys):
     for each in (model, loaded):
         DecidingModel(each).start(batch.take(np.arange(1555, 3000)))()
     assert dump_model(loaded) == dump_model(model)
+
+
+def test_the_golden_file_of_version_3_opens_whole():
+    data = (Path(__file__).parents[1] / "golden" / "model-v3-goal.snb").read_bytes()
+    model, _ = load_model(data)
+    assert dump_model(model) == data
+    assert model.threshold.status.sentence == (
+        "Holding 50 alerts a day for 'bad'. The threshold is 0.69."
+    )
+    model.hold(goal(find="bad", recall=0.5))
+    assert model.threshold.value == 0.443
 
 
 def test_another_goal_keeps_the_scores_of_the_same_class_only():

@@ -128,3 +128,15 @@ def test_requests_carry_the_threshold_and_spend_no_budget(simulate):
     assert {json.loads(each)["threshold"] for each in answers.values} == {
         worker.metric("threshold")
     }
+
+
+def test_a_moving_threshold_raises_no_drift_alarm(simulate):
+    service = simulate(FEATURES, goal={"accuracy": 0.97}, labels={"wait": "1d"})
+    worker = service.start()
+    service.send(records(15))
+    service.send(without_labels(records(6000, 15)))
+    service.send(records(6000, 6015))
+    answered = [each["prediction"] is not None for each in service.predictions()]
+    assert not any(answered[:6000])
+    assert np.mean(answered[-3000:]) > 0.5
+    assert worker.metric("drift_events_total") == 0

@@ -29,8 +29,10 @@ from stream_nb.join.formats import CHANGES, FORWARD, forward_messages
 from stream_nb.join.origins import refusal
 from stream_nb.join.rules_kernel import EARLY, GONE, JOINED, LABELLED, LEARNED, ROW_LABEL, WAITING
 from stream_nb.join.slots import Slots
+from stream_nb.model.held_threshold import read_observations
 from stream_nb.model.model import Model
 from stream_nb.model.settings import ModelSettings
+from stream_nb.model.threshold_rules import HeldGoal
 from stream_nb.records.blobs import Blobs
 from stream_nb.records.messages import Message
 from stream_nb.records.packing import unpack_batch
@@ -225,6 +227,17 @@ def test_a_version_2_log_with_a_history_opens_whole():
     assert (update.times.tolist(), update.is_record.tolist()) == ([1000, 0], [True, False])
     assert (update.labels.tolist(), update.classes) == ([-1, 0], ["fraud"])
     assert [column.tolist() for column in update.raw.values()] == [[7, -8], [1.5, 2.5]]
+
+
+def test_learning_log_version_3_opens_whole_and_is_written_only_for_a_goal():
+    stored = messages("learning-log-v3.msgpack")
+    configured, served = entries = list(map(ENTRY.open, stored))
+    assert configured.config.goal == HeldGoal("precision", 0.7, "bad")
+    assert served.find == "bad"
+    observations = read_observations(served.observations)
+    assert observations.tolist() == [(600, 6, 1000), (3, 2, 1001), (512, 1, -1)]
+    assert [ENTRY.seal(entry)[:6] for entry in entries] == [b"SNBL\3\0"] * 2
+    assert ENTRY.seal(Configured(CONFIG))[:6] == b"SNBL\2\0"
 
 
 def test_snapshot_manifest_version_2_opens_whole():

@@ -36,7 +36,7 @@ def config_text(
     lines.append(_line("label", found.label, found.classes))
     if found.wait:
         lines += ["", "[labels]", _line("wait", found.wait, "a guess: how late a label may come")]
-    lines += ["", "[features]"]
+    lines += ["", *_suggested_goal(found.rare_class), "", "[features]"]
     lines += [_line(key, kind, found.assessments[key].seen) for key, kind in found.features.items()]
     for key, (spec, meaning) in found.derived.items():
         lines += ["", f"# {meaning}", _line(key, _inline(spec))]
@@ -48,6 +48,18 @@ def config_text(
         for key, why in found.unreachable.items():
             lines.append(f"#   {tomlkit.string(key).as_string()}: {why}")
     return "".join(f"{_printable(line)}\n" for line in lines)
+
+
+def _suggested_goal(rare_class: str | None) -> list[str]:
+    """Return a [goal] section as comments, since only the user knows what the model is for."""
+    settings = [_line("accuracy", 0.9, "answer as many as can be, this accurately")]
+    if rare_class:
+        settings = [
+            _line("find", rare_class, "the rare class"),
+            _line("precision", 0.7, 'or recall = 0.5, or alerts = "50/d"'),
+        ]
+    heading = "To have the service move its own threshold and hold a goal, remove these #:"
+    return [f"# {line}" for line in (heading, "[goal]", *settings)]
 
 
 def _line(key: str, value: object, comment: str | None = None) -> str:

@@ -47,6 +47,7 @@ class Inference:
     classes: str  # what was seen of the label
     fields: dict[str, SampledField]  # those of `assessments`
     has_late_labels: bool  # whether some come alone with an id
+    rare_class: str | None = None  # the one that a goal would probably be about
     time: str | None = None
     envelope: Envelope | None = None
     wait: str | None = None  # for [labels]
@@ -141,6 +142,7 @@ def infer(
         described,
         fields,
         bool(late_id),
+        rare_class=classes.rare_class(),
     )
     if not found.features:
         shown = list(found.left_out.items())[:_REASONS_SHOWN]

@@ -18,6 +18,7 @@ from stream_nb.offline.autoconfig.sample import SampledField
 from stream_nb.records.batch import Indices
 from stream_nb.records.fields import match_names
 from stream_nb.records.values import BadValueError, as_name
+from stream_nb.scoring.judge import RARE_RATIO
 
 # In order of preference.
 LABEL_NAMES = ("label", "class", "target", "y", "class label", "labels", "outcome", "ground truth")
@@ -32,6 +33,14 @@ class RowClasses:
 
     names: list[str]
     of_row: Indices  # an index into `names`, or -1 without a label
+
+    def rare_class(self) -> str | None:
+        """Return the second commonest class, if all others are rare beside the commonest."""
+        sizes = Counter(self.of_row[self.of_row >= 0].tolist())
+        if len(sizes) < 2:
+            return None
+        (_, most), (second, _) = sizes.most_common(2)
+        return self.names[second] if (sizes.total() - most) * RARE_RATIO < most else None
 
     def describe(self) -> str:
         """Return the number of classes and the shares of the commonest, to show in the config."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from stream_nb.model.threshold_rules import ThresholdStatus
 from stream_nb.offline.backtest.conditions import Conditions
 from stream_nb.offline.backtest.judgement import Judgement
 from stream_nb.offline.backtest.thresholds import Curve
@@ -135,6 +136,7 @@ class Results:
     score_from: int | None = None  # the first record that was scored, counted from 0
     drift_untested: dict[str, str] = field(default_factory=dict)  # by kind, the reason
     untested_features: list[str] = field(default_factory=list)  # for drift
+    threshold: ThresholdStatus | None = None  # under a held goal: how it stood at the end
 
     def leading(self, contender: Contender) -> Metrics:
         """Return the scores that the summary and the report show."""
