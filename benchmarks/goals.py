@@ -142,16 +142,16 @@ def as_messages(rows):
 
 
 def served_in_memory(goal, timed):
-    """Serve an hour at a time on an in-memory cluster, and replace a worker on day 20."""
+    """Serve four hours at a time on an in-memory cluster, and replace a worker on day 20."""
     service = Simulation(PAYMENTS["features"], 3, goal=goal, **SERVED)
     with contextlib.closing(service), logged():
         service.clock.now = timed[0][0] / 1000
         workers = [service.start() for _ in range(3)]
-        for hour, part in enumerate(np.array_split(np.arange(len(timed)), 32 * 24)):
+        for number, part in enumerate(np.array_split(np.arange(len(timed)), 32 * 6)):
             for stamp, record in timed[part[0] : part[-1] + 1]:
                 service.cluster.produce("in", [record], [record["id"]], None, stamp)
             service.wait(1)
-            if hour == 20 * 24:
+            if number == 20 * 6:
                 workers[0].kill()
                 service.start()
         return service.predictions()
@@ -185,7 +185,7 @@ def served_on_kafka(goal, timed, broker, scratch):
         return service.predictions()
 
 
-def measure_workers(cluster, seed, scratch):
+def measure_workers(cluster, goals, seed, scratch):
     rows = [dict(zip(COLUMNS, row, strict=True)) for row in payments(range(30), seed)]
     times = [np.datetime64(row["time"].rstrip("Z")) for row in rows]
     timed = as_messages(rows)
@@ -194,7 +194,7 @@ def measure_workers(cluster, seed, scratch):
         if cluster == "kafka":
             broker = stack.enter_context(LocalBroker())
             serve = partial(served_on_kafka, broker=broker, scratch=scratch)
-        for goal in STREAMS["sample"].goals:
+        for goal in goals:
             published = serve(goal, timed)
             assert len(published) == len(rows)
             by_id = {each["id"]: each["prediction"] for each in published}
@@ -208,17 +208,23 @@ def write_sample(path, seed):
         csv.writer(file).writerows([COLUMNS, *payments(range(30), seed)])
 
 
+def wanted(stream, key):
+    return [goal for goal in stream.goals if not key or key in goal]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("streams", nargs="*", help=f"of {', '.join(STREAMS)}")
     parser.add_argument("--data", type=folder, help="the folder of the real streams")
     parser.add_argument("--seed", type=int, default=1, help="of the sample")
     parser.add_argument("--workers", choices=["memory", "kafka"])
+    parser.add_argument("--goal", choices=["precision", "recall", "alerts", "accuracy"])
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
         if options.workers:
-            measure_workers(options.workers, options.seed, scratch)
+            goals = wanted(STREAMS["sample"], options.goal)
+            measure_workers(options.workers, goals, options.seed, scratch)
             return
         write_sample(scratch / "sample.csv", options.seed)
         for name in options.streams or (STREAMS if options.data else ["sample"]):
@@ -226,7 +232,7 @@ def main():
             path = options.data / stream.file if stream.file else scratch / "sample.csv"
             columns = read_columns(path)
             times = [np.datetime64(t.replace(tzinfo=None)) for t in columns.get("time", ())]
-            for goal in stream.goals:
+            for goal in wanted(stream, options.goal):
                 predicted = replayed(stream, path, goal, scratch)
                 print(name, goal, achieved(goal, predicted, columns["label"], times), flush=True)
 

@@ -130,13 +130,17 @@ def test_requests_carry_the_threshold_and_spend_no_budget(simulate):
     }
 
 
-def test_a_moving_threshold_raises_no_drift_alarm(simulate):
-    service = simulate(FEATURES, goal={"accuracy": 0.97}, labels={"wait": "1d"})
-    worker = service.start()
-    service.send(records(15))
-    service.send(without_labels(records(6000, 15)))
-    service.send(records(6000, 6015))
-    answered = [each["prediction"] is not None for each in service.predictions()]
+def test_a_moving_threshold_raises_no_drift_alarm_of_its_own(simulate):
+    def serve(**sections):
+        service = simulate(FEATURES, **sections)
+        worker = service.start()
+        service.send(records(15))
+        service.send(without_labels(records(6000, 15)))
+        service.send(records(6000, 6015))
+        answered = [each["prediction"] is not None for each in service.predictions()]
+        return answered, worker.series("drift_events_total")
+
+    answered, alarms = serve(goal={"accuracy": 0.97})
     assert not any(answered[:6000])
     assert np.mean(answered[-3000:]) > 0.5
-    assert worker.metric("drift_events_total") == 0
+    assert alarms == serve()[1]
