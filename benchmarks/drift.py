@@ -1,9 +1,17 @@
-"""False alarms and detection delays, beside river's detectors at their defaults."""
+"""False alarms and detection delays, beside river's detectors at their defaults.
+
+With --real, it counts the alarms on real streams instead.
+"""
 
 import argparse
+import gzip
+import json
 import statistics
+import subprocess
 import sys
+import tempfile
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 from harness import verdict
@@ -14,6 +22,14 @@ from stream_nb.drift.concept import ConceptDrift
 
 BEFORE, AFTER = 20_000, 20_000
 PEERS = {"ADWIN": drift.ADWIN, "PageHinkley": drift.PageHinkley}
+LABEL_DELAYS = {
+    "flights": "4h",
+    "noshow": "14d",
+    "algebra": "0",
+    "incidents": "1d",
+    "talkingdata": "1h",
+    "clinc150": None,  # it has no times
+}
 
 
 def peer_alarms(detector, values):
@@ -114,10 +130,45 @@ def rare_class(seeds):
     return met
 
 
+def stream_nb(*words):
+    command = [Path(sys.executable).with_name("stream-nb"), *words]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def real_stream(data, name, folder):
+    """`init` sees the first 70% of the rows, and its config is replayed on them all."""
+    header, *rows = gzip.decompress((data / f"{name}.csv.gz").read_bytes()).splitlines(True)
+    timing = ["--time", "time", "--label-delay", LABEL_DELAYS[name]] if LABEL_DELAYS[name] else []
+    source = folder / f"{name}.csv"
+    config = folder / f"{name}.toml"
+    source.write_bytes(b"".join([header, *rows[: len(rows) * 7 // 10]]))
+    config.write_text(stream_nb("init", source, "--label", "label", *timing))
+
+    def alarms(lines):
+        source.write_bytes(b"".join([header, *lines]))
+        return json.loads(stream_nb("replay", source, "-c", config, "--json", *timing))["drift"]
+
+    kinds = Counter(alarm["kind"] for alarm in alarms(rows))
+    few = kinds["concept"] <= 5 and kinds.total() <= 15
+    met = verdict(name, str(dict(kinds)), "5 concept alarms, 15 in all", few)
+    for at in (80_000, 90_000, 95_000) if name == "flights" else ():
+        swapped = [b"%s%d\n" % (row[:-2], row.endswith(b"0\n")) for row in rows[at:]]
+        found = [a["record"] - at for a in alarms(rows[:at] + swapped) if a["kind"] == "concept"]
+        delay = min((records for records in found if records > 0), default=np.inf)
+        met &= verdict(f"  labels swap at row {at:,}", f"{delay:,}", "2,000", delay <= 2000)
+    return met
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=10)
-    seeds = range(parser.parse_args().seeds)
+    parser.add_argument("--real", type=Path, help="a folder of NAME.csv.gz, such as flights")
+    options = parser.parse_args()
+    if options.real:
+        with tempfile.TemporaryDirectory() as folder:
+            met = [real_stream(options.real, name, Path(folder)) for name in LABEL_DELAYS]
+        sys.exit(not all(met))
+    seeds = range(options.seeds)
     met = [feature_change(what, seeds) for what in FEATURE_CHANGES]
     met += [swapped_labels(at, delay, seeds) for at in (1000, 5000) for delay in (0, 100)]
     met += [more_errors(seeds), rare_class(seeds), false_alarms(seeds)]

@@ -22,7 +22,7 @@ from ..runtime.clock import Clock
 
 log = structlog.get_logger()
 
-REFERENCES = SealedFormat("set of drift references", b"SNBD", 1, References)
+REFERENCES = SealedFormat("set of drift references", b"SNBD", 2, References)
 _SAVE_EVERY_S = 10
 # Workers' reports share the partition, and would bury an idle service's references past the search.
 _REFRESH_S = 3600

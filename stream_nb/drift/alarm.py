@@ -4,6 +4,8 @@ from typing import Literal, NamedTuple
 
 
 class Alarm(NamedTuple):
+    """A change that was found, with one measure of it before and after."""
+
     row: int  # of the batch that completed the evidence
     kind: Literal["concept", "feature", "prediction"]
     feature: str | None
@@ -14,11 +16,14 @@ class Alarm(NamedTuple):
 
     @property
     def message(self) -> str:
+        """The change in words, such as "the error rate rose from 2.0% to 31.2%"."""
         spec = ".1%" if self.unit == "share" else ".4g"
         verb = "rose" if self.after > self.before else "fell"
         return f"{self.measure} {verb} from {self.before:{spec}} to {self.after:{spec}}"
 
 
 class FeatureScore(NamedTuple):
+    """How far a feature has moved from its reference."""
+
     score: float  # 1 is the alarm level
-    psi: float
+    psi: float  # the population stability index

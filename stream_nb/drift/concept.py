@@ -1,136 +1,144 @@
-"""Whether the model has started to be wrong more often, overall or on one class.
+"""Concept drift: the model has started to be wrong more often, overall or on one class.
 
 Short memories can absorb a change at once, so the errors of the lasting statistics count too.
 """
 
-from collections.abc import Iterable, Sequence
-from itertools import compress, count
+from collections.abc import Sequence
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
-# `river.drift.ADWIN` wraps this window, but forgets everything after any change, even a welcome
-# one, and so misses a rise that follows a fall. It also takes seconds to import.
-from river._river_rust.drift import AdaptiveWindowing
-
 from stream_nb.drift.alarm import Alarm
-from stream_nb.drift.rises import GROUP, NONE, Series, first_rise
+from stream_nb.drift.error_series import ErrorSeries, Rise, StoredErrors, Strictness
+from stream_nb.drift.rises import GROUP
 from stream_nb.errors import quote
 from stream_nb.records.batch import Codes, Indices, Mask
 
 MAX_WATCHED_CLASSES = 256
-OVERALL = ""  # no class has this name
-_WORTH_OVERALL, _WORTH_OTHERWISE = 0.05, 0.2  # rises in an error rate
-_SETTLING = 1000  # labels after a start or an alarm in which classes trade errors freely
-_LASTING_MEASURE = "the error rate of the lasting statistics alone"
+_SETTLING = 1000  # labels after a start or an alarm, in which classes trade errors freely
+
+_OVERALL = Strictness(least_rise=0.05, burst_factor=50)
+_ONE_CLASS = Strictness(least_rise=0.2, burst_factor=50)
+# This series tells a change from a burst best: the model gets over both, but these errors stay.
+_LASTING = Strictness(least_rise=0.2, burst_factor=22)
 
 
-class _Errors:
-    """ADWIN proposes a change. An alarm also needs a rise that is large and beyond doubt."""
+class StoredConcept(msgspec.Struct):
+    """The state of a `ConceptDrift`."""
 
-    def __init__(self, worth: float, history: Iterable[int] = ()) -> None:
-        self._worth = worth
-        self._adwin = AdaptiveWindowing(0.2, 2, 5, 2, 4)  # keen, since it only proposes
-        self._partial = np.empty(0, np.bool_)
-        self._suspect = 0
-        self._series = Series(np.zeros(1, np.int64), np.zeros(1, np.int64))
-        if groups := list(history):
-            self._add(groups, None)
+    served: StoredErrors
+    lasting: StoredErrors
+    classes: dict[str, StoredErrors]
+    labels_since_alarm: int
 
-    @property
-    def history(self) -> list[int]:
-        """The errors in each group that it remembers."""
-        return np.diff(self._series.sums[self._series.firsts[-1] :]).tolist()  # type: ignore[no-any-return]
 
-    def feed(
-        self, rows: Indices, wrong: Mask, measure: str, witness: "_Errors | None" = None
-    ) -> Alarm | None:
-        """The first alarm, after which it is of no more use.
+class _Test(NamedTuple):
+    """A series that has new groups, and how to test it."""
 
-        A `witness`, which has just been fed the same rows, must have risen too.
-        """
-        held, wrong = len(self._partial), np.concatenate([self._partial, wrong])
-        whole = len(wrong) // GROUP * GROUP
-        self._partial = wrong[whole:]
-        if not whole:
-            return None
-        groups = np.add.reduceat(wrong[:whole], np.arange(0, whole, GROUP), dtype=np.int64)
-        group, before, after = self._add(groups.tolist(), witness)
-        if group == NONE:
-            return None
-        return Alarm(
-            rows.item((group + 1) * GROUP - 1 - held), "concept", None, measure, before, after
-        )
-
-    def _add(self, groups: list[int], witness: "_Errors | None") -> tuple[int, float, float]:
-        adwin, changes = self._adwin, np.zeros((len(groups), 2))
-        for group in compress(count(), map(adwin.update, groups)):
-            changes[group] = adwin.get_width(), adwin.get_total()
-        kept = self._series.sums[self._series.firsts[-1] :]
-        sums = np.concatenate([kept, kept[-1] + np.cumsum(groups)])
-        self._series = Series(sums, np.empty(len(groups), np.int64))
-        self._suspect, group, before, after = first_rise(
-            self._series,
-            changes,
-            self._suspect,
-            self._worth,
-            (witness or self)._series,
-            witness is not None,
-        )
-        return group, before, after
+    series: ErrorSeries
+    measure: str  # what an alarm calls it
+    settling: int = 0  # labels to leave out after a start or an alarm
+    witness: ErrorSeries | None = None
 
 
 class ConceptDrift:
-    """Any alarm restarts every detector, so that one change is one alarm."""
+    """Watches the errors as served, those of the lasting statistics, and those on each class.
 
-    def __init__(
-        self, histories: dict[str, list[int]] | None = None, lasting_history: Iterable[int] = ()
-    ) -> None:
-        self._watched = {n: self._new(n, past) for n, past in (histories or {}).items()}
-        self._lasting = _Errors(_WORTH_OTHERWISE, lasting_history)
-        self._seen = GROUP * len((histories or {}).get(OVERALL, ()))
+    Any alarm restarts every series' baseline, so that one change is one alarm.
+    """
 
-    @property
-    def lasting_history(self) -> list[int]:
-        return self._lasting.history
+    def __init__(self) -> None:
+        self._served = ErrorSeries(_OVERALL)
+        self._lasting = ErrorSeries(_LASTING)
+        self._classes: dict[str, ErrorSeries] = {}
+        self._labels = 0  # how many it has seen, and so the number of the next
+        self._restarted = 0  # the number of the first label since the last alarm
 
-    @property
-    def histories(self) -> dict[str, list[int]]:
-        return {name: errors.history for name, errors in self._watched.items()}
+    @classmethod
+    def restore(cls, stored: StoredConcept) -> "ConceptDrift":
+        """Return the detector that was stored. Raise ValueError if it is inconsistent."""
+        drift = cls()
+        drift._served = ErrorSeries.restore(_OVERALL, stored.served)
+        drift._lasting = ErrorSeries.restore(_LASTING, stored.lasting)
+        for name, errors in stored.classes.items():
+            drift._classes[name] = ErrorSeries.restore(_ONE_CLASS, errors)
+        drift._labels = stored.labels_since_alarm
+        return drift
+
+    @classmethod
+    def from_version_1(cls, errors: dict[str, list[int]], lasting: list[int]) -> "ConceptDrift":
+        """Return a detector that has seen these error counts: by class, and overall under ""."""
+        drift = cls()
+        overall = errors.get("", [])
+        drift._served = ErrorSeries.from_counts(_OVERALL, overall)
+        drift._lasting = ErrorSeries.from_counts(_LASTING, lasting)
+        for name in filter(None, errors):
+            drift._classes[name] = ErrorSeries.from_counts(_ONE_CLASS, errors[name])
+        drift._labels = GROUP * len(overall)
+        return drift
+
+    def store(self) -> StoredConcept:
+        """Return what `restore` takes."""
+        classes = {name: series.store() for name, series in self._classes.items()}
+        since_alarm = self._labels - self._restarted
+        return StoredConcept(self._served.store(), self._lasting.store(), classes, since_alarm)
 
     def update(
         self, rows: Indices, labels: Codes, classes: Sequence[str], wrong: Mask, lasting_wrong: Mask
     ) -> list[Alarm]:
-        """Each array holds one value for each of `rows`."""
+        """Take a step's labelled rows, and return its alarms. Each array has a value for each."""
+        first = self._labels
+        self._labels += len(rows)
+        numbers = np.arange(first, self._labels)
+        tests = self._add_overall(numbers, wrong, lasting_wrong)
+        tests += self._add_by_class(numbers, labels, classes, wrong)
         alarms = []
-        while alarm := self._first_alarm(rows, labels, classes, wrong, lasting_wrong):
-            alarms.append(alarm)
-            self._watched, self._lasting, self._seen = {}, _Errors(_WORTH_OTHERWISE), 0
-            later = slice(rows.searchsorted(alarm.row, "right"), None)
-            rows, labels = rows[later], labels[later]
-            wrong, lasting_wrong = wrong[later], lasting_wrong[later]
+        while found := self._first_rise(tests):
+            rise, measure = found
+            row = rows.item(rise.label - first)
+            alarms.append(Alarm(row, "concept", None, measure, rise.before, rise.after))
+            self._restarted = rise.label + 1
+            for series in (self._served, self._lasting, *self._classes.values()):
+                series.restart()
+        for test in tests:
+            test.series.end_step()
         return alarms
 
-    def _first_alarm(
-        self, rows: Indices, labels: Codes, classes: Sequence[str], wrong: Mask, lasting_wrong: Mask
-    ) -> Alarm | None:
-        settled = max(0, _SETTLING - self._seen)
-        self._seen += len(rows)
-        served = self._errors_of(OVERALL)
-        alarms = [served.feed(rows, wrong, "the error rate")]
-        # One outlier can spoil a bell curve for good. A real change also trips up the model.
-        alarms.append(self._lasting.feed(rows, lasting_wrong, _LASTING_MEASURE, served))
-        for code in np.flatnonzero(np.bincount(labels[settled:])).tolist():
-            if classes[code] in self._watched or len(self._watched) <= MAX_WATCHED_CLASSES:
-                own = settled + np.flatnonzero(labels[settled:] == code)
-                measure = f"the error rate on {quote(classes[code])}"
-                alarms.append(self._errors_of(classes[code]).feed(rows[own], wrong[own], measure))
-        return min(filter(None, alarms), key=lambda alarm: alarm.row, default=None)
+    def _add_overall(self, numbers: Indices, wrong: Mask, lasting_wrong: Mask) -> list[_Test]:
+        """Extend the two series of all labels, and return the tests that are due."""
+        tests = []
+        if self._served.add(numbers, wrong):
+            tests.append(_Test(self._served, "the error rate"))
+        if self._lasting.add(numbers, lasting_wrong):
+            # One outlier can spoil a bell curve for good. A real change also trips up the model.
+            measure = "the error rate of the lasting statistics alone"
+            tests.append(_Test(self._lasting, measure, witness=self._served))
+        return tests
 
-    def _errors_of(self, name: str) -> _Errors:
-        if name not in self._watched:
-            self._watched[name] = self._new(name)
-        return self._watched[name]
+    def _add_by_class(
+        self, numbers: Indices, labels: Codes, classes: Sequence[str], wrong: Mask
+    ) -> list[_Test]:
+        """Extend the series of each watched class, and return the tests that are due."""
+        tests = []
+        codes, first_rows = np.unique(labels, return_index=True)
+        # In the order of arrival, so that batching does not decide which classes are watched.
+        for code in codes[first_rows.argsort()].tolist():
+            name = classes[code]
+            if name not in self._classes:
+                if len(self._classes) >= MAX_WATCHED_CLASSES:
+                    continue
+                self._classes[name] = ErrorSeries(_ONE_CLASS)
+            own = labels == code
+            if self._classes[name].add(numbers[own], wrong[own]):
+                measure = f"the error rate on {quote(name)}"
+                tests.append(_Test(self._classes[name], measure, _SETTLING))
+        return tests
 
-    @staticmethod
-    def _new(name: str, history: Iterable[int] = ()) -> _Errors:
-        return _Errors(_WORTH_OVERALL if name == OVERALL else _WORTH_OTHERWISE, history)
+    def _first_rise(self, tests: list[_Test]) -> tuple[Rise, str] | None:
+        """Return the earliest rise since the last alarm in any of the series, with its measure."""
+        rises = []
+        for series, measure, settling, witness in tests:
+            if rise := series.first_rise(self._restarted + settling, witness):
+                rises.append((rise, measure))
+        return min(rises, key=lambda found: found[0].label, default=None)

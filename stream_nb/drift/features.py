@@ -1,4 +1,4 @@
-"""Whether each feature still looks as it did. It needs no labels."""
+"""Feature drift: a feature's values no longer look as they did. Finding it needs no labels."""
 
 import math
 from typing import NamedTuple
@@ -6,8 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_nb.drift.alarm import Alarm, FeatureScore
+from stream_nb.drift.episodes import Episodes
 from stream_nb.drift.term_bins import BINS, MISSING_BIN, TermBins
-from stream_nb.drift.windows import BLOCK, PSI_WORTH_AN_ALARM, Windows, advance, alarm_deviations
+from stream_nb.drift.windows import (
+    BLOCK,
+    PSI,
+    PSI_WORTH_AN_ALARM,
+    SIGNIFICANCE,
+    UNTESTED,
+    Windows,
+    advance,
+    alarm_deviations,
+)
 from stream_nb.errors import quote
 from stream_nb.kernels.jit import entry_point, vectorised
 from stream_nb.records.batch import MISSING, Batch, Codes, Floats, Indices, Mask
@@ -16,6 +26,9 @@ from stream_nb.records.schema import Schema
 MAX_WATCHED = 1000  # of numeric features, and of the others
 _WINDOW_BLOCKS = 2
 _QUANTILES = np.linspace(0, 1, 11)
+# The deciles that a message may name, each with a weight: a tail must move twice as far.
+_NAMED_DECILES = {5: ("median", 2), 1: ("10th percentile", 1), 9: ("90th percentile", 1)}
+_GOLDEN_RATIO = 0.6180339887498949  # its multiples spread evenly between whole numbers
 
 
 class _Block(NamedTuple):
@@ -28,12 +41,18 @@ class _Block(NamedTuple):
 
 
 class FeatureDrift:
+    """Tests each feature's latest records against its reference, at the end of every block.
+
+    A *source* is a feature's place in `features`. The numeric ones come first.
+    """
+
     def __init__(self, schema: Schema) -> None:
         self._numeric = min(len(schema.numeric), MAX_WATCHED)
         self.features = schema.numeric[:MAX_WATCHED] + schema.discrete[:MAX_WATCHED]
         self.windows = Windows.empty(len(self.features), BINS, _WINDOW_BLOCKS)
         self.edges = np.zeros((self._numeric, len(_QUANTILES)))
         self.terms = [TermBins() for _ in self.features[self._numeric :]]
+        self.episodes = Episodes()
         self._deviations = alarm_deviations(len(self.features))
         self._block = _Block(
             np.zeros(1, np.int64),
@@ -52,9 +71,10 @@ class FeatureDrift:
         self._calendar = [
             at for at, f in enumerate(self.features) if f.derivation and not f.derivation.by
         ]
-        self._peaks = np.full((2, len(self.features)), -1.0)
+        self._peaks = np.full((2, len(self.features)), UNTESTED)
 
     def update(self, batch: Batch) -> list[Alarm]:
+        """Take a batch's records, and return the alarms of the blocks that they complete."""
         codes = self._codes(batch)
         bins = np.empty((len(batch), len(codes)), np.int32)
         for column, terms in enumerate(self.terms):
@@ -62,31 +82,55 @@ class FeatureDrift:
         numbers = np.array(batch.numbers[:, : self._numeric], np.float64, order="C")
         if self._shares:
             numbers[:, self._shares] = numbers[:, self._shares].round(1)
-        alarms, block, end = [], self._block, 0
         warming = self._warming(batch)
+        block = self._block
+        alarms = []
+        end = 0
         while end < len(batch) or block.filled[0] == BLOCK:
             if block.filled[0] == BLOCK:
                 self._fit_edges()
-            tests = self.windows, self.edges, self._deviations, self._peaks
             # Each test goes by what was warming at its own last row, however rows are batched.
             stop = end + BLOCK - int(block.filled[0]) if warming else len(batch)
-            end += _take_rows(numbers[end:stop], bins[end:stop], block, *tests)
+            end += _take_rows(
+                numbers[end:stop],
+                bins[end:stop],
+                block,
+                self.windows,
+                self.edges,
+                self._deviations,
+                self._peaks,
+            )
             if block.filled[0] == 0:
                 self._pass_over([source for source, rows in warming.items() if rows[end - 1]])
             self._pass_over(self._calendar)
-            for source in np.flatnonzero(block.result[0] >= 1).tolist():
-                recent = [column[max(end - BLOCK, 0) : end] for column in codes]
-                alarms.append(self._explain(source, end - 1, recent, batch))
-                self.windows.restart(source)
+            alarms += self._accept_changes(end - 1, codes, batch)
         self._seen += len(batch)
+        self.episodes.records += len(batch)
         return alarms
 
     def take_scores(self) -> dict[str, FeatureScore]:
-        """The highest score of each feature that was tested since the last call."""
-        tested = np.flatnonzero(self._peaks[0] >= 0).tolist()
+        """Return the highest score of each feature that was tested since the last call."""
+        tested = np.flatnonzero(self._peaks[SIGNIFICANCE] >= 0).tolist()
         scores = {self.features[s].name: FeatureScore(*self._peaks[:, s].tolist()) for s in tested}
-        self._peaks[:] = -1
+        self._peaks[:] = UNTESTED
         return scores
+
+    def _accept_changes(self, row: int, codes: list[Codes], batch: Batch) -> list[Alarm]:
+        """Restart each source that changed in the block up to `row`, and return the new alarms.
+
+        Missing values have episodes of their own, so that even a restless feature's loss is told.
+        """
+        alarms = []
+        result = self._block.result
+        for source in np.flatnonzero(result[SIGNIFICANCE] >= 1).tolist():
+            name = self.features[source].name
+            bin, before, after = self._most_moved_bin(source)
+            subject = f"missing {name}" if bin == MISSING_BIN else f"values {name}"
+            if self.episodes.add_change(subject, row, result.item(PSI, source)):
+                alarm = Alarm(row, "feature", name, "", before, after)
+                alarms.append(self._explain(alarm, source, bin, codes, batch))
+            self.windows.restart(source)
+        return alarms
 
     def _warming(self, batch: Batch) -> dict[int, Mask]:
         """Return, for each source whose history is still filling, the rows at which it is."""
@@ -102,15 +146,18 @@ class FeatureDrift:
         """Forget what these sources have shown: it is no alarm, no score and no reference."""
         for source in sources:
             self.windows.restart(source)
-            self._peaks[:, source] = -1
-            self._block.result[0, source] = 0
+            self._peaks[:, source] = UNTESTED
+            self._block.result[SIGNIFICANCE, source] = 0
 
     def _codes(self, batch: Batch) -> list[Codes]:
-        """One term a row for each discrete feature. A text's tokens are far from independent."""
+        """Return one term a row for each discrete feature.
+
+        A text gives one of its tokens, since they are far from independent of each other.
+        """
         codes = list(batch.categories.T)
         for bag in batch.bags:
             lengths = np.diff(bag.starts)
-            picks = (self._seen + np.arange(len(batch))) * 0.6180339887498949 % 1
+            picks = (self._seen + np.arange(len(batch))) * _GOLDEN_RATIO % 1
             entries = np.where(
                 lengths > 0, bag.starts[:-1] + (picks * lengths).astype(np.int64), -1
             )
@@ -118,42 +165,53 @@ class FeatureDrift:
         return codes[: len(self.terms)]
 
     def _fit_edges(self) -> None:
+        """Give each number that starts a new reference the deciles of this block as bin edges."""
         for source in np.flatnonzero(self.windows.ages[: self._numeric] == 0).tolist():
             values = self._present(source)
             self.edges[source] = _deciles(values) if len(values) else 0
 
     def _present(self, source: int) -> Floats:
+        """Return the block's values of a number, without the missing ones."""
         values: Floats = self._block.numbers[source]
         return values[~np.isnan(values)]
 
-    def _explain(self, source: int, row: int, codes: list[Codes], batch: Batch) -> Alarm:
-        """The one change that says the most. The newest block is the least mixed with old data."""
-        name, windows = self.features[source].name, self.windows
+    def _most_moved_bin(self, source: int) -> tuple[int, float, float]:
+        """Return the bin that changed the most, with its share in the reference and now.
+
+        Now is the newest block, which is the least mixed with records from before the change.
+        """
+        windows = self.windows
         before = windows.reference[source] / windows.reference[source].sum()
         after = windows.recent[source, (windows.ages[source] - 1) % _WINDOW_BLOCKS] / BLOCK
-        moves = np.abs(np.sqrt(after) - np.sqrt(before))
-        bin, column = int(moves.argmax()), source - self._numeric
-        if bin == MISSING_BIN or after[MISSING_BIN] == 1 or before[MISSING_BIN] == 1:
-            bin, measure = MISSING_BIN, f"the missing share of {quote(name)}"
-        elif column >= 0:
-            term = self.terms[column].name(bin, codes[column], batch.terms[column])
-            measure = f"the share of {term} in {quote(name)}"
-        else:
-            # The median, unless a tail has moved twice as far.
-            old, present = self.edges[source], self._present(source)
-            new = _deciles(present)
-            shifts = np.abs(new - old)[[5, 1, 9]] * [2, 1, 1]
-            if shifts.any():
-                at = (5, 1, 9)[shifts.argmax()]
-                measure = f"the {'median' if at == 5 else f'{at}0th percentile'} of {quote(name)}"
-                return Alarm(row, "feature", name, measure, float(old[at]), float(new[at]), "value")
-            side = "below" if bin == 0 else "above"
-            measure = f"the share of {quote(name)} just {side} {old[max(bin - 1, 0)]:.4g}"
-        return Alarm(row, "feature", name, measure, float(before[bin]), float(after[bin]))
+        bin = int(np.abs(np.sqrt(after) - np.sqrt(before)).argmax())
+        if after[MISSING_BIN] == 1 or before[MISSING_BIN] == 1:
+            bin = MISSING_BIN
+        return bin, before.item(bin), after.item(bin)
+
+    def _explain(
+        self, alarm: Alarm, source: int, bin: int, codes: list[Codes], batch: Batch
+    ) -> Alarm:
+        """Return an alarm about a bin's share with the measure that tells a reader the most."""
+        name = quote(self.features[source].name)
+        if bin == MISSING_BIN:
+            return alarm._replace(measure=f"the missing share of {name}")
+        if source >= self._numeric:
+            column = source - self._numeric
+            recent = codes[column][max(alarm.row + 1 - BLOCK, 0) : alarm.row + 1]
+            term = self.terms[column].name(bin, recent, batch.terms[column])
+            return alarm._replace(measure=f"the share of {term} in {name}")
+        old = self.edges[source].tolist()
+        new = _deciles(self._present(source)).tolist()
+        at = max(_NAMED_DECILES, key=lambda at: abs(new[at] - old[at]) * _NAMED_DECILES[at][1])
+        if new[at] != old[at]:
+            measure = f"the {_NAMED_DECILES[at][0]} of {name}"
+            return alarm._replace(measure=measure, before=old[at], after=new[at], unit="value")
+        side = "below" if bin == 0 else "above"
+        return alarm._replace(measure=f"the share of {name} just {side} {old[max(bin - 1, 0)]:.4g}")
 
 
 def _deciles(values: Floats) -> Floats:
-    """As numpy's lower quantiles, which take ten times as long."""
+    """Return the minimum, the deciles and the maximum. numpy's `quantile` is ten times slower."""
     ranks: Indices = ((len(values) - 1) * _QUANTILES).astype(np.int64)
     return np.sort(values)[ranks]
 
@@ -168,29 +226,22 @@ def _take_rows(
     deviations: float,
     peaks: Floats,
 ) -> int:
-    """Returns how many it took. It stops at an alarm, and at a full block that needs new edges."""
-    row, result = 0, block.result
-    result[0] = 0
+    """Add rows to the block, test it each time that it is full, and return how many were taken.
+
+    It stops early where Python has work to do: at a change, or at a block that needs new edges.
+    """
+    row = 0
+    block.result[SIGNIFICANCE] = 0
     while True:
-        if block.filled[0] == BLOCK:
-            for source in range(len(edges)):
-                _count(block.numbers[source], edges[source], block.counts[source])
-            advance(windows, block.counts, BINS, deviations, result)
-            block.filled[0], block.counts[:], alarm = 0, 0, False
-            for source in range(len(block.counts)):
-                # An alarm needs both: unlikely by chance, and large enough to matter.
-                result[0, source] = min(result[0, source], result[1, source] / PSI_WORTH_AN_ALARM)
-                alarm |= result[0, source] >= 1
-                if result[0, source] > peaks[0, source]:
-                    peaks[0, source], peaks[1, source] = result[0, source], result[1, source]
-            if alarm:
-                return row
+        if block.filled[0] == BLOCK and _test_block(block, windows, edges, deviations, peaks):
+            return row
         while row < len(numbers) and block.filled[0] < BLOCK:
             for source in range(len(edges)):
                 block.numbers[source, block.filled[0]] = numbers[row, source]
             for column in range(bins.shape[1]):
                 block.counts[len(edges) + column, bins[row, column]] += 1
-            row, block.filled[0] = row + 1, block.filled[0] + 1
+            row += 1
+            block.filled[0] += 1
         ready = block.filled[0] == BLOCK
         for source in range(len(edges)):
             ready &= windows.ages[source] > 0
@@ -199,8 +250,31 @@ def _take_rows(
 
 
 @vectorised
+def _test_block(
+    block: _Block, windows: Windows, edges: Floats, deviations: float, peaks: Floats
+) -> bool:
+    """Move a full block into the windows, score each source, and tell whether any has changed."""
+    result = block.result
+    for source in range(len(edges)):
+        _count(block.numbers[source], edges[source], block.counts[source])
+    advance(windows, block.counts, BINS, deviations, result)
+    block.filled[0] = 0
+    block.counts[:] = 0
+    changed = False
+    for source in range(len(block.counts)):
+        # A change must be both unlikely by chance and large enough to matter.
+        score = min(result[SIGNIFICANCE, source], result[PSI, source] / PSI_WORTH_AN_ALARM)
+        result[SIGNIFICANCE, source] = score
+        changed |= score >= 1
+        if score > peaks[SIGNIFICANCE, source]:
+            peaks[SIGNIFICANCE, source] = score
+            peaks[PSI, source] = result[PSI, source]
+    return changed
+
+
+@vectorised
 def _count(values: Floats, edges: Floats, counts: Floats) -> None:
-    """A number's bins lie between its deciles, with one each for beyond its old range."""
+    """Count a block of numbers into the bins between the edges, and one beyond each end."""
     present = 0
     for row in range(BLOCK):
         present += not math.isnan(values[row])
@@ -209,5 +283,6 @@ def _count(values: Floats, edges: Floats, counts: Floats) -> None:
         above = 0
         for row in range(BLOCK):
             above += values[row] > edges[bin] if bin else values[row] >= edges[bin]
-        counts[bin], present = present - above, above
+        counts[bin] = present - above
+        present = above
     counts[len(_QUANTILES)] = present

@@ -1,54 +1,93 @@
-"""Whether each class is still predicted as often as it was."""
+"""Prediction drift: a class is predicted more or less often than it was."""
 
 import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from stream_nb.drift.alarm import Alarm
+from stream_nb.drift.episodes import Episodes
 from stream_nb.drift.term_bins import BINS, MISSING_BIN, TermBins
-from stream_nb.drift.windows import BLOCK, PSI_WORTH_AN_ALARM, Windows, advance, alarm_deviations
+from stream_nb.drift.windows import (
+    BLOCK,
+    PSI,
+    PSI_WORTH_AN_ALARM,
+    SIGNIFICANCE,
+    Windows,
+    advance,
+    alarm_deviations,
+)
 from stream_nb.kernels.jit import entry_point
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import Codes, Floats, Indices, recode
 
 _WINDOW_BLOCKS = (2, 6, 16)  # a rare class needs the long ones
+# A class's counts: its predictions, those of other classes, and the sum of its probabilities.
 _SAID, _OTHERS, _CHANCES = range(3)
+_TESTED_COUNTS = 2
 _ODDS_WORTH_AN_ALARM = 2.5
 _CONFIRMING_ODDS = 1.3
 _MOST_SETTLING = 100_000  # records
+_SMALLEST_SHARE = 1e-5  # keeps the odds of a class that is never predicted finite
+
+
+class _Change(NamedTuple):
+    """A change in one class's share of the predictions. The greater of two is the one to tell."""
+
+    rose: bool
+    log_odds: float  # how far they moved, either way
+    bin: int
+    before: float
+    after: float
+    psi: float
 
 
 class PredictionDrift:
-    """Each class is tested against the rest."""
+    """Tests each class's share of the predictions against its reference, over three windows."""
 
     def __init__(self) -> None:
         self.windows = tuple(Windows.empty(BINS, 3, blocks) for blocks in _WINDOW_BLOCKS)
         self.classes = TermBins()
+        self.episodes = Episodes()
         self._block = np.zeros((BINS, 3))
-        self._filled = self._settling = 0
+        self._filled = 0
+        self._settling = 0  # records that are still to be left out
         self._results = np.empty((len(self.windows), 2, BINS))
 
     def update(self, scores: Scores) -> list[Alarm]:
+        """Take a batch's predictions, and return the alarms of the blocks that they complete."""
+        records = len(scores.predicted)
         rows = self._settled(scores)
-        scores = scores if len(rows) == len(scores.predicted) else scores.take(rows)
+        if len(rows) < records:
+            scores = scores.take(rows)
         slots = np.arange(len(scores.classes), dtype=np.int32)
         class_bins = self.classes.of(slots, scores.classes)
         said = recode(scores.predicted, class_bins) % BINS
         chances = np.require(scores.probabilities, np.float64, ["C", "W"])
-        alarms, end, deviations = [], 0, alarm_deviations(len(slots))
+        alarms = []
+        end = 0
         while end < len(said):
-            tests = self._block, self._filled, self.windows, deviations, self._results
-            taken, significant = _take_rows(said[end:], chances[end:], class_bins, *tests)
-            end, self._filled = end + taken, (self._filled + taken) % BLOCK
-            if significant and (change := self._change()):
-                (bin, before, after), start = change, max(end - BLOCK, 0)
-                name = self.classes.name(bin, scores.predicted[start:end], scores.classes)
-                measure = f"the share of predictions of {name}"
-                alarms.append(Alarm(rows.item(end - 1), "prediction", None, measure, before, after))
+            taken, significant = _take_rows(
+                said[end:],
+                chances[end:],
+                class_bins,
+                self._block,
+                self._filled,
+                self.windows,
+                alarm_deviations(len(slots)),
+                self._results,
+            )
+            end += taken
+            self._filled = (self._filled + taken) % BLOCK
+            if significant:
+                recent = scores.predicted[max(end - BLOCK, 0) : end]
+                alarms += self._accept_change(rows.item(end - 1), recent, scores.classes)
+        self.episodes.records += records
         return alarms
 
     def _settled(self, scores: Scores) -> Indices:
-        """The rows after a warm-up without predictions, and after as many again.
+        """Return the rows after a warm-up without predictions, and after as many again.
 
         Late labels take that long once more to judge the model's first predictions, and so tune it.
         """
@@ -58,24 +97,33 @@ class PredictionDrift:
         self._settling -= skipped
         return rows[skipped:]
 
-    def _change(self) -> tuple[int, float, float] | None:
-        """The bin whose odds rose the most, or else fell, with its share before and after."""
-        changes = []
-        for windows, result in zip(self.windows, self._results, strict=True):
-            for bin in np.flatnonzero(result[0, :MISSING_BIN] >= 1).tolist():
-                before, after = _shares(windows.reference[bin]), _shares(windows.current[bin])
-                odds, chance_odds = (_log_odds(after[i]) - _log_odds(before[i]) for i in (0, 1))
-                large = abs(odds) >= math.log(_ODDS_WORTH_AN_ALARM)
-                # A model that is still learning grows bolder about a class, on the same traffic.
-                # Its mean probability for the class then stays where it was.
-                confirmed = math.copysign(1, odds) * chance_odds >= math.log(_CONFIRMING_ODDS)
-                if confirmed and (large or result[1, bin] >= PSI_WORTH_AN_ALARM):
-                    changes.append((odds > 0, abs(odds), bin, before[0], after[0]))
-        if not changes:
-            return None
+    def _accept_change(self, row: int, recent: Codes, classes: Sequence[str]) -> list[Alarm]:
+        """Restart the windows if the block up to `row` shows a change, and alarm if it is new."""
+        change = max(self._changes(), default=None)
+        if change is None:
+            return []
         for windows in self.windows:
             windows.restart(slice(None))
-        return max(changes)[2:]
+        if not self.episodes.add_change("predictions", row, change.psi):
+            return []
+        measure = f"the share of predictions of {self.classes.name(change.bin, recent, classes)}"
+        return [Alarm(row, "prediction", None, measure, change.before, change.after)]
+
+    def _changes(self) -> Iterator[_Change]:
+        """Yield the last test's significant changes that are also large, and not mere learning."""
+        for windows, result in zip(self.windows, self._results, strict=True):
+            for bin in np.flatnonzero(result[SIGNIFICANCE, :MISSING_BIN] >= 1).tolist():
+                before, chance_before = _shares(windows.reference[bin])
+                after, chance_after = _shares(windows.current[bin])
+                moved = _log_odds(after) - _log_odds(before)
+                chance_moved = _log_odds(chance_after) - _log_odds(chance_before)
+                psi = result.item(PSI, bin)
+                large = abs(moved) >= math.log(_ODDS_WORTH_AN_ALARM) or psi >= PSI_WORTH_AN_ALARM
+                # A model that is still learning grows bolder about a class, on the same traffic.
+                # Its mean probability for the class then stays where it was.
+                confirmed = math.copysign(1, moved) * chance_moved >= math.log(_CONFIRMING_ODDS)
+                if large and confirmed:
+                    yield _Change(moved > 0, abs(moved), bin, before, after, psi)
 
 
 @entry_point
@@ -89,7 +137,10 @@ def _take_rows(
     deviations: float,
     results: Floats,
 ) -> tuple[int, bool]:
-    """How many it took, and whether it stopped at a block with a significant result."""
+    """Count predictions into blocks and test each, until one has a significant result.
+
+    Return how many rows were taken, and whether it stopped at such a block.
+    """
     for row in range(len(said)):
         block[said[row], _SAID] += 1
         for c in range(len(class_bins)):
@@ -100,9 +151,9 @@ def _take_rows(
             block[bin, _OTHERS] = BLOCK - block[bin, _SAID]
         significant = False
         for length in range(len(windows)):
-            advance(windows[length], block, 2, deviations, results[length])
+            advance(windows[length], block, _TESTED_COUNTS, deviations, results[length])
             for bin in range(MISSING_BIN):
-                significant |= results[length, 0, bin] >= 1
+                significant |= results[length, SIGNIFICANCE, bin] >= 1
         block[:] = 0
         if significant:
             return row + 1, True
@@ -110,10 +161,10 @@ def _take_rows(
 
 
 def _shares(counts: Floats) -> tuple[float, float]:
-    """The class's share of the predictions, and its mean probability."""
+    """Return a class's share of the predictions, and its mean probability."""
     records = counts[_SAID] + counts[_OTHERS]
     return float(counts[_SAID] / records), float(counts[_CHANCES] / records)
 
 
 def _log_odds(share: float) -> float:
-    return math.log((max(share, 0) + 1e-5) / (max(1 - share, 0) + 1e-5))
+    return math.log((max(share, 0) + _SMALLEST_SHARE) / (max(1 - share, 0) + _SMALLEST_SHARE))

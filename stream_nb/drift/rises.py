@@ -1,4 +1,4 @@
-"""Whether a rise in an error rate is large and beyond doubt, in compiled code."""
+"""The kernels that test a series of error counts for a rise."""
 
 import math
 from typing import NamedTuple
@@ -7,90 +7,147 @@ from stream_nb.kernels.jit import compiled, entry_point
 from stream_nb.records.batch import Floats, Indices
 
 NONE = -1
-GROUP = 16  # labels that go into ADWIN as one value
-_HISTORY, _SHORTEST_BASELINE = 512, 16  # groups
-_SUSPECT_FOR = 32  # groups after ADWIN sees a change
-_SPANS = (2, 4, 8, 16, 32, 64, 128)
-_CRITICAL_G, _CONFIRMING_G = 32.0, 12.0
+GROUP = 16  # labels whose errors are counted together
+
+# Lengths, in groups.
+_SPANS = (2, 4, 8, 16, 32, 64, 128)  # of the recent stretches that are tested
+BLOCK_GROUPS = (4, 16, 64)  # of the neighbouring blocks that show how bursty errors are
+LONGEST_BASELINE = 512
+_SHORTEST_BASELINE = 16
+
+_CONFIRMING_G = 12.0
 
 
 class Series(NamedTuple):
-    """Groups of labels: those that were remembered, then the new ones."""
+    """The errors in groups of labels: first those of earlier steps, then the new ones."""
 
     sums: Indices  # a running count of errors: before each group, and after the last
-    firsts: Indices  # as of each new group, the oldest that is remembered
+    baselines: Indices  # for each new group, the group at which its baseline starts
+    critical: Floats  # for each new group, the G statistic that a change must reach
+
+
+@entry_point
+def compare_neighbours(sums: Indices, seen: int, out: Floats) -> None:
+    """Write the G statistic between each block that a new group ends and the block before it.
+
+    `out` is (block sizes, new groups), and NONE where no block ends. A fall gets 0, since a model
+    that is learning is not bursty. Blocks are counted off from the first of the `seen` earlier
+    groups, so that it does not matter how labels are batched.
+    """
+    new = out.shape[1]
+    for size in range(len(BLOCK_GROUPS)):
+        block = BLOCK_GROUPS[size]
+        for group in range(new):
+            end = len(sums) - new + group
+            out[size, group] = NONE
+            if (seen + group + 1) % block == 0 and end >= 2 * block:
+                _, before, after = _split(sums, end - 2 * block, end, block)
+                out[size, group] = (
+                    _g_statistic(block, block, before, after) if after > before else 0.0
+                )
 
 
 @entry_point
 def first_rise(
-    series: Series, changes: Floats, suspect: int, worth: float, witness: Series, witnessed: bool
-) -> tuple[int, int, float, float]:
-    """Fills in `series.firsts`. `changes` has ADWIN's width and total where it saw one, else 0.
+    series: Series, start: int, least_rise: float, witness: Series, witnessed: bool
+) -> tuple[int, float, float]:
+    """Return the first new group from `start` that ends a rise, and the rates before and after.
 
-    Returns for how many groups it is still suspect; the first new group that raises an alarm,
-    or NONE; and the error rate before and after.
+    The group is NONE if there is none. If `witnessed`, the witness must have risen too. On the
+    way, each group hands the start of its baseline on to the next.
     """
-    sums, first, alarm, before, after = series.sums, 0, NONE, 0.0, 0.0
-    for group in range(len(changes)):
-        end = len(sums) - len(changes) + group
-        first, width = max(first, end - _HISTORY), int(changes[group, 0])
-        if width:
-            suspect = _SUSPECT_FOR
-            better = changes[group, 1] * (end - first) < (sums[end] - sums[first]) * width
-            if better and width >= _SHORTEST_BASELINE:  # the new normal
-                first = max(first, end - width)
-        series.firsts[group], suspect = first, max(suspect - 1, 0)
-        if suspect % 2 and alarm == NONE:
-            span, before, after = _clearest_rise(series, group, worth)
-            if span and (not witnessed or _has_risen(witness, group, span)):
-                alarm = group
-    return suspect, alarm, before, after
+    for group in range(start, len(series.baselines)):
+        if group > start:
+            series.baselines[group] = series.baselines[group - 1]
+        _move_baseline(series, group)
+        span, before, after = _clearest_rise(series, group, least_rise)
+        if span and (not witnessed or _has_risen(witness, group, span)):
+            return group, before, after
+    return NONE, 0.0, 0.0
 
 
 @compiled
-def _clearest_rise(series: Series, group: int, worth: float) -> tuple[int, float, float]:
-    """The longest span that rose enough, or 0; and the rates of the clearest one."""
-    longest, clearest = 0, (0.0, 0.0, 0.0)
+def _move_baseline(series: Series, group: int) -> None:
+    """Drop what is too old from a group's baseline, and what came before a clear fall in errors.
+
+    A model that has improved is held to its new rate, or a relapse would go unseen.
+    """
+    end = _end_of(series, group)
+    series.baselines[group] = max(series.baselines[group], end - LONGEST_BASELINE)
     for span in _SPANS:
-        older, before, after = _split(series, group, span)
-        # A low error rate matters once it triples.
-        if older and after - before >= min(worth, max(2 * before, worth / 5)):
-            g = _surprise(older, span, before, after)
-            if g >= _CRITICAL_G:
-                longest, clearest = span, (g, before, after) if g > clearest[0] else clearest
+        older, before, after = _split_baseline(series, group, span)
+        fell = span >= _SHORTEST_BASELINE and after < before
+        if fell and _g_statistic(older, span, before, after) >= series.critical[group]:
+            series.baselines[group] = end - span
+            return
+
+
+@compiled
+def _clearest_rise(series: Series, group: int, least_rise: float) -> tuple[int, float, float]:
+    """Return the longest span whose rise is large and significant, and the clearest one's rates.
+
+    The span is 0 if there is none.
+    """
+    longest = 0
+    clearest = (0.0, 0.0, 0.0)  # G, and the rates before and after
+    for span in _SPANS:
+        older, before, after = _split_baseline(series, group, span)
+        # A low error rate matters once it triples, by at least a fifth of the usual rise.
+        if after - before >= min(least_rise, max(2 * before, least_rise / 5)):
+            g = _g_statistic(older, span, before, after)
+            if g >= series.critical[group]:
+                longest = span
+                if g > clearest[0]:
+                    clearest = (g, before, after)
     return longest, clearest[1], clearest[2]
 
 
 @compiled
 def _has_risen(series: Series, group: int, longest_span: int) -> bool:
+    """Tell whether errors rose over any span up to the longest, by a lenient test."""
     risen = False
     for span in _SPANS:
-        older, before, after = _split(series, group, span)
+        older, before, after = _split_baseline(series, group, span)
         if span <= longest_span and after > before:
-            risen |= _surprise(older, span, before, after) >= _CONFIRMING_G
+            risen |= _g_statistic(older, span, before, after) >= _CONFIRMING_G
     return risen
 
 
 @compiled
-def _split(series: Series, group: int, span: int) -> tuple[int, float, float]:
-    """The groups before a recent span, their error rate, and the span's. Zeros if too few."""
-    sums, first = series.sums, series.firsts[group]
-    end = len(sums) - len(series.firsts) + group
-    older = end - span - first
-    if older < _SHORTEST_BASELINE:
+def _end_of(series: Series, group: int) -> int:
+    """Return the place in `series.sums` just after a new group."""
+    return len(series.sums) - len(series.baselines) + group
+
+
+@compiled
+def _split_baseline(series: Series, group: int, span: int) -> tuple[int, float, float]:
+    """Split a group's baseline before its last `span`, as `_split` does. Zeros if it is short."""
+    start = series.baselines[group]
+    end = _end_of(series, group)
+    if end - span - start < _SHORTEST_BASELINE:
         return 0, 0.0, 0.0
-    before, after = sums[end - span] - sums[first], sums[end] - sums[end - span]
+    return _split(series.sums, start, end, span)
+
+
+@compiled
+def _split(sums: Indices, start: int, end: int, span: int) -> tuple[int, float, float]:
+    """Return how many groups precede a stretch's last `span`, their error rate, and the span's."""
+    older = end - span - start
+    before = sums[end - span] - sums[start]
+    after = sums[end] - sums[end - span]
     return older, before / older / GROUP, after / span / GROUP
 
 
 @compiled
-def _surprise(older: int, span: int, before: float, after: float) -> float:
-    """The G statistic of a split."""
+def _g_statistic(older: int, span: int, before: float, after: float) -> float:
+    """Return the G statistic for two error rates: 2 Σ labels * KL(rate ‖ pooled rate)."""
     pooled = (older * before + span * after) / (older + span)
     return 2 * GROUP * (older * _divergence(before, pooled) + span * _divergence(after, pooled))
 
 
 @compiled
 def _divergence(share: float, expected: float) -> float:
+    """Return the Kullback-Leibler divergence of one error rate from another."""
     wrong = share * math.log(share / expected) if share > 0 else 0.0
-    return wrong + ((1 - share) * math.log((1 - share) / (1 - expected)) if share < 1 else 0.0)
+    right = (1 - share) * math.log((1 - share) / (1 - expected)) if share < 1 else 0.0
+    return wrong + right

@@ -22,12 +22,13 @@ class TermBins:
         self._bins: dict[int, int] = {}
 
     def admit(self, hashed: int, name: str) -> None:
+        """Give a term a bin of its own, if it has none and one is free."""
         if hashed not in self._bins and len(self.own) < _OWN_BINS:
             self._bins[hashed] = len(self.own)
             self.own.append((hashed, name[:_NAME_LENGTH]))
 
     def of(self, codes: Codes, names: Sequence[str]) -> Codes:
-        """Each code's bin."""
+        """Return each code's bin, and admit new terms in the order of their first rows."""
         hashes = list(map(zlib.crc32, map(str.encode, names)))
         bins = self._bins
         if len(self.own) < _OWN_BINS and not bins.keys() >= set(hashes):
@@ -35,10 +36,11 @@ class TermBins:
             for code in used[np.argsort(first)].tolist():
                 self.admit(hashes[code], names[code])
         shared = MISSING_BIN - _OWN_BINS
-        return recode(codes, [bins.get(h, _OWN_BINS + h % shared) for h in hashes]) % BINS
+        by_code = [bins.get(hashed, _OWN_BINS + hashed % shared) for hashed in hashes]
+        return recode(codes, by_code) % BINS  # a missing value, -1, wraps to the last bin
 
     def name(self, bin: int, codes: Codes, names: Sequence[str]) -> str:
-        """What is in a bin. For a shared one, its commonest term among `codes`."""
+        """Return what a message calls a bin. A shared bin goes by its commonest term in `codes`."""
         if bin < len(self.own):
             return quote(self.own[bin][1])
         inside = codes[self.of(codes, names) == bin]

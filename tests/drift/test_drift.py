@@ -65,6 +65,72 @@ def test_bursty_but_unchanging_traffic_soon_stops_alarming(rng):
     assert [a for a in FeatureDrift(SCHEMA).update(batch) if a.row > 10_000] == []
 
 
+def restarted(watch, schema=SCHEMA):
+    return DriftWatch(schema, REFERENCES.open(REFERENCES.seal(watch.references())))
+
+
+def test_a_counter_alarms_once_even_across_restarts_and_again_when_it_goes_missing(rng):
+    watch, alarms = DriftWatch(SCHEMA), []
+    for part in range(8):
+        batch = stationary(rng, 10_000)
+        batch.numbers[:, 0] = part * 10_000 + np.arange(10_000) if part < 7 else np.nan
+        alarms += [(part, alarm.measure) for alarm in watch.features.update(batch)]
+        watch = restarted(watch)
+    assert [part for part, _ in alarms] == [0, 7]
+    assert alarms[1][1] == "the missing share of 'n0'"
+
+
+@pytest.mark.parametrize(("calm", "shift", "alarms"), [(8000, 1, 1), (8000, 50, 2), (25_000, 1, 2)])
+def test_a_second_change_alarms_after_a_calm_or_if_it_dwarfs_the_first(rng, calm, shift, alarms):
+    batch = stationary(rng, 5000 + calm + 3000)
+    batch.numbers[5000:, 0] += 0.5
+    batch.numbers[5000 + calm :, 0] += shift - 0.5
+    assert [alarm.feature for alarm in FeatureDrift(SCHEMA).update(batch)] == ["n0"] * alarms
+
+
+def bursty_errors(rng):
+    """The error rate jumps about between 5% and 40%, and is 80% from label 60,000."""
+    rates = np.repeat(rng.uniform(0.05, 0.4, 220), 300)
+    rates[60_000:] = 0.8
+    return outcomes(rng, len(rates), rates)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_bursts_of_errors_are_learned_and_a_change_beyond_them_still_alarms(seed):
+    rows = [a.row for a in ConceptDrift().update(*bursty_errors(np.random.default_rng(seed)))]
+    assert sum(row < 60_000 for row in rows) <= 2
+    (change,) = (row for row in rows if row > 10_000)
+    assert 60_000 <= change < 62_000
+
+
+@pytest.mark.parametrize("step", [7, 333, 5000])
+def test_what_is_learned_of_bursts_does_not_depend_on_the_batches(rng, step):
+    rows, labels, classes, wrong, _ = bursty_errors(rng)
+    whole, split, found = ConceptDrift(), ConceptDrift(), []
+    for start in range(0, len(rows), step):
+        part = slice(start, start + step)
+        found += split.update(rows[part], labels[part], classes, wrong[part], wrong[part])
+    assert found == whole.update(rows, labels, classes, wrong, wrong) != []
+    assert split.store() == whole.store()
+
+
+def test_a_restart_keeps_what_was_learned_of_bursts(rng):
+    rows, labels, classes, wrong, _ = bursty_errors(rng)
+    concept, found = ConceptDrift(), []
+    for part in np.split(rows, range(1600, len(rows), 1600)):
+        found += concept.update(part, labels[part], classes, wrong[part], wrong[part])
+        concept = ConceptDrift.restore(concept.store())
+    (change,) = (alarm.row for alarm in found if alarm.row > 10_000)
+    assert 60_000 <= change < 62_000
+
+
+def test_a_baseline_beyond_its_history_is_refused():
+    stored = ConceptDrift().store()
+    stored.served.baseline = 1
+    with pytest.raises(ValueError, match="shorter than its baseline"):
+        ConceptDrift.restore(stored)
+
+
 def test_more_errors_alarm_once_and_fewer_never(rng):
     concept = ConceptDrift()
     assert (
@@ -106,8 +172,7 @@ def test_an_absorbed_change_names_the_lasting_statistics_even_after_a_restart(rn
     stream = one_telling_feature(rng, 4000, 1000)
     watched = Watched(schema=stream.schema)
     assert watched.feed(stream.take(np.arange(stop))) == []
-    stored = REFERENCES.open(REFERENCES.seal(watched.watch.references()))
-    watched.watch = DriftWatch(stream.schema, stored)
+    watched.watch = restarted(watched.watch, stream.schema)
     (alarm,) = watched.feed(stream.take(np.arange(stop, 4000)))
     assert alarm.message.startswith("the error rate of the lasting statistics alone rose")
     assert alarm.before < 0.05 < 0.5 < alarm.after
@@ -158,10 +223,11 @@ def test_significance_is_the_g_statistic_over_its_quantile(cells):
     assert out[0, 0] == pytest.approx(g / quantile, rel=0.03, abs=1e-9)
 
 
-def test_the_golden_references_still_catch_a_change_at_once():
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_golden_references_still_catch_a_change_at_once(version):
     stream, watched = changing_stream(), Watched()
     watched.feed(stream.take(np.arange(4000)))
-    stored = REFERENCES.open((GOLDEN / "drift-references-v1.bin").read_bytes())
+    stored = REFERENCES.open((GOLDEN / f"drift-references-v{version}.bin").read_bytes())
     watched.watch = DriftWatch(SCHEMA, stored)
     alarms = watched.feed(stream.take(np.arange(4000, 5000)))
     assert {alarm.kind for alarm in alarms} == {"concept", "feature", "prediction"}
