@@ -1,9 +1,16 @@
-"""Starts Arrow without pandas, which no command uses and which is slow to import."""
+"""Starting Arrow without pandas, which no command uses.
+
+Where pandas is installed, Arrow would import it: 0.6 s of CPU and 48 MB, as measured, which is
+about a fifth of a whole `replay` of 45,000 rows. Arrow has no setting for this, and fails if
+`sys.modules["pandas"]` is None.
+"""
 
 import sys
 
 
 class _NoPandas:
+    """An import hook under which pandas seems not to be installed."""
+
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> None:
         if name == "pandas":
@@ -11,7 +18,7 @@ class _NoPandas:
 
 
 def start_arrow() -> None:
-    """Arrow imports pandas, if it can, at its first conversion, and does not try again."""
+    """Make Arrow's first conversion with pandas hidden, since only then does Arrow look for it."""
     import pyarrow
 
     sys.meta_path.insert(0, _NoPandas)
