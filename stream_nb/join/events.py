@@ -150,7 +150,7 @@ def unpack_events(releases: Slots, contexts: Mapping[int, bytes], model: ModelSh
         batches.append(_rows(heads, terms, then, Coded(labels[rows], names)).with_schema(schema))
         predicted[rows] = recode(heads["predicted"], columns)
         lasting[rows] = recode(heads["lasting"], columns)
-        known[np.ix_(rows, columns)] = heads["known"][:, None]
+        known[rows[:, None], np.array(columns, np.int64)] = heads["known"][:, None]
         if len(set(columns)) == len(columns):
             probabilities[rows[:, None], columns] = heads["probabilities"]
         else:  # an earlier release served both `True` and `true`

@@ -175,6 +175,7 @@ class Judge:
         value = self.value(tally, aim)
         if lack := _lack_of_labels(tally, aim):
             return Verdict(*aim, "unknown", lack, value)
+        baseline: float | None
         if aim.measure == "average_precision":
             standing, sentence, baseline = self._on_finding(tally, aim.sought or "")
         elif aim.measure == "cost":

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_nb.records.batch import ARRIVAL, Indices, recode
+from stream_nb.records.batch import ARRIVAL, Codes, Indices, recode
 from stream_nb.scoring.names import class_key
 from stream_nb.scoring.outcomes import Outcomes
 from stream_nb.step_result import Scored
@@ -58,9 +58,9 @@ class Timeline:
         slots = self._slots_of(outcomes.classes)
         actual = recode(outcomes.actual, slots)
         right = outcomes.marks.right
-        np.add.at(self._counts[_LABELS], (stretches, actual), 1)
-        np.add.at(self._counts[_RIGHT], (stretches[right], actual[right]), 1)
-        np.add.at(self._counts[_FLAGGED], (stretches, recode(outcomes.predicted, slots)), 1)
+        self._count(_LABELS, stretches, actual)
+        self._count(_RIGHT, stretches[right], actual[right])
+        self._count(_FLAGGED, stretches, recode(outcomes.predicted, slots))
 
     def add_arrivals(self, scored: Scored) -> None:
         """Count the predictions of records as they arrive, and note their times."""
@@ -68,7 +68,7 @@ class Timeline:
             return
         stretches = self._stretches(scored.positions)
         predicted = recode(scored.scores.predicted, self._slots_of(scored.scores.classes))
-        np.add.at(self._counts[_ALERTS], (stretches, predicted), 1)
+        self._count(_ALERTS, stretches, predicted)
         times = scored.batch.raw.get(ARRIVAL, scored.batch.times)
         if times is not None:
             self._times[stretches] = times  # the last one of each stays
@@ -86,7 +86,14 @@ class Timeline:
         times = _orderly(self._times[:used])
         return Series(ends, labels.sum(axis=1), right.sum(axis=1), answered, classes, times)
 
+    def _count(self, kind: int, stretches: Indices, slots: Codes) -> None:
+        """Add one to each pair of a stretch and a slot. MISSING takes the last slot."""
+        width = self._counts.shape[2]
+        cells = stretches * width + np.where(slots < 0, width - 1, slots)
+        np.add.at(self._counts[kind].reshape(-1), cells, 1)
+
     def _slots_of(self, names: Sequence[str]) -> list[int]:
+        """Return each class's slot, and follow new ones while there is room."""
         for name in names[:_FOLLOWED_CLASSES]:
             if len(self._slots) < _FOLLOWED_CLASSES:
                 self._slots.setdefault(name, len(self._slots))
