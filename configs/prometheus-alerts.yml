@@ -155,6 +155,44 @@ groups:
           )[6h:5m] offset 30m)
           / (sum_over_time((model_basis:streamnb_labels:increase30m >= 200)[6h:5m] offset 30m) >= 6000)
 
+      # Each worker's judge gives a verdict on the goal, and the workers vote with their labels.
+      - alert: StreamNbGoalMissed
+        expr: |
+          sum by (model, basis, measure) (
+            (
+              streamnb_goal_labels{measure!="accuracy"}
+              and ignoring (standing) streamnb_goal_standing{standing=~"loses|misses"} == 1
+            ) or (
+              streamnb_goal_labels{measure!="accuracy"} >= 5000
+              and ignoring (standing) streamnb_goal_standing{standing="ties"} == 1
+            )
+          )
+          > on (model, basis) group_left sum by (model, basis) (streamnb_goal_labels) / 2
+          and on (model, basis) model_basis:streamnb_labels:increase30m > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.model }} misses its class, or does not beat guessing on {{ $labels.measure }}"
+          runbook: docs/alerts.md#streamnbgoalmissed
+
+      - alert: StreamNbGoalUnreachable
+        expr: max by (model) (streamnb_goal_state{state="unreachable"}) == 1
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.model }}: no threshold reaches the goal"
+          runbook: docs/alerts.md#streamnbgoalunreachable
+
+      - alert: StreamNbGoalNotHeld
+        expr: |
+          avg by (model, basis, key) (streamnb_goal_held_met) < 0.5
+          and on (model, basis) model_basis:streamnb_labels:increase30m > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }}: {{ $labels.key }} is clearly below its goal"
+          runbook: docs/alerts.md#streamnbgoalnotheld
+
       # The square root in these two bounds the standard error of the gap between two accuracies.
       - alert: StreamNbAccuracyBelowBaseline
         expr: |
@@ -166,6 +204,7 @@ groups:
             ),
             0.02
           )
+          unless on (model, basis) streamnb_goal_labels{measure!="accuracy"}
         for: 10m
         labels: {severity: critical}
         annotations:
@@ -173,6 +212,7 @@ groups:
           runbook: docs/alerts.md#streamnbaccuracybelowbaseline
 
       - alert: StreamNbAccuracyDropped
+        # A service that holds an accuracy answers fewer records at times, by design.
         expr: |
           model_basis:streamnb_accuracy:ratio30m
           < model_basis:streamnb_past_accuracy:ratio6h - clamp_min(
@@ -182,6 +222,7 @@ groups:
             ),
             0.05
           )
+          unless on (model) streamnb_goal_held_met{key="accuracy"}
         for: 10m
         labels: {severity: critical}
         annotations:

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-from stream_nb.scoring.names import count_of
+from stream_nb.scoring.judge import catches
+from stream_nb.scoring.names import class_key, count_of, shorten
 
-from ..metrics.drift import FRESH_ALARM_S
+from ..metrics.drift import FRESH_ALARM_S, AlarmRun
 from ..metrics.health import STALLED_S
+from ..metrics.quality import LONG_WINDOW
 from ..metrics.reading import SKIPPED, Reading, describe_skipped
+from .bases import BasisView
 from .findings import Finding, Level, as_sentences, gravest_first, healthy
 from .recent import Recent
-from .standing import Standing
 
 _CONNECTING_S = 2  # a broker that is up answers sooner
 _QUIET_LOOP_S = 5
@@ -22,6 +24,8 @@ _REJECTED_SHARE = 0.05
 _ORPHAN_SHARE = 0.1
 _FEWEST_ORPHANS = 20
 _WORRYING_GAP = 0.02
+_FEWEST_AFTER_ALARM = 100  # labels, before errors are said to have fallen
+_BACK_WITHIN = 0.025  # of the error rate before the alarm
 
 _DRIFTS = {
     "concept": "Drift alarm: errors rose",
@@ -48,9 +52,7 @@ class Checkup:
         self._labels = Recent(_RECENT_RECORDS)
         self._minute = Recent()
 
-    def findings(
-        self, reading: Reading, standings: Sequence[Standing], rate: float
-    ) -> list[Finding]:
+    def findings(self, reading: Reading, bases: Sequence[BasisView], rate: float) -> list[Finding]:
         """Return what is wrong, gravest first, or else "Healthy". `rate` is records a second."""
         self._remember(reading)
         traffic = list(_traffic(reading, self._records))
@@ -62,7 +64,8 @@ class Checkup:
             *_lag(reading, rate),
             *_missing_labels(reading),
             *_unmatched_labels(self._labels),
-            *_accuracy(standings),
+            *_unreachable(reading),
+            *_goal(reading, bases),
             *_drift(reading, input_is_dead),
             *_caps(reading, self._minute),
             *traffic,
@@ -213,18 +216,55 @@ def _unmatched_labels(labels: Recent) -> Iterator[Finding]:
         yield Finding("orphans", "warning", "Labels match no event", cause)
 
 
-def _accuracy(standings: Sequence[Standing]) -> Iterator[Finding]:
-    for standing in standings:
-        if standing.outcomes.get("majority") != "loses":
-            continue
-        accuracy, majority = standing.right / standing.labels, standing.baselines["majority"]
-        if majority - accuracy > _WORRYING_GAP:
-            labels = "late labels" if standing.basis == "as_served" else "labelled records"
-            cause = (
-                f"It was right on {accuracy:.1%} of the last {standing.labels:,} {labels};"
-                f" always naming the commonest class gets {majority:.1%}."
-            )
-            yield Finding(standing.basis, "warning", "The model is worse than guessing", cause)
+def _unreachable(reading: Reading) -> Iterator[Finding]:
+    """Warn that no threshold meets the held goal, which leaves records unflagged or unanswered."""
+    if reading.threshold and reading.threshold.state == "unreachable":
+        cause = reading.threshold.sentence
+        yield Finding("unreachable_goal", "warning", "The goal is out of reach", cause)
+
+
+def _goal(reading: Reading, bases: Sequence[BasisView]) -> Iterator[Finding]:
+    """Pass on each verdict that is bad news, a held goal that is missed, and weak segments."""
+    for view in bases:
+        labels = "late labels" if view.basis == "as_served" else "labelled records"
+        span = f"On the last {view.headline.labels:,} {labels}"
+        bad_news = _bad_news(view)
+        if bad_news:
+            yield Finding(view.basis, *bad_news, f"{span}: {view.sentence}")
+        held = view.held
+        if held and not held.met and not bad_news:
+            cause = f"{span}, {held.key} was {held.value:.1%}, and the goal is {held.target:.1%}."
+            yield Finding(f"held_{view.basis}", "warning", "The goal is not held", cause)
+    weak = reading.assessments[bases[0].basis].weak_segments
+    if weak:
+        more = f"That is the worst of {len(weak)}." if len(weak) > 1 else ""
+        cause = as_sentences(weak[0].sentence, more)
+        yield Finding("segment", "note", "A segment is clearly worse", cause)
+
+
+def _bad_news(view: BasisView) -> tuple[Level, str] | None:
+    """Return the level and headline of a verdict, unless it is good or unknown.
+
+    As in the alert rules, accuracy warns only well below the majority class: the last label is
+    hard to beat on some streams, and no user could serve it. A tie warns only on many labels.
+    """
+    verdict = view.verdict
+    if verdict.standing in ("beats", "unknown"):
+        return None
+    if verdict.standing == "misses" and verdict.sought:
+        return "warning", f"The model misses {shorten(verdict.sought)!r}"
+    if verdict.standing == "misses":
+        return "warning", "The model gives next to no answers"
+    if verdict.measure == "accuracy":
+        gap = (view.lines["majority"] or 0) - (verdict.value or 0)
+        is_worse = verdict.standing == "loses" and gap > _WORRYING_GAP
+        level: Level = "note"
+    else:
+        is_worse = verdict.standing == "loses"
+        level = "warning" if view.headline.labels >= LONG_WINDOW else "note"
+    if is_worse:
+        return "warning", "The model is worse than guessing"
+    return level, "The model is no better than guessing"
 
 
 def _drift(reading: Reading, input_is_dead: bool) -> Iterator[Finding]:
@@ -235,12 +275,40 @@ def _drift(reading: Reading, input_is_dead: bool) -> Iterator[Finding]:
             continue
         more = f"That is the latest of {run.size:,} alarms." if run.size > 1 else ""
         level: Level = "note" if input_is_dead else "warning"
-        yield Finding(kind, level, headline, as_sentences(run.latest.message, more), run.began)
+        cause = as_sentences(run.latest.message, more)
+        fallen = _errors_fell(reading, run) if kind == "concept" else None
+        if fallen:
+            yield Finding("fallen", "note", "Errors have fallen again", f"{cause} {fallen}")
+        else:
+            yield Finding(kind, level, headline, cause, run.began)
+
+
+def _errors_fell(reading: Reading, run: AlarmRun) -> str | None:
+    """Say so if the errors that a concept alarm was about are back where they were."""
+    alarm = run.latest
+    since = reading.since_alarm
+    if alarm.label is None:
+        labels = since.labelled
+        right = since.right
+        # An alarm on the lasting statistics quotes their error rate, which may be the higher one.
+        usual = min(alarm.before, 1 - (reading.assessments[run.basis].total.accuracy or 0))
+    else:
+        labels, right, _ = catches(since, class_key(alarm.label))
+        usual = alarm.before
+    margin = min(_BACK_WITHIN, (alarm.after - alarm.before) / 4)
+    if labels < _FEWEST_AFTER_ALARM or 1 - right / labels > usual + margin:
+        return None
+    return f"The model was wrong on {1 - right / labels:.1%} of {labels:,} later labels."
 
 
 def _untrained(reading: Reading) -> Iterator[Finding]:
-    """Say that a model which has learned nothing predicts null, and when that will end."""
-    if not reading.status.ready or reading.series["model_version"].get(()) != 0:
+    """Say that the model, or else its held threshold, awaits labels, and until when if known."""
+    if not reading.status.ready:
+        return
+    if reading.series["model_version"].get(()) != 0:
+        if reading.threshold and reading.threshold.state == "too_few_labels":
+            cause = reading.threshold.sentence
+            yield Finding("cautious", "waiting", "The goal is not held yet", cause)
         return
     labels = reading.config.labels
     until = None

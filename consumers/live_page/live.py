@@ -14,15 +14,22 @@ from stream_nb.scoring.names import short_names, shorten
 from ..kafka.port import Partition
 from ..metrics.monitor import Monitor
 from ..metrics.reading import SKIPPED, Reading, describe_skipped
+from .bases import BasisView, view_bases, view_segments
 from .checks import Checkup
 from .service import Peers, Service, Totals, WorkerReport
-from .standing import Standing, standings
 
 SAMPLE_EVERY_S = 1
 CHART_POINTS = 900
 _RATE_POINTS = 10  # records are counted a step at a time, so a shorter rate would jump about
 _MOST_REPORTED_FINDINGS = 10
 _LONGEST_CAUSE = 400
+
+
+class Lines(msgspec.Struct):
+    """The model's and the baselines' scores. A chart draws only those of the present measure."""
+
+    measure: str
+    lines: dict[str, float | None]
 
 
 class Point(msgspec.Struct):
@@ -38,7 +45,7 @@ class Point(msgspec.Struct):
     lag: float | None  # with blocked records
     waiting: float | None  # events
     # This worker's.
-    scores: dict[str, dict[str, float | None]]  # by basis: the model's and the baselines'
+    scores: dict[str, Lines]  # by basis
     expected: float | None
 
 
@@ -46,7 +53,7 @@ class _Look(NamedTuple):
     """All that is worked out from one reading."""
 
     reading: Reading
-    bases: list[Standing]
+    bases: list[BasisView]
     service: Service
     totals: Totals
     point: Point
@@ -94,7 +101,7 @@ class LiveView:
             reading, bases, service, totals, now = self._look()
             points = list(self._points)
         kinds = reading.counts("records_total")
-        confusion = reading.tallies[bases[0].basis].recent_confusion(reading.class_names)
+        leading = reading.assessments[bases[0].basis]
         return msgspec.json.encode(
             {
                 "model": reading.config.name,
@@ -109,9 +116,11 @@ class LiveView:
                 "kinds": {kind: count for kind, count in kinds.items() if kind not in SKIPPED},
                 "skipped": describe_skipped(kinds),
                 "bases": bases,
+                "threshold": reading.threshold.sentence if reading.threshold else None,
+                "segments": view_segments(leading),
                 "may_flatter": _mostly_unlabelled(points, now),
                 "late_labels": _late_labels(reading),
-                "confusion": [[*pair, count] for pair, count in confusion.items()],
+                "confusion": list(leading.long.cells()),
                 "features": _features(reading),
                 "short_names": _short_names(reading),
                 "rejected": {r: n for r, n in reading.counts("rejections_total").items() if n},
@@ -125,7 +134,7 @@ class LiveView:
     def _look(self) -> _Look:
         """Read the monitor, check this worker's health, and put its report beside its peers'."""
         reading = self._monitor.read()
-        bases = standings(reading)
+        bases = view_bases(reading)
         service = self._peers.service(self._report(reading, bases), reading.time)
         totals = service.totals()
         kinds = reading.counts("records_total")
@@ -137,12 +146,12 @@ class LiveView:
             rate=totals.rate,
             lag=totals.lag,
             waiting=totals.waiting,
-            scores={each.basis: each.lines for each in bases},
+            scores={each.basis: Lines(each.verdict.measure, each.lines) for each in bases},
             expected=reading.series["expected_accuracy_ratio"].get(()),
         )
         return _Look(reading, bases, service, totals, point)
 
-    def _report(self, reading: Reading, bases: Sequence[Standing]) -> WorkerReport:
+    def _report(self, reading: Reading, bases: Sequence[BasisView]) -> WorkerReport:
         """Sum up this worker, in a size that is fit to send to its peers."""
         rate = self._rate(reading)
         findings = self._checkup.findings(reading, bases, rate or 0)[:_MOST_REPORTED_FINDINGS]

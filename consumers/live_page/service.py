@@ -27,6 +27,9 @@ class Headline(Struct):
     labels: int
     last_label: float | None
     is_share: bool = True
+    # The share that must be read beside it, such as the recall, or the answers' accuracy.
+    companion_title: str | None = None
+    companion: float | None = None
 
 
 class WorkerReport(Struct):
@@ -181,13 +184,21 @@ def _mean_headline(headlines: Sequence[Headline]) -> Headline:
     """Average the workers' figures of the leading measure, weighted by their labels."""
     leading = next((each for each in headlines if each.value is not None), headlines[0])
     alike = [each for each in headlines if each.title == leading.title]
-    scored = [(each.value, each.labels) for each in alike if each.value is not None]
-    last_label = _latest(each.last_label for each in alike)
-    if not scored:
-        return replace(leading, labels=sum(each.labels for each in alike), last_label=last_label)
-    labels = sum(count for _, count in scored)
-    mean = sum(value * count for value, count in scored) / labels
-    return replace(leading, value=mean, labels=labels, last_label=last_label)
+    scored = [each for each in alike if each.value is not None]
+    return replace(
+        leading,
+        value=_weighted_mean((each.value, each.labels) for each in scored),
+        companion=_weighted_mean((each.companion, each.labels) for each in scored),
+        labels=sum(each.labels for each in scored or alike),
+        last_label=_latest(each.last_label for each in alike),
+    )
+
+
+def _weighted_mean(pairs: Iterable[tuple[float | None, int]]) -> float | None:
+    """Return the mean of the known values by their weights, or None if none is known."""
+    known = [(value, weight) for value, weight in pairs if value is not None]
+    weights = sum(weight for _, weight in known)
+    return sum(value * weight for value, weight in known) / weights if weights else None
 
 
 def _sum_known(values: Iterable[float | None]) -> float | None:

@@ -1,8 +1,21 @@
 """The name, type, labels and help text of every metric. The docs' table is checked against it."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
+
+from stream_nb.scoring.judge import Standing
 
 PREFIX = "streamnb_"
+STANDINGS = get_args(Standing)
+# The judge's scores that get a series for each segment, with their titles. {} is the goal's class.
+SCORE_TITLES = {
+    "accuracy": "Accuracy",
+    "average_precision": "Average precision on {}",
+    "cost": "Cost a record",
+    "answered": "Answered",
+    "answered_accuracy": "Right when answered",
+    "recall": "Recall of {}",
+    "precision": "Precision on {}",
+}
 
 Sample = tuple[str, tuple[str, ...], float]  # a metric's name, its labels' values, its value
 
@@ -51,6 +64,22 @@ CATALOGUE = (
         "",
         "Mean probability of the predicted class over the last 1,000 unlabelled records.",
     ),
+    _metric("goal_score", "measure class basis", "The goal's measure, over the labels judged."),
+    _metric("goal_baseline", "measure class basis", "What guessing scores on those labels."),
+    _metric("goal_labels", "measure class basis", "Labels judged: the latest, after the warm-up."),
+    _metric(
+        "goal_standing",
+        "standing measure class basis",
+        "1 for the verdict, else 0: unknown, beats, ties, loses or misses.",
+    ),
+    _metric(
+        "goal_held_ratio", "key basis", "A held precision, recall or accuracy, on those labels."
+    ),
+    _metric("goal_held_met", "key basis", "0 if that is clearly below its target, else 1."),
+    _metric("segment_scored_total", "field value basis", "Predictions scored, by segment."),
+    _metric("segment_correct_total", "field value basis", "Those that were right."),
+    _metric("segment_score", "field value score basis", "A segment's recent scores for the goal."),
+    _metric("segment_weak", "field value basis", "1 if it is clearly worse than the rest, else 0."),
     _metric("drift_events_total", "kind", "Drift alarms: concept, feature or prediction."),
     _metric("feature_drift_events_total", "feature", "Feature drift alarms, by feature."),
     _metric(

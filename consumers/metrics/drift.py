@@ -22,7 +22,7 @@ class AlarmRun(NamedTuple):
     latest: Alarm
     latest_time: float
     basis: Basis  # of the records that raised the latest
-    scored: int  # that basis's count of labels by then, to tell which labels came later
+    scored: int  # that basis's labels up to the latest, to tell which came after it
 
 
 def extend_run(

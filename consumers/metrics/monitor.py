@@ -12,24 +12,29 @@ from stream_nb.model.model import Model
 from stream_nb.model.scores import Scores
 from stream_nb.model.threshold_rules import STATES, ThresholdStatus
 from stream_nb.records.batch import Floats, Indices
+from stream_nb.scoring.class_codes import ClassCodes
+from stream_nb.scoring.judge import Judge
 from stream_nb.scoring.names import OTHER_CLASSES
+from stream_nb.scoring.tally import Tally
 from stream_nb.step_result import Scored, StepResult
 
 from ..config.service import Config
 from ..kafka.port import Offsets, Partition
 from .catalogue import CATALOGUE, STARTING_AT_ZERO, STARTING_AT_ZERO_IF_JOINING
-from .classes import SERIES_SLOTS, ClassSeries, series_slots
-from .drift import AlarmRun, Peaks, extend_run
+from .drift import FRESH_ALARM_S, AlarmRun, Peaks, extend_run
 from .durations import DELAY_BOUNDS_S, LATENCY_BOUNDS_S, Durations, Requests, latencies
 from .health import Health, Trouble
 from .journal import Journal
-from .quality import SHORT_WINDOW, Quality
+from .quality import CLASS_SERIES, LONG_WINDOW, SHORT_WINDOW, Quality
 from .reading import Reading, Series
+from .settling import Settling
 
 log = structlog.get_logger()
 
 MAX_FEATURE_SERIES = 200
 _GOAL_LOG_EVERY_S = 60  # a goal at the edge of reach may change its state with every step
+_STANDARD_ERRORS = 3  # a verdict is drawn again every second, so 2 would often be chance
+_LABELS_SINCE_ALARM = 500
 _AFTER_A_CAP = {
     "adaptive": "new names are learned only as rare, idle ones give way",
     "classic": "new names are not learned",
@@ -60,9 +65,11 @@ class Monitor:
             name: name if index < MAX_FEATURE_SERIES else OTHER_CLASSES
             for index, name in enumerate(config.features)
         }
-        self._classes = ClassSeries()
-        self._predictions = np.zeros(SERIES_SLOTS, np.int64)
-        self._quality = {"on_arrival": Quality(self._classes)}
+        judge = Judge(config.goal, config.decisions, _STANDARD_ERRORS)
+        self._classes = ClassCodes(CLASS_SERIES, reserved=judge.named_classes)
+        self._settling = Settling(config, version=0)
+        self._predictions = np.zeros(len(self._classes.keys()), np.int64)  # by class code
+        self._quality = {"on_arrival": Quality("on_arrival", judge, self._classes)}
         self._unlabelled_chances = np.empty(0)
         self._histograms = {"latency_seconds": Durations.empty(LATENCY_BOUNDS_S)}
         self._peaks = Peaks()
@@ -74,7 +81,7 @@ class Monitor:
         at_zero = list(STARTING_AT_ZERO)
         if config.labels:
             at_zero += STARTING_AT_ZERO_IF_JOINING
-            self._quality["as_served"] = Quality(self._classes)
+            self._quality["as_served"] = Quality("as_served", judge, self._classes)
             self._histograms["label_delay_seconds"] = Durations.empty(DELAY_BOUNDS_S)
         for name, *labels in at_zero:
             self._add(name, 0, *labels)
@@ -105,7 +112,8 @@ class Monitor:
             for scored in result.scored:
                 if len(scored.outcomes.rows):
                     self._last_labels[scored.basis] = now
-                self._quality[scored.basis].add(scored.outcomes)
+                settled = self._settling.settled(scored, join, self._threshold)
+                self._quality[scored.basis].add(scored.outcomes, settled)
                 if scored.basis == "on_arrival":
                     self._count_predictions(scored, now)
                 self._count_alarms(scored, now)
@@ -170,6 +178,7 @@ class Monitor:
     def restored(self, model: Model, damaged_snapshots: int) -> None:
         """Note the model that a start-up loaded, and the damaged snapshots that it skipped."""
         self._evicted_keys = model.history.evicted if model.history else 0  # not this process's
+        self._settling = Settling(self._config, model.version)
         self.model(model)
         with self._lock:
             self._add("damaged_snapshots_total", damaged_snapshots)
@@ -218,10 +227,11 @@ class Monitor:
                 time=now,
                 series={name: dict(values) for name, values in self._series.items()},
                 histograms=dict(self._histograms),
-                tallies={basis: quality.tally() for basis, quality in self._quality.items()},
-                class_names=self._classes.series_names(),
+                assessments={basis: quality.assess() for basis, quality in self._quality.items()},
+                class_names=self._classes.keys(),
                 journal=self._journal.copy(),
                 alarm_runs=dict(self._alarm_runs),
+                since_alarm=self._since_concept_alarm(now),
                 started=self._started,
                 last_record=self._last_record,
                 last_labels=dict(self._last_labels),
@@ -240,6 +250,16 @@ class Monitor:
         _fill_in_scores(reading, predictions, chances)
         self._fill_in_state(reading)
         return reading
+
+    def _since_concept_alarm(self, now: float) -> Tally:
+        """Return the tally that shows whether errors have fallen since a fresh concept alarm."""
+        run = self._alarm_runs.get("concept")
+        if run is None or now - run.latest_time >= FRESH_ALARM_S:
+            return Tally()
+        quality = self._quality[run.basis]
+        # One class's alarm needs a longer window, to hold enough of that class.
+        window = _LABELS_SINCE_ALARM if run.latest.label is None else LONG_WINDOW
+        return quality.recent(min(quality.labels - run.scored, window))
 
     def _fill_in_state(self, reading: Reading) -> None:
         """Add the series that follow from others: caps, readiness, and the requests' counts."""
@@ -271,8 +291,9 @@ class Monitor:
     def _count_predictions(self, scored: Scored, now: float) -> None:
         """Count newly published predictions by class, and keep the last few for the page."""
         scores = scored.scores
-        slots = series_slots(self._classes.encode(scores.predicted, scores.classes))
-        self._predictions = self._predictions + np.bincount(slots, minlength=SERIES_SLOTS)
+        slots = len(self._predictions)
+        codes = self._classes.encode(scores.predicted, scores.classes) % slots  # MISSING is last
+        self._predictions = self._predictions + np.bincount(codes, minlength=slots)
         unlabelled = (~scored.batch.labelled).nonzero()[0]
         if len(unlabelled):
             self._keep_confidence(scores, unlabelled[-SHORT_WINDOW:])
@@ -284,7 +305,8 @@ class Monitor:
             self._add("drift_events_total", 1, alarm.kind)
             if alarm.feature is not None:
                 self._add("feature_drift_events_total", 1, self._feature_series[alarm.feature])
-            labels = self._quality[scored.basis].labels
+            later = int(np.count_nonzero(scored.outcomes.rows > alarm.row))
+            labels = self._quality[scored.basis].labels - later
             run = self._alarm_runs.get(alarm.kind)
             self._alarm_runs[alarm.kind] = extend_run(run, alarm, now, scored.basis, labels)
         self._journal.add_alarms(scored.alarms, now)
@@ -312,8 +334,8 @@ def _fill_in_scores(reading: Reading, predictions: Indices, chances: Floats) -> 
     """Add the series of the tallies, of the predictions by class, and of expected accuracy."""
     series = reading.series
     names = reading.class_names
-    for basis, tally in reading.tallies.items():
-        for metric, labels, value in tally.samples(basis, names):
+    for assessment in reading.assessments.values():
+        for metric, labels, value in assessment.samples():
             series[metric][labels] = value
     by_class = series["predictions_total"]
     for slot in np.flatnonzero(predictions).tolist():

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from stream_nb.model.threshold_rules import ThresholdStatus
 from stream_nb.scoring.names import count_of
+from stream_nb.scoring.tally import Tally
 
 from ..config.service import Config
 from ..kafka.port import Offsets
@@ -12,7 +13,7 @@ from .drift import AlarmRun
 from .durations import Durations
 from .health import Status, Trouble
 from .journal import Journal
-from .quality import Tally
+from .quality import Assessment
 
 # The kinds of record that are read but neither predicted nor rejected, each with its noun.
 SKIPPED = {"delete": "delete", "idle_update": "idle update", "tombstone": "tombstone"}
@@ -28,10 +29,11 @@ class Reading:
     time: float
     series: Series
     histograms: dict[str, Durations]  # by metric
-    tallies: dict[str, Tally]  # by basis
-    class_names: list[str]  # by series slot
+    assessments: dict[str, Assessment]  # by basis
+    class_names: list[str]  # of those that have series
     journal: Journal
     alarm_runs: dict[str, AlarmRun]  # by kind of drift
+    since_alarm: Tally  # the last few labels, of those that came after a fresh concept alarm
     started: float
     last_record: float | None
     last_labels: dict[str, float]  # by basis, when one was last scored

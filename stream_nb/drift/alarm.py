@@ -13,6 +13,7 @@ class Alarm(NamedTuple):
     before: float
     after: float
     unit: Literal["share", "value"] = "share"
+    label: str | None = None  # the class whose errors rose, if it was one class's
 
     @property
     def message(self) -> str:

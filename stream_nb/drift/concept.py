@@ -40,6 +40,7 @@ class _Test(NamedTuple):
     measure: str  # what an alarm calls it
     settling: int = 0  # labels to leave out after a start or an alarm
     witness: ErrorSeries | None = None
+    label: str | None = None  # the class, for a series of one class
 
 
 class ConceptDrift:
@@ -95,9 +96,11 @@ class ConceptDrift:
         tests += self._add_by_class(numbers, labels, classes, wrong)
         alarms = []
         while found := self._first_rise(tests):
-            rise, measure = found
+            rise, test = found
             row = rows.item(rise.label - first)
-            alarms.append(Alarm(row, "concept", None, measure, rise.before, rise.after))
+            alarms.append(
+                Alarm(row, "concept", None, test.measure, rise.before, rise.after, label=test.label)
+            )
             self._restarted = rise.label + 1
             for series in (self._served, self._lasting, *self._classes.values()):
                 series.restart()
@@ -132,13 +135,14 @@ class ConceptDrift:
             own = labels == code
             if self._classes[name].add(numbers[own], wrong[own]):
                 measure = f"the error rate on {quote(name)}"
-                tests.append(_Test(self._classes[name], measure, _SETTLING))
+                tests.append(_Test(self._classes[name], measure, _SETTLING, label=name))
         return tests
 
-    def _first_rise(self, tests: list[_Test]) -> tuple[Rise, str] | None:
-        """Return the earliest rise since the last alarm in any of the series, with its measure."""
+    def _first_rise(self, tests: list[_Test]) -> tuple[Rise, _Test] | None:
+        """Return the earliest rise since the last alarm in any of the series, with its test."""
         rises = []
-        for series, measure, settling, witness in tests:
-            if rise := series.first_rise(self._restarted + settling, witness):
-                rises.append((rise, measure))
+        for test in tests:
+            rise = test.series.first_rise(self._restarted + test.settling, test.witness)
+            if rise:
+                rises.append((rise, test))
         return min(rises, key=lambda found: found[0].label, default=None)

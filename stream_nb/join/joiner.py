@@ -47,6 +47,7 @@ class JoinResult:
     changes: list[tuple[int, bytes]] = field(default_factory=list)
     changed: set[Partition] = field(default_factory=set)  # the join partitions of those changes
     absorbed: Offsets = field(default_factory=dict)  # how far it has read its own partitions
+    progress: int = 0  # of the join, which dates the events that arrived in this step
     clocks: Offsets = field(default_factory=dict)  # how far the inputs are in record time
 
     @property

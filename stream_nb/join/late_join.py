@@ -122,6 +122,7 @@ class LateJoin:
 
     def meet(self, model: ModelShape, result: JoinResult) -> Joined | None:
         """Expire what is due, take in queued messages, and return the events that got a label."""
+        result.progress = self.progress
         items = self._dequeue(result)
         room = self.step_bytes // max(1, sum(owned.due for owned in self.owned.values()))
         for partition, owned in self.owned.items():

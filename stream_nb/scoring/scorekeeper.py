@@ -29,6 +29,7 @@ _IMPLIED_CANDIDATES = 4  # the model's first classes, any of which may turn out 
 # Counting has a fixed cost that would dwarf a small step, so steps are counted together.
 _MAX_PENDING_STEPS = 256
 _MAX_PENDING_ROWS = 20_000
+_MAX_DENSE_CODE = 2**14
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class _Rows:
     predicted: Codes
     right: Mask
     informed: Mask
+    settled: Mask  # predicted after the warm-up
     baselines_right: dict[str, Mask]
     chances: dict[str, Floats]  # by the key of each ranked class
     segments: dict[str, Codes]  # by field
@@ -52,6 +54,7 @@ class _Rows:
             self.predicted[rows],
             self.right[rows],
             self.informed[rows],
+            self.settled[rows],
             {name: column[rows] for name, column in self.baselines_right.items()},
             {name: column[rows] for name, column in self.chances.items()},
             {name: column[rows] for name, column in self.segments.items()},
@@ -79,12 +82,20 @@ class Scorekeeper:
         self._values = {field: ClassCodes(segment_room) for field in judge.goal.segments}
         self._pending: list[_Rows] = []
         self._pending_rows = 0
-        self._recent = _joined([])
+        self._recent: list[_Rows] = []  # the window in parts, joined only when it is read
         self._total = Tally()
         self._total_segments: Segments = {}
 
-    def add(self, outcomes: Outcomes, baselines_right: Mapping[str, Mask] | None = None) -> None:
-        """Count a step's outcomes. `baselines_right` says where each baseline guessed the label."""
+    def add(
+        self,
+        outcomes: Outcomes,
+        baselines_right: Mapping[str, Mask] | None = None,
+        settled: Mask | None = None,
+    ) -> None:
+        """Count a step's outcomes. `baselines_right` says where each baseline guessed the label.
+
+        `settled` marks those after the warm-up, by default all. Totals count the others too.
+        """
         if not len(outcomes.rows):
             return
         segments = {
@@ -98,6 +109,7 @@ class Scorekeeper:
                 self.classes.encode(outcomes.predicted, outcomes.classes),
                 outcomes.marks.right,
                 outcomes.marks.confidence > 0,
+                np.ones(len(outcomes.rows), np.bool_) if settled is None else settled,
                 dict(baselines_right or {}),
                 dict(self._ranked_chances(outcomes)),
                 segments,
@@ -116,14 +128,26 @@ class Scorekeeper:
         self._count_pending()
         return self._total_segments
 
-    def recent(self, labels: int | None = None) -> Tally:
-        """Return the tally of the window, or of only so many of its last labels."""
-        self._count_pending()
-        return self._tally(self._recent.take(slice(-(labels or self._window), None)))
+    def recent(self, labels: int | None = None, *, settled: bool = False) -> Tally:
+        """Return the tally of the window, or of only its last labels, or its last settled ones."""
+        return self._tally(self._last(labels, settled))
 
-    def recent_segments(self) -> Segments:
+    def recent_segments(self, labels: int | None = None, *, settled: bool = False) -> Segments:
+        """Return the same labels as `recent`, in a tally for each segment."""
+        return self._by_segment(self._last(labels, settled))
+
+    def _last(self, labels: int | None, settled: bool) -> _Rows:
+        """Join the window's parts into one, and return its last rows."""
         self._count_pending()
-        return self._by_segment(self._recent)
+        if len(self._recent) != 1 or len(self._recent[0]) > self._window:
+            rows = _joined(self._recent).take(slice(-self._window, None))
+            # A class that has left the model, and the window, needs no column any more.
+            chances = {name: column for name, column in rows.chances.items() if column.any()}
+            self._recent = [replace(rows, chances=chances)]
+        rows = self._recent[0]
+        if settled and not rows.settled.all():
+            rows = rows.take(np.flatnonzero(rows.settled))
+        return rows.take(slice(-(labels or self._window), None))
 
     def _ranked_chances(self, outcomes: Outcomes) -> Iterator[tuple[str, Floats]]:
         """Yield the probabilities of each class that the judge may want the ranking of."""
@@ -141,10 +165,9 @@ class Scorekeeper:
         self._pending = []
         self._pending_rows = 0
         if self._window:
-            recent = _joined([self._recent, rows]).take(slice(-self._window, None))
-            # A class that has left the model, and the window, needs no column any more.
-            chances = {name: column for name, column in recent.chances.items() if column.any()}
-            self._recent = replace(recent, chances=chances)
+            self._recent.append(rows)
+            while sum(map(len, self._recent[1:])) >= self._window:
+                del self._recent[0]
             rows = replace(rows, chances={})
         self._total += self._tally(rows)
         self._total_segments = add_segments(self._total_segments, self._by_segment(rows))
@@ -184,7 +207,13 @@ class Scorekeeper:
 
 
 def _counted(codes: NDArray[Any]) -> dict[int, int]:
-    distinct, counts = np.unique(codes, return_counts=True)
+    """Return how often each code occurs. Small codes are counted without a sort, for speed."""
+    if len(codes) and codes.max() < _MAX_DENSE_CODE:
+        every = np.bincount(codes)
+        distinct = np.flatnonzero(every)
+        counts = every[distinct]
+    else:
+        distinct, counts = np.unique(codes, return_counts=True)
     return dict(zip(distinct.tolist(), counts.tolist(), strict=True))
 
 
@@ -211,6 +240,7 @@ def _joined(parts: Sequence[_Rows]) -> _Rows:
         end_to_end([part.predicted for part in parts], np.int32),
         end_to_end([part.right for part in parts], np.bool_),
         end_to_end([part.informed for part in parts], np.bool_),
+        end_to_end([part.settled for part in parts], np.bool_),
         by_name([part.baselines_right for part in parts], False),
         by_name([part.chances for part in parts], 0.0),
         by_name([part.segments for part in parts], np.int32(MISSING)),

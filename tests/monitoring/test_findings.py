@@ -216,21 +216,25 @@ def test_each_basis_stands_apart_and_a_handful_is_not_judged(worker):
     worker.score_late([{"size": 1, "label": "never seen"}])
     on_arrival, as_served = worker.read()["bases"]
     assert on_arrival["sentence"].endswith("beats both baselines.")
-    assert (as_served["labels"], as_served["accuracy"]) == (1, None)
+    assert (as_served["headline"]["labels"], as_served["headline"]["value"]) == (1, None)
     assert worker.headlines == ["Healthy"]
     worker.score_late(mixed_records(99, seed=1, labelled=1))
     assert list(worker.sentences) == ["as_served", "on_arrival"]
-    assert worker.sentences["as_served"].endswith("beats the majority class.")
+    assert worker.sentences["as_served"].count("beats guessing the majority class")
 
 
 def test_a_tiny_lead_is_no_win_and_a_clear_loss_warns():
     level = Watched()
-    level.step([{"size": 1, "label": "rare" if n % 200 == 9 else "ok"} for n in range(1200)])
-    assert level.sentences["on_arrival"].endswith("cannot be told apart from either baseline.")
-    assert level.headlines == ["Healthy"]
+    level.step([{"size": 1, "label": "aab"[n % 3]} for n in range(1200)])
+    assert "does NOT beat guessing the majority class" in level.sentences["on_arrival"]
+    assert level.headlines == ["Healthy", "The model is no better than guessing"]
+    misled = Watched()
+    misled.step([{"colour": label, "label": label} for label in "aab" * 2000])
+    misled.step([{"colour": "b", "label": "a"}] * 1000)
+    assert misled.headlines == ["The model is worse than guessing"]
     shy = Watched(abstain_below=0.99)
     shy.step([{"size": 1, "label": "aab"[n % 3]} for n in range(300)])
-    assert shy.headlines == ["The model is worse than guessing"]
+    assert shy.headlines == ["The model gives next to no answers"]
 
 
 def test_labels_that_match_no_event_warn_before_and_after_their_wait(simulate):

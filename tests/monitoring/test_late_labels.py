@@ -59,11 +59,12 @@ def test_the_page_shows_the_join_and_no_last_label_baseline(monitored):
     }
     with chromium() as browser, open_page(browser, worker.url) as page:
         expect(page.locator("#as_served")).to_contain_text(
-            "beats the majority class", timeout=30_000
+            "beats guessing the majority class", timeout=30_000
         )
         assert page.is_hidden("[data-part=no_change]")
         assert page.inner_text("#waiting") == "1,200 events · 4 early labels"
         assert (page.inner_text("#coverage"), page.inner_text("#delay")) == ("25.0%", "8.0 h")
+        assert (page.inner_text("#real"), page.inner_text("#assumed")) == ("3", "5")
         assert "9 orphan" in page.inner_text("#outcomes")
         assert "and now 'b'" in page.inner_text("#rejections")
         worker.monitor.waiting({"event": 1, "label": 1})

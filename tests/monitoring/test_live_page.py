@@ -42,7 +42,7 @@ def test_the_page_follows_the_worker(browser, monitored):
         assert page.inner_text("#drift tbody tr").split() == ["note", "2.50", "0.40", "1"]
         assert alarm.message in page.inner_text("#alarms")
         assert page.locator("#on_arrival svg .alarm").count() == 1
-        assert page.get_attribute("#on_arrival svg .accuracy", "d").startswith("M")
+        assert page.get_attribute("#on_arrival svg .score", "d").startswith("M")
         assert str(2**63 - 1) in page.inner_text("#predictions tbody tr")
         assert "not_an_object" in page.inner_text("#rejections")
         diagonal = page.locator("#confusion .right").all_inner_texts()
@@ -53,7 +53,7 @@ def test_the_page_follows_the_worker(browser, monitored):
         worker.step(mixed_records(1000, labelled=0))
         expect(page.locator("[data-part=flatter]")).to_be_visible()
         worker.step([{"size": 1, "label": "a"}] * 1001)
-        expect(page.locator("#on_arrival")).to_contain_text("is worse than both baselines")
+        expect(page.locator("#on_arrival")).to_contain_text("does NOT beat guessing")
 
 
 def test_users_text_stays_text_and_fits(browser, monitored):
@@ -132,8 +132,8 @@ def test_one_late_label_has_its_own_section_and_no_percentage(browser, monitored
         assert page.inner_text("#score-note") == "1,000 labels"
         assert page.inner_text("#confusion-span") == "the last 4,000 labels"
         late = page.inner_text("#as_served")
-        assert "1 late label," in late
-        assert "right on 0 of 1" in late
+        assert "1 label," in late
+        assert "got 0 of 1 right" in late
         assert "%" not in late
 
 

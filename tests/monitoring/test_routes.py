@@ -58,7 +58,7 @@ def test_history_grows_with_nobody_looking(monitored):
     worker = monitored()
     worker.step(mixed_records(200))
     history = wait_for(lambda: [p for p in worker.live()["points"] if p["records"]], "a point")
-    assert history[0]["scores"]["on_arrival"]["accuracy"] == worker.value("accuracy_ratio")
+    assert history[0]["scores"]["on_arrival"]["lines"]["score"] == worker.value("accuracy_ratio")
 
 
 def test_history_is_bounded_and_the_warning_follows_recent_traffic(monitored):

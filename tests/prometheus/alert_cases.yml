@@ -251,6 +251,93 @@ tests:
               summary: "m: accuracy is 50%, worse than always guessing the commonest class"
               runbook: docs/alerts.md#streamnbaccuracybelowbaseline
 
+  - name: the goal decides, where accuracy would say the opposite
+    interval: 1m
+    input_series:
+      # 99.2% right, and catches no fraud.
+      - {series: 'streamnb_scored_total{model="weak", basis="as_served"}', values: 0+1000x60}
+      - {series: 'streamnb_correct_total{model="weak", basis="as_served"}', values: 0+992x60}
+      - {series: 'streamnb_baseline_correct_total{model="weak", basis="as_served", baseline="majority"}', values: 0+992x60}
+      - {series: 'streamnb_goal_labels{model="weak", basis="as_served", measure="average_precision"}', values: 5000x60}
+      - {series: 'streamnb_goal_standing{model="weak", basis="as_served", measure="average_precision", standing="misses"}', values: 1x60}
+      # Below the majority class, but they halve the cost, or answer rightly.
+      - {series: 'streamnb_scored_total{model="costs", basis="as_served"}', values: 0+1000x60}
+      - {series: 'streamnb_correct_total{model="costs", basis="as_served"}', values: 0+940x60}
+      - {series: 'streamnb_baseline_correct_total{model="costs", basis="as_served", baseline="majority"}', values: 0+990x60}
+      - {series: 'streamnb_goal_labels{model="costs", basis="as_served", measure="cost"}', values: 5000x60}
+      - {series: 'streamnb_goal_standing{model="costs", basis="as_served", measure="cost", standing="beats"}', values: 1x60}
+      - {series: 'streamnb_goal_standing{model="costs", basis="as_served", measure="cost", standing="loses"}', values: 0x60}
+      - {series: 'streamnb_scored_total{model="shy", basis="as_served"}', values: 0+1000x60}
+      - {series: 'streamnb_correct_total{model="shy", basis="as_served"}', values: 0+220x60}
+      - {series: 'streamnb_baseline_correct_total{model="shy", basis="as_served", baseline="majority"}', values: 0+400x60}
+      - {series: 'streamnb_goal_labels{model="shy", basis="as_served", measure="answered"}', values: 5000x60}
+      - {series: 'streamnb_goal_standing{model="shy", basis="as_served", measure="answered", standing="beats"}', values: 1x60}
+      # A tie counts only on many labels.
+      - {series: 'streamnb_scored_total{model="tied", basis="as_served"}', values: 0+1000x60}
+      - {series: 'streamnb_goal_labels{model="tied", basis="as_served", measure="cost"}', values: 5000x60}
+      - {series: 'streamnb_goal_standing{model="tied", basis="as_served", measure="cost", standing="ties"}', values: 1x60}
+      - {series: 'streamnb_scored_total{model="young", basis="as_served"}', values: 0+1000x60}
+      - {series: 'streamnb_goal_labels{model="young", basis="as_served", measure="cost"}', values: 900x60}
+      - {series: 'streamnb_goal_standing{model="young", basis="as_served", measure="cost", standing="ties"}', values: 1x60}
+      # A small worker is outvoted, and a verdict without new labels is old news.
+      - {series: 'streamnb_scored_total{model="uneven", basis="as_served"}', values: 0+1000x60}
+      - {series: 'streamnb_goal_labels{model="uneven", instance="a", basis="as_served", measure="cost"}', values: 5000x60}
+      - {series: 'streamnb_goal_standing{model="uneven", instance="a", basis="as_served", measure="cost", standing="beats"}', values: 1x60}
+      - {series: 'streamnb_goal_labels{model="uneven", instance="b", basis="as_served", measure="cost"}', values: 300x60}
+      - {series: 'streamnb_goal_standing{model="uneven", instance="b", basis="as_served", measure="cost", standing="loses"}', values: 1x60}
+      - {series: 'streamnb_scored_total{model="stopped", basis="as_served"}', values: 5000x60}
+      - {series: 'streamnb_goal_labels{model="stopped", basis="as_served", measure="cost"}', values: 5000x60}
+      - {series: 'streamnb_goal_standing{model="stopped", basis="as_served", measure="cost", standing="loses"}', values: 1x60}
+    alert_rule_test:
+      - {alertname: StreamNbAccuracyBelowBaseline, eval_time: 60m}
+      - {alertname: StreamNbGoalMissed, eval_time: 8m}
+      - alertname: StreamNbGoalMissed
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: critical, model: weak, basis: as_served, measure: average_precision}
+            exp_annotations:
+              summary: "weak misses its class, or does not beat guessing on average_precision"
+              runbook: docs/alerts.md#streamnbgoalmissed
+          - exp_labels: {severity: critical, model: tied, basis: as_served, measure: cost}
+            exp_annotations:
+              summary: "tied misses its class, or does not beat guessing on cost"
+              runbook: docs/alerts.md#streamnbgoalmissed
+
+  - name: a held goal that stays short warns, and a short dip or fewer answers do not
+    interval: 1m
+    input_series:
+      - {series: 'streamnb_scored_total{model="short", basis="as_served"}', values: 0+1000x60}
+      - {series: 'streamnb_goal_held_met{model="short", basis="as_served", key="precision"}', values: 0x60}
+      - {series: 'streamnb_scored_total{model="dip", basis="as_served"}', values: 0+1000x160}
+      - {series: 'streamnb_correct_total{model="dip", basis="as_served"}', values: 0+400x120 48200+200x39}
+      - {series: 'streamnb_goal_held_met{model="dip", basis="as_served", key="accuracy"}', values: 1x40 0x10 1x110}
+    alert_rule_test:
+      - {alertname: StreamNbAccuracyDropped, eval_time: 155m}
+      - {alertname: StreamNbGoalNotHeld, eval_time: 20m}
+      - alertname: StreamNbGoalNotHeld
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: short, basis: as_served, key: precision}
+            exp_annotations:
+              summary: "short: precision is clearly below its goal"
+              runbook: docs/alerts.md#streamnbgoalnotheld
+
+  - name: a goal that stays out of reach pages, and one that was so briefly or is young does not
+    interval: 1m
+    input_series:
+      - {series: 'streamnb_goal_state{model="m", state="unreachable"}', values: 0x10 1x30}
+      - {series: 'streamnb_goal_state{model="brief", state="unreachable"}', values: 0x20 1x8 0x12}
+      - {series: 'streamnb_goal_state{model="young", state="too_few_labels"}', values: 1x40}
+    alert_rule_test:
+      - {alertname: StreamNbGoalUnreachable, eval_time: 20m}
+      - alertname: StreamNbGoalUnreachable
+        eval_time: 28m
+        exp_alerts:
+          - exp_labels: {severity: critical, model: m}
+            exp_annotations:
+              summary: "m: no threshold reaches the goal"
+              runbook: docs/alerts.md#streamnbgoalunreachable
+
   - name: a drop is not a restart, a small dip, a short past or an end to the labels
     interval: 1m
     input_series:

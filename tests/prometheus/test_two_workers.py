@@ -6,11 +6,20 @@ from string import Template
 
 import pytest
 from support.late_streams import split_labels
-from support.prometheus import DASHBOARD, PANELS, Prometheus, promtool
+from support.prometheus import DASHBOARD, Prometheus, draw, promtool
 from support.streams import mixed_records
 from support.topics import wait_for
 
 pytestmark = pytest.mark.prometheus
+
+# tests/monitoring/test_live_goals.py draws these.
+NEEDING_A_GOAL = [
+    "Held goal",
+    "Held score",
+    "Threshold",
+    "Segments",
+    "Segments that are clearly worse",
+]
 
 
 def records(count, seed, shift=0):
@@ -20,18 +29,6 @@ def records(count, seed, shift=0):
 
 def kind(record):
     return "rejected" if record == b"{" else "labelled" if "label" in record else "unlabelled"
-
-
-def draw(prometheus, model, window, basis="on_arrival"):
-    """Every query's series, by panel, with the variables that Grafana would fill in."""
-    variables = {"model": model, "window": window, "__rate_interval": window, "__range": "1h"}
-    return {
-        (panel["title"], target["refId"]): prometheus.query(
-            Template(target["expr"]).safe_substitute(variables, basis=basis, compare=model)
-        )
-        for panel in PANELS
-        for target in panel["targets"]
-    }
 
 
 def test_the_dashboard_shows_what_two_workers_did(make_service, tmp_path):
@@ -87,7 +84,8 @@ def test_the_dashboard_shows_what_two_workers_did(make_service, tmp_path):
                 assert prometheus.api(f"label/{label}/values", **{"match[]": metric})
 
         busy = draw(prometheus, service.name, "5m")
-        assert [panel for panel, series in busy.items() if not series] == []
+        assert [title for (title, _), series in busy.items() if not series] == NEEDING_A_GOAL
+        assert [labels for labels, _ in busy["Verdict", "A"]] == [{"standing": "beats"}]
         assert [labels for labels, _ in busy["Inputs that changed", "A"]] == [{"feature": "size"}]
         alerts = [labels for labels, _ in busy["Alerts firing", "A"]]
         assert [labels["feature"] for labels in alerts if "feature" in labels] == ["size"]
@@ -98,8 +96,9 @@ def test_the_dashboard_shows_what_two_workers_did(make_service, tmp_path):
             assert [0.5 < value < 1 for _, value in busy[title, "A"]] == [True] * 3
 
         served = draw(prometheus, service.name, "5m", "as_served")
+        empty = [panel for panel, series in served.items() if not series]
         last_label = ("Accuracy against the baselines", "C")
-        assert [panel for panel, series in served.items() if not series] == [last_label]
+        assert empty == [*((title, "A") for title in NEEDING_A_GOAL), last_label]
         (right,) = prometheus.values('sum(streamnb_correct_total{basis="as_served"})')
         assert served["Accuracy", "A"] == [({}, pytest.approx(right / 300, abs=0.01))]
         assert served["Label coverage", "A"] == [({}, pytest.approx(1))]

@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 from model.streams import batch_of
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from stream_nb.consumers.metrics.classes import ClassSeries
 from stream_nb.consumers.metrics.quality import LONG_WINDOW, Quality
+from stream_nb.scoring.class_codes import ClassCodes
+from stream_nb.scoring.judge import Judge
 from stream_nb.scoring.outcomes import mark_predictions
 from stream_nb.scoring.ranking import Ranking, Ranks
 
@@ -35,14 +36,15 @@ def test_ties_and_extremes_rank_as_in_scikit_learn(rows):
 
 @pytest.mark.parametrize("count", [900, 7000])
 def test_the_live_average_precision_covers_the_window(count):
-    random, series = np.random.default_rng(0), ClassSeries()
+    random = np.random.default_rng(0)
     chances = random.random(count) ** 9
     is_yes = (random.random(count) < chances) & (np.arange(count) > 300)
-    quality = Quality(series)
+    quality = Quality("as_served", Judge(), ClassCodes())
     for step, rows in enumerate(np.array_split(np.arange(count), 100)):
-        quality.add(outcomes(is_yes[rows], chances[rows], ("yes", "no")[:: 1 if step % 5 else -1]))
+        part = outcomes(is_yes[rows], chances[rows], ("yes", "no")[:: 1 if step % 5 else -1])
+        quality.add(part, np.ones(len(rows), np.bool_))
         if step == 1:  # before the first label of the class
-            quality.tally()
-    samples = {s[:2]: s[2] for s in quality.tally().samples("as_served", series.series_names())}
+            quality.assess()
+    samples = {s[:2]: s[2] for s in quality.assess().samples()}
     expected = average_precision_score(is_yes[-LONG_WINDOW:], chances[-LONG_WINDOW:])
     assert samples["average_precision_ratio", ("yes", "as_served")] == pytest.approx(expected)

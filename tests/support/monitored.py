@@ -10,6 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from stream_nb.consumers.config.service import Config
 from stream_nb.consumers.metrics.monitor import Monitor
+from stream_nb.consumers.metrics.settling import Settling
 from stream_nb.formats.decoder import Decoder, RecordFields
 from stream_nb.model.classifier import DecidingModel
 from stream_nb.model.decisions import DecisionSettings
@@ -20,6 +21,7 @@ from stream_nb.records.messages import NO_MESSAGES
 from stream_nb.records.schema import Schema
 from stream_nb.scoring.outcomes import mark_predictions
 from stream_nb.step_result import Scored, StepResult
+from stream_nb.warm_up import FEWEST_LEARNED
 from support.streams import as_messages
 
 
@@ -34,6 +36,7 @@ class Monitored:
         # A copy is not validated, so the name may be one that no topic could have.
         self.config = config.model_copy(update={"name": name})
         self.monitor = Monitor(self.config, lambda: self.now)
+        self.monitor._settling = Settling(config, FEWEST_LEARNED)  # so that every label is judged
         self._schema = Schema.parse(features)
         self._decisions = DecisionSettings(**decisions)
         self.forget()

@@ -6,6 +6,7 @@ import subprocess
 import urllib.parse
 import urllib.request
 from pathlib import Path
+from string import Template
 
 import yaml
 
@@ -77,3 +78,15 @@ class Prometheus:
 
     def values(self, expression):
         return [value for _, value in self.query(expression)]
+
+
+def draw(prometheus, model, window, basis="on_arrival"):
+    """Every query's series, by panel, with the variables that Grafana would fill in."""
+    variables = {"model": model, "window": window, "__rate_interval": window, "__range": "1h"}
+    return {
+        (panel["title"], target["refId"]): prometheus.query(
+            Template(target["expr"]).safe_substitute(variables, basis=basis, compare=model)
+        )
+        for panel in PANELS
+        for target in panel["targets"]
+    }

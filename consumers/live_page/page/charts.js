@@ -8,13 +8,13 @@ const TICK_STEPS_S = [5, 10, 15, 30, 60, 120, 300, 600, 1800];
 const PIXELS_PER_TICK = 110;
 
 // Each of `keys` is a field of the points, and the CSS class of its line.
-export function drawChart(svg, points, keys, { top, rows = 2, format = compact, alarms = [] } = {}) {
+export function drawChart(svg, points, keys, { top, smallestTop = 1, rows = 2, format = compact, alarms = [] } = {}) {
   if (!points.length) return svg.replaceChildren();
   const { width, height } = svg.getBoundingClientRect();
   const [left, right, bottom] = [MARGIN.left, width - MARGIN.right, height - MARGIN.bottom];
   const start = points[0].time;
   const span = Math.max(points.at(-1).time - start, SHORTEST_SPAN_S);
-  top ??= roundUp(Math.max(...points.flatMap((point) => keys.map((key) => point[key]))));
+  top ??= roundUp(Math.max(smallestTop, ...points.flatMap((point) => keys.map((key) => point[key]))));
   const x = (time) => left + ((time - start) / span) * (right - left);
   const y = (value) => bottom - (value / top) * (bottom - MARGIN.top);
 
@@ -53,6 +53,6 @@ function trace(points, key, x, y) {
 }
 
 function roundUp(value) {
-  const power = 10 ** Math.floor(Math.log10(Math.max(value, 1)));
+  const power = 10 ** Math.floor(Math.log10(value));
   return power * [2, 4, 6, 10].find((factor) => factor * power >= value);
 }

@@ -51,6 +51,8 @@ export const whole = formatter({ maximumFractionDigits: 0 });
 export const compact = formatter({ notation: "compact", maximumSignificantDigits: 3 });
 export const decimal = formatter({ minimumFractionDigits: 2, maximumFractionDigits: 2 });
 export const percent = formatter({ style: "percent", minimumFractionDigits: 1 });
+export const significant = formatter({ maximumSignificantDigits: 3 });
+export const figure = (value, isShare) => (isShare ? percent : significant)(value);
 export const roundPercent = formatter({ style: "percent" });
 const UNITS = [["days", 86400], ["h", 3600], ["min", 60], ["s", 1]];
 export function duration(seconds, decimals = 1) {

@@ -1,7 +1,7 @@
 // The first screen: the service's state, its traffic, lag and score, and a row for each worker.
 
 import { LATELY_S } from "./bases.js";
-import { age, byId, compact, countOf, decimal, element, moment, percent, put, userText, whole } from "./dom.js";
+import { age, byId, compact, countOf, element, figure, moment, percent, put, userText, whole } from "./dom.js";
 
 const MOST_NAMED_WORKERS = 3;
 
@@ -41,13 +41,13 @@ export function showState(model, [gravest, ...others], now) {
   put(byId("findings"), ...others.map(item));
 }
 
-function showTile(id, figure, ...lines) {
-  put(byId(id), figure);
+function showTile(id, text, ...lines) {
+  put(byId(id), text);
   put(byId(`${id}-note`), lines.filter(Boolean).join("\n"));
 }
 
 const perSecond = (rate) => compact(rate && Math.round(rate * 10) / 10);
-const score = ({ value, is_share }) => (is_share ? percent : decimal)(value);
+const score = ({ value, is_share }) => figure(value, is_share);
 
 export function showVitals({ now, totals: { workers, rate, lag, blocked, last_record, headline } }) {
   const unlessLately = (time) => time && now.time - time >= LATELY_S && `last ${age(time, now.time)} ago`;
@@ -55,15 +55,15 @@ export function showVitals({ now, totals: { workers, rate, lag, blocked, last_re
 
   if (lag === null) showTile("lag", "–", "unknown");
   else {
-    const figure = lag < 1e6 ? whole(lag) : compact(lag);
-    showTile("lag", figure, lag === 1 ? "record behind" : "records behind", blocked && `${whole(blocked)} blocked`);
+    const behind = lag < 1e6 ? whole(lag) : compact(lag);
+    showTile("lag", behind, lag === 1 ? "record behind" : "records behind", blocked && `${whole(blocked)} blocked`);
   }
 
-  const { title, value, labels, last_label } = headline;
+  const { title, value, labels, last_label, companion_title, companion } = headline;
   const sample = `${value === null ? "only " : ""}${countOf(labels, "label")}`;
   const mean = workers > 1 && value !== null && "mean of the workers";
   put(byId("score-title"), userText(title, 60));
-  showTile("score", score(headline), labels ? sample : "none scored", mean, unlessLately(last_label));
+  showTile("score", score(headline), companion !== null && `${companion_title}: ${percent(companion)}`, labels ? sample : "none judged", mean, unlessLately(last_label));
 }
 
 // Such as "payments 0–3, 6", a line for each topic.

@@ -1,6 +1,6 @@
 // Fetches live.json every second, and fills the page from it.
 
-import { showBases } from "./bases.js";
+import { showBases, showHeldGoal, showSegments } from "./bases.js";
 import { drawChart } from "./charts.js";
 import { age, byId, countOf, duration, moment, namer, percent, put, whole } from "./dom.js";
 import { showState, showVitals, showWorkers } from "./health.js";
@@ -25,16 +25,16 @@ function showHeader({ model, started, model_version, now }) {
   say("subtitle", `${start}; ${countOf(now.records, "record")} read since then.${learned}`);
 }
 
-function showLateLabels({ late_labels }) {
+function showLateLabels({ late_labels, workers }) {
   byId("late").hidden = !late_labels;
   if (!late_labels) return;
   const { outcomes, otherwise, coverage, mean_delay, events, early } = late_labels;
   const waiting = `${countOf(events, "event")} · ${countOf(early, "early label")}`;
-  say("waiting", events === null ? "" : waiting);
+  say("waiting", events === null ? "" : waiting + (workers.length > 1 ? " on this worker" : ""));
   const { joined, assumed, ...others } = outcomes;
   say("real", whole(joined));
   say("assumed", whole(assumed));
-  byId("assumed").parentNode.hidden = otherwise === null;
+  byId("assumed").parentNode.hidden = otherwise === null && !assumed;
   say("coverage", percent(coverage));
   say("delay", duration(mean_delay));
   say("outcomes", listed(others).join(" · "));
@@ -64,7 +64,9 @@ function show(data) {
   showState(data.model, data.findings, now);
   showVitals(data);
   showWorkers(data);
+  showHeldGoal(data);
   showBases(data);
+  showSegments(data);
   showLateLabels(data);
   showCounts(data);
   showCharts(data);
