@@ -219,7 +219,7 @@ class HeldThreshold:
         observations["time"] = -1 if batch.times is None else batch.times[counted]
         self._unlogged.append(observations)
         observed_before = counted.cumsum() - counted
-        return self.enter(observations)[observed_before]
+        return np.asarray(self.enter(observations)[observed_before])
 
     def _await_labels(self, served: _Served) -> None:
         """Queue served scores until a backtest gives their labels."""
