@@ -185,7 +185,7 @@ class ReplayedModel:
             yield self._process(NO_MESSAGES, record)
         now = max(self._clocks.values())
         while True:  # a label outage divides the expiry into rounds
-            self.join.allow_expiry(self._partition.inbox, ExpiryLimit(now, FOREVER), now)
+            self.join.allow_expiry({self._partition.inbox: ExpiryLimit(now, FOREVER)}, now)
             if not self.join.due:
                 return
             while self.join.due:

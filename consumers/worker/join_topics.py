@@ -74,9 +74,11 @@ class JoinTopics:
     def allow_expiry(self, positions: Offsets) -> None:
         """Apply each pending limit whose inbox is committed far enough."""
         now = round(self._clock.time() * 1000)
+        limits = {}
         for inbox, position in positions.items():
             if inbox in self._pending and position >= self._pending[inbox].offset:
-                self.join.allow_expiry(inbox, self._pending.pop(inbox).limit, now)
+                limits[inbox] = self._pending.pop(inbox).limit
+        self.join.allow_expiry(limits, now)
 
     def is_behind(self, positions: Offsets) -> bool:
         """Tell whether any inbox has failed to keep up with what is forwarded to it."""

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from stream_nb.join.clock import NEVER
 from stream_nb.join.rules_kernel import LABELLED, LEARNED, WAITING
 from stream_nb.join.slots_kernel import Records
+from stream_nb.records.batch import Indices, Mask
 
 _COHORTS_PER_WAIT = 256
 
@@ -23,6 +25,7 @@ class Cohort:
     last_label: int  # when the latest of their labels came
 
     def absorb(self, other: "Cohort") -> None:
+        """Add another cohort's events to this one."""
         self.events += other.events
         self.labelled += other.labelled
         self.first_deadline = min(self.first_deadline, other.first_deadline)
@@ -36,10 +39,12 @@ class Census:
     def __init__(self, wait: int) -> None:
         self._width = max(wait // _COHORTS_PER_WAIT, 1)
         self.cohorts: dict[int, Cohort] = {}  # by deadline // width
+        self.labelled = 0  # events, in all cohorts
 
     def update(self, removed: Records, added: Records) -> None:
         """Take note of the heads of the slots that left the store, and of those that entered."""
         for key, cohort in self._grouped(added).items():
+            self.labelled += cohort.labelled
             if key in self.cohorts:
                 self.cohorts[key].absorb(cohort)
             else:
@@ -48,12 +53,13 @@ class Census:
             cohort = self.cohorts[key]
             cohort.events -= gone.events
             cohort.labelled -= gone.labelled
+            self.labelled -= gone.labelled
             if not cohort.events:
                 del self.cohorts[key]
 
     def _grouped(self, heads: Records) -> dict[int, Cohort]:
         """Count the events among these heads into cohorts."""
-        deadlines, labelled, times = events_among(heads)
+        deadlines, labelled, times, _ = events_among(heads)
         if not len(deadlines):
             return {}
         keys, starts, sizes = np.unique(
@@ -70,16 +76,23 @@ class Census:
         return dict(zip(keys.tolist(), cohorts, strict=True))
 
 
-def events_among(heads: Records) -> tuple[Records, Records, Records]:
-    """Return the events' deadlines in order, which of them have a label, and when it came.
+class EventColumns(NamedTuple):
+    """Events in the order of their deadlines. A record that came with its label is one too."""
 
-    A record that came with its label counts as a labelled event.
-    """
+    deadlines: Indices
+    labelled: Mask
+    times: Indices  # of a labelled event, when its label came
+    came_labelled: Mask
+
+
+def events_among(heads: Records) -> EventColumns:
+    """Return the events among these slots, without early labels and the ids of joined events."""
     states = heads["state"]
     labelled = (states == LABELLED) | (states == LEARNED)
     rows = np.flatnonzero(labelled | (states == WAITING))
     rows = rows[heads["deadline"][rows].argsort(kind="stable")]
-    return heads["deadline"][rows], labelled[rows], heads["time"][rows]
+    came_labelled = states[rows] == LEARNED
+    return EventColumns(heads["deadline"][rows], labelled[rows], heads["time"][rows], came_labelled)
 
 
 def pooled(censuses: Iterable[Census]) -> list[Cohort]:

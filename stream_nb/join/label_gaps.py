@@ -25,6 +25,7 @@ class LabelGaps(msgspec.Struct):
 
     @property
     def label_share(self) -> float:
+        """The share of events that get a label. It needs at least one gap."""
         return self.count / self.total
 
     @property

@@ -5,13 +5,13 @@ of its own partitions meet. A worker sends them there through Kafka; a replay ha
 """
 
 from collections import defaultdict, deque
+from collections.abc import Mapping
 
 import numpy as np
 
 from stream_nb.features.stored import HistoryUpdate
 from stream_nb.join.arrivals import Arrivals
-from stream_nb.join.census import pooled
-from stream_nb.join.clock import RecordClock
+from stream_nb.join.clock import FOREVER, RecordClock
 from stream_nb.join.events import (
     Joined,
     describe_context,
@@ -73,12 +73,18 @@ class LateJoin:
         """The number of overdue events that wait on, because labels have stopped coming."""
         return self._guard.unassumed if self._guard and self.owned else 0
 
-    def allow_expiry(self, partition: Partition, limit: ExpiryLimit, now: int) -> None:
-        """Let a partition's events expire up to the limit, but none of a lasting label outage."""
-        if self._guard:
-            cohorts = pooled(owned.census for owned in self.owned.values() if owned.census)
-            limit = limit._replace(time=self._guard.review(cohorts, limit.time, now))
-        self.owned[partition].allow_expiry(limit)
+    def allow_expiry(self, limits: Mapping[Partition, ExpiryLimit], now: int) -> None:
+        """Let each partition's events expire up to its limit, but none of a lasting label outage.
+
+        The guard reviews all partitions together, and only once, since that is slow if many wait.
+        """
+        allowed = FOREVER
+        if self._guard and limits:
+            censuses = [owned.census for owned in self.owned.values() if owned.census]
+            until = min(limit.time for limit in limits.values())
+            allowed = self._guard.review(censuses, until, now)
+        for partition, limit in limits.items():
+            self.owned[partition].allow_expiry(limit._replace(time=min(limit.time, allowed)))
 
     def own(self, number: int, *, whole: bool = True) -> JoinPartition:
         """Take a join partition, with an empty store. Unless that is `whole`, rebuild it next."""

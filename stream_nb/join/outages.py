@@ -10,24 +10,29 @@ All times are record times in milliseconds, except `now`.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, groupby
+from itertools import accumulate, dropwhile, groupby
 from math import sqrt
 
 import msgspec
+import numpy as np
 
-from stream_nb.join.census import Cohort, events_among
+from stream_nb.join.census import Census, Cohort, EventColumns, events_among, pooled
 from stream_nb.join.clock import FOREVER, NEVER
 from stream_nb.join.label_gaps import FIRST_GAP, SHORTEST_OUTAGE, LabelGaps
 from stream_nb.join.slots_kernel import Records
+from stream_nb.records.batch import Mask
 
 _HALF_LIFE_WAITS = 4  # of the memory of gaps
 _GAPS_TO_RELY_ON = 50  # with fewer, the waiting events' gaps count too
-_BRIEF_SHARE_OF_WAIT = 0.25
+_BRIEF_SHARE_OF_WAIT = 0.25  # a run this brief is no outage if other labels came while it waited
+_BURSTS_PER_WAIT = 20  # events within `wait` / 20 are one burst, and a longer pause ends it
 _PLAUSIBLE_FALL = 4  # the labelled share may really fall by this factor
 _LABELS_TO_RESUME = 30  # expected ones, to tell that the events after an outage lack none
 _SHORT_OF_LABELS = 0.9  # a cohort with less than this share of its usual labels
 _SIGNIFICANT_DEVIATIONS = 3
 _CATCH_UP_MS = 5000  # overdue labels may go on arriving for this long after the last one
+_LONG_OUTAGE_COHORTS = 1000  # in each partition; steady traffic gives that many in four waits
+_GROWTH_BETWEEN_REVIEWS = 1.03  # of a long outage's cohorts
 
 
 class OutageState(msgspec.Struct):
@@ -49,9 +54,12 @@ class OutageGuard:
         self.state = OutageState()
         self.unassumed = 0  # overdue events that wait on because no label is coming
         self._wait = wait
+        self._burst_ms = max(wait // _BURSTS_PER_WAIT, 1)
         self._reviewed_until = NEVER
         self._overdue_labels = 0
         self._catching_up_until = NEVER
+        self._reviewed_cohorts = 0
+        self._reviewed_labels = 0
 
     def adopt(self, stored: OutageState) -> None:
         """Carry on from a former owner's state, unless this one is more recent."""
@@ -61,22 +69,45 @@ class OutageGuard:
     def note_settled(self, heads: Records) -> None:
         """Learn the usual gaps from slots whose wait is over."""
         state = self.state
-        deadlines, labelled, times = events_among(heads)
-        trusted = (deadlines < state.outage_from) | (deadlines >= state.outage_until)
+        events = events_among(heads)
+        deadlines = events.deadlines
         if not len(deadlines):
             return
         last = int(deadlines[-1])
         elapsed = max(last - state.last_deadline, 0)
         state.gaps.fade(0.5 ** (elapsed / (_HALF_LIFE_WAITS * self._wait)))
-        state.gaps.add_events(labelled[trusted], last)
+        trusted = (deadlines < state.outage_from) | (deadlines >= state.outage_until)
+        state.gaps.add_events(self._label_pattern(events, trusted), last)
         if not trusted.all():
             state.gaps.open_events = 0
         state.last_deadline = max(state.last_deadline, last)
-        state.last_label = int(times[labelled].max(initial=state.last_label))
+        state.last_label = int(events.times[events.labelled].max(initial=state.last_label))
 
-    def review(self, cohorts: Sequence[Cohort], until: int, now: int) -> int:
-        """Return the deadline before which events may expire. It is at most `until`."""
+    def _label_pattern(self, events: EventColumns, trusted: Mask) -> Mask:
+        """Return which trusted events have a label, in the order in which to count their gaps.
+
+        A series of records that came labelled, such as a training set, says nothing of how often
+        waiting events get a label, so it only ends the gap before it. Each burst is shuffled,
+        since the order within it is an accident of the producer, or of the store.
+        """
+        follows_labelled = np.roll(events.came_labelled, 1)
+        follows_labelled[0] = not self.state.gaps.open_events
+        rows = np.flatnonzero(trusted & ~(events.came_labelled & follows_labelled))
+        bursts = (events.deadlines[rows] - events.deadlines[0]) // self._burst_ms
+        places = bursts + np.random.default_rng(0).random(len(rows))
+        pattern: Mask = events.labelled[rows[places.argsort()]]
+        return pattern
+
+    def review(self, censuses: Sequence[Census], until: int, now: int) -> int:
+        """Return the deadline before which events may expire. It is at most `until`.
+
+        One outage is marked at a time. One that has ended stays marked until its events are gone.
+        One that lasts is judged afresh each time, unless its labels are just being delivered.
+        """
         state = self.state
+        if self._long_outage_goes_on(censuses):
+            return min(until, state.outage_from)
+        cohorts = pooled(censuses)
         if state.outage_until == FOREVER:
             if self._labels_are_catching_up(cohorts, until, now):
                 return min(until, state.outage_from)
@@ -89,6 +120,24 @@ class OutageGuard:
                 break
         lasting = state.outage_until == FOREVER
         return min(until, state.outage_from if lasting else state.outage_until)
+
+    def _long_outage_goes_on(self, censuses: Sequence[Census]) -> bool:
+        """Tell whether a long outage has had no label and little growth since its last review.
+
+        A review reads every cohort, and an outage adds cohorts without end. Reviewing each time
+        would slow a worker or a replay ever more.
+        """
+        cohorts = sum(len(census.cohorts) for census in censuses)
+        labels = sum(census.labelled for census in censuses)
+        is_long = self.unassumed and cohorts > _LONG_OUTAGE_COHORTS * len(censuses)
+        similar = (
+            self._reviewed_cohorts <= cohorts < _GROWTH_BETWEEN_REVIEWS * self._reviewed_cohorts
+        )
+        if is_long and similar and labels == self._reviewed_labels:
+            return True
+        self._reviewed_cohorts = cohorts
+        self._reviewed_labels = labels
+        return False
 
     def _labels_are_catching_up(self, cohorts: Sequence[Cohort], until: int, now: int) -> bool:
         """Tell whether events that were overdue at the last review are still getting labels."""
@@ -104,9 +153,14 @@ class OutageGuard:
         return now < self._catching_up_until
 
     def _mark_if_outage(self, cohorts: Sequence[Cohort], run: range, until: int) -> bool:
-        """Mark the outage around a run of unlabelled cohorts, if it is one and has come due."""
+        """Mark the outage around a run of unlabelled cohorts, if it is one and has come due.
+
+        While the run's end is not in sight, it is marked as lasting, so that its events wait on.
+        """
         state = self.state
-        carried = state.gaps.open_events if run.start == 0 else 0
+        tail = self._tail_of_labelled_burst(cohorts, run)
+        run = run[tail:]
+        carried = state.gaps.open_events if run.start == 0 else 0  # already settled
         size = carried + _events(cohorts[run.start : run.stop])
         first_gap = not state.gaps.count and run.start == 0
         if size <= (FIRST_GAP if first_gap else SHORTEST_OUTAGE):
@@ -115,9 +169,10 @@ class OutageGuard:
         if not (first_gap or size > gaps.longest_by_chance) or self._labels_flowed(cohorts, run):
             return False
 
+        # Events that still waited when labels stopped may have lost theirs too.
         silent_from = max([state.last_label, *(c.last_label for c in cohorts[: run.start])])
         before = [c for c in cohorts[: run.start] if c.last_deadline > silent_from]
-        start = run.start - _leading_shortfall(before[::-1], gaps)
+        start = run.start if tail else run.start - _leading_shortfall(before[::-1], gaps)
         if cohorts[start].first_deadline >= until:
             return False
 
@@ -139,6 +194,15 @@ class OutageGuard:
         state.outage_from = cohorts[start].first_deadline
         return True
 
+    def _tail_of_labelled_burst(self, cohorts: Sequence[Cohort], run: range) -> int:
+        """Count the run's first cohorts that only end a burst whose labels have come."""
+        before = cohorts[run.start - 1].last_deadline if run.start else self.state.last_deadline
+        for count, index in enumerate(run):
+            if cohorts[index].first_deadline - before > self._burst_ms:
+                return count if count and self._labels_flowed(cohorts, run[:count]) else 0
+            before = cohorts[index].last_deadline
+        return 0
+
     def _end_of_outage(
         self, due: Sequence[Cohort], run: range, gaps: LabelGaps, until: int
     ) -> int | None:
@@ -157,25 +221,36 @@ class OutageGuard:
         if gaps.count >= _GAPS_TO_RELY_ON:
             return gaps
         gaps = msgspec.structs.replace(gaps)
+        # Wholly labelled bursts before the run may be a training set; see `_label_pattern`.
+        before = self._burst_counts(cohorts[: run.start])
+        before = dropwhile(lambda counts: counts[0] == counts[1], before)
         unlabelled = 0
-        for cohort in (*cohorts[: run.start], *cohorts[run.stop :]):
-            if cohort.labelled:
-                usual = cohort.events / cohort.labelled
+        for events, labelled in (*before, *self._burst_counts(cohorts[run.stop :])):
+            if labelled:
+                usual = events / labelled
                 gaps.add(unlabelled + usual)
-                gaps.add(usual, cohort.labelled - 1)
-            unlabelled = 0 if cohort.labelled else unlabelled + cohort.events
+                gaps.add(usual, labelled - 1)
+            unlabelled = 0 if labelled else unlabelled + events
         return gaps
+
+    def _burst_counts(self, cohorts: Sequence[Cohort]) -> Iterator[tuple[int, int]]:
+        """Yield the number of events in each burst, and how many of them have a label."""
+        start = cohorts[0].first_deadline if cohorts else 0
+        for _, group in groupby(cohorts, lambda c: (c.first_deadline - start) // self._burst_ms):
+            burst = list(group)
+            yield _events(burst), sum(cohort.labelled for cohort in burst)
 
     def _labels_flowed(self, cohorts: Sequence[Cohort], run: range) -> bool:
         """Tell whether the run was brief, and labels of others came while all of it waited."""
-        gaps = self.state.gaps
+        state = self.state
         first = cohorts[run.start].first_deadline
-        if run.start == 0 and gaps.open_events:
-            first = min(first, gaps.open_since)
+        continues_settled = run.start == 0 and first - state.last_deadline <= self._burst_ms
+        if continues_settled and state.gaps.open_events:
+            first = min(first, state.gaps.open_since)
         last = cohorts[run[-1]].last_deadline
         if last - first > _BRIEF_SHARE_OF_WAIT * self._wait:
             return False
-        arrivals = [self.state.last_label, *(cohort.last_label for cohort in cohorts)]
+        arrivals = [state.last_label, *(cohort.last_label for cohort in cohorts)]
         return any(last - self._wait < arrival <= first for arrival in arrivals)
 
 

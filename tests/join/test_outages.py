@@ -12,6 +12,7 @@ from support.simulation import logged
 from typer.testing import CliRunner
 
 from stream_nb.consumers.cli.main import app
+from stream_nb.join import outages
 from stream_nb.join.clock import FOREVER
 from stream_nb.join.horizon import ExpiryLimit
 from stream_nb.join.joiner import JoinResult
@@ -44,7 +45,7 @@ def run(items):
         for start in range(0, len(items), 100):
             step = items[start : start + 100]
             owned.meet(pack(step), 0, FOREVER, result)
-            join.allow_expiry(owned.inbox, ExpiryLimit(step[-1].time, FOREVER), step[-1].time)
+            join.allow_expiry({owned.inbox: ExpiryLimit(step[-1].time, FOREVER)}, step[-1].time)
             owned.meet(NO_SLOTS, 0, FOREVER, result)
             warned |= join.unassumed > 0
     learned = Counter((each.event.decode(), each.label) for each in as_found(result).releases)
@@ -110,7 +111,7 @@ def charge_back(service, ids, **options):
     service.send([{"id": id} for id in ids if id % 10 == 0], "c", **options)
 
 
-@pytest.mark.parametrize("partitions", [1, 12])
+@pytest.mark.parametrize("partitions", [1, 3, 12])
 def test_a_worker_says_that_labels_stopped_and_assumes_nothing_until_they_resume(shop, partitions):
     service = shop(partitions)
     worker = service.start()
@@ -178,3 +179,92 @@ def test_replay_leaves_out_the_events_of_a_stall(tmp_path):
     assert 2000 <= found["late_labels"]["events_labels_missing"] < 2010
     assert found["late_labels"]["assumed"] == pytest.approx(2700, abs=10)
     assert any("labels are missing" in warning for warning in found["warnings"])
+
+
+def bursts(*phases):
+    """Bursts of 1,000 events over several cohorts, each given as (start, frauds, labels come)."""
+    items = []
+    for start, frauds, labels_come in phases:
+        for number in range(1000):
+            id, time = f"{start}-{number}", start + number * WAIT // 50_000
+            items.append(Event(id, time, 1, b"fraud" if number in frauds else b"ok"))
+            if labels_come and number in frauds:
+                sent = start + WAIT // 40
+                items.append(Label(id, sent, sent, "fraud", ORIGIN))
+    clock = [Label(f"none-{n}", n * WAIT // 200, 0, "fraud", ORIGIN) for n in range(2000)]
+    return sorted(items + clock, key=lambda item: item.time)
+
+
+@pytest.mark.parametrize("apart", [WAIT // 3, 3 * WAIT])
+@pytest.mark.parametrize("frauds", [range(100), range(450, 550), range(900, 1000)])
+def test_frauds_that_are_grouped_within_each_burst_are_no_outage(frauds, apart):
+    learned, _, _ = run(bursts((0, frauds, True), (apart, frauds, True)))
+    assert learned == {("fraud", "fraud"): 200, ("ok", "ok"): 1800}
+
+
+@pytest.mark.parametrize("apart", [WAIT // 3, 3 * WAIT])
+@pytest.mark.parametrize("frauds", [range(100), range(450, 550), range(900, 1000)])
+def test_a_stall_spares_the_whole_burst_before_it(frauds, apart):
+    learned, _, warned = run(bursts((0, frauds, True), (apart, frauds, False)))
+    assert learned == {("fraud", "fraud"): 100, ("ok", "ok"): 900}
+    assert warned
+
+
+@pytest.mark.parametrize(("workers", "labelled_history"), [(1, 0), (1, 2000), (2, 0)])
+def test_one_label_in_2000_events_is_no_outage(shop, workers, labelled_history):
+    service = shop(2)
+    for _ in range(workers):
+        service.start()
+    service.send([{"id": f"old-{n}", "size": 1, "label": "ok"} for n in range(labelled_history)])
+    for start in range(0, 12_000, 500):
+        service.wait(4, in_steps_of=4)
+        pay(service, range(start, start + 500))
+        if start % 2000 == 1000:
+            service.send([{"id": start}], "c")
+    service.wait(60, in_steps_of=10)
+    assert service.model()["class_counts"] == {"fraud": 6, "ok": 11_994 + labelled_history}
+
+
+def test_a_long_stall_is_reviewed_ever_less_often_and_still_ends(monkeypatch):
+    rng, sizes, pooled = random.Random(0), [], outages.pooled
+
+    def counting(censuses):
+        sizes.append(len(censuses[0].cohorts))
+        return pooled(censuses)
+
+    monkeypatch.setattr(outages, "pooled", counting)
+    stall = range(2 * WAIT, 62 * WAIT)
+    items = stream(66, 300, lambda _: rng.random() < 0.1, lambda t: None if t in stall else t)
+    learned, unlearned, _ = run(items)
+    assert sum(size > 8000 for size in sizes) < 40  # of about 95 steps
+    assert unlearned["labels_missing"] == pytest.approx(60 * 300, abs=100)
+    assert learned["ok", "ok"] > 4.5 * 270
+
+
+def test_an_outage_outlives_rebalances(shop):
+    service = shop(4)
+    first = service.start()
+    pay(service, range(1000))
+    charge_back(service, range(1000))
+    service.wait(30, in_steps_of=5)
+    pay(service, range(1000, 2000))
+    service.wait(30, in_steps_of=5)
+    second = service.start()
+    service.wait(15, in_steps_of=5)
+    assert first.metric("unassumed_events") + second.metric("unassumed_events") == 1000
+    pay(service, range(2000, 3000))
+    charge_back(service, range(2000, 3000))
+    first.stop()
+    service.wait(60, in_steps_of=5)
+    assert service.model()["class_counts"] == {"fraud": 200, "ok": 1800}
+
+
+def test_a_stall_right_after_a_training_set_is_an_outage(shop):
+    service = shop(2)
+    worker = service.start()
+    service.send([{"id": f"old-{n}", "size": 1, "label": "ok"} for n in range(500)])
+    service.wait(2)
+    pay(service, range(1000))
+    service.wait(120, in_steps_of=30)
+    assert service.model()["class_counts"] == {"ok": 500}
+    assert worker.metric("unassumed_events") == 1000
