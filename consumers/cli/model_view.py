@@ -37,7 +37,7 @@ def print_telling_values(by_class: dict[str, list[TellingValue]]) -> None:
             name,
             v["feature"],
             v["value"],
-            f"{v['count']:,.6g}",
+            "" if v["estimated"] else f"{v['count']:,.6g}",
             f"{v['share']:.1%}",
             f"{v['log_odds']:.2f}",
         )

@@ -207,6 +207,10 @@ class Trial:
             drift_untested=self._untested_drift(features),
             untested_features=self._coverage.untested_features(features),
             curves=card.curves(headline),
+            answers=card.answers(headline),
+            derived_features=self._insights.derived_features(model.schema)
+            if self._insights
+            else {},
             all_curves=card.curves(list(Phase)),
             warm_up=card.labelled(Phase.EMPTY),
             settled_from=None if settled_from is None else skipped + settled_from,

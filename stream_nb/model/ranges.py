@@ -26,6 +26,15 @@ def range_name(low: float, high: float, x: float | None = None) -> str:
     return name
 
 
+def named_edge(edge: float) -> float:
+    """Return the greatest number that a range's name puts below this edge, after its rounding.
+
+    >>> named_edge(0.12345621)
+    0.123456
+    """
+    return _rounded_range(-math.inf, edge, _FEWEST_DIGITS)[2]
+
+
 @lru_cache(maxsize=4096)
 def _rounded_range(low: float, high: float, digits: int) -> tuple[str, float, float]:
     """Return a bin's name with its edges rounded, and the least and greatest number it covers."""

@@ -90,6 +90,37 @@ def test_a_phone_shows_each_config_line_and_forced_dark_mode_each_chart_line(sho
             assert pixels[top : top + 6, 100:].max() > 0.45
 
 
+def test_a_right_to_left_name_leaves_its_config_line_in_order(show):
+    with show(make_results({"fine": 9900, "הונאה": 100})) as page:
+        line = page.locator("[open] code.line").first
+        assert line.inner_text().startswith('thresholds = { "הונאה" = 0.')
+        left_of_threshold = """line => {
+            const range = document.createRange();
+            range.selectNode(line.lastChild);
+            const name = line.querySelector("bdi").getBoundingClientRect();
+            return name.right <= range.getBoundingClientRect().left + 1;
+        }"""
+        assert line.evaluate(left_of_threshold)
+
+
+def test_no_threshold_is_cut_off_or_under_another_heading_and_no_number_breaks(show):
+    with show(make_results({"fine": 9_900_000, "fraud_by_a_stolen_card": 100_000})) as page:
+        page.set_viewport_size({"width": 1280, "height": 800})
+        fit = "boxes => boxes.every(box => box.scrollWidth <= box.clientWidth)"
+        assert page.locator("#thresholds [open] .scroll").evaluate_all(fit)
+        # A printer repeats only a table's first heading.
+        assert page.locator("#thresholds table:has(thead ~ thead)").count() == 0
+        page.set_viewport_size({"width": 320, "height": 800})
+        broken = r"""cells => cells.filter(cell => {
+            const range = document.createRange();
+            range.selectNodeContents(cell);
+            const number = /^[\d.,%]+$/.test(cell.textContent.trim());
+            return number && new Set([...range.getClientRects()].map(r => r.top)).size > 1
+                && !cell.children.length;
+        }).map(cell => cell.textContent)"""
+        assert page.locator("tbody th, tbody td").evaluate_all(broken) == []
+
+
 def test_paper_holds_every_column_and_closed_section_and_long_names_differ(show):
     names = [f"{'department/' * 5}{number}{'/subdivision' * 5}" for number in range(16)]
     drift = [DriftMark(40, "feature", "amount", "mean rose from 1 to 9")]
@@ -158,7 +189,16 @@ def test_users_text_stays_text(show):
         drift=[DriftMark(5, "feature", name, name) for name in AWKWARD],
         telling_features=dict.fromkeys(AWKWARD, 1.0),
         telling_values={
-            name: [{"feature": name, "value": name, "count": 9, "share": 1, "log_odds": 2}]
+            name: [
+                {
+                    "feature": name,
+                    "value": name,
+                    "count": 9,
+                    "share": 1,
+                    "log_odds": 2,
+                    "estimated": False,
+                }
+            ]
             for name in AWKWARD
         },
     )

@@ -133,6 +133,8 @@ class Results:
     warm_up: int = 0  # labelled records that were predicted before anything was learned
     settled_from: int | None = None  # the headline's first record, from 0; None if it never settled
     all_curves: dict[str, Curve] = field(default_factory=dict)  # over all scored records
+    answers: Curve | None = None  # of the likeliest class, over the headline's records
+    derived_features: dict[str, str] = field(default_factory=dict)  # each one's meaning
     score_from: int | None = None  # the first record that was scored, counted from 0
     drift_untested: dict[str, str] = field(default_factory=dict)  # by kind, the reason
     untested_features: list[str] = field(default_factory=list)  # for drift

@@ -115,6 +115,10 @@ class Scorecard:
         counts = [self._phases[phase].thresholds for phase in phases]
         return curves_of(counts, supports, first=self._judge.aim(self._counted(phases)).sought)
 
+    def answers(self, phases: Phases) -> Curve:
+        """Return the curve of the likeliest class, which shows what abstaining would give."""
+        return Curve("", *np.sum([self._phases[p].thresholds.answers() for p in phases], axis=0))
+
     def reliability(self, phases: Phases) -> Reliability:
         counts, confidence, right = self._totals(phases).bins
         divisor = np.where(counts > 0, counts, np.nan)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_nb.offline.backtest.results import DRIFT_KINDS, DriftMark, Metrics
+from stream_nb.offline.backtest.results import DRIFT_KINDS, DriftMark, Metrics, Results
+from stream_nb.offline.backtest.thresholds import Curve, is_enough
 from stream_nb.scoring.names import NO_PREDICTION
 
 MOST_MATRIX_CLASSES = 15
@@ -15,6 +16,8 @@ MOST_MARKS_LISTED = 150
 
 @dataclass(frozen=True)
 class Matrix:
+    """A confusion matrix as it is shown."""
+
     classes: list[str]
     extra_columns: list[str]
     rows: dict[str, list[int]]  # by actual class: a count for each class, then each extra column
@@ -22,6 +25,8 @@ class Matrix:
 
 @dataclass(frozen=True)
 class DriftGroup:
+    """The alarms of one kind, of which only some may be listed."""
+
     kind: str
     meaning: str
     count: int
@@ -30,7 +35,7 @@ class DriftGroup:
 
 
 def confusion_matrix(metrics: Metrics) -> Matrix:
-    """The most frequent classes. Each row still adds up to its class's support."""
+    """Return the matrix of the most frequent classes. Each row still adds up to its support."""
     classes = list(metrics.classes)[:MOST_MATRIX_CLASSES]
     actual = {name: metrics.confusion[name] for name in classes if name in metrics.confusion}
     rows = {name: [row.get(column, 0) for column in classes] for name, row in actual.items()}
@@ -48,7 +53,18 @@ def confusion_matrix(metrics: Metrics) -> Matrix:
     return Matrix(classes, extra_columns, rows)
 
 
+def threshold_curves(results: Results) -> dict[str, Curve]:
+    """Return the curves of the classes that have records enough to choose a threshold by."""
+    metrics = results.leading(results.model)
+    return {
+        name: curve
+        for name, curve in results.curves.items()
+        if name in metrics.classes and is_enough(metrics.classes[name].support, metrics.labelled)
+    }
+
+
 def drift_groups(drift: Sequence[DriftMark]) -> list[DriftGroup]:
+    """Group the alarms by kind. Of very many, those listed are spread from first to last."""
     groups = []
     for kind, meaning in DRIFT_KINDS.items():
         if marks := [mark for mark in drift if mark.kind == kind]:
