@@ -99,7 +99,7 @@ def test_a_class_to_find_gets_its_alerts_budgets_dates_and_segments(columns):
     assert "earlier records with the same 'shop', with a half-life of 1d" in text(
         sections["derived"]
     )
-    labelled = ROWS - found["settled"]["left_out"]
+    labelled = found["settled"]["labelled"]
     budgets = table_rows(sections["thresholds"].split('by-budget">')[1].split("<thead")[0])
     budget, _, _, caught, false, daily, line = budgets[-2]
     alerts = int(caught.replace(",", "")) + int(false.replace(",", ""))

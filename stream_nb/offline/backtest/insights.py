@@ -5,7 +5,7 @@ import numpy as np
 from stream_nb.model.model import Model
 from stream_nb.model.telling import CountedRows, TellingValue, telling_values
 from stream_nb.model.terms import term_name
-from stream_nb.records.batch import Batch, concatenate, recode
+from stream_nb.records.batch import Batch, Floats, Indices, Mask, concatenate, recode
 from stream_nb.records.schema import Schema
 from stream_nb.scoring.judge import FEWEST_LABELS
 from stream_nb.scoring.names import class_key
@@ -14,6 +14,7 @@ _RECENT_ROWS = 2000
 _MAX_CONTRIBUTIONS = 2**23
 _MAX_LEAD = 50  # in log odds; classic mode can give one row a lead that would swamp all others
 _MAX_KEPT_NUMBERS = 2**22
+_GOLDEN_RATIO = 0.6180339887498949
 
 _FADING = "with a half-life of {half_life}"
 _MEANINGS = {
@@ -37,7 +38,7 @@ class _LabelledNumbers:
 
     def __init__(self) -> None:
         self._classes: dict[str, int] = {}
-        self._parts: list[np.ndarray] = []  # columns: ordinal, class, weight, then the numbers
+        self._parts: list[Floats] = []  # columns: ordinal, class, weight, then the numbers
         self._size = 0
         self._seen = 0
         self._stride = 1
@@ -70,9 +71,10 @@ class _LabelledNumbers:
         numbers = {feature.name: table[known, 3 + at] for at, feature in enumerate(numeric)}
         return CountedRows(numbers, labels[known], table[known, 2], complete=self._stride == 1)
 
-    def _is_sampled(self, ordinals: np.ndarray) -> np.ndarray:
+    def _is_sampled(self, ordinals: Indices | Floats) -> Mask:
         """Pick one row in `stride`, by multiples of the golden ratio, which follow no cycle."""
-        return ordinals * 0.6180339887498949 % 1 < 1 / self._stride
+        sampled: Mask = ordinals * _GOLDEN_RATIO % 1 < 1 / self._stride
+        return sampled
 
 
 class Insights:
