@@ -77,7 +77,7 @@ def test_the_reports_thresholds_agree_with_the_predictions_and_the_json(payments
         recall, precision = hits / payments[first:].sum(), hits / said.sum()
         assert (row["recall"], row["precision"]) == (recall, precision)
         assert recall >= row["target"]
-        cells = f"{recall:.1%} {precision:.1%} {hits} {misses:,} {hits / payments.sum():.1%}"
+        cells = f"{recall:.1%} {precision:.1%} {hits} {misses:,}"
         assert f"{row['target']:.0%} {cells}" in " ".join(report)
     assert "labels that come 1,000 records late" in found["threshold_caveats"][-1]
 

@@ -46,7 +46,9 @@ def test_the_numbers_are_in_their_places(show):
     results = make_results(RARE, challengers=[contender("classic", RARE, 0.7)])
     with show(results) as page:
         assert page.inner_text(".good .verdict") == results.verdict
-        scores = page.locator("#summary tbody td:nth-child(2)").all_inner_texts()
+        scores = page.locator("#usual-scores tbody td:nth-child(2)").all_inner_texts()
+        assert rows(page, "#goal-scores")[0][3:] == ["100", "90", "989", "90.0%", "8.3%"]
+        assert "1,079 alerts" in page.inner_text("#alerts")
         assert scores == ["90.0%", "70.0%", "60.0%", "50.0%"]
         assert rows(page, "#confusion")[1] == ["fraud", "9", "9.0%", "90", "90.0%", "1", "1.0%"]
         assert rows(page, "#classes")[1] == [
@@ -59,7 +61,7 @@ def test_the_numbers_are_in_their_places(show):
         ]
         assert rows(page, "#reliability")[0] == ["55.0%", "51.0%", "2,000"]
         assert page.inner_text("#thresholds [open] bdi") == "fraud"
-        trade_offs = rows(page, "#thresholds [open]")
+        trade_offs = rows(page, "[open] .by-recall", "tr")
         assert " ".join(trade_offs[4]) == "70% 70.0% 53.0% 70 62 thresholds = { fraud = 0.55 }"
         precisions = [row[0] for row in rows(page, "[open] .by-precision", "tr")]
         assert precisions == ["10%", "25%", "50%", "60%", "70%"]  # nothing reaches 80%
@@ -128,10 +130,10 @@ def test_paper_holds_every_column_and_closed_section_and_long_names_differ(show)
         assert len(set(page.locator("#classes bdi").all_text_contents())) == 16
         closed = page.locator(".events, #thresholds details:last-of-type table")
         shown = "nodes => nodes.map(node => node.checkVisibility())"
-        assert closed.evaluate_all(shown) == [False, False]
+        assert closed.evaluate_all(shown) == [False] * 3
         page.set_viewport_size({"width": A4_TEXT_WIDTH, "height": 1000})
         page.emulate_media(media="print", color_scheme="dark")
-        assert closed.evaluate_all(shown) == [True, True]
+        assert closed.evaluate_all(shown) == [True] * 3
         ends = "nodes => nodes.map(node => node.getBoundingClientRect().right)"
         assert max(page.locator("table").evaluate_all(ends)) <= A4_TEXT_WIDTH
         assert page.evaluate("getComputedStyle(document.body).color") == "rgb(31, 41, 51)"
@@ -151,7 +153,8 @@ def test_a_real_replay_reports_what_it_prints(browser, tmp_path):
 
 
 def test_a_tie_with_a_baseline_is_not_shown_as_a_win(show):
-    with show(make_results(RARE, majority=contender("majority", RARE, 0.9))) as page:
+    even = {"a": 5000, "b": 5000}
+    with show(make_results(even, majority=contender("majority", even, 0.9))) as page:
         assert "does NOT beat" in page.inner_text(".caution .verdict")
 
 
