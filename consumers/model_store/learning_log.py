@@ -138,7 +138,10 @@ Entry = Start | Recreated | Configured | Seen | Served | Part | Step | Reset | D
 
 
 def _lowest_version(entry: object) -> int:
-    """Return the oldest format that has this entry, so that older workers can run beside newer."""
+    """Return the oldest version of the learning log's format that can hold this entry.
+
+    Only a held goal needs version 3. Without one, older workers can run beside newer ones.
+    """
     if isinstance(entry, Served) or (isinstance(entry, Configured) and entry.config.goal):
         return 3
     return 2

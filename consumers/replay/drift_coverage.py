@@ -22,12 +22,17 @@ class DriftCoverage:
         self._features: set[str] = set()
 
     def add(self, basis: Basis, batch: Batch, scores: Scores) -> None:
-        """Count the labels and the predictions that a detector could use."""
+        """Count the labels and predictions that the drift detectors could use.
+
+        A replay can then say "too few records to test" where "no drift" would mislead.
+        """
         informed = scores.informed
         self._labels[basis] += int(informed[batch.labelled].sum())
         if basis == "on_arrival":
-            # Predictions are watched after the warm-up, and as many records again.
-            self._settled += 2 * int(informed.sum()) - len(informed)
+            # Predictions are watched only once twice the warm-up's records have passed.
+            after_warm_up = int(informed.sum())
+            in_warm_up = len(informed) - after_warm_up
+            self._settled += after_warm_up - in_warm_up
 
     def add_features(self, tested: Iterable[str]) -> None:
         self._features.update(tested)

@@ -104,7 +104,11 @@ def _clearest_rise(series: Series, group: int, least_rise: float) -> tuple[int, 
 
 @compiled
 def _has_risen(series: Series, group: int, longest_span: int) -> bool:
-    """Tell whether errors rose over any span up to the longest, by a lenient test."""
+    """Tell whether a second series of errors confirms a rise that was found in the first.
+
+    It tests each span of labels that ends with this group, up to the longest. Its G-test asks for
+    less than an alarm does, since it only has to back one up.
+    """
     risen = False
     for span in _SPANS:
         older, before, after = _split_baseline(series, group, span)

@@ -20,7 +20,10 @@ _WARM_RECORDS = 20  # or labels, of the average key
 
 
 def blank_of(slot: str) -> float:
-    """Return what a key that has never been seen holds in the slot of this name."""
+    """Return the starting value of one number in a key's history, such as a new card's count.
+
+    Sums start at 0, times at minus infinity for "never", and the latest value as missing.
+    """
     if slot in _TIMES:
         return _TIMES[slot]
     is_latest_value = slot.endswith(f" {kernel.LATEST_VALUE}")

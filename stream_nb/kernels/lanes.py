@@ -51,9 +51,9 @@ class _LanesModel(models.PrimitiveModel):
 
 
 def _cast(context: Any, builder: Any, value: Any, given: Any, wanted: _LanesType) -> Any:
-    """Emit code that converts a value to the `wanted` lanes.
+    """Emit LLVM code that converts a value to a SIMD vector type, so kernels can mix types.
 
-    A number is broadcast to every lane. Lanes are widened or narrowed to the other float type.
+    A number is broadcast to every lane. A vector is widened or narrowed to the other float type.
     """
     vector = context.get_value_type(wanted)
     if not isinstance(given, _LanesType):
