@@ -29,9 +29,10 @@ def fence(cluster: Cluster, name: str, partitions: list[Partition]) -> Writer:
 
 
 def fence_format_1(cluster: Cluster, config: Config, ledger: Ledger) -> None:
-    """Abort what workers of format 1 left open, unless a config in the log shows it was done.
+    """Abort the Kafka transactions that workers of the first release left open, after an upgrade.
 
-    Their ids can be another service's too, so this must not happen at every takeover.
+    They would block readers. That release had other transactional ids, which another service may
+    share, so this is done only once: a config in the learning log shows that a newer worker ran.
     """
     log = Partition(config.log_topic, 0)
     if ledger.config or not cluster.offsets([log], "latest")[log]:

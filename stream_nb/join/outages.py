@@ -84,11 +84,11 @@ class OutageGuard:
         state.last_label = int(events.times[events.labelled].max(initial=state.last_label))
 
     def _label_pattern(self, events: EventColumns, trusted: Mask) -> Mask:
-        """Return which trusted events have a label, in the order in which to count their gaps.
+        """Return, for each event outside an outage, whether it got a label, in the order to count.
 
-        A series of records that came labelled, such as a training set, says nothing of how often
-        waiting events get a label, so it only ends the gap before it. Each burst is shuffled,
-        since the order within it is an accident of the producer, or of the store.
+        The usual gaps between labels are learned from this, to tell when labels have stopped. A
+        series of records that came labelled, such as a training set, says nothing of that, so it
+        counts as one. Events of about one time are shuffled, since their order is an accident.
         """
         follows_labelled = np.roll(events.came_labelled, 1)
         follows_labelled[0] = not self.state.gaps.open_events
