@@ -53,8 +53,9 @@ class _LabelledNumbers:
         if not len(rows) or not batch.schema.numeric:
             return
         slots = [self._classes.setdefault(name, len(self._classes)) for name in batch.classes]
-        columns = [ordinals[sampled], recode(batch.labels[rows], slots), batch.weights[rows]]
-        self._parts.append(np.column_stack([*columns, batch.numbers[rows]]))
+        classes = recode(batch.labels[rows], slots)
+        columns = ordinals[sampled], classes, batch.weights[rows], batch.numbers[rows]
+        self._parts.append(np.column_stack(columns))
         self._size += self._parts[-1].size
         if self._size > _MAX_KEPT_NUMBERS:
             self._stride *= 2
