@@ -147,8 +147,9 @@ def test_a_real_replay_reports_what_it_prints(browser, tmp_path):
     assert replay.exit_code == 0, replay.exception
     printed = json.loads(replay.stdout)
     with open_page(browser, path.as_uri()) as page:
-        assert page.inner_text(".model td") == f"{printed['accuracy']:.1%}"
-        assert sum(int(row[1]) for row in rows(page, "#classes")) == 1250
+        assert page.inner_text(".model td") == f"{printed['goal']['value']:.1%}"
+        settled = sum(int(row[1]) for row in rows(page, "#classes"))
+        assert settled + printed["goal"]["left_out"] == 1250
         assert sum("&" not in words for words in rows(page, "#features")) == 9
 
 
