@@ -178,6 +178,7 @@ def test_in_an_outage_every_call_ends_and_nothing_is_left_open(
     frail, frail_broker, impatient, outage
 ):
     source = frail.topic([b"input"])
+    frail.cluster.close()  # or it may reconnect when the broker is back, and pass for a leak
     with nothing_left_open():
         cluster = frail.connect(bootstrap_timeout_ms=2000, request_timeout_ms=2000)
         member = frail.member(source, cluster)

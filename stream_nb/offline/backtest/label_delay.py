@@ -3,7 +3,7 @@
 `--label-delay` has two engines. With [labels], held-back labels go through the real join, so that
 a replay shows what a worker would do. That takes a step of the pipeline for every 50 or so records.
 Without [labels], this one places each late label among the rows of one large batch. It is exact to
-the row, needs no ids, and is about 40 times as fast, which `init` needs for its many trials.
+the row, needs no ids, and is many times as fast, which `init` needs for its many trials.
 """
 
 from collections import deque
