@@ -37,10 +37,6 @@ class Sample(NamedTuple):
     def variance(self) -> float:
         return max(self.squares / self.size - self.mean**2, 0.0)
 
-    @property
-    def standard_error(self) -> float:
-        return math.sqrt(self.variance / self.size)
-
     def without(self, part: "Sample") -> "Sample":
         return Sample(self.size - part.size, self.total - part.total, self.squares - part.squares)
 

@@ -123,15 +123,7 @@ def accuracy_chart(lines: Sequence[Line], results: Results, inches: int) -> Mark
             axes = bottom = figure.subplots()
         for line in reversed(lines):
             ends, accuracy = accuracy_over_time(line.contender, POINTS_PER_INCH * inches)
-            axes.plot(
-                skipped + ends,
-                accuracy,
-                color=line.colour,
-                linewidth=line.width,
-                dashes=line.dashes,
-                marker="o" if len(ends) < 10 else "",
-                markersize=3,
-            )
+            _draw_line(axes, skipped + ends, accuracy, line)
         if results.settled_from:
             _shade(axes, skipped, skipped + results.settled_from - conditions.skipped)
         low, high = axes.get_ylim()
@@ -171,15 +163,7 @@ def goal_chart(ratios: Sequence[Ratio], results: Results, inches: int) -> Markup
             axes.xaxis.set_major_formatter(ConciseDateFormatter(dates))  # type: ignore[no-untyped-call]
         for ratio, pen in zip(ratios, RATIO_PENS, strict=True):
             last, shares = _pooled(ratio.parts, ratio.wholes, POINTS_PER_INCH * inches)
-            axes.plot(
-                places[last],
-                shares,
-                color=pen.colour,
-                linewidth=pen.width,
-                dashes=pen.dashes,
-                marker="o" if len(last) < 10 else "",
-                markersize=3,
-            )
+            _draw_line(axes, places[last], shares, pen)
         if results.settled_from:
             settled = results.settled_from - results.conditions.skipped
             _shade(axes, places[0], float(np.interp(settled, series.ends, places)))
@@ -248,6 +232,19 @@ def answers_chart(curve: Curve, labelled: int, rows: Sequence[AnswerChoice]) -> 
 def themed(colour: str) -> str:
     """Return the style sheet's property for a colour, which follows the light or dark theme."""
     return f"var(--{PROPERTIES[colour]})"
+
+
+def _draw_line(axes: Axes, places: Floats | Indices, shares: Floats, pen: Line | Pen) -> None:
+    """Draw a share over time. A line of few points gets dots, since one point would not show."""
+    axes.plot(
+        places,
+        shares,
+        color=pen.colour,
+        linewidth=pen.width,
+        dashes=pen.dashes,
+        marker="o" if len(places) < 10 else "",
+        markersize=3,
+    )
 
 
 def _shade(axes: Axes, start: float, end: float) -> None:
