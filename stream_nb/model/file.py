@@ -91,7 +91,7 @@ def load_model(data: bytes) -> tuple[Model, dict[str, Any]]:
         settings = ModelSettings.model_validate(body.settings)
         extra = json.loads(body.extra)
         _require(isinstance(extra, dict), "its metadata is not an object")
-        learned = _statistics(body, schema)
+        learned = _statistics(body, schema.expanded)
         if version == 1 and learned.adaptive:
             add_arrays_of_version_2(learned, schema)
         model = Model(schema, settings, learned)
@@ -141,7 +141,7 @@ def read_model(path: str | os.PathLike[str]) -> tuple[Model, dict[str, Any]]:
 
 def _lowest_version(model: Model) -> int:
     """Return the oldest format that can hold the model, so that older releases can read it."""
-    if model.threshold:
+    if model.threshold or model.schema.has_pieces:
         return 3
     return 2 if model.adaptive or model.schema.derives else 1
 

@@ -18,12 +18,13 @@ from stream_nb.model.adaptive.tables import AdaptiveTables, count_views
 from stream_nb.model.held_threshold import HeldThreshold
 from stream_nb.model.kernel import Output, walk
 from stream_nb.model.saved_evidence import SavedEvidence, evidence_arrays
-from stream_nb.model.scores import Scores, WordTerms, join_scores
+from stream_nb.model.scores import Scores, join_scores
 from stream_nb.model.settings import DEFAULT_MODE, Mode, ModelSettings
 from stream_nb.model.statistics import Statistics
 from stream_nb.model.tables import Tables
 from stream_nb.model.terms import number_terms
 from stream_nb.model.threshold_rules import HeldGoal
+from stream_nb.model.word_pieces import ExpandedBatch, count_pieces
 from stream_nb.records.batch import Batch, Indices, Mask
 from stream_nb.records.schema import Schema
 
@@ -73,8 +74,8 @@ class Model:
     def start_afresh(self, mode: Mode) -> None:
         """Forget all that was learned, and be an empty model in this mode."""
         self.mode = mode
-        self._tables = Tables(self.schema, self.settings)
-        self._adaptive = AdaptiveTables(self.schema) if mode == "adaptive" else None
+        self._tables = Tables(self.schema.expanded, self.settings)
+        self._adaptive = AdaptiveTables(self.schema.expanded) if mode == "adaptive" else None
 
     @property
     def tables(self) -> Tables:
@@ -89,13 +90,13 @@ class Model:
     @property
     def evidence_bytes(self) -> int:
         """Bytes of saved evidence per class, per prediction. Classic mode saves none."""
-        return count_views(self.schema) + SUMS if self._adaptive else 0
+        return count_views(self.schema.expanded) + SUMS if self._adaptive else 0
 
     @property
     def terms(self) -> int:
         """The most terms in a score: the prior, the features, the pairs and the calibration."""
         added = len(self._adaptive.state.pairs.members) + 1 if self._adaptive else 0
-        return 1 + len(self.schema.features) + added
+        return 1 + len(self.schema.expanded.features) + added
 
     def explained_terms(self, batch: Batch) -> Indices:
         """Return the size of each row's explanation for one class: its terms plus its words.
@@ -103,7 +104,7 @@ class Model:
         Callers use it to bound the memory that explaining a batch takes.
         """
         word_counts = (np.diff(bag.starts) for bag in batch.bags)
-        return sum(word_counts, np.full(len(batch), self.terms))
+        return sum(word_counts, self.terms + count_pieces(batch))
 
     @property
     def version(self) -> int:
@@ -181,7 +182,7 @@ class Model:
         mine = self._tables
         theirs = other._tables
         _require_room("max_classes", self.settings.max_classes, mine.classes, theirs.classes)
-        for column, feature in enumerate(self.schema.discrete):
+        for column, feature in enumerate(self.schema.expanded.discrete):
             setting = "max_tokens" if feature.kind == "multinomial" else "max_categories"
             cap = int(mine.state.caps[column])
             _require_room(setting, cap, mine.vocabularies[column], theirs.vocabularies[column])
@@ -279,7 +280,8 @@ class Model:
         records the new names, prunes if the kernel asked for it, and returns the scores and the
         number of rows processed.
         """
-        batch = batch.with_schema(self.schema)
+        expanded = ExpandedBatch(batch.with_schema(self.schema))
+        batch = expanded.batch
         tables = self._tables
         rows = tables.encode(batch)
         learning = bool(batch.labelled.any())
@@ -306,7 +308,7 @@ class Model:
                 tables.register(batch.classes, batch.terms, rows)
             if adaptive and saved:
                 saved.table.classes = self.classes
-            scores = self._scores(batch, output)
+            scores = self._scores(expanded, output)
             if stopped < 0 or not adaptive:
                 return scores, len(batch)
             self.prune()
@@ -335,7 +337,7 @@ class Model:
             ranges=np.full((scored if explaining else 0, len(self.schema.numeric), 2), np.nan),
         )
 
-    def _scores(self, batch: Batch, output: Output) -> Scores:
+    def _scores(self, expanded: ExpandedBatch, output: Output) -> Scores:
         """Convert the kernel's output to `Scores`: cut off spare classes, and pick the winners."""
         classes = self.classes
         probabilities = np.ascontiguousarray(output.probabilities[:, : len(classes)])
@@ -346,13 +348,11 @@ class Model:
         )
         if output.explaining:
             terms = number_terms(self.schema, output.pairs if self._adaptive else None, len(known))
-            ends = np.cumsum([len(bag.codes) for bag in batch.bags], dtype=np.int64)
-            texts = np.split(output.words[:, : len(classes)], ends)
             scores = replace(
                 scores,
-                contributions=output.evidence[..., : len(classes)],
+                contributions=expanded.feature_terms(output.evidence[..., : len(classes)]),
                 terms=terms,
-                words=tuple(map(WordTerms, (bag.starts for bag in batch.bags), texts)),
+                words=expanded.word_terms(output.words[:, : len(classes)]),
                 ranges=output.ranges,
             )
         return replace(scores, predicted=scores.best(probabilities))

@@ -45,6 +45,8 @@ class NaiveBayes(MiniBatchClassifier):
     features
         Each feature's kind: "gaussian", "categorical", "multinomial", "bernoulli", or
         `{"kind": "bernoulli", "binarize": 1.0}`. A dotted name reaches into nested dicts.
+        A text can also count its neighbouring words and its runs of letters, so that typos cost
+        little: `{"kind": "multinomial", "word_pairs": True, "letters": 4}`.
         Or how it is derived: `{"derive": "count", "by": "card", "half_life": "1h"}`.
     mode
         "adaptive", which is the default, or "classic" for textbook Naive Bayes.
@@ -333,7 +335,8 @@ class NaiveBayes(MiniBatchClassifier):
         """
         self._model = model
         self._rows = CallersRows(model, self.time)
-        self._one_row = None if self.time or model.schema.derives else OneRow(model)
+        needs_batches = self.time or model.schema.derives or model.schema.has_pieces
+        self._one_row = None if needs_batches else OneRow(model)
         self._expected = ExpectedFields([*model.schema.source_fields, *filter(None, [self.time])])
         if model.history:
             model.history.limit(self.max_keys)

@@ -92,10 +92,10 @@ def converted_levels(levels: Levels, saved_for: Schema, schema: Schema) -> Level
     Only the last axis changes. A view or sum that did not exist then gave no evidence, which is the
     level 0.
     """
-    if saved_for == schema and levels.shape[-1] == count_views(schema) + SUMS:
+    if saved_for == schema and levels.shape[-1] == count_views(schema.expanded) + SUMS:
         return levels
-    was = _byte_positions(saved_for)
-    wanted = _byte_positions(schema)
+    was = _byte_positions(saved_for.expanded)
+    wanted = _byte_positions(schema.expanded)
     saved_bytes = levels.shape[-1]  # an earlier release saved fewer sums
     if not len(was) - SUMS < saved_bytes <= len(was):
         raise ValueError("the saved evidence does not fit its features")

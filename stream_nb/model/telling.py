@@ -8,6 +8,7 @@ import numpy as np
 from stream_nb.model.ranges import named_edge, range_name
 from stream_nb.model.statistics import Statistics
 from stream_nb.records.batch import Codes, Floats, Indices
+from stream_nb.records.schema import LETTERS
 
 MOST_VALUES = 10  # of one class
 _FEWEST = 10  # sightings in the class
@@ -98,7 +99,9 @@ def _surest_gains(inside: Floats, seen: Floats, usual: float) -> tuple[Indices, 
 def _counted_values(learned: Statistics, rows: CountedRows | None) -> Iterator[_Values]:
     """Yield each feature's words, categories or ranges with their counts."""
     for feature, counted in learned.counted.items():
-        yield _Values(feature, counted.terms, counted.counts, estimated=False)
+        is_runs = feature.endswith(LETTERS) and feature.removesuffix(LETTERS) in learned.counted
+        if not is_runs:  # they mean nothing to a reader
+            yield _Values(feature, counted.terms, counted.counts, estimated=False)
     for feature in learned.gaussian if learned.adaptive else ():
         edges, counts = _ranges(learned, feature)
         if not edges:

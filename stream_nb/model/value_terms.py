@@ -32,7 +32,9 @@ def value_terms(batch: Batch, scores: Scores, row: int) -> dict[str, ByFeature]:
         features.append((names, scores.contributions[row, 1 + feature :][: len(names)]))
     vocabularies = batch.terms[len(schema.categorical) :]
     for bag, vocabulary, words in zip(batch.bags, vocabularies, scores.words, strict=True):
-        entries = slice(bag.starts[row], bag.starts[row + 1])
+        entries = np.arange(bag.starts[row], bag.starts[row + 1])
+        _, firsts = np.unique(bag.codes[entries], return_index=True)  # which have repeats' terms
+        entries = entries[np.sort(firsts)]
         features.append(([vocabulary[code] for code in bag.codes[entries]], words.terms[entries]))
     return {
         label: {

@@ -25,7 +25,7 @@ class Bag:
     """One text feature's token counts, as a sparse matrix in compressed rows (CSR).
 
     Row `i` holds the entries `starts[i]:starts[i + 1]`, and names each token once, with a count
-    above 0.
+    above 0. Only a feature with `word_pairs` has its tokens in reading order, and so with repeats.
     """
 
     starts: Indices

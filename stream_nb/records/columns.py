@@ -123,7 +123,7 @@ def build_batch(
 
     bags = []
     for feature in schema.text:
-        bag, names = field(feature.name).bags()
+        bag, names = field(feature.name).bags(in_order=feature.word_pairs)
         bags.append(bag)
         terms.append(names)
 
@@ -201,27 +201,28 @@ class Field(NamedTuple):
         codes, distinct = self._distinct(partial(values.as_flag, threshold=threshold))
         return recode(codes, [MISSING if flag is None else flag for flag in distinct])
 
-    def bags(self) -> tuple[Bag, list[str]]:
+    def bags(self, *, in_order: bool = False) -> tuple[Bag, list[str]]:
         """Read the column as each row's token counts, and return those with the distinct tokens.
 
         A kernel counts many plain texts. Anything else is counted in Python, with the same result.
+        With `in_order`, a token gets an entry each time that it occurs.
         """
         column = self._values()
         if len(column) >= _MANY_TEXTS and set(map(type, column)) <= {str, _NONE}:
             from stream_nb.records.text_bags import bag_of_texts  # numba is slow to import
 
             texts = [text or "" for text in column]
-            found = bag_of_texts(texts) if max(map(len, texts)) <= _SHORT_TEXT else None
+            found = bag_of_texts(texts, in_order) if max(map(len, texts)) <= _SHORT_TEXT else None
             if found:
                 return found
         tokens: list[str] = []
         counts: list[float] = []
         starts = [0]
-        for bag in self.each(values.as_bag):
-            tokens += bag
-            counts += bag.values()
+        for row in self.each(values.as_tokens if in_order else _distinct_tokens):
+            tokens += [token for token, _ in row]
+            counts += [count for _, count in row]
             starts.append(len(tokens))
-        codes, names = _factorize(tokens)
+        codes, names = factorize(tokens)
         return Bag(np.array(starts, np.int64), codes, np.array(counts, np.float64)), names
 
     def _distinct(self, read: Callable[[Any], T]) -> tuple[Codes, list[T]]:
@@ -234,9 +235,9 @@ class Field(NamedTuple):
         # True and 1 are one dict key but two names, so a mix of them is read value by value.
         if types <= {int, float} or types == {bool}:
             with suppress(values.BadValueError):
-                codes, distinct = _factorize(column)
+                codes, distinct = factorize(column)
                 return codes, list(map(read, distinct))
-        return _factorize(self.each(read))
+        return factorize(self.each(read))
 
     def _by_code(self, column: Coded, read: Callable[["Field"], T]) -> T:
         """Read only a coded column's distinct values, and reject each row that has a bad one."""
@@ -267,12 +268,17 @@ class Field(NamedTuple):
         return self.column
 
 
+def _distinct_tokens(value: object) -> list[tuple[str, float]]:
+    """Read a value as its distinct tokens, each with its count."""
+    return list(values.as_bag(value).items())
+
+
 def _python_value(value: Any) -> Any:
     """Turn a NumPy scalar into Python's own, so that an error quotes it as the user wrote it."""
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _factorize(items: Sequence[T]) -> tuple[Codes, list[T]]:
+def factorize(items: Sequence[T]) -> tuple[Codes, list[T]]:
     """Number the distinct items in order of appearance. Return each one's code, and that list."""
     index = {item: code for code, item in enumerate(dict.fromkeys(items))}
     return np.fromiter(map(index.__getitem__, items), np.int32, len(items)), list(index)

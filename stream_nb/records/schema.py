@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self, get_args
 
@@ -11,6 +11,11 @@ from stream_nb.records.derivations import Derivation
 
 Kind = Literal["gaussian", "categorical", "multinomial", "bernoulli"]
 MAX_FEATURES = 10_000
+# What follows a text's name in the names of the features that the model makes of its words.
+WORD_PAIRS = " (word pairs)"
+LETTERS = " (letters)"
+
+_RUN_LENGTHS = range(2, 9)
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,8 @@ class Feature:
     kind: Kind
     binarize: float = 0.0  # for a bernoulli feature, the threshold above which a number is true
     derivation: Derivation | None = None
+    word_pairs: bool = False  # for a text, whether each two neighbouring words count too
+    letters: int = 0  # for a text, the length of the runs of letters that count too, or 0
 
     @classmethod
     def parse(cls, name: str, spec: object) -> Self:
@@ -34,18 +41,35 @@ class Feature:
             kinds = ", ".join(get_args(Kind))
             raise InputError(f"feature {name!r} has the kind {quote(kind)}; use one of: {kinds}")
         binarize = options.pop("binarize", 0.0) if kind == "bernoulli" else 0.0
+        word_pairs = options.pop("word_pairs", False) if kind == "multinomial" else False
+        letters = options.pop("letters", 0) if kind == "multinomial" else 0
         if options:
             raise InputError(f"{kind} feature {name!r} takes no option {next(iter(options))!r}")
         if not isinstance(binarize, int | float) or not math.isfinite(binarize):
             raise InputError(f"binarize of feature {name!r} must be a finite number")
-        return cls(name, kind, float(binarize))
+        if not isinstance(word_pairs, bool):
+            raise InputError(f"word_pairs of feature {name!r} must be true or false")
+        if type(letters) is not int or letters not in (0, *_RUN_LENGTHS):
+            raise InputError(
+                f"letters of feature {name!r} is {quote(letters)}; give the length of a run,"
+                f" from {_RUN_LENGTHS[0]} to {_RUN_LENGTHS[-1]}, such as 4"
+            )
+        return cls(name, kind, float(binarize), word_pairs=word_pairs, letters=letters)
+
+    @property
+    def pieces(self) -> list["Feature"]:
+        """The texts that the model makes of this one's words: their pairs, then their runs."""
+        wanted = {WORD_PAIRS: self.word_pairs, LETTERS: self.letters}
+        return [Feature(self.name + suffix, self.kind) for suffix in wanted if wanted[suffix]]
 
     @property
     def spec(self) -> str | dict[str, Any]:
         """The feature as a config writes it, which is the form that `parse` reads."""
         if self.derivation:
             return self.derivation.spec
-        return {"kind": self.kind, "binarize": self.binarize} if self.binarize else self.kind
+        known = {"binarize": self.binarize, "word_pairs": self.word_pairs, "letters": self.letters}
+        options = {option: value for option, value in known.items() if value}
+        return {"kind": self.kind, **options} if options else self.kind
 
 
 @dataclass(frozen=True)
@@ -64,7 +88,23 @@ class Schema:
         for name in specs:
             if not isinstance(name, str) or not name:
                 raise InputError(f"a feature's name must be non-empty text, not {quote(name)}")
-        return cls(tuple(Feature.parse(name, specs[name]) for name in sorted(specs)))
+        schema = cls(tuple(Feature.parse(name, specs[name]) for name in sorted(specs)))
+        for piece in schema.expanded.features[len(specs) :]:
+            if piece.name in specs:
+                raise InputError(f"the model needs the name {piece.name!r}; rename that feature")
+        return schema
+
+    @cached_property
+    def has_pieces(self) -> bool:
+        """True if any text also counts its word pairs or its runs of letters."""
+        return any(feature.pieces for feature in self.text)
+
+    @cached_property
+    def expanded(self) -> "Schema":
+        """The features that the model counts: these, then the pieces of each text's words."""
+        plain = (replace(feature, word_pairs=False, letters=0) for feature in self.features)
+        pieces = (piece for feature in self.text for piece in feature.pieces)
+        return Schema((*plain, *pieces))
 
     @cached_property
     def specs(self) -> dict[str, Any]:

@@ -34,11 +34,12 @@ class _Counted(NamedTuple):
     slots: Codes  # a hash table of the terms, full of _NONE
 
 
-def bag_of_texts(texts: Sequence[str]) -> tuple[Bag, list[str]] | None:
+def bag_of_texts(texts: Sequence[str], in_order: bool = False) -> tuple[Bag, list[str]] | None:
     """Count each text's tokens as `tokenize` finds them. Return the bag and the distinct tokens.
 
     The kernel splits ASCII itself, and gets other texts already split. If tokens collide too often
-    in its hash table, return None, so that the caller counts them in Python.
+    in its hash table, return None, so that the caller counts them in Python. With `in_order`, a
+    token gets an entry each time that it occurs.
     """
     is_split = np.array([not text.isascii() for text in texts], np.bool_)
     blobs = Blobs.of(
@@ -54,7 +55,7 @@ def bag_of_texts(texts: Sequence[str]) -> tuple[Bag, list[str]] | None:
         np.empty((room, 3), np.int64),
         np.full(1 << room.bit_length(), _NONE, np.int32),
     )
-    used = _count_tokens(blobs.spans, is_split, MAX_WORD_LENGTH, counted)
+    used = _count_tokens(blobs.spans, is_split, MAX_WORD_LENGTH, in_order, counted)
     if used == _NONE:
         return None
     entries = counted.starts[-1]
@@ -63,7 +64,9 @@ def bag_of_texts(texts: Sequence[str]) -> tuple[Bag, list[str]] | None:
 
 
 @entry_point
-def _count_tokens(texts: Spans, is_split: Mask, longest: int, into: _Counted) -> int:
+def _count_tokens(
+    texts: Spans, is_split: Mask, longest: int, in_order: bool, into: _Counted
+) -> int:
     """Split texts into tokens, number the distinct ones, and count them for each text.
 
     A text is lower-case ASCII, or else `is_split` into tokens by spaces. Return the bytes used in
@@ -89,7 +92,8 @@ def _count_tokens(texts: Spans, is_split: Mask, longest: int, into: _Counted) ->
                 used = _add_term(into, terms, token, used)
                 terms += 1
             term = into.slots[slot]
-            if into.terms[term, _ENTRY] < into.starts[row]:  # its first time in this text
+            is_first = into.terms[term, _ENTRY] < into.starts[row]  # time in this text
+            if is_first or in_order:
                 into.terms[term, _ENTRY] = entries
                 into.codes[entries] = term
                 into.counts[entries] = 0

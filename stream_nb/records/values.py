@@ -2,7 +2,6 @@
 
 import math
 import unicodedata
-from collections import Counter
 from collections.abc import Mapping
 from decimal import Decimal
 from numbers import Real
@@ -145,22 +144,23 @@ def as_flag(value: object, threshold: float) -> bool | None:
 
 def as_bag(value: object) -> Mapping[str, float]:
     """Read a text, a list of tokens or `{token: count}` as each token's count, if above 0."""
-    if isinstance(value, str):
-        tokens = tokenize(value)
-        _limit_tokens(value, len(tokens))
-        return Counter(tokens)
+    bag: dict[str, float] = {}
+    for token, count in as_tokens(value):
+        bag[token] = bag.get(token, 0.0) + count
+    return bag
+
+
+def as_tokens(value: object) -> list[tuple[str, float]]:
+    """Read what `as_bag` reads as tokens and their counts, in the given order and with repeats."""
     if isinstance(value, Mapping | list | tuple | np.ndarray):
         _limit_tokens(value, len(value))
-        pairs = value.items() if isinstance(value, Mapping) else ((token, 1) for token in value)
-        bag: dict[str, float] = {}
-        for token, given in pairs:
-            name = as_name(token)
-            count = as_count(given)
-            if name is not None and count > 0:
-                bag[name] = bag.get(name, 0.0) + count
-        return bag
+        given = value.items() if isinstance(value, Mapping) else ((token, 1) for token in value)
+        read = [(as_name(token), as_count(count)) for token, count in given]
+        return [(name, count) for name, count in read if name is not None and count > 0]
     # A text column of a spreadsheet can hold a bare number.
-    return Counter(tokenize(as_name(value) or ""))
+    tokens = tokenize(value if isinstance(value, str) else as_name(value) or "")
+    _limit_tokens(value, len(tokens))
+    return [(token, 1.0) for token in tokens]
 
 
 def _limit_tokens(value: object, count: int) -> None:

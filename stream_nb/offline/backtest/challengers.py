@@ -142,9 +142,8 @@ class RiverChallenger:
                 if feature.kind == "multinomial":
                     bag = batch.bags[column - len(codes)]
                     for entry in range(bag.starts[row], bag.starts[row + 1]):
-                        terms[f"{feature.name}={names[bag.codes[entry]]}"] = float(
-                            bag.counts[entry]
-                        )
+                        token = f"{feature.name}={names[bag.codes[entry]]}"
+                        terms[token] = terms.get(token, 0.0) + float(bag.counts[entry])
                 elif codes[column] >= 0:
                     name = names[codes[column]]
                     terms |= (
