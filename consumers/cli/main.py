@@ -17,6 +17,7 @@ from .check import check
 from .compile import compile
 from .demo import demo
 from .init import init
+from .read import read
 from .replay import replay
 from .sample import sample
 from .send import send
@@ -35,7 +36,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, sample, broker, send, check, serve, init, replay, compile):
+for command in (demo, sample, broker, send, check, serve, read, init, replay, compile):
     app.command()(command)
 app.add_typer(model.app, name="model")
 

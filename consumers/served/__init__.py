@@ -1,0 +1,1 @@
+"""What services have published: reading it back, and comparing two services by it."""
