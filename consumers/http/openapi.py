@@ -28,7 +28,9 @@ _PREDICTION = {
         "explanation": {
             "type": "object",
             "properties": {
+                "for": {"type": "string", "description": "An abstention's likeliest class."},
                 "against": {"type": "string"},
+                "derived": {"type": "object", "description": "Each derived feature's value."},
                 "contributions": _NUMBERS,
                 "rest": {"type": "number"},
                 "values": {"type": "object", "additionalProperties": _NUMBERS},

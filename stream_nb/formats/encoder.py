@@ -14,9 +14,10 @@ from stream_nb.formats import encoder_kernel as kernel
 from stream_nb.formats.ascii_ids import AsciiIds
 from stream_nb.formats.decoder import MAX_KEY_BYTES, Decoded
 from stream_nb.formats.output import KEY_SCHEMA, OutputSettings
+from stream_nb.model.decisions import explained_classes
 from stream_nb.model.scores import Scores
 from stream_nb.model.terms import term_names
-from stream_nb.records.batch import Codes, Indices
+from stream_nb.records.batch import MISSING, Batch, Codes, Indices
 from stream_nb.records.blobs import Blobs
 from stream_nb.records.columns import Rejection
 from stream_nb.records.messages import (
@@ -27,15 +28,16 @@ from stream_nb.records.messages import (
     Partition,
     header_bytes,
 )
-from stream_nb.records.schema import Schema
 from stream_nb.records.values import json_number
 
 
-class _Explanation(msgspec.Struct, gc=False):
+class _Explanation(msgspec.Struct, gc=False, kw_only=True, omit_defaults=True):
+    leader: str | None = msgspec.field(name="for", default=None)  # only of an abstention
     against: str
     contributions: dict[str, float]
     rest: float
     values: dict[str, dict[str, float]]
+    derived: dict[str, Any] | None = None
 
 
 _FRAMING = 200  # bytes that Kafka adds to a message, at most
@@ -77,7 +79,7 @@ def encode_predictions(decoded: Decoded, scores: Scores, top_classes: int | None
 
     named = Blobs.of(texts)
     numbers = Blobs.of_lines(_encode_lines(probabilities))
-    optional = _optional_fields(scores, batch.schema)
+    optional = _optional_fields(scores, batch)
     pieces = kernel.Pieces(named.spans, fields, ranked, numbers.spans, ids.spans, optional.spans)
     ends = np.zeros(count + 1, np.int64)
     size = kernel.write_predictions(pieces, np.empty(0, np.uint8), ends[1:])
@@ -180,13 +182,13 @@ def _source(partition: Partition) -> bytes:
     )
 
 
-def _names(codes: Codes, names: Sequence[str], missing: object) -> Any:
+def _names(codes: Codes, names: Sequence[object], missing: object) -> Any:
     return np.array([*names, missing], object)[codes].tolist()
 
 
-def _optional_fields(scores: Scores, schema: Schema) -> Blobs:
+def _optional_fields(scores: Scores, batch: Batch) -> Blobs:
     """Return each row's `threshold` and `explanation`, each with its key and a comma before it."""
-    explanations = _explanations(scores, schema)
+    explanations = _explanations(scores, batch)
     if scores.thresholds is None:
         return explanations
     distinct, codes = np.unique(scores.thresholds, return_inverse=True)
@@ -197,23 +199,48 @@ def _optional_fields(scores: Scores, schema: Schema) -> Blobs:
     return Blobs.of([b"".join(filter(None, pair)) for pair in pairs])
 
 
-def _explanations(scores: Scores, schema: Schema) -> Blobs:
+def _explanations(scores: Scores, batch: Batch) -> Blobs:
     """Return each row's `explanation` as JSON with its key, or null where it has none."""
     if scores.reasons is None:
         return Blobs.nulls(len(scores.predicted))
     rivals, sources, terms, rests, values = scores.reasons
+    leaders = np.where(scores.predicted >= 0, MISSING, explained_classes(scores))
+    derived = _derived_values(batch)
     texts: list[bytes | None] = []
-    for rival, rest, by_feature, *top in zip(
-        _names(rivals, scores.classes, None),
-        rests.tolist(),
-        values,
-        term_names(schema, sources),
-        terms.tolist(),
-        strict=True,
+    for row, (leader, rival, rest, *top) in enumerate(
+        zip(
+            _names(leaders, scores.classes, None),
+            _names(rivals, scores.classes, None),
+            rests.tolist(),
+            term_names(batch.schema, sources),
+            terms.tolist(),
+            strict=True,
+        )
     ):
-        why = _Explanation(rival, {n: t for n, t in zip(*top, strict=True) if n}, rest, by_feature)
+        why = _Explanation(
+            leader=leader,
+            against=rival,
+            contributions={name: term for name, term in zip(*top, strict=True) if name},
+            rest=rest,
+            values=values[row],
+            derived={name: column[row] for name, column in derived.items()} or None,
+        )
         texts.append(None if rival is None else b',"explanation":%b' % _encode(why))
     return Blobs.of(texts)
+
+
+def _derived_values(batch: Batch) -> dict[str, list[Any]]:
+    """Return each derived feature's value in every row, with None where it is missing."""
+    schema = batch.schema
+    columns: dict[str, list[Any]] = {}
+    for feature, numbers in zip(schema.numeric, batch.numbers.T, strict=True):
+        if feature.derivation:
+            columns[feature.name] = list(map(json_number, numbers.tolist()))
+    for column, feature in enumerate(schema.categorical):
+        if feature.derivation:
+            names = (False, True) if feature.kind == "bernoulli" else batch.terms[column]
+            columns[feature.name] = _names(batch.categories[:, column], names, None)
+    return columns
 
 
 def _ranked(scores: Scores, top: int | None) -> tuple[Codes, list[float], Indices | int]:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from stream_nb.model.scores import Reasons, Scores
 from stream_nb.model.value_terms import leading_values, leads_between
-from stream_nb.records.batch import MISSING, Batch, Floats
+from stream_nb.records.batch import MISSING, Batch, Codes, Floats
 from stream_nb.records.by_class import ByClass
 
 _Share = Annotated[float, Field(gt=0, le=1)]
@@ -52,10 +52,14 @@ def decide(scores: Scores, settings: DecisionSettings) -> Scores:
 
 
 def explain_decisions(batch: Batch, scores: Scores, top: int) -> Reasons:
-    """Return the `top` terms by which each row's class leads its rival, the likeliest other."""
+    """Return the `top` terms by which each row's class leads its rival, the likeliest other.
+
+    Where the model abstained, the class that is explained is the likeliest.
+    """
     assert scores.contributions is not None
     assert scores.terms is not None
-    decided = scores.predicted
+    decided = explained_classes(scores)
+    scores = replace(scores, predicted=decided)
     rows = np.arange(len(decided))
     others = scores.probabilities.copy()
     leads = np.zeros(scores.contributions.shape[:2])
@@ -72,6 +76,11 @@ def explain_decisions(batch: Batch, scores: Scores, top: int) -> Reasons:
     sources = np.take_along_axis(scores.terms, order[:, :top], axis=1)
     values = leading_values(batch, scores, rivals, sources, ranked[:, :top])
     return Reasons(rivals, sources, ranked[:, :top], ranked[:, top:].sum(axis=1), values)
+
+
+def explained_classes(scores: Scores) -> Codes:
+    """Return each row's predicted class, or for an abstention its likeliest."""
+    return np.where(scores.predicted >= 0, scores.predicted, scores.best(scores.probabilities))
 
 
 def _by_class(values: Mapping[str, float], classes: Sequence[str], default: float) -> Floats:

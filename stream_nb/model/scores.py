@@ -13,7 +13,7 @@ from stream_nb.records.batch import MISSING, Codes, Floats, Indices, Mask, recod
 class Reasons(NamedTuple):
     """Why each row's class leads its rival. The terms and the rest add up to that lead."""
 
-    rivals: Codes  # MISSING where there is no prediction or no other class
+    rivals: Codes  # MISSING where the model knew fewer than two classes
     sources: Indices  # (rows, top) the terms' numbers, or MISSING
     terms: Floats  # (rows, top), in log odds, largest first
     rest: Floats

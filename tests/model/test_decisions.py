@@ -76,3 +76,34 @@ def test_contributions_add_up_to_the_log_odds_and_change_nothing(make, monkeypat
 def test_costs_and_thresholds_exclude_each_other():
     with pytest.raises(ValueError, match="not both"):
         DecisionSettings(costs={"a": 1}, thresholds={"a": 0.5})
+
+
+@pytest.mark.parametrize("make", [classic, adaptive])
+def test_an_abstention_explains_its_likeliest_class(make):
+    answers = published(make(), ROWS, top_features=3)
+    served = published(make(), ROWS, top_features=3, abstain_below=0.9)
+    abstentions = 0
+    for answer, prediction in zip(answers, served, strict=True):
+        if "explanation" in answer:
+            abstained = prediction["prediction"] is None
+            leader = {"for": answer["prediction"]} if abstained else {}
+            assert prediction["explanation"] == answer["explanation"] | leader
+            abstentions += abstained
+    assert 10 < abstentions < 140
+
+
+def test_an_explanation_gives_each_derived_value(simulate):
+    features = {
+        "attempts": {"derive": "count", "by": "card", "half_life": "1h"},
+        "gap": {"derive": "since_last", "by": "card"},
+        "new_shop": {"derive": "is_new", "of": "shop", "by": "card"},
+        "hour": {"derive": "hour"},
+        "size": "gaussian",
+    }
+    service = simulate(features, decisions={"top_features": 1})
+    service.start()
+    service.send([{"card": 1, "shop": 1, "label": "ab"[n % 2]} for n in range(20)])
+    service.send([{"card": 2, "shop": 1}])
+    known, new = (p["explanation"]["derived"] for p in service.predictions()[-2:])
+    assert known == {"attempts": 19, "gap": 0, "new_shop": False, "hour": "22"}
+    assert new == {"attempts": 0, "gap": None, "new_shop": True, "hour": "22"}
