@@ -6,9 +6,10 @@ from contextlib import suppress
 from stream_nb.errors import StreamNBError
 
 from ..config.service import Config
-from ..kafka.port import Cluster, partitions_of
+from ..kafka.port import Cluster
 from ..kafka.service_topics import (
     TopicSpec,
+    input_partitions,
     join_specs,
     output_specs,
     request_topic,
@@ -27,7 +28,7 @@ def own_topics(config: Config) -> list[str]:
 def check_inputs(cluster: Cluster, config: Config) -> Iterator[Finding]:
     """Check that each input topic exists."""
     for topic in config.inputs:
-        yield from findings("input", topic, _check_input(cluster, topic))
+        yield from findings("input", topic, _check_input(cluster, config, topic))
 
 
 def check_own_topics(cluster: Cluster, config: Config) -> Iterator[Finding]:
@@ -51,8 +52,8 @@ def _known_partitions(cluster: Cluster, topic: str) -> int:
     return 0
 
 
-def _check_input(cluster: Cluster, topic: str) -> Iterator[Result]:
-    yield "ok", f"{len(partitions_of(cluster, [topic]))} partition(s)"
+def _check_input(cluster: Cluster, config: Config, topic: str) -> Iterator[Result]:
+    yield "ok", f"{input_partitions(cluster, config, topic)} partition(s)"
 
 
 def _check_own_topic(cluster: Cluster, config: Config, spec: TopicSpec) -> Iterator[Result]:

@@ -15,6 +15,7 @@ from .arrow import start_arrow
 from .broker import broker
 from .check import check
 from .compile import compile
+from .create_topics import create_topics
 from .demo import demo
 from .init import init
 from .read import read
@@ -36,7 +37,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, sample, broker, send, check, serve, read, init, replay, compile):
+for command in (
+    demo,
+    sample,
+    broker,
+    send,
+    check,
+    create_topics,
+    serve,
+    read,
+    init,
+    replay,
+    compile,
+):
     app.command()(command)
 app.add_typer(model.app, name="model")
 

@@ -88,9 +88,30 @@ def prepare_state_topics(cluster: Cluster, config: Config) -> None:
         _create_or_check(cluster, spec)
 
 
+def input_partitions(cluster: Cluster, config: Config, topic: str) -> int:
+    """Return an input's number of partitions. If it is missing, say how to create it.
+
+    No worker creates a label topic: after a typo it would wait there, and assume every label.
+    """
+    if topic in config.label_shapes and cluster.partition_count(topic) is None:
+        raise InputError(
+            f"the label topic {topic!r} does not exist. Check its name in labels.sources. If it is"
+            " right and no label has been sent yet, create it: stream-nb create-topics -c CONFIG"
+        )
+    return len(partitions_of(cluster, [topic]))
+
+
+def create_label_topics(cluster: Cluster, config: Config) -> None:
+    """Create the missing label topics, as wide as the widest topic of events, which must exist."""
+    events = [topic for topic in config.topics.inputs if topic not in config.label_shapes]
+    widest = max((len(partitions_of(cluster, [topic])) for topic in events), default=1)
+    for topic in config.label_shapes:
+        _create_or_check(cluster, TopicSpec(topic, widest, {}, {}))
+
+
 def prepare_topics(cluster: Cluster, config: Config) -> OutputTopics:
     """Check the inputs, and create whichever of the service's own topics are missing."""
-    widest = max(partition.number for partition in partitions_of(cluster, config.inputs)) + 1
+    widest = max(input_partitions(cluster, config, topic) for topic in config.inputs)
     prepare_state_topics(cluster, config)
     partitions = {
         spec.topic: _create_or_check(cluster, spec) for spec in output_specs(config, widest)
