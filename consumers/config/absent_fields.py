@@ -119,6 +119,8 @@ def _field_users(config: Config) -> dict[str, str]:
         for field in filter(None, (*derivation.key_fields, derivation.value_field)):
             option = "by" if field in derivation.by else "of"
             users.setdefault(field, f"`{option}` of feature {quote(name)}")
+    for field in config.feature_schema.time_fields:
+        users.setdefault(field, "a feature that is derived from its time")
     for role in ("time", "weight"):
         field = getattr(config.record, role)
         if field:

@@ -18,7 +18,8 @@ from stream_nb.records.batch import Floats, Indices
 from stream_nb.records.columns import Field, Rejection
 from stream_nb.records.fields import NO_TYPES, field_values, match_names
 from stream_nb.records.messages import WHOLE_FILE, DeadLetter, Message, Messages, Partition
-from stream_nb.records.times import as_time, read_times
+from stream_nb.records.sources import field_times
+from stream_nb.records.times import TimeReader
 
 from .order_check import OrderCheck
 
@@ -94,10 +95,7 @@ class Piece:
         table = self.messages.table or {}
         field = match_names([field], list(table)).get(field, field)
         column = table[field] if field in table else field_values(self.objects(), field)
-        times = read_times(column)
-        return np.asarray(
-            Field(field, column, faults).each(as_time) if times is None else times, float
-        )
+        return field_times(Field(field, column, faults), TimeReader())
 
     def record_times(self, field: str | None) -> Floats:
         """Return each record's time in `field`, or its message's timestamp where it has none."""

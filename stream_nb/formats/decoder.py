@@ -26,7 +26,8 @@ from stream_nb.records.fields import ABSENT, field_value, field_values, find_fie
 from stream_nb.records.messages import WHOLE_FILE, Messages
 from stream_nb.records.schema import Schema
 from stream_nb.records.segment_values import read_segment, take_segments
-from stream_nb.records.sources import field_times, read_batch, without_evidence
+from stream_nb.records.sources import field_times, read_batch, with_defaults, without_evidence
+from stream_nb.records.times import TimeReaders
 from stream_nb.records.values import json_number
 
 __all__ = ["MAX_KEY_BYTES", "Decoded", "Decoder", "Id", "LabelShape", "RecordFields"]
@@ -65,6 +66,7 @@ class Decoder:
         self._parser = Parser([*self.field_names, *kept], numeric, schemas, fields.id)
         self._object_parser = Parser(schemas=schemas)
         self._time_parser = Parser([fields.time] if fields.time else [], schemas=schemas)
+        self._times = TimeReaders(fields.time_format)
         self._rules = ChangeRules(schema, fields, retracting=retracting)
 
     def decode(self, messages: Messages) -> Decoded:
@@ -74,7 +76,7 @@ class Decoder:
         batch, bad_values = self._read_batch(messages, columns)
         self._rules.add_remedies(roles, bad_values)
         rejections = self._unknown_classes(batch) | bad_ids | bad_values | roles.rejections
-        blank = without_evidence(batch)
+        blank = without_evidence(batch, self._fields.time)
         is_file = [partition.number for partition in messages.partitions] == [WHOLE_FILE]
         if is_file and messages.times.any():
             batch.raw[ARRIVAL] = messages.times
@@ -96,6 +98,7 @@ class Decoder:
                 if why:
                     rejections[index] = why
         decoded = _assemble(messages, batch, ids, rejections, roles, late, columns)
+        decoded.warnings.extend(self._times.warnings())
         if not self._segments:
             return decoded
         segments = {field: read_segment(columns(field)) for field in self._segments}
@@ -118,7 +121,7 @@ class Decoder:
             own[decoded.positions] = decoded.batch.times
         else:
             column = self._time_parser.parse(messages).column(field)
-            own = field_times(Field(field, column, {}), stamps)
+            own = with_defaults(field_times(Field(field, column, {}), self._times[field]), stamps)
         return np.where(stamps < 0, own, np.minimum(own, stamps))  # -1 is "no timestamp"
 
     def _open(self, messages: Messages) -> tuple[Columns, dict[int, LabelShape], MessageRoles]:
@@ -213,6 +216,7 @@ class Decoder:
             column,
             messages.times,
             fields.time,
+            self._times,
             labels=column(fields.label),
             weights=column(fields.weight) if fields.weight else None,
             label_field=fields.label,

@@ -1,10 +1,11 @@
 """Where records, and the messages of label topics, keep what is not a feature."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from stream_nb.formats.envelopes import Envelope
+from stream_nb.records.time_formats import check_time_format
 
 
 class RecordFields(BaseModel):
@@ -16,6 +17,8 @@ class RecordFields(BaseModel):
     label: str = Field(default="label", min_length=1)
     weight: str | None = Field(default=None, min_length=1)
     time: str | None = Field(default=None, min_length=1)  # by default, the Kafka timestamp
+    time_format: Annotated[str, AfterValidator(check_time_format)] | None = None
+    """How times are written: a strptime format, "seconds", "milliseconds" or "spreadsheet"."""
     envelope: Envelope | None = None
 
     @property

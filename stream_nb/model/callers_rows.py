@@ -9,6 +9,7 @@ from stream_nb.model.inputs import now_ms, row_batch
 from stream_nb.model.model import Model
 from stream_nb.model.saved_evidence import EvidenceTable
 from stream_nb.records.batch import Batch
+from stream_nb.records.times import TimeReaders
 
 Row = Mapping[str, Any]
 
@@ -26,9 +27,10 @@ class CallersRows:
     enter the history once, and must never see itself there.
     """
 
-    def __init__(self, model: Model, time_field: str | None) -> None:
+    def __init__(self, model: Model, time_field: str | None, time_format: str | None) -> None:
         self._model = model
         self._time_field = time_field
+        self.times = TimeReaders(time_format)
         # A row may be predicted just before or just after it is served, and never sees itself.
         self._predicted: Row | None = None
         self._served: tuple[Row, Batch] | None = None
@@ -40,7 +42,7 @@ class CallersRows:
         """
         if self._served and self._served[0] == x:
             return self._served[1]
-        batch = self.peeked(row_batch(self._model.schema, x, self._time_field))
+        batch = self.peeked(row_batch(self._model.schema, x, self._time_field, self.times))
         self._predicted = dict(x) if self._model.history else None
         self._served = None
         return batch
@@ -51,7 +53,7 @@ class CallersRows:
         The batch is kept for a prediction of the same row that may follow, unless one came first.
         """
         was_predicted = self._predicted is not None and self._predicted == x
-        batch = self.entered(row_batch(self._model.schema, x, self._time_field))
+        batch = self.entered(row_batch(self._model.schema, x, self._time_field, self.times))
         if self._model.history and not was_predicted:
             self._served = dict(x), batch
         return batch
@@ -62,7 +64,7 @@ class CallersRows:
         A row that was served keeps the features derived then, and only its label enters the
         history. Any other row enters the history now.
         """
-        batch = row_batch(self._model.schema, x, self._time_field, y, w)
+        batch = row_batch(self._model.schema, x, self._time_field, self.times, y, w)
         if not (self._model.schema.derives and isinstance(served, ServedRow)):
             return self.entered(batch)
         batch = replace(

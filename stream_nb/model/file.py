@@ -141,7 +141,7 @@ def read_model(path: str | os.PathLike[str]) -> tuple[Model, dict[str, Any]]:
 
 def _lowest_version(model: Model) -> int:
     """Return the oldest format that can hold the model, so that older releases can read it."""
-    if model.threshold or model.schema.has_pieces:
+    if model.threshold or model.schema.has_pieces or model.schema.time_fields:
         return 3
     return 2 if model.adaptive or model.schema.derives else 1
 

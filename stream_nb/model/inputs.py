@@ -13,6 +13,7 @@ from stream_nb.records.columns import Column
 from stream_nb.records.fields import field_values
 from stream_nb.records.schema import Schema
 from stream_nb.records.sources import read_batch
+from stream_nb.records.times import TimeReaders
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,7 +27,12 @@ def named_row(x: Mapping[Any, Any]) -> dict[str, Any]:
 
 
 def row_batch(
-    schema: Schema, x: Mapping[str, Any], time_field: str | None, y: object = None, w: object = None
+    schema: Schema,
+    x: Mapping[str, Any],
+    time_field: str | None,
+    readers: TimeReaders,
+    y: object = None,
+    w: object = None,
 ) -> Batch:
     """Return a dict as a batch of one row, with the label `y` and the weight `w` if given.
 
@@ -39,6 +45,7 @@ def row_batch(
         lambda name: _nones_for_missing(field_values([x], name)),
         _now(1),
         time_field,
+        readers,
         labels=labels,
         weights=weights,
     )
@@ -51,6 +58,7 @@ def frame_batch(
     schema: Schema,
     frame: "pd.DataFrame",
     time_field: str | None,
+    readers: TimeReaders,
     y: Iterable[Any] | None = None,
     w: Iterable[Any] | None = None,
 ) -> Batch:
@@ -73,6 +81,7 @@ def frame_batch(
         lambda name: _column(frame, name),
         _now(len(frame)),
         time_field,
+        readers,
         labels=labels,
         weights=weights,
     )

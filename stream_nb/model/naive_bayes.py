@@ -24,6 +24,7 @@ from stream_nb.model.value_terms import value_terms
 from stream_nb.records.batch import Batch
 from stream_nb.records.derivations import DEFAULT_MAX_KEYS
 from stream_nb.records.schema import Schema
+from stream_nb.records.time_formats import check_time_format
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,6 +65,8 @@ class NaiveBayes(MiniBatchClassifier):
         The field with a row's time, for derived features. By default, the time of the call.
     max_keys
         How many keys have a history. The least recently seen go first.
+    time_format
+        How times are written, if not in ISO 8601: a strptime format, such as "%d/%m/%Y %H:%M".
 
     Examples
     --------
@@ -85,6 +88,7 @@ class NaiveBayes(MiniBatchClassifier):
         max_tokens: int = _DEFAULTS.max_tokens,
         time: str | None = None,
         max_keys: int = DEFAULT_MAX_KEYS,
+        time_format: str | None = None,
     ) -> None:
         schema = Schema.parse(features)
         self.features = dict(features)
@@ -96,6 +100,7 @@ class NaiveBayes(MiniBatchClassifier):
         self.max_tokens = max_tokens
         self.time = time
         self.max_keys = max_keys
+        self.time_format = time_format and check_time_format(time_format)
         if not (isinstance(max_keys, int) and 1 <= max_keys <= _MOST_KEYS):
             raise InputError(f"max_keys: give a whole number from 1 to {_MOST_KEYS:,}")
         try:
@@ -300,13 +305,18 @@ class NaiveBayes(MiniBatchClassifier):
         extra: dict[str, Any] = {"labels": dump_labels(self._labels)}
         if self.time:
             extra["time"] = self.time
+        if self.time_format:
+            extra["time_format"] = self.time_format
         write_model(path, self._model, extra)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], time: str | None = None) -> Self:
+    def load(
+        cls, path: str | os.PathLike[str], time: str | None = None, time_format: str | None = None
+    ) -> Self:
         """Read a saved model. One that the service learned has string labels, and no `time`."""
         model, extra = read_model(path)
-        loaded = cls(model.schema.specs, **model.settings.model_dump())
+        time_format = time_format or extra.get("time_format")
+        loaded = cls(model.schema.specs, time_format=time_format, **model.settings.model_dump())
         loaded.time = time or extra.get("time")
         loaded.max_keys = model.history.max_keys if model.history else loaded.max_keys
         loaded._use(model)
@@ -324,7 +334,7 @@ class NaiveBayes(MiniBatchClassifier):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Restore a pickled state, and rebuild the helpers that it leaves out."""
-        vars(self).update(state)
+        vars(self).update({"time_format": None} | state)
         self._use(load_model(state["_model"])[0])
         self._labels = respelled_labels(self._labels)
 
@@ -334,7 +344,7 @@ class NaiveBayes(MiniBatchClassifier):
         The fast path for one row serves only where there is no time field and no derived feature.
         """
         self._model = model
-        self._rows = CallersRows(model, self.time)
+        self._rows = CallersRows(model, self.time, self.time_format)
         needs_batches = self.time or model.schema.derives or model.schema.has_pieces
         self._one_row = None if needs_batches else OneRow(model)
         self._expected = ExpectedFields([*model.schema.source_fields, *filter(None, [self.time])])
@@ -353,7 +363,7 @@ class NaiveBayes(MiniBatchClassifier):
         self, X: "pd.DataFrame", y: list[Any] | None = None, w: Iterable[float] | None = None
     ) -> Batch:
         """Return a caller's frame as a batch, warning if it lacks the model's fields."""
-        batch = frame_batch(self._model.schema, X, self.time, y, w)
+        batch = frame_batch(self._model.schema, X, self.time, self._rows.times, y, w)
         text = self._expected.check_frame(list(map(str, X.columns)), len(X))
         if text:
             warnings.warn(text, RuntimeWarning, stacklevel=3)

@@ -24,7 +24,9 @@ _DERIVES: dict[str, tuple[Literal["gaussian", "categorical", "bernoulli"], tuple
     "label_share": ("gaussian", _FADED),
     "hour": ("categorical", ()),
     "weekday": ("categorical", ()),
+    "between": ("gaussian", ("of",)),
 }
+_OPTIONAL = {"hour": ("of", "zone"), "weekday": ("of", "zone"), "between": ("since",)}
 _MAX_KEY_FIELDS = 8
 DEFAULT_MAX_KEYS = 1_000_000
 
@@ -34,11 +36,12 @@ class Derivation:
     """The recipe of a derived feature, such as a key's faded count or the hour of the day."""
 
     derive: str
-    by: tuple[str, ...] = ()  # none for the calendar's features
+    by: tuple[str, ...] = ()  # none for the features of a record's own times
     of: str | None = None  # a field; for `label_share`, a class
     half_life: float = 0.0  # in milliseconds; for `label_share`, in the key's labels
     against: float = 0.0  # for `trend`, the half-life of the mean that it is compared with
     zone: str | None = None  # for the calendar's features; by default UTC
+    since: str | None = None  # for `between`, the field that it counts from
     spec: dict[str, Any] = field(default_factory=dict, compare=False)  # as it was written
 
     @classmethod
@@ -53,7 +56,7 @@ class Derivation:
         for option in needed:
             if option not in spec:
                 raise InputError(f"{what} needs `{option}`")
-        allowed = needed or ("zone",)  # the calendar's features need none
+        allowed = (*needed, *_OPTIONAL.get(derive, ()))
         for option in spec:
             if option not in ("derive", *allowed):
                 raise InputError(f"{what} takes no option {quote(option)}")
@@ -89,8 +92,15 @@ class Derivation:
         return self.of if self.derive in ("sum", "mean", "ratio", "trend") else None
 
     @property
+    def time_fields(self) -> tuple[str, ...]:
+        """The fields that it reads as times, other than the record's own time."""
+        return () if self.by else tuple(filter(None, (self.of, self.since)))
+
+    @property
     def needs_time(self) -> bool:
         """True if the derived value depends on when records happened, not only on their order."""
+        if not self.by:
+            return not (self.since if self.derive == "between" else self.of)
         return self.derive not in ("is_new", "label_share")
 
 
@@ -108,7 +118,7 @@ def _read_option(derive: str, option: str, value: Any) -> Any:
             return ZoneInfo(value).key
         except (KeyError, ValueError, TypeError, OSError):
             raise InputError(f'{quote(value)} is not a time zone such as "Europe/Paris"') from None
-    if option == "of":
+    if option in ("of", "since"):
         what = "class" if derive == "label_share" else "field"
         name = as_name(value) if what == "class" else value
         if not (isinstance(name, str) and name):

@@ -147,7 +147,13 @@ class Schema:
         fields = [feature.name for feature in self.features if not feature.derivation]
         for derivation in self.of_history.values():
             fields += filter(None, (*derivation.key_fields, derivation.value_field))
-        return list(dict.fromkeys(fields))
+        return list(dict.fromkeys([*fields, *self.time_fields]))
+
+    @cached_property
+    def time_fields(self) -> list[str]:
+        """The fields that derived features read as times, such as an appointment's date."""
+        derivations = filter(None, (feature.derivation for feature in self.features))
+        return list(dict.fromkeys(field for each in derivations for field in each.time_fields))
 
     @cached_property
     def needs_time(self) -> bool:

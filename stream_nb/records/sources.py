@@ -10,11 +10,11 @@ import crc32c
 import numpy as np
 
 from stream_nb.records import values
-from stream_nb.records.batch import MISSING, Batch, Codes, Indices, Mask
+from stream_nb.records.batch import MISSING, Batch, Codes, Floats, Indices, Mask
 from stream_nb.records.columns import Column, Field, Rejection, build_batch
 from stream_nb.records.derivations import Derivation, value_column
 from stream_nb.records.schema import Schema
-from stream_nb.records.times import as_time, read_times
+from stream_nb.records.times import TimeReader, TimeReaders
 
 NO_KEY = 0  # the hash of a missing key
 _KEY_MIXER = 0x2545F4914F6CDD1D  # the multiplier of xorshift64*
@@ -32,13 +32,14 @@ def read_batch(
     column: Callable[[str], Column],
     times: Indices,
     time_field: str | None,
+    readers: TimeReaders | None = None,
     **roles: Any,
 ) -> tuple[Batch, dict[int, Rejection]]:
     """Validate records' fields into a batch, with their times and the inputs of derived features.
 
     Return it with each bad row's first fault, as `build_batch` does, which takes `roles`. A row
-    that lacks `time_field` keeps its entry in `times`. The hour and weekday are derived here, and
-    features of a key's history stay missing until a `History` fills them in.
+    that lacks `time_field` keeps its entry in `times`. Features of the record's times are
+    derived here, and those of a key's history stay missing until a `History` fills them in.
     """
     rows = len(times)
     if not (time_field or schema.derives):
@@ -54,13 +55,21 @@ def read_batch(
     def field(name: str) -> Field:
         return Field(name, column(name), rejections)
 
+    readers = TimeReaders() if readers is None else readers
+    timed = dict.fromkeys(filter(None, (time_field, *schema.time_fields)))
+    moments: dict[str | None, Floats] = {n: field_times(field(n), readers[n]) for n in timed}
     if time_field:
-        times = field_times(field(time_field), times)
+        times = with_defaults(moments[time_field], times)
+    moments[None] = np.where(times == _NO_TIMESTAMP, np.nan, times)  # the record's own
+    for at, feature in enumerate(schema.numeric):
+        if feature.derivation and not feature.derivation.by:
+            elapsed = moments[feature.derivation.of] - moments[feature.derivation.since]
+            batch.numbers[:, at] = elapsed / 1000
     raw = _history_inputs(schema, field)
     terms = list(batch.terms)
     for at, feature in enumerate(schema.categorical):
         if feature.derivation and not feature.derivation.by:
-            batch.categories[:, at] = _calendar(feature.derivation, times)
+            batch.categories[:, at] = _calendar(feature.derivation, moments[feature.derivation.of])
             terms[at] = _CALENDAR[feature.derivation.derive]
     return replace(batch, terms=tuple(terms), times=times, raw=raw), rejections
 
@@ -78,20 +87,27 @@ def _history_inputs(schema: Schema, field: Callable[[str], Field]) -> dict[str, 
     return raw
 
 
-def field_times(field: Field, defaults: Indices) -> Indices:
-    """Read a field as times in milliseconds. A row without a readable one keeps its default."""
-    own = read_times(field.column)
-    if own is None:
-        own = np.array(field.each(as_time), float)
-    return np.where(np.isnan(own), defaults, own).astype(np.int64)
+def field_times(field: Field, reader: TimeReader) -> Floats:
+    """Read a field as times in milliseconds, with NaN where one is missing or rejected."""
+    times = reader.read_all(field.column)
+    return np.asarray(field.each(reader.read) if times is None else times, np.float64)
 
 
-def without_evidence(batch: Batch) -> Mask:
+def with_defaults(times: Floats, defaults: Indices) -> Indices:
+    """Return times as whole milliseconds, with its default in place of each that is missing."""
+    return np.where(np.isnan(times), defaults, times).astype(np.int64)
+
+
+def without_evidence(batch: Batch, time_field: str | None = None) -> Mask:
     """Mark the rows that have no value for any feature, nor for any to be derived from.
 
     Such a row is a late label, an empty record or a mistake, and the decoder must find out which.
     """
-    given = [at for at, feature in enumerate(batch.schema.categorical) if not feature.derivation]
+    given = [
+        at
+        for at, feature in enumerate(batch.schema.categorical)
+        if not feature.derivation or set(feature.derivation.time_fields) - {time_field}
+    ]
     if batch.numbers.size and not np.isnan(batch.numbers[:, 0]).any():  # as is usual
         return np.zeros(len(batch), np.bool_)
     blank = np.isnan(batch.numbers).all(axis=1) & (batch.categories[:, given] < 0).all(axis=1)
@@ -154,15 +170,15 @@ def _combine_keys(parts: list[Indices]) -> Indices:
     return keys
 
 
-def _calendar(derivation: Derivation, times: Indices) -> Codes:
+def _calendar(derivation: Derivation, times: Floats) -> Codes:
     """Return each time's hour (0 to 23) or weekday (0 for Monday), in the feature's time zone."""
-    local = times
+    local = np.nan_to_num(times).astype(np.int64)
     if derivation.zone:
         import pyarrow as pa  # slow to import
         import pyarrow.compute as pc
 
-        zoned = pa.array(times, pa.timestamp("ms", derivation.zone))
+        zoned = pa.array(local, pa.timestamp("ms", derivation.zone))
         local = pc.local_timestamp(zoned).cast(pa.int64()).to_numpy()
     hours = local // _HOUR_MS
     codes = hours % 24 if derivation.derive == "hour" else (hours // 24 + _THURSDAY) % 7
-    return np.where(times == _NO_TIMESTAMP, MISSING, codes).astype(np.int32)
+    return np.where(np.isnan(times), MISSING, codes).astype(np.int32)

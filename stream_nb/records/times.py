@@ -3,20 +3,36 @@
 import re
 from contextlib import suppress
 from datetime import UTC, date, datetime
+from decimal import Decimal
+from functools import lru_cache
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from stream_nb.errors import InputError, quote
+from stream_nb.records.time_formats import (
+    COUNTS,
+    DIGITS,
+    SPREADSHEET,
+    date_order,
+    number_format,
+    text_formats,
+)
 from stream_nb.records.values import BadValueError
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 DURATION = re.compile(rf"(\d{{1,9}}(?:\.\d+)?) ?({'|'.join(_SECONDS)})")
 # Debezium writes 2023-11-21Z. Python refuses that, and takes an offset there for a time of day.
 _ZONED_DATE = re.compile(r"\A(\d{4}-\d\d-\d\d)(Z|[+-]\d\d:\d\d)\Z")
-_FIRST_MILLISECONDS = 1e11  # smaller numbers are seconds
+# What BigQuery, PostgreSQL, Go and Java add to ISO 8601: a space before the offset, a zone's name.
+_NAMED_ZONE = re.compile(r"(?: ?(Z|[+-]\d\d:?\d\d)(?: [A-Z]{3,5}|\[[\w/+-]+\])?| ?(?:UTC|GMT))\Z")
+_NUMERAL = re.compile(r"-?\d+(\.\d+)?")
+_LONGEST_TEXT = 100
 LAST_MILLISECONDS = 253_402_300_800_000  # the year 10000
+# A count since 1970 has the first unit whose limit it is below: seconds, down to nanoseconds.
+_UNIT_LIMITS = np.array([0, 1e11, LAST_MILLISECONDS, 1e16, 1e17, 1e19])
+_UNIT_MS = np.array([np.nan, 1000, 1, 1e-3, np.nan, 1e-6, np.nan])
 
 
 def parse_duration(text: object) -> float:
@@ -31,58 +47,159 @@ def parse_duration(text: object) -> float:
     return float(match[1]) * _SECONDS[match[2]]
 
 
-def as_time(value: object) -> float:
-    """Read a record's time as milliseconds since 1970, or NaN if it is missing.
+class TimeReader:
+    """Reads one field's times as milliseconds since 1970, in UTC unless they say.
 
-    It may be ISO 8601 (UTC unless it says), a date or datetime, or seconds or milliseconds since
-    1970, which are told apart by their size.
+    Whatever is not in `time_format` is still read if it can mean only one time, as ISO 8601 does.
+    A number such as 20240304 or 45355.625 is a date, until most of the field's numbers so far have
+    been none. From then on all are counts, as an offset in seconds that passes 45355 is.
 
-    >>> [as_time(value) for value in (12.5, "1600000000000", "1970-01-02", None)]
+    >>> [TimeReader().read(value) for value in (12.5, "1600000000000", 19700102, None)]
     [12500.0, 1600000000000.0, 86400000.0, nan]
     """
-    moment = value.strip() if isinstance(value, str) else value
-    if moment is None or moment == "" or moment != moment:  # NaN and NaT differ from themselves
-        return np.nan
-    with suppress(ValueError, OverflowError):
-        if isinstance(moment, str):
-            may_be_date = len(moment) == len("20260131")
-            numeric = re.fullmatch(r"\d+(\.\d+)?", moment) and not may_be_date
-            moment = float(moment) if numeric else _parse_iso(moment)
-        if isinstance(moment, np.datetime64):
-            moment = moment.astype("datetime64[ms]").item()
-        if isinstance(moment, date):
-            exact = moment if isinstance(moment, datetime) else datetime(*moment.timetuple()[:3])
-            return float(round(exact.replace(tzinfo=exact.tzinfo or UTC).timestamp() * 1000))
-        if isinstance(moment, Real) and not isinstance(moment, bool):
-            number = float(moment)
-            if 0 <= number < LAST_MILLISECONDS:
-                return float(round(number * 1000 if number < _FIRST_MILLISECONDS else number))
-    problem = "is not a time: ISO 8601, or seconds or milliseconds since 1970"
-    raise BadValueError("bad_value", value, problem)
+
+    def __init__(self, time_format: str | None = None) -> None:
+        self._format = time_format
+        self._lead_of_dates = 0  # over the other numbers; once it is negative, it stays so
+        self.assumed_spreadsheet = False
+
+    def read(self, value: object) -> float:
+        """Read one time, or NaN if it is missing. Raise BadValueError if it is no time."""
+        moment = value.strip() if isinstance(value, str) else value
+        if moment is None or moment == "" or moment != moment:  # NaN and NaT differ from themselves
+            return np.nan
+        with suppress(ValueError, OverflowError):
+            if isinstance(moment, str) and len(moment) <= _LONGEST_TEXT:
+                if _NUMERAL.fullmatch(moment):
+                    return self._read_number(float(moment), moment)
+                return _read_text(moment, self._format)
+            if isinstance(moment, np.datetime64):
+                moment = moment.astype("datetime64[ms]").item()
+            if isinstance(moment, date):
+                return _milliseconds(moment)
+            if isinstance(moment, Real | Decimal) and not isinstance(moment, bool):
+                return self._read_number(float(moment), repr(float(moment)).removesuffix(".0"))
+        raise BadValueError("bad_value", value, self._problem(moment))
+
+    def read_all(self, column: Any) -> Any:
+        """Read a whole column at once, as `read` would, which is much faster.
+
+        This takes counts since 1970, or ISO 8601. For any other column return None, and the caller
+        must read it value by value.
+        """
+        types = {float} if isinstance(column, np.ndarray) else set(map(type, column))
+        with suppress(ValueError, OverflowError, TypeError):
+            if types <= {int, float} and (self._lead_of_dates < 0 or self._format in COUNTS):
+                numbers = np.asarray(column)
+                if numbers.dtype.kind in "iuf" and self._format not in DIGITS.values():
+                    times = _read_counts(numbers, self._format)
+                    return times if (np.isnan(times) == np.isnan(numbers)).all() else None
+            elif types == {str} and not self._format:
+                moments = list(map(datetime.fromisoformat, column))
+                if all(moment.tzinfo for moment in moments):
+                    return np.round(np.fromiter(map(datetime.timestamp, moments), float) * 1000)
+        return None
+
+    def _read_number(self, number: float, digits: str) -> float:
+        """Read a number as a date or as a count, or raise ValueError."""
+        time_format = self._format
+        if time_format and time_format == DIGITS.get(len(digits)):
+            return _parse(digits, time_format)
+        if time_format and time_format not in (*COUNTS, *DIGITS.values()):
+            with suppress(ValueError):
+                return _parse(digits, time_format)
+        if time_format not in COUNTS and self._lead_of_dates >= 0 and number:  # 0 may mean "none"
+            time_format = number_format(number)
+            self._lead_of_dates += 1 if time_format else -1
+            self.assumed_spreadsheet |= time_format == SPREADSHEET
+            if time_format in DIGITS.values():
+                return _parse(f"{number:.0f}", time_format)
+        time = float(_read_counts(np.float64(number), time_format))
+        if np.isnan(time):
+            raise ValueError
+        return time
+
+    def _problem(self, moment: object) -> str:
+        """Say why a value is no time, and what to do about it."""
+        if self._format:
+            return f"is not a time in record.time_format, {self._format!r}, nor in ISO 8601"
+        short = isinstance(moment, str) and len(moment) <= _LONGEST_TEXT
+        formats = text_formats(str(moment)) if short else []
+        if len(formats) > 1:
+            return (
+                "is not a time until it is known whether the day or the month comes first. Set"
+                f' record.time_format to "{formats[0]}" or "{formats[1]}"'
+            )
+        return (
+            "is not a time: ISO 8601, or seconds or milliseconds since 1970. For another format,"
+            " set record.time_format"
+        )
 
 
-def _parse_iso(text: str) -> datetime:
-    """Parse ISO 8601. A date with a zone is midnight in that zone."""
-    zoned = _ZONED_DATE.match(text)
-    return datetime.fromisoformat(f"{zoned[1]}T00:00{zoned[2]}" if zoned else text)
+class TimeReaders(dict[str, TimeReader]):
+    """A reader for each field of a stream that holds times, made when it is first asked for."""
+
+    def __init__(self, time_format: str | None = None) -> None:
+        self._format = time_format
+
+    def __missing__(self, field: str) -> TimeReader:
+        return self.setdefault(field, TimeReader(self._format))
+
+    def warnings(self) -> list[str]:
+        """Name each field whose numbers were taken for a spreadsheet's days without being told."""
+        return [
+            f"the numbers in {quote(field)} are read as a spreadsheet's dates. Set"
+            ' record.time_format to "spreadsheet" if they are, or to "seconds"'
+            for field, reader in list(self.items())
+            if reader.assumed_spreadsheet
+        ]
 
 
-def read_times(column: Any) -> Any:
-    """Read a whole column of times at once, as `as_time` would, which is much faster.
+def as_time(value: object) -> float:
+    """Read a time that stands alone, as a new `TimeReader` would."""
+    return TimeReader().read(value)
 
-    This takes numbers in range, or ISO 8601 with zones. For any other column return None, and the
-    caller must read it value by value.
+
+def _read_counts(numbers: Any, time_format: str | None) -> Any:
+    """Return counts as times, with NaN for any out of range. Without a unit, their size tells."""
+    times = numbers * _UNIT_MS[_UNIT_LIMITS.searchsorted(numbers, "right")]
+    if time_format in COUNTS:
+        unit, origin = COUNTS[time_format]
+        in_range = np.abs(numbers) < (LAST_MILLISECONDS - origin) / unit
+        times = np.where(in_range, np.where(in_range, numbers, 0.0) * unit + origin, times)
+    if time_format == SPREADSHEET:  # its fractions are rounded, so 15:00 may be a little before
+        return np.round(times, -3)
+    return np.round(times)
+
+
+@lru_cache(maxsize=4096)
+def _read_text(text: str, time_format: str | None) -> float:
+    """Read a text in the format, as ISO 8601, or in the one format that has its shape.
+
+    Where its shape leaves day and month in doubt, they come in the order of `time_format`.
     """
-    types = {float} if isinstance(column, np.ndarray) else set(map(type, column))
-    with suppress(ValueError, OverflowError, TypeError):
-        if types <= {int, float}:
-            numbers = np.asarray(column)
-            if numbers.dtype.kind not in "iuf":
-                return None
-            if not ((numbers < 0) | (numbers >= LAST_MILLISECONDS)).any():
-                return np.round(numbers * np.where(numbers < _FIRST_MILLISECONDS, 1000.0, 1.0))
-        elif types == {str}:
-            moments = list(map(datetime.fromisoformat, column))
-            if all(moment.tzinfo for moment in moments):
-                return np.round(np.fromiter(map(datetime.timestamp, moments), float) * 1000)
-    return None
+    if time_format:
+        with suppress(ValueError):
+            return _parse(text, time_format)
+    with suppress(ValueError):
+        zoned = _ZONED_DATE.match(text)  # it is midnight in that zone
+        iso = f"{zoned[1]}T00:00{zoned[2]}" if zoned else _NAMED_ZONE.sub(r"\1", text)
+        return _milliseconds(datetime.fromisoformat(iso))
+    formats = text_formats(text)
+    if len(formats) > 1:
+        formats = [each for each in formats if date_order(each) == date_order(time_format or "")]
+    if not formats:
+        raise ValueError
+    return _parse(text, formats[0])
+
+
+@lru_cache(maxsize=4096)
+def _parse(text: str, time_format: str) -> float:
+    """Read a text in a strptime format, or raise ValueError."""
+    return _milliseconds(datetime.strptime(text, time_format))
+
+
+def _milliseconds(moment: date) -> float:
+    """Return a date or datetime as milliseconds since 1970. One without a zone is in UTC."""
+    exact = moment if isinstance(moment, datetime) else datetime(*moment.timetuple()[:3])
+    return float(round(exact.replace(tzinfo=exact.tzinfo or UTC).timestamp() * 1000))

@@ -16,6 +16,7 @@ from stream_nb.model.file import dump_model
 from stream_nb.model.inputs import row_batch
 from stream_nb.model.kernel import walk
 from stream_nb.records.batch import concatenate
+from stream_nb.records.times import TimeReaders
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -78,7 +79,7 @@ def test_any_rows_give_a_batchs_answers_state_and_errors(left_out, options, rows
     for row in [*rows, {}]:
         label, weight, error = row.get("label"), row.get("weight"), None
         try:
-            batches.append(row_batch(model._model.schema, row, None, label, weight))
+            batches.append(row_batch(model._model.schema, row, None, TimeReaders(), label, weight))
         except InputError as refusal:
             error = str(refusal)
         if error:

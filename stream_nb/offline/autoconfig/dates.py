@@ -1,9 +1,26 @@
-"""A pattern that tells dates from other text.
-
-It does not read them, so whether 01-02-03 is in January need not be settled.
-"""
+"""Telling whether a column holds times, and in which format."""
 
 import re
+from collections import Counter
+from collections.abc import Sequence
+from datetime import date
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stream_nb.errors import quote
+from stream_nb.records.batch import Floats
+from stream_nb.records.columns import Field, Rejection
+from stream_nb.records.sources import field_times
+from stream_nb.records.time_formats import SPREADSHEET, date_order, number_format, text_formats
+from stream_nb.records.times import TimeReader
+
+_NEARLY_ALL = 0.9
+_SAMPLED = 1000  # distinct values
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_TIME_WORDS = {"date", "datetime", "timestamp", "ts", "at", "epoch", "created", "updated"}
+_SPREADSHEET_WORDS = {"on", "time", "day", "when"}
+_FIRST_EPOCH_SECONDS = 1e8  # 1973. Smaller numbers are offsets.
 
 _DAY = r"(?:0?[1-9]|[12]\d|3[01])"
 _MONTH = r"(?:0?[1-9]|1[0-2])"
@@ -27,4 +44,132 @@ _MONTHS = rf"(?:19|20)\d\d[-/]{_MONTH}|{_MONTH}/(?:19|20)\d\d|{_NAME}[- ](?:{_YE
 _WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? "
 _CLOCK = r"(?:[T :]|, | at )\d\d?:\d\d[\d:.,]*[\w\s:+-]{0,16}"
 
+# Text that looks like a date, even if it cannot be read.
 DATE = re.compile(rf"(?:{_WEEKDAY})?(?:{'|'.join(_DAYS)})(?:{_CLOCK}|Z)?|{_MONTHS}", re.IGNORECASE)
+
+
+class Times(NamedTuple):
+    """How a column's times are written, or why they cannot be read."""
+
+    format: str | None = None  # for `record.time_format`; ISO 8601 and epoch time need none
+    problem: str | None = None  # a sentence with the cause and the remedy
+    ambiguous: bool = False  # the problem is the order of day and month, which more rows may settle
+
+
+def find_times(
+    name: str, words: Sequence[str], values: Sequence[Any], given: str | None = None
+) -> Times | None:
+    """Return how a column's times are written, or None if it holds no times.
+
+    `words` are those of its name. Numbers may be amounts, so most need a word such as "date".
+    """
+    sample = _sample(values)
+    numbers = _numbers(sample)
+    if numbers is not None:
+        return time_format_of(name, sample, given) if _are_times(numbers, words) else None
+    texts = [value.strip() for value in sample if isinstance(value, str)]
+    dated = sum(map(_looks_like_date, texts)) + sum(isinstance(value, date) for value in sample)
+    return time_format_of(name, sample, given) if dated >= _NEARLY_ALL * len(sample) else None
+
+
+def time_format_of(name: str, values: Sequence[Any], given: str | None = None) -> Times:
+    """Return the format of a column that is meant to hold times, unless the user has `given` one.
+
+    >>> time_format_of("at", ["04/03/2024", "13/03/2024"]).format
+    '%d/%m/%Y'
+    """
+    sample = _sample(values)
+    formats = [given] if given else _likely_formats(sample)
+    readings = {each: read_times(sample, each) for each in formats}
+    unread = {each: int(np.isnan(times).sum()) for each, times in readings.items()}
+    best = [each for each in formats if unread[each] == min(unread.values())]
+    if unread[best[0]] > len(sample) / 2:
+        faults: dict[int, Rejection] = {}
+        field_times(Field(name, sample, faults), TimeReader(given or best[0]))
+        return Times(problem=faults[min(faults)].error)
+    if len(best) > 1:
+        best = _one_place_for_the_year({each: readings[each] for each in best})
+    if len(best) > 1:
+        problem = (
+            f"field {name!r} has dates such as {quote(sample[0])}, and none shows whether the day"
+            f' or the month comes first. Give --time-format "{best[0]}" or "{best[1]}", or set'
+            " record.time_format"
+        )
+        return Times(problem=problem, ambiguous=True)
+    return Times(best[0])
+
+
+def read_times(values: Sequence[Any], time_format: str | None) -> Floats:
+    """Return values as milliseconds since 1970, with NaN for missing or unreadable ones."""
+    return field_times(Field("", values, {}), TimeReader(time_format))
+
+
+def _sample(values: Sequence[Any]) -> list[Any]:
+    """Return an even sample of the distinct plain values that are not missing."""
+    plain = (value for value in values if not isinstance(value, dict | list | None))
+    distinct = [v for v in dict.fromkeys(plain) if v == v and str(v).strip()]
+    return distinct[:: len(distinct) // _SAMPLED + 1]
+
+
+def _looks_like_date(text: str) -> bool:
+    """Tell whether a text is a date, be it one that cannot be read."""
+    if DATE.fullmatch(text):
+        return True
+    has_clock = ":" in text and (_ISO_DATE.match(text) or text_formats(text))
+    return bool(has_clock) and not np.isnan(read_times([text], None)[0])
+
+
+def _numbers(sample: list[Any]) -> Floats | None:
+    """Return the sample's numbers other than 0, or None unless it is nearly all numbers."""
+    numbers = Field("", sample, {}).numbers()
+    numbers = numbers[~np.isnan(numbers)]
+    return numbers[numbers != 0] if len(numbers) >= _NEARLY_ALL * len(sample) else None
+
+
+def _number_format(numbers: Floats) -> str | None:
+    """Return the format in which the numbers are dates, or "seconds" for small offsets."""
+    if not len(numbers):
+        return None
+    ((found, count),) = Counter(map(number_format, numbers.tolist())).most_common(1)
+    if found and count >= (1 if found == SPREADSHEET else _NEARLY_ALL) * len(numbers):
+        return found
+    return "seconds" if numbers.min() >= 0 and numbers.max() < _FIRST_EPOCH_SECONDS else None
+
+
+def _are_times(numbers: Floats, words: Sequence[str]) -> bool:
+    """Tell whether numbers are dates or timestamps, going by their column's name too."""
+    named = not _TIME_WORDS.isdisjoint(words)
+    found = _number_format(numbers)
+    if found == SPREADSHEET:
+        return named or not _SPREADSHEET_WORDS.isdisjoint(words[-1:])
+    if found or not len(numbers):
+        return found not in ("seconds", None)
+    # Seconds since 1970, down to nanoseconds: 2001 to 2039, or wider if the name agrees.
+    first, last = (_FIRST_EPOCH_SECONDS, 4.2e9) if named else (1e9, 2.2e9)
+    units = (1, 1e3, 1e6, 1e9)
+    return any(first * unit <= numbers.min() and numbers.max() <= last * unit for unit in units)
+
+
+def _likely_formats(sample: list[Any]) -> list[str | None]:
+    """Return the formats that the commonest shape among the values may have."""
+    numbers = _numbers(sample)
+    if numbers is not None:
+        return [_number_format(numbers)]
+    texts = (value.strip() for value in sample if isinstance(value, str))
+    shapes = Counter(() if _ISO_DATE.match(text) else tuple(text_formats(text)) for text in texts)
+    # A spreadsheet turns only some of a column's dates into ISO 8601, so those do not count.
+    del shapes[()]
+    return list(shapes.most_common(1)[0][0]) if shapes else [None]
+
+
+def _one_place_for_the_year(readings: dict[str | None, Floats]) -> list[str | None]:
+    """Return the formats that are left once a year of two digits is put first or last.
+
+    It is taken to be where it gives the shorter span: 13/03/24 and 14/03/24 are a day apart.
+    """
+    spans = {each: np.ptp(times[~np.isnan(times)]) for each, times in readings.items()}
+    first = [each for each in readings if date_order(each or "") == "ymd"]
+    last = [each for each in readings if each not in first]
+    if first and last and spans[first[0]] < min(map(spans.__getitem__, last)):
+        return first
+    return last or first

@@ -28,8 +28,9 @@ _MEANINGS = {
     "label_share": "The share of the class {of} in the labels of the same {by}, "
     + _FADING
     + " labels",
-    "hour": "The hour of the record's time, in {zone}",
-    "weekday": "The weekday of the record's time, in {zone}",
+    "hour": "The hour of {of}, in {zone}",
+    "weekday": "The weekday of {of}, in {zone}",
+    "between": "The seconds from {since} to {of}",
 }
 
 
@@ -127,6 +128,8 @@ class Insights:
         for feature in schema.features:
             if derivation := feature.derivation:
                 by = " and ".join(map(repr, derivation.by))
-                options = {"zone": "UTC", **derivation.spec, "by": by, "of": repr(derivation.of)}
+                options = {"zone": "UTC", **derivation.spec, "by": by}
+                for option, field in (("of", derivation.of), ("since", derivation.since)):
+                    options[option] = repr(field) if field else "the record's time"
                 meanings[feature.name] = _MEANINGS[derivation.derive].format(**options) + "."
         return meanings
