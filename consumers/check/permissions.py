@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from ..config.service import Config
 from ..kafka.port import Cluster
+from ..kafka.service_topics import request_specs
 from .findings import Finding, Result, findings
 from .topics import own_topics
 
@@ -20,6 +21,7 @@ def check_permissions(cluster: Cluster, config: Config) -> Iterator[Finding]:
         topic: ["Read", "Write", "Delete"] if topic in state else ["Write"]
         for topic in own_topics(config)
     }
+    needs |= {spec.topic: ["Read", "Write"] for spec in request_specs(config)}
     for topic, needed in needs.items():
         advised = [] if topic in config.inputs else ["DescribeConfigs"]
         results = _check_operations(cluster.topic_operations, "topic", topic, needed, advised)

@@ -12,6 +12,7 @@ from ..kafka.service_topics import (
     input_partitions,
     join_specs,
     output_specs,
+    request_specs,
     request_topic,
     require_fit,
     state_specs,
@@ -42,7 +43,12 @@ def check_own_topics(cluster: Cluster, config: Config) -> Iterator[Finding]:
 def _specs(config: Config, widest_input: int, join_partitions: int) -> list[TopicSpec]:
     """Describe all the topics that `serve` would create for this config."""
     join = join_specs(config, join_partitions) if config.labels else []
-    return [*state_specs(config), *output_specs(config, widest_input), *join]
+    return [
+        *state_specs(config),
+        *output_specs(config, widest_input),
+        *join,
+        *request_specs(config),
+    ]
 
 
 def _known_partitions(cluster: Cluster, topic: str) -> int:

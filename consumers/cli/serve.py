@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from contextlib import nullcontext
 from enum import StrEnum, auto
 from typing import Annotated
 
@@ -49,7 +50,9 @@ def serve(
     if not config.topics.inputs:
         raise InputError(f'{config_file}: topics.inputs is needed to serve: inputs = ["events"]')
 
+    from ..http.events import EventsRoute
     from ..http.predict import PredictRoute
+    from ..http.relay import Relay, relaying
     from ..http.server import http_server
     from ..live_page.exchange import exchanging_reports
     from ..live_page.live import LiveView
@@ -62,10 +65,13 @@ def serve(
     monitor = Monitor(config)
     committed = CommittedCopy(config) if config.http.predict else None
     predict = PredictRoute(config, committed, monitor) if committed else None
+    relay = Relay()
+    events = EventsRoute(config, relay, monitor) if config.http.events else None
     live = LiveView(monitor)
     with (
-        http_server(*config.http.address, monitor, predict, live) as url,
+        http_server(*config.http.address, monitor, predict, live, events) as url,
         exchanging_reports(config, live, monitor.health),
+        relaying(config, relay, monitor.health) if events else nullcontext(),
     ):
         log.info("starting", model=config.name, kafka=config.kafka.bootstrap_servers, http=url)
         start_watchdog(monitor.health)

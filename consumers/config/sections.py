@@ -137,25 +137,30 @@ class HistorySettings(_Section):
 
 
 class HttpSettings(_Section):
-    """The [http] section: where a worker listens, and whether it answers POST /predict."""
+    """The [http] section: where a worker listens, and which POST routes it answers."""
 
     # The image sets this variable. Unlike STREAM_NB_HTTP__LISTEN, it yields to a config.
     listen: str = Field(
         default_factory=lambda: os.environ.get("STREAM_NB_DEFAULT_LISTEN") or "127.0.0.1:9464"
     )
     predict: bool = False
+    events: bool = False
+    """Answer POST /events, which counts each record as input and returns its prediction."""
     token_file: FilePath | None = None
 
     @model_validator(mode="after")
     def _token_guards_something(self) -> Self:
-        """Refuse a token without POST /predict, lest the user think the other routes guarded."""
-        if self.token_file and not self.predict:
-            raise InputError("token_file guards only POST /predict, which needs predict = true")
+        """Refuse a token without a POST route, lest the user think the other routes guarded."""
+        if self.token_file and not (self.predict or self.events):
+            raise InputError(
+                "token_file guards only POST /predict and POST /events; set predict = true or"
+                " events = true"
+            )
         return self
 
     @property
     def bearer_token(self) -> str | None:
-        """Read the token that POST /predict requires, if any, and check that it fits a header."""
+        """Read the token that the POST routes require, if any, and check that it fits a header."""
         token = reveal(None, self.token_file)
         if token and not re.fullmatch(r"[!-~]+", token):
             raise InputError("http.token_file must hold one line of ASCII, without spaces")

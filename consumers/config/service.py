@@ -38,6 +38,8 @@ from .sections import (
     check_topic_name,
 )
 
+EVENTS_SUFFIX = ".events"
+
 
 class Config(BaseSettings):
     """A service's whole config, validated. Each field is a section or a key of the TOML file."""
@@ -117,6 +119,11 @@ class Config(BaseSettings):
         if self.labels and self.record.id in self.feature_schema.source_fields:
             raise InputError(
                 f"{self.record.id!r} is the id that labels are joined by, so it cannot be a feature"
+            )
+        if self.http.events and self.events_topic in self.inputs:
+            raise InputError(
+                f"with http.events the service owns the topic {self.events_topic!r}, and reads it"
+                " by itself. Take it out of the inputs, or if it is yours, choose another `name`"
             )
         topics = [*self.inputs, *self.own_topics]
         for topic in topics:
@@ -211,8 +218,18 @@ class Config(BaseSettings):
 
     @property
     def subscriptions(self) -> list[str]:
-        """The topics that the workers' group shares out: the inputs, and any join's topic."""
-        return [*self.inputs, self.join_topic] if self.labels else self.inputs
+        """The topics that the workers' group shares out: the inputs, and its own that it reads."""
+        join = [self.join_topic] if self.labels else []
+        events = [self.events_topic] if self.http.events else []
+        return [*self.inputs, *join, *events]
+
+    @property
+    def events_topic(self) -> str:
+        return f"{self.name}{EVENTS_SUFFIX}"
+
+    @property
+    def answers_topic(self) -> str:
+        return f"{self.name}.answers"
 
     @property
     def join_topic(self) -> str:
@@ -254,4 +271,5 @@ class Config(BaseSettings):
             self.join_topic,
             self.waiting_topic,
             self.snapshots_topic,
+            *([self.events_topic, self.answers_topic] if self.http.events else []),
         ]

@@ -1,21 +1,22 @@
 """Turning the body of a request for predictions into the body of its answer."""
 
 import json
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from stream_nb.formats.json_values import parse_value
 from stream_nb.pipeline import Pipeline
+from stream_nb.records.batch import Indices
 from stream_nb.records.columns import Rejection
-from stream_nb.records.messages import REQUEST, Messages, Partition
+from stream_nb.records.messages import REQUEST, DeadLetter, Messages, Partition
+
+from ..worker.intake.requests import NO_RECORD
 
 MAX_RECORDS = 1000
 _ORIGIN = Partition("", REQUEST)
 _BLANK_BYTES = b" \t\r\n\xef\xbb\xbf"  # JSON's white space, and a byte-order mark
-_NO_RECORD = Rejection(
-    "no_features", "it is a late label, an update or a delete, which gets no prediction"
-)
 
 
 class Answer(NamedTuple):
@@ -25,33 +26,59 @@ class Answer(NamedTuple):
     body: bytes
 
 
-def failure(status: int, why: Rejection, index: int | None = None) -> Answer:
-    """Return an error's answer. `index` is the place of the bad record in an array."""
-    fields = why._asdict() | ({} if index is None else {"index": index})
-    return Answer(status, json.dumps(fields).encode())
+def failure(status: int, why: Rejection, **more: object) -> Answer:
+    """Return an error's answer, with any further fields."""
+    return Answer(status, json.dumps(why._asdict() | more).encode())
 
 
-def answer(pipeline: Pipeline, body: bytes, now: int) -> Answer:
-    """Predict the JSON record, or array of records, in a request's body. Nothing is learned.
+class Posted(NamedTuple):
+    """A request's records, as messages whose offsets are their places in it."""
 
-    Records without a time are dated `now`. One bad record fails the request, so that an array of
-    predictions always lines up with its records.
-    """
+    messages: Messages
+    is_array: bool
+
+    def answer(self, predictions: Iterable[bytes | None]) -> Answer:
+        """Return the predictions in the request's shape."""
+        joined = b",".join(filter(None, predictions))
+        return Answer(200, b"[%b]" % joined if self.is_array else joined)
+
+    def failure(self, status: int, why: Rejection, index: int, **more: object) -> Answer:
+        """Return one record's error, with its place if it is in an array."""
+        return failure(status, why, **more, **({"index": index} if self.is_array else {}))
+
+
+def read_body(body: bytes, now: int) -> Posted | Answer:
+    """Return the JSON record, or array of records, in a body. They are dated `now`."""
     is_array = body.lstrip(_BLANK_BYTES).startswith(b"[")
     values = _split(body) if is_array else [body]
     if isinstance(values, Rejection):
         return failure(413 if values.reason == "too_large" else 400, values)
     count = len(values)
-    result = pipeline.predict(
-        Messages.of(_ORIGIN, np.arange(count), [now] * count, [None] * count, values)
-    )
+    messages = Messages.of(_ORIGIN, np.arange(count), [now] * count, [None] * count, values)
+    return Posted(messages, is_array)
+
+
+def first_fault(posted: Posted, good: Indices, letters: Iterable[DeadLetter]) -> Answer | None:
+    """Return the error of the first record that is not among the `good` ones, if there is any.
+
+    One bad record fails the request, so that an array of predictions lines up with its records.
+    """
+    bad = set(range(len(posted.messages))).difference(good.tolist())
+    if not bad:
+        return None
+    faults = {letter.message.offset: letter.rejection for letter in letters}
+    return posted.failure(400, faults.get(min(bad), NO_RECORD), min(bad))
+
+
+def answer(pipeline: Pipeline, body: bytes, now: int) -> Answer:
+    """Predict the records in a request's body. Nothing is learned."""
+    posted = read_body(body, now)
+    if isinstance(posted, Answer):
+        return posted
+    result = pipeline.predict(posted.messages)
     (predictions,) = result.predictions
-    if len(predictions) < count:
-        first = min(set(range(count)).difference(predictions.offsets.tolist()))
-        faults = {letter.message.offset: letter.rejection for letter in result.dead_letters}
-        return failure(400, faults.get(first, _NO_RECORD), first if is_array else None)
-    joined = b",".join(filter(None, predictions.values))
-    return Answer(200, b"[%b]" % joined if is_array else joined)
+    fault = first_fault(posted, predictions.offsets, result.dead_letters)
+    return fault or posted.answer(predictions.values)
 
 
 def _split(array: bytes) -> list[bytes] | Rejection:

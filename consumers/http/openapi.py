@@ -1,10 +1,12 @@
-"""The OpenAPI description of POST /predict, with one config's fields."""
+"""The OpenAPI description of POST /predict and POST /events, with one config's fields."""
 
 from importlib.metadata import version
 from typing import Any
 
 from ..config.service import Config
+from ..kafka.retries import REMEMBERED_S
 from .answers import MAX_RECORDS
+from .relay import PATIENCE_S
 
 Json = dict[str, Any]
 
@@ -22,7 +24,8 @@ _PREDICTION = {
         "prediction": {"type": ["string", "null"]},
         "probabilities": _NUMBERS | {"description": "By class, the likeliest first."},
         "model_version": {"type": "integer", "description": "Labelled records learned."},
-        "label": {"type": "string", "description": "The record's own, which is not learned."},
+        "label": {"type": "string", "description": "The record's own; /predict does not learn it."},
+        "source": {"type": "object", "description": "From /events: its topic and offset."},
         "threshold": {"type": "number", "description": "The cut-off in force, under a held goal."},
         "fields": {"type": "object", "description": "Those that output.keep names."},
         "explanation": {
@@ -45,6 +48,7 @@ _ERROR = {
         "reason": {"type": "string", "description": "A fixed code."},
         "error": {"type": "string", "description": "A sentence that names the cause."},
         "index": {"type": "integer", "description": "Of the first bad record in an array."},
+        "counted": {"enum": ["no", "maybe"], "description": "On a 422 or 503 from /events."},
     },
 }
 _FAILURES = {
@@ -54,33 +58,57 @@ _FAILURES = {
     "413": "The body or the array is too large.",
     "503": "There is no model yet, or too many large requests are waiting.",
 }
+_EVENT_FAILURES = {
+    "400": "A record is bad, or has no id. None of them has counted.",
+    "422": "A record became a dead letter after it was sent. The others have counted.",
+    "503": f"It is busy, or no commit was seen in {PATIENCE_S} s. Retry with the same id.",
+}
 
 
 def describe_api(config: Config) -> Json:
     """Return the OpenAPI document for this config, from which users can generate a client."""
+    record = _record(config)
+    schemas = {"Record": record, "Prediction": _PREDICTION, "Error": _ERROR}
+    paths = {}
+    if config.http.predict:
+        summary = "Predict one record or several. Nothing is learned or remembered."
+        paths["/predict"] = _post(config, "predict", summary, "Record", _FAILURES)
+    if config.http.events:
+        summary = (
+            "Count one record or several as input, and get their published predictions. For"
+            f" {REMEMBERED_S // 60} minutes, a retry with the same id gets the same answer."
+        )
+        paths["/events"] = _post(config, "events", summary, "Event", _FAILURES | _EVENT_FAILURES)
+        nested = "." in config.record.id  # which `required` cannot say
+        schemas["Event"] = record | {"required": [] if nested else [config.record.id]}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": f"stream-nb: {config.name}", "version": version("stream-nb")},
+        "paths": paths,
+        "components": {
+            "schemas": schemas,
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+def _post(config: Config, name: str, summary: str, record: str, failures: dict[str, str]) -> Json:
+    """Describe a route that takes records of the named schema, and answers with predictions."""
     error = {"application/json": {"schema": _reference("Error")}}
     operation = {
-        "operationId": "predict",
-        "summary": "Predict one record or several. Nothing is learned or remembered.",
-        "requestBody": {"required": True, "content": _one_or_many("Record")},
+        "operationId": name,
+        "summary": summary,
+        "requestBody": {"required": True, "content": _one_or_many(record)},
         "responses": {
             "200": {
                 "description": "In the request's shape.",
                 "content": _one_or_many("Prediction"),
             },
-            **{code: {"description": text, "content": error} for code, text in _FAILURES.items()},
+            **{code: {"description": text, "content": error} for code, text in failures.items()},
         },
         "security": [{"token": []}] if config.http.bearer_token else [],
     }
-    return {
-        "openapi": "3.1.0",
-        "info": {"title": f"stream-nb: {config.name}", "version": version("stream-nb")},
-        "paths": {"/predict": {"post": operation}},
-        "components": {
-            "schemas": {"Record": _record(config), "Prediction": _PREDICTION, "Error": _ERROR},
-            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
-        },
-    }
+    return {"post": operation}
 
 
 def _record(config: Config) -> Json:

@@ -1,6 +1,7 @@
-"""A worker's HTTP routes: /metrics, /healthz, /readyz, /predict and the live page."""
+"""A worker's HTTP routes: /metrics, /healthz, /readyz, /predict, /events and the live page."""
 
 from collections.abc import Callable
+from functools import partial
 from importlib.resources import files
 from pathlib import PurePath
 
@@ -14,18 +15,18 @@ from starlette.routing import Route
 from ..live_page.live import LiveView
 from ..metrics.collector import Collector
 from ..metrics.monitor import Monitor
-from .predict import PredictRoute
+from .posting import PostRoute
 
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _FOREIGN_HOST = "this worker listens on loopback: open it as localhost or 127.0.0.1\n"
-_PREDICT_IS_OFF = "POST /predict is off; turn it on with http.predict = true\n"
 
 
 def routes(
     monitor: Monitor,
     live: LiveView,
     may_show_page: Callable[[str], bool],
-    predict: PredictRoute | None,
+    predict: PostRoute | None,
+    events: PostRoute | None,
 ) -> Starlette:
     """Build the app that answers a worker's routes. `may_show_page` vets a `Host` header.
 
@@ -35,6 +36,7 @@ def routes(
     registry.register(Collector(monitor))
     ProcessCollector(registry=registry)
     assets = _page_files()
+    posts = {"predict": predict, "events": events}
 
     def metrics(request: Request) -> Response:
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
@@ -46,24 +48,29 @@ def routes(
     async def readyz(request: Request) -> Response:
         return _probe(monitor.health.serving, "starting, rebalancing or reconnecting\n")
 
-    async def readyz_predict(request: Request) -> Response:
-        if not predict:
-            return PlainTextResponse(_PREDICT_IS_OFF, 404)
-        return _probe(predict.ready, "the model is not loaded yet\n")
+    async def readyz_route(name: str, request: Request) -> Response:
+        route = posts[name]
+        return _probe(route.ready, f"{route.unready}\n") if route else _is_off(name)
 
-    async def answer(request: Request) -> Response:
-        """Answer POST /predict, or give its OpenAPI description."""
-        if not predict:
-            return PlainTextResponse(_PREDICT_IS_OFF, 404)
+    async def post(name: str, request: Request) -> Response:
+        route = posts[name]
+        if not route:
+            return _is_off(name)
         if not may_show_page(request.headers.get("Host", "")):
             return PlainTextResponse(_FOREIGN_HOST, 403)
-        if request.scope["path"].endswith("/openapi.json"):
-            return JSONResponse(predict.description)
         if request.method != "POST":
             return PlainTextResponse(
                 "POST a JSON record; see /openapi.json\n", 405, {"Allow": "POST"}
             )
-        return await predict.respond(request)
+        return await route.respond(request)
+
+    async def openapi(request: Request) -> Response:
+        route = predict or events
+        if not route:
+            return _is_off("predict")
+        if not may_show_page(request.headers.get("Host", "")):
+            return PlainTextResponse(_FOREIGN_HOST, 403)
+        return JSONResponse(route.description)
 
     def page(request: Request) -> Response:
         """Give one of the live page's files, or its data."""
@@ -74,13 +81,13 @@ def routes(
             return PlainTextResponse(_FOREIGN_HOST, 403)
         return assets.get(name) or Response(live.json(), media_type="application/json")
 
-    paths = {
+    paths: dict[str, Callable[[Request], object]] = {
         "/metrics": metrics,
         "/healthz": healthz,
         "/readyz": readyz,
-        "/readyz/predict": readyz_predict,
-        "/predict": answer,
-        "/openapi.json": answer,
+        **{f"/readyz/{name}": partial(readyz_route, name) for name in posts},
+        **{f"/{name}": partial(post, name) for name in posts},
+        "/openapi.json": openapi,
         "/{name:path}": page,
     }
     return Starlette(
@@ -88,7 +95,7 @@ def routes(
             Route(
                 slash + path,
                 paths[path],
-                methods=["GET", "POST"] if path == "/predict" else ["GET"],
+                methods=["GET", "POST"] if path[1:] in posts else ["GET"],
             )
             for path in paths
             for slash in ("/", "")  # a base URL that ends in a slash gives //healthz
@@ -107,6 +114,10 @@ def _page_files() -> dict[str, Response]:
             responses[file.name] = Response(file.read_bytes(), media_type=media_type)
     responses[""] = responses.pop("index.html")
     return responses
+
+
+def _is_off(name: str) -> Response:
+    return PlainTextResponse(f"POST /{name} is off; turn it on with http.{name} = true\n", 404)
 
 
 def _probe(passed: bool, failure: str) -> Response:

@@ -19,7 +19,7 @@ from stream_nb.errors import StreamNBError
 
 from ..live_page.live import SAMPLE_EVERY_S, LiveView
 from ..metrics.monitor import Monitor
-from .predict import PredictRoute
+from .posting import PostRoute
 from .routes import routes
 
 # Longer than a load balancer keeps an idle connection, often 60 s and at times 600. If the worker
@@ -172,8 +172,9 @@ def http_server(
     host: str,
     port: int,
     monitor: Monitor,
-    predict: PredictRoute | None = None,
+    predict: PostRoute | None = None,
     live: LiveView | None = None,
+    events: PostRoute | None = None,
 ) -> Iterator[str]:
     """Serve the routes in a background thread, and yield their URL. Port 0 picks a free one."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -191,7 +192,7 @@ def http_server(
         live = live or LiveView(monitor)
         live.name = f"{socket.gethostname()}:{listener.getsockname()[1]}"
         is_allowed_host = partial(_is_allowed_host, host, listener.getsockname()[0])
-        app = routes(monitor, live, is_allowed_host, predict)
+        app = routes(monitor, live, is_allowed_host, predict, events)
         server = _uvicorn_server(_tracking_answers(app, listener.being_answered))
         thread = threading.Thread(
             target=_serve, args=(server, listener, live), name="http", daemon=True

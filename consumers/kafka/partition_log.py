@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 import structlog
 
+from stream_nb.records.messages import Messages
+
 from .port import Cluster, KafkaRefusalError, KafkaTroubleError, Partition, Reader
 
 # Longer than a broker takes to notice and abort a dead worker's transaction.
@@ -20,7 +22,13 @@ def span(cluster: Cluster, partition: Partition) -> tuple[int, int]:
 def scan(
     reader: Reader, partition: Partition, end: int
 ) -> Iterator[tuple[int, bytes | None, bytes | None]]:
-    """Yield each message's offset, key and value, from the reader's position to at least `end`.
+    """Yield each message's offset, key and value, from the reader's position to at least `end`."""
+    for polled in scan_messages(reader, partition, end):
+        yield from zip(polled.offsets.tolist(), polled.keys, polled.values, strict=True)
+
+
+def scan_messages(reader: Reader, partition: Partition, end: int) -> Iterator[Messages]:
+    """Yield each poll's messages, from the reader's position to at least `end`.
 
     Wait for open transactions in the way, but raise if the position stands still for too long.
     """
@@ -38,8 +46,7 @@ def scan(
                 f"{partition} is stuck at offset {position} of {end}: a transaction is still open"
                 " or a broker is down"
             )
-        polled = reader.poll(timeout=0.01, max_records=1000)
-        yield from zip(polled.offsets.tolist(), polled.keys, polled.values, strict=True)
+        yield reader.poll(timeout=0.01, max_records=1000)
 
 
 log = structlog.get_logger()

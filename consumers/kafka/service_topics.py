@@ -25,6 +25,7 @@ MONITORING_PARTITION = 2  # of the snapshots' topic: drift references and worker
 _LARGE = {"max.message.bytes": str(MAX_MESSAGE_BYTES)}
 _DELETING = {"cleanup.policy": "delete"}
 _FOREVER = {"retention.ms": "-1", "retention.bytes": "-1"}  # workers trim these topics themselves
+_ANSWERS_KEPT_MS = 86_400_000  # at least: unread retries need them after any outage
 
 
 class TopicSpec(NamedTuple):
@@ -35,6 +36,7 @@ class TopicSpec(NamedTuple):
     required: dict[str, str]  # of a topic that exists, too
     preferred: dict[str, str]
     min_partitions: int = 1
+    max_partitions: int | None = None
 
 
 class OutputTopics(NamedTuple):
@@ -82,6 +84,12 @@ def join_specs(config: Config, partitions: int) -> list[TopicSpec]:
     ]
 
 
+def request_specs(config: Config) -> list[TopicSpec]:
+    """Describe the topics of POST /events, if it is on: its requests, and their answers."""
+    topics = [config.events_topic, config.answers_topic] if config.http.events else []
+    return [TopicSpec(topic, 1, _DELETING, _LARGE, max_partitions=1) for topic in topics]
+
+
 def prepare_state_topics(cluster: Cluster, config: Config) -> None:
     """Create the topics that store the model, or check their settings if they exist."""
     for spec in state_specs(config):
@@ -116,6 +124,8 @@ def prepare_topics(cluster: Cluster, config: Config) -> OutputTopics:
     partitions = {
         spec.topic: _create_or_check(cluster, spec) for spec in output_specs(config, widest)
     }
+    for spec in request_specs(config):
+        _create_or_check(cluster, spec)
     join_partitions = _prepare_join(cluster, config, widest)
     for warning in topic_warnings(cluster, config, config.own_topics):
         log.warning(warning)
@@ -132,6 +142,14 @@ def prepare_topics(cluster: Cluster, config: Config) -> OutputTopics:
 def topic_warnings(cluster: Cluster, config: Config, topics: Sequence[str]) -> Iterator[str]:
     """Yield a warning for each setting of these topics that would refuse some records."""
     yield from low_limits(cluster, config, topics)
+    if config.http.events and config.answers_topic in topics:
+        kept_ms = int(cluster.topic_config(config.answers_topic).get("retention.ms", -1))
+        if 0 <= kept_ms < _ANSWERS_KEPT_MS:
+            yield (
+                f"topic {config.answers_topic!r} has retention.ms={kept_ms}, so a retry could count"
+                f" twice after an outage. Raise it: kafka-configs.sh --alter --topic"
+                f" {config.answers_topic} --add-config retention.ms={_ANSWERS_KEPT_MS}"
+            )
     keyed_by_input = {config.predictions_topic, config.dead_letters_topic}
     keyed_by_input.update(config.output.route_topics)
     for topic in topics:
@@ -179,6 +197,11 @@ def require_fit(spec: TopicSpec, partitions: int, actual: Mapping[str, str]) -> 
             )
     if partitions < spec.min_partitions:
         raise InputError(f"topic {spec.topic!r} needs {spec.min_partitions} partitions")
+    if partitions > (spec.max_partitions or partitions):
+        raise InputError(
+            f"topic {spec.topic!r} has {partitions} partitions, and must have"
+            f" {spec.max_partitions}. If it is another application's, choose another `name`."
+        )
 
 
 def _prepare_join(cluster: Cluster, config: Config, widest_input: int) -> int:

@@ -55,6 +55,8 @@ def low_limits(cluster: Cluster, config: Config, topics: Iterable[str]) -> Itera
         unjoined = {MAX_MESSAGE_BYTES: "an event or a late label that large is not joined"}
         risks[config.join_topic] = unjoined
         risks[config.waiting_topic] = {_STATE_BYTES: stop} | unjoined
+    if config.http.events:
+        risks[config.answers_topic] = {_KAFKAS_DEFAULT: "a large answer would stop the worker"}
     for topic in topics:
         if topic not in risks:
             continue

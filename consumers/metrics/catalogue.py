@@ -106,6 +106,9 @@ CATALOGUE = (
     Metric("latency_seconds", "histogram", (), "From an input's timestamp to its step's commit."),
     _metric("requests_total", "status", "Requests to POST /predict, by their HTTP status."),
     Metric("request_seconds", "histogram", (), "From a request's headers to its predictions."),
+    _metric("event_requests_total", "status", "Requests to POST /events, by their HTTP status."),
+    Metric("event_request_seconds", "histogram", (), "From an event's headers to its answer."),
+    _metric("event_retries_total", "", "Records of POST /events whose id had come before."),
     _metric("consumer_lag_records", "topic partition", "Offsets left in each owned partition."),
     _metric(
         "blocked_records",

@@ -15,7 +15,7 @@ DELAY_BOUNDS_S = (
     *(days * _DAY for days in (1, 2, 4, 7, 14, 30, 90)),
 )
 _REQUEST_BOUNDS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
-_STATUSES = (200, 400, 401, 408, 413, 503)
+_STATUSES = (200, 400, 401, 408, 413, 422, 503)
 # A producer's clock may run a little ahead. Further in the future, a timestamp is no send time.
 _CLOCK_SKEW_S = 60
 
@@ -42,7 +42,7 @@ class Durations(NamedTuple):
 
 
 class Requests:
-    """The counts and durations of the answers to POST /predict.
+    """The counts and durations of the answers of one POST route.
 
     Only the server's loop writes it, so an answer never waits for the worker's lock.
     """

@@ -77,21 +77,28 @@ class Monitor:
         self._caps_logged: set[str] = set()
         self._warned: set[str] = set()
         self._journal = Journal()
-        self._requests: Requests | None = None
+        self._requests: dict[str, Requests] = {}  # by the prefix of their metrics
         at_zero = list(STARTING_AT_ZERO)
         if config.labels:
             at_zero += STARTING_AT_ZERO_IF_JOINING
             self._quality["as_served"] = Quality("as_served", judge, self._classes)
             self._histograms["label_delay_seconds"] = Durations.empty(DELAY_BOUNDS_S)
+        if config.http.events:
+            at_zero.append(("event_retries_total",))
         for name, *labels in at_zero:
             self._add(name, 0, *labels)
         for feature in self._feature_series.values():
             self._add("feature_drift_events_total", 0, feature)
 
-    def count_requests(self) -> Requests:
-        """Return the counter for POST /predict, whose metrics exist from now on."""
-        self._requests = Requests()
-        return self._requests
+    def count_requests(self, prefix: str = "") -> Requests:
+        """Return the counter for a POST route, whose metrics exist from now on."""
+        self._requests[prefix] = Requests()
+        return self._requests[prefix]
+
+    def retried(self, records: int) -> None:
+        """Count records of POST /events that were dropped as retries."""
+        with self._lock:
+            self._add("event_retries_total", records)
 
     def committed(self, result: StepResult) -> None:
         """Count a step, once it is committed, and log each of its warnings the first time."""
@@ -271,9 +278,10 @@ class Monitor:
         if not reading.status.ready:  # a peer may be counting the same events by now
             for name in ("waiting_records", "blocked_records", "blocked_seconds"):
                 series[name] = {}
-        if self._requests:
-            reading.histograms["request_seconds"] = self._requests.durations
-            series["requests_total"] = {(str(s),): n for s, n in self._requests.by_status.items()}
+        for prefix, requests in self._requests.items():
+            counts = requests.by_status.items()
+            series[f"{prefix}requests_total"] = {(str(status),): n for status, n in counts}
+            reading.histograms[f"{prefix}request_seconds"] = requests.durations
         series["ready"][()] = self.health.serving
 
     def _note_threshold(self, status: ThresholdStatus) -> None:

@@ -22,6 +22,8 @@ def candidate_config(path: Path, name: str, listen: str) -> str:
     document = tomlkit.parse(path.read_text("utf-8-sig"))
     document["name"] = name
     document.setdefault("http", {})["listen"] = listen
+    if live.http.events:
+        document.setdefault("topics", {})["inputs"] = [*live.topics.inputs, live.events_topic]
     for section, keys in _OUTPUTS.items():
         for key in keys:
             document.get(section, {}).pop(key, None)

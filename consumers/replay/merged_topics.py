@@ -22,6 +22,7 @@ from ..kafka.port import (
     Reader,
     partitions_of,
 )
+from ..kafka.retries import Retries
 from .pieces import Piece
 
 _POLL_RECORDS = 10_000
@@ -122,12 +123,13 @@ class MergedTopics:
 
     def pieces(self) -> Generator[Piece]:
         """Yield the records in time order, polling and merging until each partition is read."""
-        with closing(self._cluster.reader()) as reader:
+        with closing(self._cluster.reader()) as reader, closing(Retries(self._cluster)) as retries:
             reader.seek(self.start)
             while not all(queue.finished for queue in self._queues):
                 self._fill(reader, [queue for queue in self._queues if not queue.finished])
-                if piece := self._merge():
-                    yield piece
+                counted, _ = retries.split(self._merge())
+                if counted:
+                    yield Piece(counted)
 
     def _fill(self, reader: Reader, queues: list[_Queue]) -> None:
         """Poll until some queue advances. One that is far ahead is paused, to bound the memory."""
@@ -147,7 +149,7 @@ class MergedTopics:
                 return
         raise KafkaTroubleError(f"no record came from {wanted[0].partition} in {_PATIENCE_S} s")
 
-    def _merge(self) -> Piece:
+    def _merge(self) -> Messages:
         """Take all records that no unread one can precede, by time and then by partition."""
         open_ends = [(q.watermark, rank) for rank, q in enumerate(self._queues) if not q.finished]
         watermark, slowest = min(open_ends, default=(_END_OF_TIME, len(self._queues)))
@@ -160,4 +162,4 @@ class MergedTopics:
         if not self._record_times and sum(self.start[p] < self.end[p] for p in self.start) > 1:
             # A backfill comes all at once, and must not expire before another partition's does.
             np.copyto(messages.times, times, where=times - messages.times > self._slack)
-        return Piece(messages)
+        return messages

@@ -108,9 +108,13 @@ class JoinTopics:
         now = round(self._clock.time() * 1000)
         # Not the stable end: labels in or behind a producer's open transaction are in Kafka too.
         ends = self._cluster.offsets(partitions_of(self._cluster, self._config.inputs), "latest")
-        unread_from = _earliest_unread(replica.watermarks, replica.clocks)
+        # Requests are always of today, which says nothing of how far a backlog has got.
+        clocks = {
+            partition: time for partition, time in replica.clocks.items() if partition in ends
+        }
+        unread_from = _earliest_unread(replica.watermarks, clocks)
         return self._horizon.advance(
-            ends, replica.offsets, replica.clocks, self.join.progress, now, unread_from
+            ends, replica.offsets, clocks, self.join.progress, now, unread_from
         )
 
     def _trim(self) -> None:

@@ -30,6 +30,7 @@ from .committed_copy import CommittedCopy
 from .drift_keeper import DriftKeeper
 from .housekeeping import Housekeeping
 from .intake.join_first import JoinFirst
+from .intake.requests import Requests
 from .intake.rule import Intake, Rule
 from .intake.schema_gate import SchemaGate
 from .intake.time_order import TimeOrder
@@ -110,6 +111,9 @@ class Session:
         self._member = cleanup.enter_context(
             closing(cluster.member(config.name, config.subscriptions))
         )
+        self._requests = cleanup.enter_context(
+            closing(Requests(cluster, config, self._member, self._commit_offsets, monitor, clock))
+        )
         self._intake = Intake(self._member, self._rules(schemas))
         self._housekeeping = Housekeeping(
             cluster, config, replica, self._join_topics, self._commit_offsets, monitor, clock
@@ -124,6 +128,7 @@ class Session:
         join = self._pipeline.join
         join_is_due = bool(join and join.due)
         limit = min(self._pacing.limit, JOIN_STEP_RECORDS) if join else self._pacing.limit
+        limit = self._intake.limit(limit)
         polled = self._intake.poll(limit, wait=not join_is_due)
         if self._follow_group():
             return
@@ -170,7 +175,7 @@ class Session:
             rules.append(SchemaGate(schemas, self._monitor, self._clock))
         if self._join_topics:
             rules.append(self._join_topics.rebuild)
-            rules.append(JoinFirst(self._join_topics, self._member))
+            rules.append(JoinFirst(self._join_topics, self._member, self._config.inputs))
         if self._replica.model.history or self._config.goal.needs_time:
             rules.append(
                 TimeOrder(
@@ -184,7 +189,7 @@ class Session:
                     self._clock,
                 )
             )
-        return rules
+        return [*rules, self._requests]
 
     def _between_steps(self) -> None:
         """Show that the loop is alive, heed Kafka's quotas, and refresh the model for requests."""
@@ -226,6 +231,7 @@ class Session:
                 replica,
                 self._drift,
                 truncation,
+                self._requests,
             )
             positions = resume_positions(
                 cluster, config, replica, self._watch, writer, assignment, self._clock

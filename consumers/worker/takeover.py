@@ -153,7 +153,8 @@ def _start_offsets(cluster: Cluster, config: Config, known: Offsets, clock: Cloc
     beginning, since all its records are new.
     """
     new = [p for p in partitions_of(cluster, config.subscriptions) if p not in known]
-    known_topics = {config.join_topic, *(partition.topic for partition in known)}
+    own_topics = set(config.subscriptions) - set(config.inputs)
+    known_topics = {*own_topics, *(partition.topic for partition in known)}
     offsets = cluster.offsets(new, "earliest")
     start = config.topics.start
     if start != "earliest":

@@ -14,7 +14,8 @@ class TopicWatch:
         self._cluster = cluster
         waiting = [config.waiting_topic] if config.labels else []
         self.ids = look_up_ids(cluster, [*config.subscriptions, *waiting])  # for the log to keep
-        self._watched = self.ids | look_up_ids(cluster, [config.log_topic])
+        answers = [config.answers_topic] if config.http.events else []
+        self._watched = self.ids | look_up_ids(cluster, [config.log_topic, *answers])
 
     def require_same(
         self, topics: Container[str] | None = None, meanwhile: Callable[[], None] = lambda: None

@@ -21,6 +21,7 @@ from ..model_store.learning_log import (
 )
 from ..model_store.replica import Replica
 from .drift_keeper import DriftKeeper
+from .intake.requests import Requests
 from .topic_watch import TopicWatch
 from .truncation import TruncationWatch
 
@@ -49,6 +50,7 @@ class StepWriter:
     _replica: Replica
     _drift: DriftKeeper
     _truncation: TruncationWatch
+    _requests: Requests
     _open: bool = False
 
     def write_ahead(self, result: StepResult) -> None:
@@ -77,6 +79,7 @@ class StepWriter:
         if result.dead_letters:
             keys, values, headers = zip(*map(self._as_sent, result.dead_letters), strict=True)
             self._writer.send_many(self._config.dead_letters_topic, keys, values, None, headers)
+        self._requests.write_answers(self._writer, result)
         self._drift.write(self._writer, result)
 
     def commit(self, result: StepResult) -> None:
@@ -141,6 +144,7 @@ class StepWriter:
             keyless = partition.number % self._topics.partitions[topic]
             headers = [own or () for own in part.headers or ()]
             self._writer.send_many(topic, part.keys, part.values, keyless, headers)
+            self._requests.note_predictions(partition, part)
 
     def _write_by_partition(self, topic: str, messages: list[tuple[int, bytes]]) -> None:
         """Queue keyless messages, each for the partition that it is paired with."""

@@ -13,7 +13,7 @@ import pytest
 from support.monitored import Monitored
 from support.streams import FEATURES, mixed_records
 
-from stream_nb.consumers.http import predict
+from stream_nb.consumers.http import posting
 from stream_nb.consumers.http.predict import PredictRoute
 from stream_nb.consumers.http.server import http_server
 from stream_nb.consumers.kafka.port import KafkaTroubleError
@@ -166,8 +166,8 @@ def test_bad_requests_name_their_cause_and_are_counted(service, url):
 
 
 def test_slow_clients_hold_up_nobody_and_are_let_go(service, url, monkeypatch):
-    monkeypatch.setattr(predict, "_BODY_PATIENCE_S", 2)
-    monkeypatch.setattr(predict, "_MAX_HELD_BYTES", 20_000)
+    monkeypatch.setattr(posting, "_BODY_PATIENCE_S", 2)
+    monkeypatch.setattr(posting, "_MAX_HELD_BYTES", 20_000)
     with ExitStack() as stack:
         address = urlsplit(url).hostname, urlsplit(url).port
         slow = [stack.enter_context(socket.create_connection(address, 30)) for _ in range(4)]

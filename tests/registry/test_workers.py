@@ -15,6 +15,7 @@ from support.service import run_command
 from support.simulation import logged
 
 from stream_nb.consumers.config.loading import make_config
+from stream_nb.consumers.kafka.retries import REQUEST_HEADER
 from stream_nb.consumers.registry.client import RegistryRefusalError
 from stream_nb.errors import InputError
 
@@ -255,3 +256,14 @@ def test_every_format_gives_the_predictions_of_plain_json_on_kafka(make_service,
     made = run_command("init", source, "--bootstrap", bootstrap, "--registry", registry.url)
     config = tomllib.loads(made.stdout)
     assert (config["registry"], config["features"]["size"]) == ({"url": registry.url}, "gaussian")
+
+
+def test_a_request_in_json_is_answered_between_framed_records(service, registry):
+    service.configure(http={"events": True})
+    records = rows(21)
+    service.start()
+    service.cluster.produce("in", list(map(registry.serializer("avro", NEW), records[1:])))
+    service.send(records[:1], "m.events", keys=["e0"], headers=[REQUEST_HEADER])
+    assert essence(service.predictions()) == one_by_one(records, FEATURES, "adaptive")
+    (answer,) = service.cluster.read("m.answers")
+    assert json.loads(answer.value) == service.predictions()[0]

@@ -1,5 +1,6 @@
 """The interface of a rule that holds input back, and the intake that applies all such rules."""
 
+import math
 from collections.abc import Collection, Sequence
 
 from stream_nb.records.messages import Messages
@@ -44,6 +45,11 @@ class Rule:
         return IDLE_POLL_S
 
     @property
+    def max_records(self) -> float:
+        """The most records that the next turn should take."""
+        return math.inf
+
+    @property
     def stalled(self) -> bool:
         """Tell whether the worker must read nothing and commit nothing for now."""
         return False
@@ -67,9 +73,13 @@ class Intake:
             rule.assign(partitions)
         self._pause_and_resume()
 
+    def limit(self, records: int) -> int:
+        """Return this number of records for a turn, or fewer if a rule asks for that."""
+        return int(min(records, *(rule.max_records for rule in self._rules)))
+
     def poll(self, limit: int, *, wait: bool) -> Messages:
         """Fetch up to `limit` messages for `admit`, waiting no longer than any rule allows."""
-        timeout = min((rule.poll_timeout for rule in self._rules), default=IDLE_POLL_S)
+        timeout = min(rule.poll_timeout for rule in self._rules)
         if self.stalled:
             timeout = IDLE_POLL_S  # no work can be done, so a shorter poll would only spin
         elif not wait:
