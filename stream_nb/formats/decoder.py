@@ -16,13 +16,14 @@ from stream_nb.formats.changes import ChangeRules, MessageRoles
 from stream_nb.formats.decoded import Decoded, LateLabels
 from stream_nb.formats.envelopes import envelope_of, open_envelopes, unopened
 from stream_nb.formats.ids import MAX_KEY_BYTES, Id, read_ids, structured_keys, take_ids
-from stream_nb.formats.parsed import Columns
-from stream_nb.formats.parser import Parser, Schemas, key_as_id
+from stream_nb.formats.label_topics import LabelParser
+from stream_nb.formats.parsed import Columns, Parsed
+from stream_nb.formats.parser import Parser, Schemas, key_as_id, merged
 from stream_nb.formats.record_fields import LabelShape, RecordFields
 from stream_nb.records.batch import ARRIVAL, MISSING, Batch, Indices, Mask
 from stream_nb.records.blobs import total_bytes
 from stream_nb.records.columns import Coded, Column, Field, Rejection
-from stream_nb.records.fields import ABSENT, field_value, field_values, find_field, match_columns
+from stream_nb.records.fields import ABSENT, field_values, find_field, match_columns
 from stream_nb.records.messages import WHOLE_FILE, Messages
 from stream_nb.records.schema import Schema
 from stream_nb.records.segment_values import read_segment, take_segments
@@ -65,7 +66,11 @@ class Decoder:
         numeric = _numeric_fields(schema) - {*fields.names, *kept}
         self._parser = Parser([*self.field_names, *kept], numeric, schemas, fields.id)
         self._object_parser = Parser(schemas=schemas)
-        self._time_parser = Parser([fields.time] if fields.time else [], schemas=schemas)
+        self._label_parsers = {
+            topic: LabelParser(shape, fields, numeric, schemas)
+            for topic, shape in (label_topics or {}).items()
+        }
+        self._time_parser = Parser([fields.time or "", fields.label], schemas=schemas)
         self._times = TimeReaders(fields.time_format)
         self._rules = ChangeRules(schema, fields, retracting=retracting)
 
@@ -112,16 +117,22 @@ class Decoder:
         """
         field = self._fields.time
         stamps = messages.times
-        if not field or len(self._label_shapes(messages)) == len(messages):
+        if not field or _from_topics(messages, self._label_parsers).all():
             return stamps
-        if self._fields.envelope or self._label_topics is not None:
-            decoded = self.decode(messages)
-            assert decoded.batch.times is not None
-            own = stamps.copy()
-            own[decoded.positions] = decoded.batch.times
-        else:
-            column = self._time_parser.parse(messages).column(field)
-            own = with_defaults(field_times(Field(field, column, {}), self._times[field]), stamps)
+        own = stamps.copy()
+        may_be_late = np.ones(len(messages), np.bool_)
+        if not self._fields.envelope:
+            column = self._time_parser.parse(messages).column
+            given = field_times(Field(field, column(field), {}), self._times[field])
+            own = with_defaults(given, stamps)
+            labels, _ = Field(self._fields.label, column(self._fields.label), {}).names()
+            may_be_late = _from_topics(messages, self._label_parsers)
+            may_be_late |= (labels != MISSING) & (own != stamps) & (self._label_topics is not None)
+        if may_be_late.any():  # only decoding can tell
+            rows = np.flatnonzero(may_be_late)
+            decoded = self.decode(messages.take(rows))
+            own[rows] = stamps[rows]
+            own[rows[decoded.positions]] = decoded.batch.times
         return np.where(stamps < 0, own, np.minimum(own, stamps))  # -1 is "no timestamp"
 
     def _open(self, messages: Messages) -> tuple[Columns, dict[int, LabelShape], MessageRoles]:
@@ -137,10 +148,10 @@ class Decoder:
             changes = open_envelopes(self._object_parser.parse, messages, self._fields.envelope)
             roles = self._rules.assign_roles(changes, shapes)
             return partial(field_values, roles.rows), roles.labels, roles
-        columns, rejections = self._parse(messages, shapes)
-        roles = MessageRoles(rejections=rejections)
+        parsed = self._parse(messages)
+        roles = MessageRoles(rejections=parsed.rejections)
         _note_tombstones(messages, shapes, roles)
-        return columns, shapes, roles
+        return parsed.column, shapes, roles
 
     def _label_shapes(self, messages: Messages) -> dict[int, LabelShape]:
         """Map the index of each message from a label topic to where that topic keeps its label."""
@@ -154,28 +165,22 @@ class Decoder:
             for index in rows.tolist()
         }
 
-    def _parse(
-        self, messages: Messages, shapes: dict[int, LabelShape]
-    ) -> tuple[Columns, dict[int, Rejection]]:
-        """Parse messages that have no envelope into columns, and say which cannot be parsed.
-
-        Label topics have their own field names. Their messages are parsed apart, so that they do
-        not slow the records, and then fill in the records' id and label columns.
-        """
-        if not shapes:
-            parsed = self._parser.parse(messages)
-            return parsed.column, parsed.rejections
-        labels = self._object_parser.parse(messages.take(np.array([*shapes])))
-        columns, _, rejections, _ = self._parser.parse(_emptied(messages, shapes))
-        own = {name: list(columns(name)) for name in (self._fields.id, self._fields.label)}
-        pairs = zip(labels.objects(), shapes.items(), strict=True)
-        for at, (row, (index, shape)) in enumerate(pairs):
-            if at in labels.rejections:
-                rejections[index] = labels.rejections[at]
-            elif messages.values[index] is not None:
-                own[self._fields.id][index] = field_value(row, shape.id)
-                own[self._fields.label][index] = shape.value or field_value(row, shape.label)
-        return lambda name: own[name] if name in own else columns(name), rejections
+    def _parse(self, messages: Messages) -> Parsed:
+        """Parse messages that have no envelope. Each label topic has field names of its own."""
+        parts = []
+        is_record = np.ones(len(messages), np.bool_)
+        for topic, parser in self._label_parsers.items():
+            own = _from_topics(messages, [topic])
+            if own.any():
+                rows = np.flatnonzero(own)
+                parts.append((rows, parser.parse(messages.take(rows))))
+                is_record &= ~own
+        if not parts:
+            return self._parser.parse(messages)
+        if is_record.any():
+            rows = np.flatnonzero(is_record)
+            parts.append((rows, self._parser.parse(messages.take(rows))))
+        return merged(parts, len(messages))
 
     def _parse_one(self, messages: Messages, index: int) -> dict[str, Any]:
         """Parse one message with all its fields, to find out why it has no feature."""
@@ -311,13 +316,10 @@ def _numeric_fields(schema: Schema) -> set[str]:
     return numeric - {field for each in derived for field in each.key_fields}
 
 
-def _emptied(messages: Messages, indices: Collection[int]) -> Messages:
-    """Replace these messages by empty JSON objects, so that the others keep their indices."""
-    values = [b"{}" if at in indices else value for at, value in enumerate(messages.values)]
-    headers = messages.headers
-    if headers:
-        headers = [None if at in indices else own for at, own in enumerate(headers)]
-    return replace(messages, values=values, headers=headers)
+def _from_topics(messages: Messages, topics: Collection[str]) -> Mask:
+    """Mark the messages that come from any of these topics."""
+    wanted = np.array([partition.topic in topics for partition in messages.partitions], np.bool_)
+    return wanted[messages.partition_codes]
 
 
 def _note_tombstones(

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
+from itertools import chain
 from typing import Any, Protocol
 
 import msgspec
 import numpy as np
 
+from stream_nb.formats.ascii_ids import AsciiIds
 from stream_nb.formats.framing import SchemaKey, find_frames, foreign_framing, may_be_binary
 from stream_nb.formats.json_columns import JsonColumns
 from stream_nb.formats.parsed import Parsed, Row, Wanted
-from stream_nb.records.columns import Column, Rejection
+from stream_nb.records.batch import Indices
+from stream_nb.records.columns import Coded, Column, Rejection
 from stream_nb.records.fields import ABSENT, NO_TYPES, FieldTypes, find_field
 from stream_nb.records.messages import Messages
 
@@ -27,6 +30,7 @@ class SchemaReader(Protocol):
 
 # For each schema: its reader, or why its messages are dead letters.
 Schemas = Mapping[SchemaKey, SchemaReader | Rejection]
+Places = Sequence[int] | Indices  # of some messages, among all
 
 
 class Parser:
@@ -52,7 +56,7 @@ class Parser:
         """Parse the messages' values, a schema at a time, and return them in their own order."""
         if self._schemas is None:
             return self._parse_json(messages)
-        parts = []
+        parts: list[tuple[Places, Parsed]] = []
         is_plain = np.ones(len(messages), np.bool_)
         for schema, (rows, payloads) in find_frames(messages, "value").items():
             is_plain[rows] = False
@@ -63,7 +67,7 @@ class Parser:
                 parts.append((rows, reader.read(payloads, self._wanted)))
         plain = np.flatnonzero(is_plain)
         if len(plain):
-            parts.append((plain.tolist(), self._parse_json(messages.take(plain))))
+            parts.append((plain, self._parse_json(messages.take(plain))))
         return merged(parts, len(messages))
 
     def _parse_json(self, messages: Messages) -> Parsed:
@@ -131,28 +135,42 @@ def rejected(count: int, why: Rejection) -> Parsed:
     )
 
 
-def merged(parts: Sequence[tuple[list[int], Parsed]], count: int) -> Parsed:
+def merged(parts: Sequence[tuple[Places, Parsed]], count: int) -> Parsed:
     """Put groups of messages that were parsed apart back into their original order.
 
     Each part comes with the indices of its messages. Together they have every index once.
     """
-    if len(parts) == 1 and parts[0][0] == list(range(count)):
+    places = np.concatenate([np.empty(0, np.int64), *(rows for rows, _ in parts if len(rows))])
+    if len(parts) == 1 and np.array_equal(places, np.arange(count)):
         return parts[0][1]
-    places = np.array([row for rows, _ in parts for row in rows], np.int64)
-    order = np.argsort(places)
+    order = np.argsort(places, kind="stable")
 
     def in_order(each: Callable[[Parsed], Any]) -> Any:
-        """Join one list or array from each part. Floats stay an array, which validates faster."""
-        pieces = [each(part) for _, part in parts]
-        if pieces and all(isinstance(p, np.ndarray) and p.dtype.kind == "f" for p in pieces):
-            return np.concatenate(pieces)[order]
-        joined = [value for piece in pieces for value in _listed(piece)]
-        return list(map(joined.__getitem__, order.tolist()))
+        return _joined([each(part) for _, part in parts], order)
 
-    rejections = {rows[at]: why for rows, part in parts for at, why in part.rejections.items()}
+    rejections = {int(rows[at]): why for rows, part in parts for at, why in part.rejections.items()}
     types: list[FieldTypes] = in_order(lambda part: part.types)
     objects: Callable[[], list[Row]] = cache(lambda: in_order(lambda part: part.objects()))
     return Parsed(lambda name: in_order(lambda part: part.column(name)), objects, rejections, types)
+
+
+def _joined(pieces: list[Any], order: Indices) -> Column:
+    """Join pieces of a column, and reorder them. A compact form that they share is kept."""
+    if not pieces:
+        return []
+    if all(isinstance(piece, np.ndarray) and piece.dtype.kind == "f" for piece in pieces):
+        return np.concatenate(pieces)[order]
+    if all(isinstance(piece, AsciiIds) for piece in pieces):
+        return AsciiIds.concatenate(pieces)[order]
+    if all(isinstance(piece, Coded) for piece in pieces):
+        codes = []
+        values: list[Any] = []
+        for piece in pieces:
+            codes.append(piece.codes + len(values))
+            values += piece.values
+        return Coded(np.concatenate(codes)[order], values)
+    joined = list(chain.from_iterable(map(_listed, pieces)))
+    return list(map(joined.__getitem__, order.tolist()))
 
 
 def _listed(column: Column) -> Sequence[Any]:

@@ -50,7 +50,7 @@ def test_the_read_only_call_gives_the_next_prediction_and_changes_nothing():
     assert (published(answer), answer.dead_letters) == (published(served), served.dead_letters)
 
 
-def test_a_label_topic_s_message_is_the_only_one_that_is_read_slowly(monkeypatch):
+def test_a_label_topic_s_message_is_not_read_slowly(monkeypatch):
     parsed, parse = [], json_values._parse_object
     monkeypatch.setattr(json_values, "_parse_object", lambda m: parsed.append(m) or parse(m))
     sources = [{"topic": "chargebacks", "id": "payment.id", "value": "fraud"}]
@@ -58,7 +58,36 @@ def test_a_label_topic_s_message_is_the_only_one_that_is_read_slowly(monkeypatch
     label = as_messages([{"payment": {"id": 7}, "size": "?"}], topic="chargebacks")
     decoded = decoder.decode(concatenate_messages([as_messages(mixed_records(50)), label]))
     assert (len(decoded.batch), decoded.late.ids, [*decoded.late.labels]) == (50, [7], ["fraud"])
-    assert parsed == label.values
+    assert parsed == []
+
+
+def test_label_topics_of_several_shapes_mix_with_records_and_bad_messages():
+    sources = [
+        {"topic": "chargebacks", "id": "payment.id", "value": "fraud"},
+        {"topic": "reviews", "label": "verdict"},
+    ]
+    decoder = pipeline_for(labels={"wait": "1h", "sources": sources}).decoder
+    chargebacks = [{"payment": {"id": "a"}}, b"{", None, {"id": "b"}]
+    reviews = [{"id": "c", "verdict": "ok", "size": 1}, {"id": "d", "label": "ok"}]
+    parts = [
+        as_messages(chargebacks, topic="chargebacks"),
+        as_messages(reviews, topic="reviews"),
+        as_messages([{"id": "e", "size": 2}, {"id": "f", "label": "ok"}]),
+    ]
+    decoded = decoder.decode(concatenate_messages(parts).take(np.array([6, 4, 0, 7, 1, 5, 2, 3])))
+    late = list(zip(*decoded.late, strict=True))
+    assert late == [(1, "c", "ok"), (2, "a", "fraud"), (3, "f", "ok")]
+    assert (list(decoded.ids), decoded.skipped) == (["e"], {"tombstone": 1})
+    reasons = {at: why.reason for at, why in decoded.rejections.items()}
+    assert reasons == {4: "invalid_json", 5: "bad_label", 7: "bad_label"}
+
+
+def test_a_late_label_is_ordered_by_its_timestamp_and_a_record_by_its_own_time():
+    decoder = pipeline_for(labels={"wait": "1h"}, record={"time": "at"}).decoder
+    fields = [{"size": 1}, {"size": 1, "label": "ok"}, {"label": "ok"}]
+    messages = as_messages([each | {"id": 1, "at": 5} for each in fields])
+    messages.times[:] = 9000
+    assert decoder.earliest_times(messages).tolist() == [5000, 5000, 9000]
 
 
 def test_small_labels_for_large_events_are_spread_over_steps():
