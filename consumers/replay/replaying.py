@@ -23,6 +23,7 @@ from ..config.loading import kafka_settings, load_config, make_config, registry_
 from ..config.service import Config
 from ..model_store.ledger import Ledger
 from ..model_store.model_files import read_with_offsets, save_with_offsets
+from .delay_engines import as_if_joined, needs_join
 from .order_check import OrderCheck
 from .pieces import Piece, timed
 from .reordering import Reordered
@@ -88,18 +89,20 @@ def run_replay(
         early_notes = list(source.notes)
         for note in early_notes:
             tell(note)
-        warnings += _check_columns(config, source) + _check_join(request, config, source)
+        joining = needs_join(config, request.label_delay, source, warnings)
+        warnings += _check_columns(config, source) + _check_join(request, config, source, joining)
         schema = config.feature_schema
         delay = request.label_delay
         model = saved.reconfigured(schema, config.model) if saved else Model(schema, config.model)
         model.hold(config.goal.held_goal)
         on_progress(0, 0)
-        rivals = [challenger(other, config, delay, source.schemas) for other in request.compare]
+        replayed = config if joining else config.model_copy(update={"labels": None})
+        rivals = [challenger(other, replayed, delay, source.schemas) for other in request.compare]
         reordered = _shuffled(request, config, source, rivals)
         time_field = _time_field(request, config, source, rivals)
         if request.sort and time_field:
             reordered = Reordered.by_time(source, time_field)
-        conditions = _conditions(request, config, source, model, resumed=resumed)
+        conditions = _conditions(request, replayed, source, model, resumed=resumed)
         predictions = (
             stack.enter_context(_writing(request.predictions)) if request.predictions else None
         )
@@ -109,7 +112,7 @@ def run_replay(
 
             insights = Insights()
         trial = Trial(
-            config,
+            replayed,
             DecidingModel(model, config.decisions, request.learning),
             rivals,
             conditions,
@@ -135,6 +138,8 @@ def run_replay(
         if not (delay or source.topics):
             warnings += _flattered(config, trial.labelled_on_arrival)
         results = trial.finish(warnings)
+    if config.labels and not joining:
+        results = as_if_joined(results, trial.labelled_on_arrival)
     if results.rejections and sum(results.rejections.values()) == results.records:
         raise InputError(f"every record was rejected. The first, at {results.first_rejections[0]}")
     if request.save:
@@ -379,7 +384,7 @@ def _time_field(
     return field if need or ordered or request.time_field else None
 
 
-def _check_join(request: Request, config: Config, source: Source) -> list[str]:
+def _check_join(request: Request, config: Config, source: Source, joining: bool) -> list[str]:
     """Refuse a delay that outlasts `labels.wait`, and return other warnings about [labels]."""
     if not config.labels:
         return []
@@ -394,7 +399,7 @@ def _check_join(request: Request, config: Config, source: Source) -> list[str]:
         for topic in config.label_shapes
         if topic not in source.topics and not delay
     ]
-    if request.save:
+    if request.save and joining:
         warnings.append("--save leaves out the events that still wait")
     return warnings
 

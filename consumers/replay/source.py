@@ -85,6 +85,12 @@ class Source:
         sample.add_types([self.types, *(types for each in parsed for types in each.types)])
         return sample
 
+    def first_pieces(self) -> list[Piece]:
+        """Return a sample's worth of pieces, which will be read again."""
+        if not self._sampled:
+            self._hold_first_pieces()
+        return list(self._sampled)
+
     def _hold_first_pieces(self) -> None:
         """Read a sample's worth of pieces, and keep them to be read again."""
         records = 0

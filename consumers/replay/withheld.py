@@ -1,4 +1,4 @@
-"""`--label-delay` with [labels]: labels are taken out of their records, and come late instead."""
+"""`--label-delay` through the join: labels are taken out of their records, and come late."""
 
 import heapq
 from dataclasses import replace

@@ -1,5 +1,6 @@
 import json
 import re
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,7 @@ def payments(run):
     plain = 'name = "p"\nfeatures.amount = "gaussian"\n'
     Path("plain.toml").write_text(plain)
     Path("late.toml").write_text(f'{plain}labels.wait = "10h"\n')
+    Path("assuming.toml").write_text(f'{plain}labels = {{ wait = "10h", otherwise = "ok" }}\n')
     return frauds
 
 
@@ -112,6 +114,8 @@ def test_average_precision_and_roc_auc_are_scikit_learns(payments, replay, mode)
 @pytest.mark.parametrize("config", ["plain.toml", "late.toml"])
 @pytest.mark.parametrize("bound", ["2000", "2020-09-14T21:46:40Z"])
 def test_score_from_scores_only_the_later_records_and_learns_all(payments, replay, config, bound):
+    if config == "late.toml":  # a repeated id, which calls for the join
+        Path("in.csv").write_text(Path("in.csv").read_text().replace("\n201,", "\n200,"))
     words = "in.csv", "-c", config, "--time", "at", "--label-delay", 300, "--from", 100
     found = replay(*words, "--score-from", bound, "--compare", "classic")
     assert (found["score_from"], found["labelled"], found["warm_up"]) == (2000, 1000, 0)
@@ -122,11 +126,43 @@ def test_score_from_scores_only_the_later_records_and_learns_all(payments, repla
     assert found["baselines"]["majority"] == (~payments[2000:]).mean()
 
 
+def with_an_orphan():
+    """Begin the JSON lines with a late label, so that only the join can replay them."""
+    orphan = json.dumps({"id": "lost", "at": START, "label": "ok"})
+    Path("in.jsonl").write_text(f"{orphan}\n{Path('in.jsonl').read_text()}")
+
+
 @pytest.mark.parametrize(("source", "delay"), [("in.csv", "5h"), ("in.jsonl", "300")])
-def test_labels_in_the_rows_go_late_through_the_join(payments, replay, source, delay):
-    found = replay(source, "-c", "late.toml", "--time", "at", "--label-delay", delay)
+def test_a_labels_section_changes_no_score_of_delayed_labels(payments, replay, source, delay):
+    found, plain = (
+        replay(source, "-c", config, "--time", "at", "--label-delay", delay)
+        for config in ("late.toml", "plain.toml")
+    )
     assert found["late_labels"] == {"joined": 3000, "events_waiting": 0, "labels_waiting": 0}
-    assert (found["records"], found["labelled"]) == (3000, 3000)
+    assert chances(found).tolist() == chances(plain).tolist()
+    assert (found["settled"], found["warnings"]) == (plain["settled"], plain["warnings"])
+
+
+def test_a_repeated_id_teaches_once_as_in_a_worker(payments, replay):
+    lines = Path("in.jsonl").read_text().splitlines(keepends=True)
+    Path("in.jsonl").write_text("".join(lines[:50] + lines[:100]))
+    found = replay("in.jsonl", "-c", "late.toml", "--label-delay", 10)
+    assert (found["labelled"], found["late_labels"]["events_repeated"]) == (100, 50)
+
+
+def test_late_labels_past_the_sample_are_not_left_out_in_silence(payments, run, monkeypatch):
+    monkeypatch.setattr("stream_nb.consumers.replay.source.Source.first_pieces", lambda _: [])
+    with_an_orphan()
+    with pytest.raises(InputError, match=r"late labels of its own \(1\).*without --label-delay"):
+        run("in.jsonl", "-c", "late.toml", "--label-delay", 10)
+
+
+@pytest.mark.parametrize("delay", ["5h", "300"])
+def test_labels_in_the_rows_go_late_through_the_join(payments, replay, delay):
+    with_an_orphan()
+    found = replay("in.jsonl", "-c", "late.toml", "--time", "at", "--label-delay", delay)
+    assert +Counter(found["late_labels"]) == {"joined": 3000, "orphan": 1}
+    assert (found["records"], found["labelled"]) == (3001, 3000)
     assert not any("label" in prediction for prediction in found["predictions"])
     # None is learned before it is due, or more than a step after.
     behind = {n - p["model_version"] for n, p in enumerate(found["predictions"]) if n > 300}
@@ -141,11 +177,13 @@ def test_labels_in_the_rows_without_a_delay_are_warned_of(payments, replay):
 
 
 def test_labels_that_cannot_be_joined_are_warned_of(payments, replay):
-    found = replay("in.csv", "-c", "late.toml", "--time", "at", "--label-delay", 1000)
-    assert "labels.wait must cover" in found["warnings"][0]
-    Path("late.toml").write_text(Path("late.toml").read_text() + 'record.id = "absent"')
-    found = replay("in.csv", "-c", "late.toml", "--label-delay", 10, "--to", 50)
-    assert found["warnings"][0].startswith("50 labelled records have no id")
+    words = "in.csv", "--time", "at", "--label-delay"
+    found = replay(*words, 1000, "-c", "assuming.toml")
+    assert any("labels.wait must cover" in warning for warning in found["warnings"])
+    for config, said in (("assuming.toml", "50 labelled"), ("late.toml", "50 of the first 50")):
+        Path(config).write_text(Path(config).read_text() + 'record.id = "absent"')
+        found = replay(*words, 10, "-c", config, "--to", 50)
+        assert found["warnings"][0].startswith(f"{said} records have no id")
 
 
 DERIVED = """
@@ -164,7 +202,7 @@ def test_a_duration_delays_as_the_same_number_of_records_does(payments, replay):
         assert chances(found) == pytest.approx(chances(by_records))
 
 
-@pytest.mark.parametrize("config", ["plain.toml", "late.toml"])
+@pytest.mark.parametrize("config", ["plain.toml", "assuming.toml"])
 def test_a_label_share_sees_no_label_before_its_delay(payments, replay, run, config):
     """Each shop has one label, and all its payments within ten minutes."""
     rows = [
@@ -174,10 +212,10 @@ def test_a_label_share_sees_no_label_before_its_delay(payments, replay, run, con
     Path("shops.jsonl").write_text("\n".join(map(json.dumps, rows)))
     Path("derived.toml").write_text(Path(config).read_text() + DERIVED)
     words = "shops.jsonl", "-c", "derived.toml"
-    with pytest.raises(InputError, match=r"a derived feature needs record times.*--time FIELD"):
+    with pytest.raises(InputError, match=r"(derived feature|otherwise) needs record times.*--time"):
         run(*words)
     with pytest.raises(InputError, match="a challenger's derived feature needs"):
-        run("in.csv", "-c", config, "--compare", "derived.toml")
+        run("in.csv", "-c", "late.toml", "--compare", "derived.toml")
     at_once = replay(*words, "--time", "at")
     assert at_once["classes"]["fraud"]["roc_auc"] > 0.9
     assert "flatters" in at_once["warnings"][0]
@@ -226,6 +264,7 @@ def test_bad_usage_names_the_cause(payments, run, words, cause):
 
 
 def test_no_label_is_lost_where_a_step_goes_in_parts(payments, replay, monkeypatch):
+    with_an_orphan()
     words = "in.jsonl", "-c", "late.toml", "--time", "at", "--label-delay", 300
     whole = replay(*words)
     monkeypatch.setattr("stream_nb.pipeline._PART_RECORDS", 7)

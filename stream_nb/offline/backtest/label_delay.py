@@ -1,9 +1,6 @@
 """Test-then-train in which each label arrives some rows, or some time, after its record.
 
-`--label-delay` has two engines. With [labels], held-back labels go through the real join, so that
-a replay shows what a worker would do. That takes a step of the pipeline for every 50 or so records.
-Without [labels], this one places each late label among the rows of one large batch. It is exact to
-the row, needs no ids, and is many times as fast, which `init` needs for its many trials.
+Each late label is placed among the rows of one large batch, so no step need end where one arrives.
 """
 
 from collections import deque
