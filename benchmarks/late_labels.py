@@ -4,21 +4,25 @@ import argparse
 import json
 import random
 import re
+import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 import uuid
 from collections import Counter
 from contextlib import closing
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 from statistics import median
 
+import pandas as pd
 import psutil
 from harness import undisturbed, verdict
 from real_streams import folder, read_stream
-from support.late_streams import add_label_topic, payments, send_timed, split_labels, trailing
-from support.service import Service, run_command
+from support.late_streams import HOUR, add_label_topic, payments, send_timed, split_labels, trailing
+from support.service import COMMAND, Service, run_command
 from support.topics import as_bytes
 from wire_parts.rig import CLIENTS, Rig, cpu_seconds, output_of, river
 
@@ -26,6 +30,9 @@ from stream_nb.consumers.dev.local_broker import LocalBroker
 
 JAVA = {"partitioner": "murmur2_random"}
 THROUGHPUT_EVENTS, TAUGHT_FIRST = 500_000, 3_000
+BACKLOG_PAYMENTS = 400_000
+SPARSE_PAYMENTS = 100_000
+WEEK = 7 * 24 * HOUR
 WAITING_EVENTS, REBUILD_SECONDS = 5_000_000, 74 / 5
 
 
@@ -40,8 +47,8 @@ class Bench:
             for row, label in zip(stream.dicts(), stream.labels, strict=True)
         ]
 
-    def service(self, features=None):
-        sections = {"model": {"mode": None}, "kafka": {"client": self.client}}
+    def service(self, features=None, **sections):
+        sections |= {"model": {"mode": None}, "kafka": {"client": self.client}}
         features = features or self.features
         return closing(Service(self._bootstrap, self.scratch, features, 3, **sections))
 
@@ -52,6 +59,31 @@ class Bench:
             yield self.rows[index % len(self.rows)] | {
                 "id": str(uuid.UUID(int=rng.getrandbits(128)))
             }
+
+    def handbook(self, count):
+        """The handbook's config, and its first payments, each with its time in milliseconds."""
+        data = self.rig.options.data
+        frame = pd.read_csv(data / "handbook.csv.gz", nrows=self.rig.scaled(count))
+        stamps = pd.to_datetime(frame["time"]).dt.as_unit("ms").astype("int64").tolist()
+        config = tomllib.loads((data / "handbook.toml").read_text())
+        return config, list(zip(stamps, frame.to_dict("records"), strict=True))
+
+    def fill(self, partitions, timed):
+        """A new topic, whose partitions take the (timestamp, record) pairs in turn."""
+        topic = f"backlog-{uuid.uuid4().hex[:8]}"
+        self.rig.topics.create(topic, partitions)
+        producer = self.rig.topics.producer(**{"queue.buffering.max.messages": 0})
+        for index, (stamp, record) in enumerate(timed):
+            producer.produce(topic, as_bytes(record), partition=index % partitions, timestamp=stamp)
+        assert producer.flush(60) == 0
+        return topic
+
+
+def replay_rate(command, *arguments):
+    """Records a second by the replay's own stopwatch, which leaves out the start."""
+    words = [*command, "replay", "--json", *map(str, arguments)]
+    result = subprocess.run(words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, check=True)
+    return json.loads(result.stdout)["records_per_second"]
 
 
 def send_keyed(service, topic, records, options=None):
@@ -121,6 +153,32 @@ def replay(bench):
     return verdict("labels 100 rows behind", measured, "within 1", abs(joined - delayed) <= 1)
 
 
+def replay_speed(bench):
+    """elec2 with [labels] and a delay of 100, against another release."""
+    other = bench.rig.options.against
+    if not other:
+        print("replay_speed is left out, since it needs --against")
+        return True
+    records = list(bench.records(bench.rig.scaled(len(bench.rows))))
+    cases = {
+        "--label-delay 100": (records, ["--label-delay", 100]),
+        "labels 100 rows behind": (trailing(records[: len(records) // 4], 100), []),
+    }
+    path = bench.scratch / "records.jsonl"
+    met = True
+    with bench.service(labels={"wait": "1h"}) as service:
+        for what, (lines, options) in cases.items():
+            path.write_bytes(b"\n".join(map(as_bytes, lines)))
+            rates = bench.rig.interleaved(
+                [tuple(COMMAND), (other,)],
+                lambda command: replay_rate(command, path, "-c", service.path, *options),  # noqa: B023
+            )
+            ours, theirs = map(median, rates.values())
+            measured = f"{ours:,.0f} records a second, {ours / theirs:.1f} times {theirs:,.0f}"
+            met &= verdict(f"replay with [labels], {what}", measured, "6 times", ours >= 6 * theirs)
+    return met
+
+
 def fraud_share(bench, count=60_000):
     stream, shares = payments(count), {}
     with bench.service({"size": "gaussian"}) as service:
@@ -165,7 +223,10 @@ def throughput(bench):
 
     def joining():
         with bench.service() as service:
-            service.configure(topics={"inputs": list(inputs)}, labels={"wait": "1h"})
+            service.configure(
+                topics={"inputs": ["late-events"]},
+                labels={"wait": "1h", "sources": [{"topic": "late-labels"}]},
+            )
             worker = service.start().ready()
             before = cpu_seconds(worker)
             seconds = seconds_until(worker, "model_version", len(records))
@@ -181,6 +242,68 @@ def throughput(bench):
     ours, rivers = map(median, zip(*rounds, strict=True))
     measured = f"{ours:,.0f} against river's {rivers:,.0f} records, {ours / rivers:.1f} times"
     return verdict("events joined and learned a second", measured, "10 times", ours >= 10 * rivers)
+
+
+def drain_rate(bench, config, count, workers=1, command=COMMAND):
+    """Predictions a second from a backlog, from the first one until `count` are committed."""
+    rig = bench.rig
+    with bench.service(**config) as service:
+        rig.topics.create(output_of(service))
+        started = [service.start(command=command) for _ in range(workers)]
+        rig.published(service, started[0], 1)
+        since = time.monotonic()
+        before = sum(map(cpu_seconds, started))
+        rig.published(service, started[0], count)  # transactions' markers count here too
+        started[0].wait_until(
+            lambda: sum(worker.metric("predictions_total") for worker in started) >= count,
+            "the last predictions",
+        )
+        seconds = time.monotonic() - since
+        cpu = (sum(map(cpu_seconds, started)) - before) / count * 1e6
+    print(f"{workers} worker(s): {count / seconds:,.0f} a second, {cpu:.1f} µs of CPU each")
+    return count / seconds
+
+
+def backlog(bench):
+    """The handbook's payments on 6 partitions, with their labels and then with late chargebacks."""
+    config, timed = bench.handbook(BACKLOG_PAYMENTS)
+    del config["name"]
+    stamps, records = zip(*timed, strict=True)
+    events, _ = split_labels(records)
+    frauds = [(at + WEEK, {"id": r["id"]}) for at, r in timed if r["label"] == "fraud"]
+    labelled = bench.fill(6, timed)
+    unlabelled = bench.fill(6, zip(stamps, events, strict=True))
+    chargebacks = bench.fill(1, [(at, record) for at, record in frauds if at <= stamps[-1]])
+    sources = [{"topic": chargebacks, "value": "fraud"}]
+    labels = {"wait": "169h", "otherwise": "ok", "sources": sources}
+    cases = {
+        "labelled payments": ([labelled], {}),
+        "payments and chargebacks": ([unlabelled, chargebacks], {"labels": labels}),
+    }
+    met = True
+    for what, (topics, sections) in cases.items():
+        own = config | sections | {"topics": {"inputs": topics[:1]}}
+        with bench.service(**own) as service:
+            source = f"kafka:{','.join(topics)}"
+            serving = partial(drain_rate, bench, own, len(timed))
+            replaying = partial(replay_rate, COMMAND, source, "-c", service.path)
+            rounds = range(bench.rig.options.rounds)
+            rates = [(undisturbed(serving), undisturbed(replaying)) for _ in rounds]
+        served, replayed = map(median, zip(*rates, strict=True))
+        measured = f"{served:,.0f} a second, {served / replayed:.0%} of replay's {replayed:,.0f}"
+        met &= verdict(f"a backlog of {what}", measured, "50%", 2 * served >= replayed)
+    return met
+
+
+def sparse_backlog(bench):
+    """The handbook's labelled payments, about 7 a minute on 6 partitions, by 1 worker and by 3."""
+    config, timed = bench.handbook(SPARSE_PAYMENTS)
+    del config["name"]
+    config["topics"] = {"inputs": [bench.fill(6, timed)]}
+    rates = bench.rig.interleaved([1, 3], partial(drain_rate, bench, config, len(timed)))
+    one, three = map(median, rates.values())
+    measured = f"{three:,.0f} a second, against {one:,.0f} by one"
+    return verdict("a sparse backlog by three workers", measured, "no slower", three >= one)
 
 
 def peak_megabytes(worker):
@@ -227,13 +350,15 @@ def rebuild(bench):
 
 
 def main():
-    checks = {c.__name__: c for c in (exactness, replay, fraud_share, throughput, rebuild)}
+    scaled = replay_speed, throughput, backlog, sparse_backlog, rebuild
+    checks = {check.__name__: check for check in (exactness, replay, fraud_share, *scaled)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=folder, help="a folder with elec2.csv.gz and elec2.toml")
+    parser.add_argument("data", type=folder, help="a folder with elec2 and handbook")
     parser.add_argument("--client", choices=CLIENTS, default="kafka-python")
     parser.add_argument("--only", nargs="+", choices=checks, default=checks)
-    parser.add_argument("--rounds", type=int, default=3, help="of the throughput part")
-    parser.add_argument("--scale", type=float, default=1, help="multiplies the last two's sizes")
+    parser.add_argument("--rounds", type=int, default=3, help="of the parts that measure speed")
+    parser.add_argument("--against", help="another release's stream-nb, for replay_speed")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the last five's sizes")
     arguments = parser.parse_args()
     with LocalBroker() as broker, tempfile.TemporaryDirectory() as scratch:
         bench = Bench(broker.bootstrap, Path(scratch), arguments)
