@@ -71,7 +71,7 @@ class Bench:
     def fill(self, partitions, timed):
         """A new topic, whose partitions take the (timestamp, record) pairs in turn."""
         topic = f"backlog-{uuid.uuid4().hex[:8]}"
-        self.rig.topics.create(topic, partitions)
+        self.rig.topics.create(topic, partitions, {"retention.ms": "-1"})  # the times are old
         producer = self.rig.topics.producer(**{"queue.buffering.max.messages": 0})
         for index, (stamp, record) in enumerate(timed):
             producer.produce(topic, as_bytes(record), partition=index % partitions, timestamp=stamp)
