@@ -18,6 +18,7 @@ from .options import (
     Label,
     Registry,
     Source,
+    TimeFormat,
     file_options,
 )
 
@@ -46,6 +47,7 @@ def init(
     decimal: Decimal = None,
     header: Header = None,
     encoding: Encoding = None,
+    time_format: TimeFormat = None,
 ) -> None:
     """Print a commented config, inferred from a source's first records."""
     from stream_nb.offline.autoconfig.config_text import config_text
@@ -60,7 +62,7 @@ def init(
     configure_logs("warning")
     kafka = kafka_settings(None, bootstrap)
     delay = parse_delay(label_delay)
-    options = file_options(delimiter, decimal, header, encoding)
+    options = file_options(delimiter, decimal, header, encoding, time_format)
     schemas = registry_settings(None, registry)
     with open_source(source, kafka, options, registry=schemas) as records:
         found, labelled = infer_source(records.sample(), label, require_labels=False)

@@ -27,12 +27,21 @@ Header = Annotated[
 Encoding = Annotated[
     str | None, typer.Option(metavar="NAME", help="A file's text encoding; UTF-8 by default.")
 ]
+TimeFormat = Annotated[
+    str | None,
+    typer.Option(metavar="FORMAT", help='As record.time_format, such as "%d/%m/%Y", if in doubt.'),
+]
 
 
 def file_options(
-    delimiter: str | None, decimal: str | None, header: bool | None, encoding: str | None
+    delimiter: str | None,
+    decimal: str | None,
+    header: bool | None,
+    encoding: str | None,
+    time_format: str | None,
 ) -> "FileOptions":
     """Return the options for reading a file. A tab may be given as a backslash and a t."""
     from stream_nb.offline.files.options import FileOptions
 
-    return FileOptions("\t" if delimiter == r"\t" else delimiter, decimal, header, encoding)
+    delimiter = "\t" if delimiter == r"\t" else delimiter
+    return FileOptions(delimiter, decimal, header, encoding, time_format)

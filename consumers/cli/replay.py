@@ -19,6 +19,7 @@ from .options import (
     Label,
     Registry,
     Source,
+    TimeFormat,
     file_options,
 )
 
@@ -90,6 +91,7 @@ def replay(
     decimal: Decimal = None,
     header: Header = None,
     encoding: Encoding = None,
+    time_format: TimeFormat = None,
 ) -> None:
     """Evaluate on a file or on topics' history: predict each record, then learn it."""
     from ..replay.replaying import Request, run_replay
@@ -122,7 +124,7 @@ def replay(
         time_field=time,
         bootstrap=bootstrap,
         registry=registry,
-        csv=file_options(delimiter, decimal, header, encoding),
+        csv=file_options(delimiter, decimal, header, encoding, time_format),
     )
     with progress_bar() as on_progress:
         results = run_replay(request, tell, on_progress)

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from stream_nb.errors import InputError, StreamNBError
 
 from ..runtime.logs import configure_logs, tell
-from .options import Bootstrap, Decimal, Delimiter, Encoding, Header, file_options
+from .options import Bootstrap, Decimal, Delimiter, Encoding, Header, TimeFormat, file_options
 
 if TYPE_CHECKING:
     from ..kafka.port import Cluster
@@ -37,6 +37,7 @@ def send(
     decimal: Decimal = None,
     header: Header = None,
     encoding: Encoding = None,
+    time_format: TimeFormat = None,
 ) -> None:
     """Send a file's rows to a topic, as JSON."""
     from stream_nb.offline.files.reader import open_records
@@ -53,13 +54,17 @@ def send(
         raise InputError(f"--rate must be at least 0.001 rows a second, not {rate:g}")
     config = load_config(config_path) if config_path else None
     settings = kafka_settings(config, bootstrap)
-    options = file_options(delimiter, decimal, header, encoding)
+    options = file_options(delimiter, decimal, header, encoding, time_format)
 
     with open_records(file, options) as records:
         outbox = Outbox(records, config.decoder().field_names if config else [], key, time, tell)
+        configured = config.record.time_format if config else None
+        time_format = time_format or configured or outbox.find_time_format()
         with closing(connect(settings)) as cluster:
             _prepare_topic(cluster, topic, partitions, BACKFILL_SETTINGS if time else {})
-            stamps = Timestamps(time, topic, cluster.topic_config(topic), tell) if time else None
+            stamps = None
+            if time:
+                stamps = Timestamps(time, time_format, topic, cluster.topic_config(topic), tell)
             with closing(cluster.writer()) as writer:
                 sender = Sender(writer, topic, rate, records.unit)
                 try:

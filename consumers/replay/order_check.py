@@ -11,7 +11,6 @@ _UNSORTED_PAIRS = 0.2
 _MANY_FALLS = 10  # each burst from a wrong clock gives one
 _DOUBTFUL_PAIRS = 0.01
 _DOUBTFUL_FALLS = 0.05  # of the records
-_SPREADSHEET_DATES = (30_000, 55_000)  # days since 1900, for 1982 to 2050
 _ENOUGH_RECORDS = 100_000  # to refuse a file before its end
 
 
@@ -41,17 +40,6 @@ class OrderCheck:
         self._last = times[-1:]
         if self._given.count >= _ENOUGH_RECORDS and self._falls >= _MANY_FALLS:
             self.require_sorted()
-
-    def spreadsheet_warnings(self) -> list[str]:
-        """Warn of numbers that are valid as seconds, but more likely a spreadsheet's days."""
-        seconds = self._given.times / 1000
-        first, last = _SPREADSHEET_DATES
-        if not (len(seconds) and first <= seconds.min() and seconds.max() <= last):
-            return []
-        return [
-            f"{quote(self.field)} was read as seconds, but numbers such as {seconds[0]:.0f} look"
-            " like a spreadsheet's dates. If they are, export them in ISO 8601"
-        ]
 
     def require_sorted(self) -> None:
         """Raise InputError if the file is clearly unsorted, and something depends on its order."""

@@ -15,7 +15,7 @@ from stream_nb.formats.parser import Parser, Schemas
 from stream_nb.join.clock import ReadAhead
 from stream_nb.offline.files.chunks import Chunk, JsonChunk, TableChunk
 from stream_nb.records.batch import Floats, Indices
-from stream_nb.records.columns import Field, Rejection
+from stream_nb.records.columns import Column, Field, Rejection
 from stream_nb.records.fields import NO_TYPES, field_values, match_names
 from stream_nb.records.messages import WHOLE_FILE, DeadLetter, Message, Messages, Partition
 from stream_nb.records.sources import field_times
@@ -87,19 +87,22 @@ class Piece:
             return Parser(schemas=self.schemas).parse(self.messages)
         return as_parsed(TableChunk(self.messages.offsets, table).objects(), NO_TYPES)
 
-    def stamps(self, field: str, faults: dict[int, Rejection]) -> Floats:
+    def column(self, field: str) -> Column:
+        """Return each record's value of a field."""
+        table = self.messages.table or {}
+        field = match_names([field], list(table)).get(field, field)
+        return table[field] if field in table else field_values(self.objects(), field)
+
+    def stamps(self, field: str, reader: TimeReader, faults: dict[int, Rejection]) -> Floats:
         """Return each record's time in a field, in milliseconds, or NaN where it has none.
 
         Unreadable times are also added to `faults`, by the record's index.
         """
-        table = self.messages.table or {}
-        field = match_names([field], list(table)).get(field, field)
-        column = table[field] if field in table else field_values(self.objects(), field)
-        return field_times(Field(field, column, faults), TimeReader())
+        return field_times(Field(field, self.column(field), faults), reader)
 
-    def record_times(self, field: str | None) -> Floats:
+    def record_times(self, field: str | None, reader: TimeReader) -> Floats:
         """Return each record's time in `field`, or its message's timestamp where it has none."""
-        own = self.stamps(field, {}) if field else np.nan
+        own = self.stamps(field, reader, {}) if field else np.nan
         return np.where(np.isnan(own), self.messages.times, own)
 
     def split(self, count: int) -> tuple["Piece", "Piece"]:
@@ -133,7 +136,7 @@ def forward_fill(last: float, stamps: Floats) -> Floats:
 
 
 def timed(
-    pieces: Iterable[Piece], order: OrderCheck, unit: str, *, strict: bool
+    pieces: Iterable[Piece], order: OrderCheck, reader: TimeReader, unit: str, *, strict: bool
 ) -> Iterator[Piece]:
     """Yield a file's pieces with timestamps from the field `order.field`, as Kafka would give.
 
@@ -152,7 +155,7 @@ def timed(
             own, times = np.split(times, [len(first.messages)])
             yield replace(first, messages=replace(first.messages, times=own))
 
-    for piece, given in _with_given_times(pieces, order.field, unit, strict=strict):
+    for piece, given in _with_given_times(pieces, order.field, reader, unit, strict=strict):
         held.append(piece)
         settled = ahead.read(given)
         order.add(given, settled)
@@ -165,7 +168,7 @@ def timed(
 
 
 def _with_given_times(
-    pieces: Iterable[Piece], field: str, unit: str, *, strict: bool
+    pieces: Iterable[Piece], field: str, reader: TimeReader, unit: str, *, strict: bool
 ) -> Iterator[tuple[Piece, Indices]]:
     """Yield each piece with its records' times in `field`. One without takes its neighbour's.
 
@@ -175,7 +178,7 @@ def _with_given_times(
     last = np.nan
     for piece in pieces:
         faults: dict[int, Rejection] = {}
-        stamps = forward_fill(last, piece.stamps(field, faults))
+        stamps = forward_fill(last, piece.stamps(field, reader, faults))
         offsets = piece.messages.offsets
         last = stamps[-1] if len(stamps) else last
         if faults and (strict or np.isnan(last)):

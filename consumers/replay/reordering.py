@@ -10,6 +10,7 @@ import numpy as np
 from stream_nb.errors import InputError
 from stream_nb.records.columns import Column
 from stream_nb.records.messages import NO_MESSAGES, concatenate_messages
+from stream_nb.records.times import TimeReader
 from stream_nb.records.values import json_number
 
 from .pieces import Piece, forward_fill
@@ -57,13 +58,15 @@ class Reordered:
         return whole
 
     @classmethod
-    def by_time(cls, pieces: Iterable[Piece], field: str) -> Self:
+    def by_time(cls, pieces: Iterable[Piece], field: str, reader: TimeReader) -> Self:
         """Return the records sorted by the time in `field`.
 
         Ties keep their order, and a record without a time stays behind its neighbour.
         """
         whole = cls(pieces, "--sort")
-        stamps = np.concatenate([[], *(piece.stamps(field, {}) for piece in whole._pieces())])
+        stamps = np.concatenate(
+            [[], *(piece.stamps(field, reader, {}) for piece in whole._pieces())]
+        )
         whole._order = np.argsort(forward_fill(np.nan, stamps), kind="stable")
         return whole
 

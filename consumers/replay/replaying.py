@@ -11,12 +11,14 @@ from stream_nb.errors import InputError, quote
 from stream_nb.join.clock import MAX_SLACK
 from stream_nb.model.classifier import DecidingModel
 from stream_nb.model.model import Model
+from stream_nb.offline.autoconfig.dates import file_time_format
 from stream_nb.offline.autoconfig.source_sample import infer_source
 from stream_nb.offline.backtest.conditions import Conditions, Delay
 from stream_nb.offline.backtest.label_order import LabelOrder
 from stream_nb.offline.backtest.results import Results
 from stream_nb.offline.files.options import FileOptions
 from stream_nb.records.fields import match_columns
+from stream_nb.records.times import TimeReader
 
 from ..config.absent_fields import nearest_name
 from ..config.loading import kafka_settings, load_config, make_config, registry_settings
@@ -86,6 +88,7 @@ def run_replay(
             tell(f"starting where {request.model} left off; --from 0 reads everything")
         config, warnings = _configure(request, given, saved, source, tell)
         source.envelope = config.record.envelope
+        config = _with_time_format(request, config, source, tell)
         early_notes = list(source.notes)
         for note in early_notes:
             tell(note)
@@ -101,7 +104,7 @@ def run_replay(
         reordered = _shuffled(request, config, source, rivals)
         time_field = _time_field(request, config, source, rivals)
         if request.sort and time_field:
-            reordered = Reordered.by_time(source, time_field)
+            reordered = Reordered.by_time(source, time_field, TimeReader(config.record.time_format))
         conditions = _conditions(request, replayed, source, model, resumed=resumed)
         predictions = (
             stack.enter_context(_writing(request.predictions)) if request.predictions else None
@@ -127,13 +130,13 @@ def run_replay(
         order = None
         if time_field:
             order = OrderCheck(time_field, slack, _needing_order(request, config, rivals))
-            pieces = timed(pieces, order, source.unit, strict=not config.record.time)
+            reader = TimeReader(config.record.time_format)
+            pieces = timed(pieces, order, reader, source.unit, strict=not config.record.time)
         for piece in _scoring_from(request, config, conditions, pieces, trial):
             trial.feed(piece)
             done = trial.records / max(reordered.records, 1) if reordered else source.progress()
             on_progress(trial.records, done)
         warnings += source.notes[len(early_notes) :]
-        warnings += order.spreadsheet_warnings() if order else ()
         warnings += order.warnings() if order and not request.keep_order else ()
         if not (delay or source.topics):
             warnings += _flattered(config, trial.labelled_on_arrival)
@@ -240,9 +243,10 @@ def _scoring_from(
     """Yield the pieces, and start the trial's scoring at the record that `--score-from` names."""
     skipped = conditions.skipped
     field = config.record.time if conditions.from_topics else None  # a file's are in its messages
+    reader = TimeReader(config.record.time_format)
     for piece in pieces:
         bound = None if trial.scoring else request.score_from
-        parts = bound.split(piece, skipped + trial.records, field) if bound else None
+        parts = bound.split(piece, skipped + trial.records, field, reader) if bound else None
         if parts:
             yield parts[0]
             trial.start_scoring(skipped + trial.records)
@@ -334,6 +338,18 @@ def _configure(
         }
     )
     return config, warnings
+
+
+def _with_time_format(
+    request: Request, config: Config, source: Source, tell: Callable[[str], None]
+) -> Config:
+    """Return the config with the format of the source's times: as given, or as a file shows it."""
+    time_format = request.csv.time_format or config.record.time_format
+    fields = [request.time_field or config.record.time, *config.feature_schema.time_fields]
+    for field in filter(None, [] if source.topics else fields):
+        time_format = time_format or file_time_format(field, source.preview(field), tell)
+    record = config.record.model_copy(update={"time_format": time_format})
+    return config.model_copy(update={"record": record})
 
 
 def _describe_choices(

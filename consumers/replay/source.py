@@ -18,7 +18,7 @@ from stream_nb.offline.autoconfig.source_sample import SourceSample, find_envelo
 from stream_nb.offline.files.options import FileOptions
 from stream_nb.offline.files.reader import RecordFile, open_records
 from stream_nb.records.batch import Indices
-from stream_nb.records.columns import Rejection
+from stream_nb.records.columns import Column, Rejection
 from stream_nb.records.fields import FieldTypes
 from stream_nb.records.messages import Messages
 
@@ -90,6 +90,14 @@ class Source:
         if not self._sampled:
             self._hold_first_pieces()
         return list(self._sampled)
+
+    def preview(self, field: str) -> Iterator[Column]:
+        """Yield a field's values in each piece from the first on. Those read are held in memory."""
+        for piece in self._sampled:
+            yield replace(piece, envelope=self.envelope).column(field)
+        for piece in self.pieces:
+            self._sampled.append(piece)
+            yield replace(piece, envelope=self.envelope).column(field)
 
     def _hold_first_pieces(self) -> None:
         """Read a sample's worth of pieces, and keep them to be read again."""

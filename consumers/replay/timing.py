@@ -8,7 +8,7 @@ import numpy as np
 
 from stream_nb.errors import InputError, quote
 from stream_nb.offline.backtest.conditions import Delay
-from stream_nb.records.times import parse_duration
+from stream_nb.records.times import TimeReader, parse_duration
 
 from ..config.moments import parse_moment
 from .pieces import Piece
@@ -52,7 +52,9 @@ class ScoreFrom:
         except InputError as error:
             raise InputError(f"--score-from: {error}, nor a record's number") from None
 
-    def split(self, piece: Piece, first: int, field: str | None) -> tuple[Piece, Piece] | None:
+    def split(
+        self, piece: Piece, first: int, field: str | None, reader: TimeReader
+    ) -> tuple[Piece, Piece] | None:
         """Split a piece into its unscored and scored records, or return None if none is scored.
 
         `first` is the number of the piece's first record. Without a `field`, the messages' own
@@ -61,7 +63,7 @@ class ScoreFrom:
         if not self.by_time:
             count = max(self.value - first, 0)
             return piece.split(count) if count < len(piece) else None
-        reached = np.flatnonzero(piece.record_times(field) >= self.value)
+        reached = np.flatnonzero(piece.record_times(field, reader) >= self.value)
         if not len(reached):
             return None
         offset = piece.messages.offsets[reached[0]]

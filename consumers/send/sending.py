@@ -3,13 +3,15 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any, NamedTuple
 
 import msgspec
 
 from stream_nb.errors import InputError, quote
 from stream_nb.formats.json_values import parse_each
-from stream_nb.offline.files.chunks import JsonChunk, TableChunk
+from stream_nb.offline.autoconfig.dates import file_time_format
+from stream_nb.offline.files.chunks import Chunk, JsonChunk, TableChunk
 from stream_nb.offline.files.reader import RecordFile
 from stream_nb.records.fields import field_values, match_names
 from stream_nb.records.values import as_text
@@ -53,6 +55,7 @@ class Outbox:
         self._tell = tell
         self._key = key
         self._time = time_field
+        self._held: list[Chunk] = []
         self._notes_told = 0
         self._tell_notes()
         names = records.names or []
@@ -65,15 +68,27 @@ class Outbox:
         if time_field and names:
             self._time = _column("--time", time_field, self._names)
 
+    def find_time_format(self) -> str | None:
+        """Return the format of the rows' times. The chunks that it reads are held, to be sent."""
+
+        def columns(field: str) -> Iterator[list[Any]]:
+            for chunk in self._records.chunks:
+                self._held.append(chunk)
+                yield field_values(self._objects(chunk), field)
+
+        return self._time and file_time_format(self._time, columns(self._time), self._tell)
+
     def messages(self, timestamps: Timestamps | None) -> Iterator[FileRows]:
         """Yield each chunk of the file as messages. JSON lines are sent just as they stand."""
-        for chunk in self._records.chunks:
+        for chunk in chain(self._held, self._records.chunks):
             self._tell_notes()
             if isinstance(chunk, JsonChunk):
                 values = chunk.messages
-                rows = parse_each(values) if self._key or self._time else []
+                rows = self._objects(chunk) if self._key or self._time else []
             else:
-                rows = self._rows(chunk)
+                for line, rejection in chunk.rejected.items():
+                    self._leave_out(line, rejection.error)
+                rows = self._objects(chunk)
                 values = list(map(msgspec.json.encode, rows))
             keys: list[bytes | None] = [None] * len(values)
             if self._key:
@@ -114,10 +129,10 @@ class Outbox:
         if self.left_out <= _FAULTS_SHOWN:
             self._tell(f"{self._records.unit} {line} was not sent: {why}")
 
-    def _rows(self, chunk: TableChunk) -> list[dict[str, Any]]:
-        """Return a table's rows as JSON objects with respelled names, and report ragged ones."""
-        for line, rejection in chunk.rejected.items():
-            self._leave_out(line, rejection.error)
+    def _objects(self, chunk: Chunk) -> list[dict[str, Any]]:
+        """Return a chunk's rows as JSON objects. A table's have the respelled names."""
+        if isinstance(chunk, JsonChunk):
+            return parse_each(chunk.messages)
         columns = dict(zip(self._names, chunk.columns.values(), strict=True))
         return TableChunk(chunk.lines, columns).objects()
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 
 from stream_nb.errors import InputError
-from stream_nb.records.times import as_time
+from stream_nb.records.times import TimeReader
 from stream_nb.records.values import BadValueError
 
 # Retention goes by the timestamps, so a topic with any would drop old records within minutes.
@@ -25,7 +25,12 @@ class Timestamps:
     """
 
     def __init__(
-        self, field: str, topic: str, settings: Mapping[str, str], tell: Callable[[str], None]
+        self,
+        field: str,
+        time_format: str | None,
+        topic: str,
+        settings: Mapping[str, str],
+        tell: Callable[[str], None],
     ) -> None:
         if settings.get("message.timestamp.type") == "LogAppendTime":
             raise InputError(
@@ -38,6 +43,7 @@ class Timestamps:
                 " retention.ms covers the oldest record, or Kafka will delete it within minutes"
             )
         self._field = field
+        self._reader = TimeReader(time_format)
         self._topic = topic
         self._tell = tell
         deletes = "delete" in settings.get("cleanup.policy", "")
@@ -58,7 +64,7 @@ class Timestamps:
         the topic's retention would soon delete the row.
         """
         try:
-            own = as_time(value)
+            own = self._reader.read(value)
         except BadValueError as bad:
             raise InputError(f"field {self._field!r} {bad}") from None
         at = self._last if math.isnan(own) else int(own)

@@ -166,9 +166,10 @@ def _read_counts(numbers: Any, time_format: str | None) -> Any:
     if time_format in COUNTS:
         unit, origin = COUNTS[time_format]
         in_range = np.abs(numbers) < (LAST_MILLISECONDS - origin) / unit
-        times = np.where(in_range, np.where(in_range, numbers, 0.0) * unit + origin, times)
-    if time_format == SPREADSHEET:  # its fractions are rounded, so 15:00 may be a little before
-        return np.round(times, -3)
+        # A day's fraction is inexact, so that 15:00 may be a little before it: round to seconds.
+        places = -3 if time_format == SPREADSHEET else 0
+        counted = np.round(np.where(in_range, numbers, 0.0) * unit + origin, places)
+        times = np.where(in_range, counted, times)
     return np.round(times)
 
 

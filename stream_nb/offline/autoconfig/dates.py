@@ -2,21 +2,23 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_nb.errors import quote
+from stream_nb.errors import InputError, quote
 from stream_nb.records.batch import Floats
-from stream_nb.records.columns import Field, Rejection
+from stream_nb.records.columns import Column, Field, Rejection
 from stream_nb.records.sources import field_times
 from stream_nb.records.time_formats import SPREADSHEET, date_order, number_format, text_formats
 from stream_nb.records.times import TimeReader
 
 _NEARLY_ALL = 0.9
 _SAMPLED = 1000  # distinct values
+_MAX_PARTS = 100  # of a file, which are held in memory meanwhile
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _TIME_WORDS = {"date", "datetime", "timestamp", "ts", "at", "epoch", "created", "updated"}
 _SPREADSHEET_WORDS = {"on", "time", "day", "when"}
@@ -99,14 +101,33 @@ def time_format_of(name: str, values: Sequence[Any], given: str | None = None) -
     return Times(best[0])
 
 
+def file_time_format(name: str, parts: Iterable[Column], tell: Callable[[str], None]) -> str | None:
+    """Return the format of a file's times, from the first of their `parts` that leaves no doubt.
+
+    Raise InputError if day and month stay in doubt.
+    """
+    found = Times()
+    for values in islice(parts, _MAX_PARTS):
+        if sample := _sample(values):
+            found = time_format_of(name, sample)
+            if not found.ambiguous:
+                break
+    if found.ambiguous:
+        raise InputError(found.problem)
+    if found.format:
+        tell(f'the times in {name!r} are read as with record.time_format = "{found.format}"')
+    return found.format
+
+
 def read_times(values: Sequence[Any], time_format: str | None) -> Floats:
     """Return values as milliseconds since 1970, with NaN for missing or unreadable ones."""
     return field_times(Field("", values, {}), TimeReader(time_format))
 
 
-def _sample(values: Sequence[Any]) -> list[Any]:
+def _sample(values: Column) -> list[Any]:
     """Return an even sample of the distinct plain values that are not missing."""
-    plain = (value for value in values if not isinstance(value, dict | list | None))
+    listed = values.tolist() if isinstance(values, np.ndarray) else values
+    plain = (value for value in listed if not isinstance(value, dict | list | None))
     distinct = [v for v in dict.fromkeys(plain) if v == v and str(v).strip()]
     return distinct[:: len(distinct) // _SAMPLED + 1]
 
