@@ -51,6 +51,7 @@ def init(
 ) -> None:
     """Print a commented config, inferred from a source's first records."""
     from stream_nb.offline.autoconfig.config_text import config_text
+    from stream_nb.offline.autoconfig.dates import file_time_format
     from stream_nb.offline.autoconfig.propose import propose
     from stream_nb.offline.autoconfig.source_sample import infer_source
 
@@ -68,7 +69,11 @@ def init(
         found, labelled = infer_source(records.sample(), label, require_labels=False)
         records.envelope = found.envelope
         stream = [labelled] if labelled else _objects(records)
-        found = propose(found, stream, time, delay, time_ns() // 10**6)
+
+        def format_of(field: str) -> str | None:
+            return time_format or file_time_format(field, records.preview(field))
+
+        found = propose(found, stream, time, delay, time_ns() // 10**6, format_of)
     # As bytes, because a config is UTF-8 whatever the terminal's encoding is.
     config = config_text(
         found,

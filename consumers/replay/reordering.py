@@ -64,9 +64,8 @@ class Reordered:
         Ties keep their order, and a record without a time stays behind its neighbour.
         """
         whole = cls(pieces, "--sort")
-        stamps = np.concatenate(
-            [[], *(piece.stamps(field, reader, {}) for piece in whole._pieces())]
-        )
+        parts = [piece.stamps(field, reader, {}) for piece in whole._pieces()]
+        stamps = np.concatenate([[], *parts])
         whole._order = np.argsort(forward_fill(np.nan, stamps), kind="stable")
         return whole
 

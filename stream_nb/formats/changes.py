@@ -43,6 +43,7 @@ class ChangeRules:
     def __init__(self, schema: Schema, fields: RecordFields, *, retracting: bool) -> None:
         self._schema = schema
         self._fields = fields
+        self._time_fields = list(filter(None, [fields.time, *schema.time_fields]))
         self._retracting = retracting
         self._own_shape = LabelShape(fields.id, fields.label, None)
 
@@ -59,7 +60,7 @@ class ChangeRules:
             else:
                 on_label_topic = index in shapes
                 shape = shapes.get(index, self._own_shape)
-                lost = lost_meaning(change, shape, self._fields.time, on_label_topic=on_label_topic)
+                lost = lost_meaning(change, shape, self._time_fields, on_label_topic=on_label_topic)
                 if lost:
                     roles.rejections[index] = lost
                     continue

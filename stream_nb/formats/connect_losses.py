@@ -1,18 +1,19 @@
 """Refusing a row whose label or time lost its meaning in one of Kafka Connect's converters."""
 
+from collections.abc import Sequence
+
 from stream_nb.errors import quote
 from stream_nb.formats.envelopes import Change
 from stream_nb.formats.record_fields import LabelShape
 from stream_nb.records.columns import Rejection
 from stream_nb.records.fields import FieldTypes, field_value
-from stream_nb.records.times import LAST_MILLISECONDS
 
 # The year 10000 in days. As seconds it is February 1970, when no table's row was written.
 _LAST_DAY = 2_932_897
 
 
 def lost_meaning(
-    change: Change, shape: LabelShape, time_field: str | None, *, on_label_topic: bool
+    change: Change, shape: LabelShape, time_fields: Sequence[str], *, on_label_topic: bool
 ) -> Rejection | None:
     """Reject a change whose label may be a NULL, or whose time has lost its unit."""
     # A plain message on a label topic exists to give a label, so its label is not NULL.
@@ -21,7 +22,7 @@ def lost_meaning(
         error = lost_nulls(shape.label, change.types)
         if error:
             return Rejection("bad_envelope", error)
-    if time_field and not on_label_topic:
+    for time_field in () if on_label_topic else time_fields:
         error = _lost_unit(time_field, change)
         if error:
             return Rejection("bad_value", error)
@@ -44,16 +45,15 @@ def lost_nulls(label: str, types: FieldTypes) -> str | None:
 
 
 def _lost_unit(time_field: str, change: Change) -> str | None:
-    """Return an error if a time has lost its unit, and may be neither seconds nor milliseconds.
+    """Return an error if a time has lost its unit, and is too small for its size to tell it.
 
-    Debezium also writes days, microseconds and nanoseconds, which would be read as the wrong date.
+    Debezium writes a date in days, which would be read as seconds.
     """
     time = field_value(change.row, time_field)
-    if type(time) is not int or _LAST_DAY <= time < LAST_MILLISECONDS:
+    if type(time) is not int or time >= _LAST_DAY:
         return None
     if remedy := _unit_remedy(time_field, change.types):
-        unit = "days" if time < _LAST_DAY else "micro- or nanoseconds"
-        return f"field {time_field!r} is {quote(time)}, which may be a time in {unit}. {remedy}"
+        return f"field {time_field!r} is {quote(time)}, which may be a time in days. {remedy}"
     return None
 
 

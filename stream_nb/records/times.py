@@ -29,9 +29,9 @@ _ZONED_DATE = re.compile(r"\A(\d{4}-\d\d-\d\d)(Z|[+-]\d\d:\d\d)\Z")
 _NAMED_ZONE = re.compile(r"(?: ?(Z|[+-]\d\d:?\d\d)(?: [A-Z]{3,5}|\[[\w/+-]+\])?| ?(?:UTC|GMT))\Z")
 _NUMERAL = re.compile(r"-?\d+(\.\d+)?")
 _LONGEST_TEXT = 100
-LAST_MILLISECONDS = 253_402_300_800_000  # the year 10000
+_LAST_MILLISECONDS = 253_402_300_800_000  # the year 10000
 # A count since 1970 has the first unit whose limit it is below: seconds, down to nanoseconds.
-_UNIT_LIMITS = np.array([0, 1e11, LAST_MILLISECONDS, 1e16, 1e17, 1e19])
+_UNIT_LIMITS = np.array([0, 1e11, _LAST_MILLISECONDS, 1e16, 1e17, 1e19])
 _UNIT_MS = np.array([np.nan, 1000, 1, 1e-3, np.nan, 1e-6, np.nan])
 
 
@@ -165,7 +165,7 @@ def _read_counts(numbers: Any, time_format: str | None) -> Any:
     times = numbers * _UNIT_MS[_UNIT_LIMITS.searchsorted(numbers, "right")]
     if time_format in COUNTS:
         unit, origin = COUNTS[time_format]
-        in_range = np.abs(numbers) < (LAST_MILLISECONDS - origin) / unit
+        in_range = np.abs(numbers) < (_LAST_MILLISECONDS - origin) / unit
         # A day's fraction is inexact, so that 15:00 may be a little before it: round to seconds.
         places = -3 if time_format == SPREADSHEET else 0
         counted = np.round(np.where(in_range, numbers, 0.0) * unit + origin, places)

@@ -95,14 +95,15 @@ def test_a_registrys_types_convert_alike():
 
 
 def test_without_a_schema_a_lost_scale_or_unit_is_said():
-    rows = [{"amount": "+y4="}, {"amount": 1, "at": 1714979289123456}, {"amount": "a lot"}]
-    rows += [{"amount": {"scale": 5, "value": "BMsv"}}]
+    rows = [{"amount": "+y4="}, {"amount": 1, "at": 19_849}, {"amount": "a lot"}]
+    rows += [{"amount": {"scale": 5, "value": "BMsv"}, "at": 1714979289123456}]
     decoded = decode([change("c", row) for row in rows], time="at")
     scale, unit, other = (why.error for why in decoded.rejections.values())
     assert "decimal.handling.mode=double" in scale
     assert "schemas.enable=true" in unit
     assert other.endswith("not a number")
     assert decoded.batch.numbers.tolist() == [[3.14159]]
+    assert decoded.batch.times.tolist() == [1714979289123]
 
 
 def test_days_without_their_unit_are_not_taken_for_seconds():

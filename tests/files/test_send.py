@@ -101,6 +101,12 @@ def test_rows_keep_their_own_times_in_a_topic_that_never_expires_them(
     assert "warning" not in capsys.readouterr().err
 
 
+def test_a_files_time_format_is_found(run, received, capsys):
+    run("at,n\n04/03/2024 15:00,1\n13/03/2024 15:00,2\n", time="at")
+    assert [message.timestamp()[1] for message in received(2)] == [1709564400000, 1710342000000]
+    assert 'record.time_format = "%d/%m/%Y %H:%M"' in capsys.readouterr().err
+
+
 def test_a_topic_that_would_expire_the_rows_is_warned_of_once(run, cluster, topic, capsys):
     cluster.create_topic(topic, 1, {"retention.ms": "604800000"})
     run(json.dumps({"at": time.time() - 86400}), time="at")

@@ -113,10 +113,10 @@ def test_a_label_whose_null_is_kept_is_learned(simulate, registry, elsewhere, ki
     assert (service.model()["class_counts"], errors) == (learned, [])
 
 
-def test_a_time_whose_unit_protobuf_drops_is_refused(simulate, registry):
+def test_a_date_whose_unit_protobuf_drops_is_refused(simulate, registry):
     days, millis, micros = 19_849, 1_714_979_289_123, 1_714_979_289_123_456
     rows = [{"id": id, "price": 1, "at": at} for id, at in enumerate((days, millis, micros))]
     text = PROTOBUF_EVENT % ("optional", "optional bool")
     service, errors = create_in_protobuf(simulate, registry, text, rows, time="at")
-    assert ["time.precision.mode" in error for error in errors] == [True, True]
-    assert [prediction["id"] for prediction in service.predictions()] == [1]
+    assert ["time.precision.mode" in error for error in errors] == [True]
+    assert [prediction["id"] for prediction in service.predictions()] == [1, 2]

@@ -114,8 +114,7 @@ def test_lesser_disorder_is_named(replay, paid):
     assert "not in order of 'time'" in str(replay(*configured(count=COUNT))["warnings"])
 
 
-def test_a_spreadsheets_dates_and_an_empty_column_are_named(run, replay):
+def test_an_empty_column_is_named(run, replay):
     Path("in.csv").write_text("time,card,tip,label\n45352.25,a,,0\n45353.5,a,,1\n")
     warnings = str(replay(*configured(count=COUNT, tip="gaussian"))["warnings"])
-    assert "numbers such as 45352 look like a spreadsheet's dates" in warnings
     assert "the field 'tip', which no record has had a value for" in warnings

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_nb.errors import quote
+from stream_nb.offline.autoconfig.dates import read_times
 from stream_nb.offline.autoconfig.infer import Inference
 from stream_nb.offline.autoconfig.kinds import distinct_numbers
-from stream_nb.offline.autoconfig.sample import SampledField, thin
+from stream_nb.offline.autoconfig.sample import SampledField
 from stream_nb.records import columns
 from stream_nb.records.batch import Floats
-from stream_nb.records.times import as_time, parse_duration
+from stream_nb.records.times import parse_duration
 
 MAX_KEYS = 4
 MAX_NUMBERS = 3  # fields whose ratio, trend and mean are tried for each key
@@ -21,7 +22,6 @@ _MIN_RECORDS_PER_KEY = 1.5
 _MIN_TIMED_SHARE = 0.9  # of the records
 _MIN_RANK_CORRELATION = 0.9  # of times with their records' positions
 _HALF_LIVES = ("1s", "10s", "1m", "10m", "1h", "6h", "1d", "7d", "30d", "180d")
-_EARLIEST_MS = 1e11  # 1973. A number such as 20240131 would be read as a time before it.
 
 
 class Candidate(NamedTuple):
@@ -32,11 +32,6 @@ class Candidate(NamedTuple):
     meaning: str
 
 
-def times_of(values: list[Any]) -> Floats:
-    """Return values as milliseconds since 1970, with NaN for missing or unreadable ones."""
-    return np.array(columns.Field("", values, {}).each(as_time), np.float64)
-
-
 def in_order(times: Floats) -> bool:
     """Tell whether times rise from record to record, give or take some disorder."""
     ranks = np.unique(times[~np.isnan(times)], return_inverse=True)[1]
@@ -45,19 +40,12 @@ def in_order(times: Floats) -> bool:
     return bool(np.corrcoef(ranks, np.arange(len(ranks)))[0, 1] > _MIN_RANK_CORRELATION)
 
 
-def find_time(found: Inference) -> SampledField | None:
-    """Return the field that holds the records' own time, if there is one.
-
-    That is the first timestamp that nearly all records have and are in order of, unlike a date of
-    birth.
-    """
+def possible_times(found: Inference) -> Iterator[SampledField]:
+    """Yield the timestamps that nearly all records have. One may be the records' own time."""
     records = max(len(found.fields[name].rows) for name in found.features)
     for name, field in found.fields.items():
         if found.assessments[name].is_time and len(field.rows) >= _MIN_TIMED_SHARE * records:
-            times = times_of(list(thin(field.values)))
-            if (times > _EARLIEST_MS).all() and in_order(times):
-                return field
-    return None
+            yield field
 
 
 def find_keys(found: Inference) -> list[SampledField]:
@@ -89,7 +77,7 @@ def candidates(
     stream. A `label_share` is tried for each of `classes`.
     """
     times = np.full(found.records, np.nan)
-    times[time.rows] = times_of(time.values)
+    times[time.rows] = read_times(time.values, found.time_format)
 
     def most_varied(kind: str, key: SampledField, limit: int) -> list[str]:
         names = [n for n, own in found.features.items() if own == kind and n != key.name]

@@ -33,6 +33,8 @@ def config_text(
         lines.append(_line("id", found.id))
     if found.time is not None:
         lines.append(_line("time", found.time))
+    if found.time_format is not None:
+        lines.append(_line("time_format", found.time_format))
     lines.append(_line("label", found.label, found.classes))
     if found.wait:
         lines += ["", "[labels]", _line("wait", found.wait, "a guess: how late a label may come")]

@@ -47,7 +47,7 @@ _WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? "
 _CLOCK = r"(?:[T :]|, | at )\d\d?:\d\d[\d:.,]*[\w\s:+-]{0,16}"
 
 # Text that looks like a date, even if it cannot be read.
-DATE = re.compile(rf"(?:{_WEEKDAY})?(?:{'|'.join(_DAYS)})(?:{_CLOCK}|Z)?|{_MONTHS}", re.IGNORECASE)
+_DATE = re.compile(rf"(?:{_WEEKDAY})?(?:{'|'.join(_DAYS)})(?:{_CLOCK}|Z)?|{_MONTHS}", re.IGNORECASE)
 
 
 class Times(NamedTuple):
@@ -101,7 +101,9 @@ def time_format_of(name: str, values: Sequence[Any], given: str | None = None) -
     return Times(best[0])
 
 
-def file_time_format(name: str, parts: Iterable[Column], tell: Callable[[str], None]) -> str | None:
+def file_time_format(
+    name: str, parts: Iterable[Column], tell: Callable[[str], None] | None = None
+) -> str | None:
     """Return the format of a file's times, from the first of their `parts` that leaves no doubt.
 
     Raise InputError if day and month stay in doubt.
@@ -114,7 +116,7 @@ def file_time_format(name: str, parts: Iterable[Column], tell: Callable[[str], N
                 break
     if found.ambiguous:
         raise InputError(found.problem)
-    if found.format:
+    if found.format and tell:
         tell(f'the times in {name!r} are read as with record.time_format = "{found.format}"')
     return found.format
 
@@ -134,7 +136,7 @@ def _sample(values: Column) -> list[Any]:
 
 def _looks_like_date(text: str) -> bool:
     """Tell whether a text is a date, be it one that cannot be read."""
-    if DATE.fullmatch(text):
+    if _DATE.fullmatch(text):
         return True
     has_clock = ":" in text and (_ISO_DATE.match(text) or text_formats(text))
     return bool(has_clock) and not np.isnan(read_times([text], None)[0])

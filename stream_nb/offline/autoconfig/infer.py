@@ -49,6 +49,7 @@ class Inference:
     has_late_labels: bool  # whether some come alone with an id
     rare_class: str | None = None  # the one that a goal would probably be about
     time: str | None = None
+    time_format: str | None = None
     envelope: Envelope | None = None
     wait: str | None = None  # for [labels]
     # Each derived feature's options, and what it means.

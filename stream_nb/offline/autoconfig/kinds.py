@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_nb.errors import quote
-from stream_nb.offline.autoconfig.dates import DATE
+from stream_nb.offline.autoconfig.dates import find_times
 from stream_nb.offline.autoconfig.sample import SampledField, thin
 from stream_nb.records.fields import FieldType
 from stream_nb.records.schema import Kind
@@ -35,7 +35,6 @@ _MAX_USUAL_CATEGORIES = 1000
 _FLAGS = {"true", "false", "yes", "no", "0", "1", "0.0", "1.0"}
 _ID_WORDS = {"id", "uuid", "guid"}
 _CODE_WORDS = _ID_WORDS | {"code", "zip", "zipcode", "postcode", "mcc", "sku"}
-_TIME_WORDS = {"date", "datetime", "timestamp", "ts", "at", "epoch", "created", "updated"}
 _DIGITS = re.compile(r"\d+")
 _PADDED_CODE = re.compile(r"0\d+|\+\d{7,}|\d{16,}")
 _HEX_ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12,}", re.IGNORECASE)
@@ -123,7 +122,7 @@ def _assess_declared(field: SampledField, declared: FieldType) -> Assessment | N
         numbers = distinct_numbers(field)
         low = numbers.min()
         high = numbers.max()
-        if not (np.isnan(low) or _is_time(field, low, high)):
+        if not (np.isnan(low) or _is_time(field)):
             return Assessment("gaussian", f"numbers from {low:.7g} to {high:.7g}")
     return None
 
@@ -169,7 +168,7 @@ def _assess_numbers(field: SampledField, distinct: NDArray[np.float64], strays: 
     high = distinct.max()
     whole = bool((distinct % 1 == 0).all())
     seen = f"{'whole numbers' if whole else 'numbers'} from {low:.7g} to {high:.7g}"
-    if _is_time(field, low, high) and not named_as_id(field):
+    if _is_time(field) and not named_as_id(field):
         objection = f"a timestamp, such as {quote(field.values[0])}"
         return Assessment("gaussian", seen, objection, is_time=True)
     if whole:
@@ -196,17 +195,9 @@ def _ends_in_id(field: SampledField) -> bool:
     return name.endswith("id") and not name.endswith(("paid", "bid")) and len(lengths) <= 2
 
 
-def _is_time(field: SampledField, low: float, high: float) -> bool:
-    """Tell whether numbers from `low` to `high` are dates or timestamps, going by the name too."""
-    named = not _TIME_WORDS.isdisjoint(field.words)
-    if named and low >= 1900_01_01 and high <= 2100_12_31:  # YYYYMMDD
-        return True
-    # A spreadsheet's days since 1900: 1990 to 2050.
-    if (named or field.words[-1:] == ["on"]) and low >= 32_874 and high <= 54_789:
-        return True
-    # Seconds since 1970, down to nanoseconds: 2001 to 2039, or wider if the name agrees.
-    first, last = (1e8, 4.2e9) if named else (1e9, 2.2e9)
-    return any(first * unit <= low and high <= last * unit for unit in (1, 1e3, 1e6, 1e9))
+def _is_time(field: SampledField) -> bool:
+    """Tell whether a field holds dates or timestamps, going by its name too."""
+    return find_times(field.name, field.words, thin(field.values)) is not None
 
 
 def _is_counter(distinct: NDArray[np.float64]) -> bool:
@@ -227,7 +218,7 @@ def _assess_names(field: SampledField) -> Assessment:
     distinct = len(field.counts)
     texts = [str(value) for value in thin(field.values)]
     examples = _examples(field)
-    if _share_matches(DATE, field, share=NEARLY_ALL):
+    if _is_time(field) and not named_as_id(field):
         objection = f"a timestamp, such as {quote(texts[0])}"
         return Assessment("categorical", examples, objection, is_time=True)
     words = fmean(map(_count_words, texts))

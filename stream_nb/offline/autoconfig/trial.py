@@ -22,6 +22,7 @@ from stream_nb.records.batch import Batch, Mask
 from stream_nb.records.fields import field_values
 from stream_nb.records.schema import Schema
 from stream_nb.records.sources import read_batch
+from stream_nb.records.times import TimeReaders
 from stream_nb.scoring.ranking import Ranks
 
 MAX_CLASSES = 3
@@ -49,7 +50,12 @@ def try_derived(
     tried = {_free_name(each.name, found): each for each in candidates(found, time, keys, classes)}
     schema = Schema.parse(found.features | {name: each.spec for name, each in tried.items()})
     batch, rejected = read_batch(
-        schema, partial(field_values, rows), np.full(len(rows), -1), time.name, labels=labels
+        schema,
+        partial(field_values, rows),
+        np.full(len(rows), -1),
+        time.name,
+        TimeReaders(found.time_format),
+        labels=labels,
     )
     assert batch.times is not None
     usable = batch.times >= 0
