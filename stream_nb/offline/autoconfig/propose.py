@@ -76,7 +76,7 @@ def _with_time(
             notes.append(f"nothing is derived from a time that cannot be read: {problem}")
         elif named or in_order(read_times(thin(field.values), time_format)):
             return replace(found, time=field.name, time_format=time_format)
-    return replace(found, notes=[*found.notes, *notes])
+    return replace(found, notes=[*found.notes, *notes]) if notes else found
 
 
 def _named_time(found: Inference, name: str) -> SampledField:
