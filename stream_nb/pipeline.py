@@ -17,6 +17,7 @@ from stream_nb.drift.watch import DriftWatch
 from stream_nb.features.history import History
 from stream_nb.features.stored import HistoryUpdate
 from stream_nb.formats.decoder import Decoded
+from stream_nb.formats.edited_input import apply_edits
 from stream_nb.formats.encoder import bytes_per_prediction, publish
 from stream_nb.formats.output import OutputSettings
 from stream_nb.join.arrivals import Arrivals
@@ -25,6 +26,7 @@ from stream_nb.model.classifier import Classifier
 from stream_nb.model.held_threshold import frozen
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import Batch, Mask
+from stream_nb.records.edits import Edits
 from stream_nb.records.messages import Messages
 from stream_nb.records.segment_values import SegmentValues
 from stream_nb.scoring.outcomes import Basis, Outcomes, mark_predictions
@@ -50,6 +52,7 @@ class Pipeline:
     classifier: Classifier
     join: LateJoin | None = None  # with [labels]
     watch: DriftWatch | None = None
+    edits: Edits = field(default_factory=Edits)  # a service's renames and erasures
     # Fills in a batch's derived features, and enters its rows in the history.
     derive: Callable[[History, Batch, int], HistoryUpdate] = field(default=History.derive)
     encoding: bool = True  # off where only the scores are wanted
@@ -141,6 +144,7 @@ class Pipeline:
             wanted = size // 4 if start == 0 and size < len(records) else size
             rows = max(min(wanted, room // self._bytes_each(classes)), 1)
             decoded = self.decoder.decode(records.take(slice(start, start + rows)))
+            decoded = apply_edits(decoded, self.edits)
             with_new = classes.union(decoded.batch.classes)
             output = len(decoded.batch) * self._bytes_each(with_new)
             if output > room and rows > 1:

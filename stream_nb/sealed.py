@@ -2,7 +2,6 @@
 
 import struct
 import zlib
-from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -22,26 +21,17 @@ class SealedFormat:
     little-endian. The body follows in MessagePack.
     """
 
-    def __init__(
-        self,
-        what: str,
-        magic: bytes,
-        version: int,
-        body: Any,
-        version_of: Callable[[object], int] | None = None,
-    ) -> None:
+    def __init__(self, what: str, magic: bytes, version: int, body: Any) -> None:
         """Define the kind. `what` names it in errors, and `body` is the type of its content."""
         self._what = what
         self._magic = magic
         self._version = version
-        # Gives a body an older version than the newest, where that can hold it.
-        self._version_of = version_of or (lambda _: version)
         self._decode = msgspec.msgpack.Decoder(body).decode
 
     def seal(self, body: object) -> bytes:
         """Encode the body, and put the magic, the version and its checksum before it."""
         data = msgspec.msgpack.encode(body)
-        return _HEADER.pack(self._magic, self._version_of(body), zlib.crc32(data)) + data
+        return _HEADER.pack(self._magic, self._version, zlib.crc32(data)) + data
 
     def open(self, message: bytes | None) -> Any:
         """Check a message's frame and return its decoded body.

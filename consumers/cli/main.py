@@ -18,6 +18,7 @@ from .compile import compile
 from .create_topics import create_topics
 from .demo import demo
 from .init import init
+from .model_edits import forget, rename_class
 from .read import read
 from .replay import replay
 from .sample import sample
@@ -51,6 +52,8 @@ for command in (
     compile,
 ):
     app.command()(command)
+for edit in (rename_class, forget):
+    model.app.command()(edit)
 app.add_typer(model.app, name="model")
 
 

@@ -135,10 +135,13 @@ def rollback(
         str | None,
         typer.Option(metavar="ID", help="A snapshot. Default: the newest that has learned less."),
     ] = None,
+    undo_renames: Annotated[
+        bool, typer.Option("--undo-renames", help="Also undo the renames and merges since then.")
+    ] = False,
 ) -> None:
     """Go back to a kept snapshot. The input is not read again."""
     with _open(_load(config_file)) as stored:
-        target = _describe_snapshot(stored.roll_back(to))
+        target = _describe_snapshot(stored.roll_back(to, undo_renames=undo_renames))
     print("Rolled back to {id} of {created}, model_version {model_version:,}.".format_map(target))
 
 

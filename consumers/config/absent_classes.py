@@ -1,10 +1,11 @@
 """Warnings of classes that the config names and no label does, such as `Billing` for `billing`."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from difflib import get_close_matches
 
 from stream_nb.errors import quote
 
+from .renaming import constant_labels, named_classes
 from .service import Config
 
 _PATIENCE = 1000  # labels; until then a class may only be rare
@@ -14,20 +15,9 @@ class AbsentClasses:
     """A watch for classes that the config names but no label has, which are likely misspelt."""
 
     def __init__(self, config: Config) -> None:
-        priors = config.model.priors
-        named: dict[str, Iterable[str]] = {
-            "output.routes": config.output.routes,
-            "decisions.thresholds": config.decisions.thresholds,
-            "decisions.costs": config.decisions.costs,
-            "goal.find": [config.goal.find] if config.goal.find else [],
-            "model.priors": priors if isinstance(priors, dict) else {},
-        }
-        for feature, derivation in config.feature_schema.of_history.items():
-            if derivation.derive == "label_share" and derivation.of:
-                named[f"label_share feature {quote(feature)}"] = [derivation.of]
         self._allowed = config.model.classes
-        self._constants = _constant_labels(config)
-        self._unseen = [(key, name) for key, names in named.items() for name in names]
+        self._constants = [label for _, label in constant_labels(config)]  # seen before any record
+        self._unseen = list(named_classes(config))
 
     def take_warnings(
         self, classes: Collection[str], labels: int = 0, *, ended: bool = False
@@ -62,11 +52,3 @@ class AbsentClasses:
             else:
                 self._unseen.append((key, name))
         return warnings
-
-
-def _constant_labels(config: Config) -> list[str]:
-    """List the labels that [labels] gives by itself, which count as seen before any record."""
-    if not config.labels:
-        return []
-    given = [config.labels.otherwise, *(source.value for source in config.labels.sources)]
-    return [label for label in given if label]

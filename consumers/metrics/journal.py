@@ -8,6 +8,7 @@ from itertools import islice
 from msgspec import Struct
 
 from stream_nb.drift.alarm import Alarm
+from stream_nb.errors import quote
 from stream_nb.records.columns import Rejection
 from stream_nb.step_result import Scored
 
@@ -76,6 +77,12 @@ class Journal:
 
     def add_alarms(self, alarms: Sequence[Alarm], now: float) -> None:
         self.alarms.extend(Drift(now, alarm.kind, alarm.message) for alarm in alarms)
+
+    def drop_mentions(self, fields: Collection[str]) -> None:
+        """Drop the alarms about these fields, since they may quote a value."""
+        kept = [a for a in self.alarms if not any(quote(field) in a.message for field in fields)]
+        self.alarms.clear()
+        self.alarms.extend(kept)
 
     def copy(self) -> "Journal":
         return Journal(self.predictions.copy(), self.rejections.copy(), self.alarms.copy())

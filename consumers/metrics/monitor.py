@@ -12,6 +12,7 @@ from stream_nb.model.model import Model
 from stream_nb.model.scores import Scores
 from stream_nb.model.threshold_rules import STATES, ThresholdStatus
 from stream_nb.records.batch import Floats, Indices
+from stream_nb.records.edits import Edits, are_erased
 from stream_nb.scoring.class_codes import ClassCodes
 from stream_nb.scoring.judge import Judge
 from stream_nb.scoring.names import OTHER_CLASSES
@@ -65,11 +66,10 @@ class Monitor:
             name: name if index < MAX_FEATURE_SERIES else OTHER_CLASSES
             for index, name in enumerate(config.features)
         }
-        judge = Judge(config.goal, config.decisions, _STANDARD_ERRORS)
-        self._classes = ClassCodes(CLASS_SERIES, reserved=judge.named_classes)
+        self._aliases: Mapping[str, str] = {}
+        self._last_erasure = 0
+        self._start_scores()
         self._settling = Settling(config, version=0)
-        self._predictions = np.zeros(len(self._classes.keys()), np.int64)  # by class code
-        self._quality = {"on_arrival": Quality("on_arrival", judge, self._classes)}
         self._unlabelled_chances = np.empty(0)
         self._histograms = {"latency_seconds": Durations.empty(LATENCY_BOUNDS_S)}
         self._peaks = Peaks()
@@ -81,7 +81,6 @@ class Monitor:
         at_zero = list(STARTING_AT_ZERO)
         if config.labels:
             at_zero += STARTING_AT_ZERO_IF_JOINING
-            self._quality["as_served"] = Quality("as_served", judge, self._classes)
             self._histograms["label_delay_seconds"] = Durations.empty(DELAY_BOUNDS_S)
         if config.http.events:
             at_zero.append(("event_retries_total",))
@@ -99,6 +98,36 @@ class Monitor:
         """Count records of POST /events that were dropped as retries."""
         with self._lock:
             self._add("event_retries_total", records)
+
+    def _start_scores(self) -> None:
+        """Begin the tallies by class and by segment, with nothing in them."""
+        config = self._config
+        judge = Judge(config.goal, config.decisions, _STANDARD_ERRORS)
+        self._classes = ClassCodes(CLASS_SERIES, reserved=judge.named_classes)
+        self._predictions = np.zeros(len(self._classes.keys()), np.int64)  # by class code
+        self._quality = {"on_arrival": Quality("on_arrival", judge, self._classes)}
+        if config.labels:
+            self._quality["as_served"] = Quality("as_served", judge, self._classes)
+        self._alarm_runs.pop("concept", None)  # it counts by those tallies' labels
+
+    def edited(self, config: Config, edits: Edits) -> None:
+        """Drop the scores and alarms that have a former name of a class, or an erased value."""
+        erased = edits.erased_after(self._last_erasure)
+        self._last_erasure = edits.last_erasure
+        with self._lock:
+            in_segments = any(
+                are_erased(list(values), erased[field]).any()
+                for quality in self._quality.values()
+                for field, values in quality.assess().total_segments.items()
+                if field in erased
+            )
+            if in_segments or edits.aliases != self._aliases:
+                self._config = config
+                self._aliases = edits.aliases
+                self._start_scores()
+            self._journal.drop_mentions(erased.keys())
+            if (run := self._alarm_runs.get("feature")) and run.latest.feature in erased:
+                del self._alarm_runs["feature"]
 
     def committed(self, result: StepResult) -> None:
         """Count a step, once it is committed, and log each of its warnings the first time."""

@@ -12,6 +12,7 @@ from stream_nb.model.saved_evidence import EvidenceTable, SavedEvidence, convert
 from stream_nb.model.settings import Mode
 from stream_nb.model.threshold_rules import HeldGoal
 from stream_nb.records.batch import Batch
+from stream_nb.records.edits import Erasure
 from stream_nb.records.packing import PackedBatch, pack_batch
 from stream_nb.records.values import respelled
 from stream_nb.sealed import ENTRY_BYTES, SealedFormat
@@ -80,6 +81,7 @@ class Seen(msgspec.Struct, tag="seen"):
     # Of the writer's config, to tell another service's.
     inputs: list[str]
     features: list[str]
+    last_erasure: int = 0  # that the writer knew of
 
 
 class Served(msgspec.Struct, tag="served"):
@@ -113,6 +115,7 @@ class Step(msgspec.Struct, tag="step", omit_defaults=True):
     learned: bytes = b""  # the end of a list of `Learned`, in MessagePack
     parts: int = 0  # how many entries hold its beginning
     levels: list[tuple[str, int, Watermark]] = []  # by topic and partition
+    last_erasure: int = 0  # that the writer knew of
 
 
 class Reset(msgspec.Struct, tag="reset"):
@@ -134,20 +137,23 @@ class Drop(msgspec.Struct, tag="drop"):
         return [name for name in classes if (name in named) != self.others]
 
 
-Entry = Start | Recreated | Configured | Seen | Served | Part | Step | Reset | Drop
+class Rename(msgspec.Struct, tag="rename"):
+    """An order to read the class `old` as `new` from now on, and to merge them if both exist."""
+
+    old: str
+    new: str
 
 
-def _lowest_version(entry: object) -> int:
-    """Return the oldest version of the learning log's format that can hold this entry.
+class Forget(msgspec.Struct, tag="forget"):
+    """An order to erase values from the model, and from all that is older but comes later."""
 
-    Only a held goal needs version 3. Without one, older workers can run beside newer ones.
-    """
-    if isinstance(entry, Served) or (isinstance(entry, Configured) and entry.config.goal):
-        return 3
-    return 2
+    erasure: Erasure
 
 
-ENTRY = SealedFormat("learning log entry", b"SNBL", 3, Entry, _lowest_version)
+Entry = (
+    Start | Recreated | Configured | Seen | Served | Part | Step | Reset | Drop | Rename | Forget
+)
+ENTRY = SealedFormat("learning log entry", b"SNBL", 3, Entry)
 _LEARNED = msgspec.msgpack.Decoder(list[Learned])
 
 
@@ -161,16 +167,18 @@ def load_offsets(stored: StoredOffsets) -> Offsets:
     return {Partition(topic, number): offset for topic, number, offset in stored}
 
 
-def seen_entries(update: HistoryUpdate, writer: StoredConfig) -> list[bytes]:
+def seen_entries(update: HistoryUpdate, writer: StoredConfig, last_erasure: int = 0) -> list[bytes]:
     """Seal an update of the keys' histories, halving it until each entry fits a message."""
     rows = len(update.times)
     if not rows:
         return []
-    entry = ENTRY.seal(Seen(pack_update(update), writer.inputs, list(writer.features)))
+    entry = ENTRY.seal(
+        Seen(pack_update(update), writer.inputs, list(writer.features), last_erasure)
+    )
     if len(entry) <= ENTRY_BYTES or (rows == 1 and len(update.classes) <= 1):
         return [entry]
     halves = update.take(slice(rows // 2)), update.take(slice(rows // 2, None))
-    return [entry for half in halves for entry in seen_entries(half, writer)]
+    return [entry for half in halves for entry in seen_entries(half, writer, last_erasure)]
 
 
 def served_entries(observations: Observations, goal: HeldGoal) -> list[bytes]:

@@ -6,8 +6,20 @@ from typing import Any
 
 import msgspec
 
+from stream_nb.records.edits import Edits
+
 from ..kafka.port import Cluster, Offsets
-from .learning_log import Configured, Entry, Recreated, Start, Step, TopicIds, load_offsets
+from .learning_log import (
+    Configured,
+    Entry,
+    Forget,
+    Recreated,
+    Rename,
+    Start,
+    Step,
+    TopicIds,
+    load_offsets,
+)
 from .stored_config import StoredConfig
 
 
@@ -24,6 +36,8 @@ class Ledger:
     offsets: Offsets = field(default_factory=dict)
     topic_ids: TopicIds = field(default_factory=dict)
     config: StoredConfig | None = None  # the newest
+    edits: Edits = field(default_factory=Edits)
+    file_erasure: int = 0  # only from a model file: the last erasure that its model had had
     # Format 1 has no configs. Its last rows or its snapshot tell the features.
     last_features: dict[str, Any] = field(default_factory=dict)
 
@@ -48,7 +62,7 @@ class Ledger:
         return {p: offset for p, offset in self.offsets.items() if p.topic not in gone}
 
     def note(self, entry: Entry) -> None:
-        """Update the offsets, topic ids and config from the next entry of the log."""
+        """Update the offsets, topic ids, config and edits from the next entry of the log."""
         match entry:
             case Step():
                 step = Ledger(load_offsets(entry.offsets), entry.topic_ids)
@@ -62,6 +76,20 @@ class Ledger:
                 others = self.offsets_within({entry.topic: entry.id})
                 self.offsets = others | load_offsets(entry.offsets)
                 self.topic_ids[entry.topic] = entry.id
+                for erasure in self.edits.erasures:
+                    erasure.unread = [end for end in erasure.unread if end[0] != entry.topic]
             # Of two services that start under one name at once, the first keeps it.
             case Configured() if not self.config or self.config.is_related(entry.config):
                 self.config = entry.config
+            case Rename(old, new):
+                self.edits.rename(old, new)
+            case Forget(erasure):
+                for earlier in self.edits.erasures:
+                    if earlier.unread and self._has_read(load_offsets(earlier.unread)):
+                        earlier.unread = []
+                self.edits.erasures.append(erasure)
+
+    def _has_read(self, ends: Offsets) -> bool:
+        """Return whether each partition is read to that end, or else is no input any more."""
+        inputs = self.config.inputs if self.config else self.topics
+        return all(self.offsets.get(p, 0) >= end for p, end in ends.items() if p.topic in inputs)

@@ -15,7 +15,8 @@ from .ledger import Ledger
 def save_with_offsets(path: Path, model: Model, learned_to: Ledger) -> None:
     """Write a model file with its input offsets, so that a service can go on from there."""
     ids = {topic: id for topic, id in learned_to.topic_ids.items() if topic in learned_to.topics}
-    write_model(path, model, {"offsets": store_offsets(learned_to.offsets), "topic_ids": ids})
+    extra = {"offsets": store_offsets(learned_to.offsets), "topic_ids": ids}
+    write_model(path, model, extra | {"last_erasure": learned_to.edits.last_erasure})
 
 
 def read_with_offsets(path: Path) -> tuple[Model, Ledger]:
@@ -23,6 +24,8 @@ def read_with_offsets(path: Path) -> tuple[Model, Ledger]:
     model, extra = read_model(path)
     try:
         offsets = load_offsets(msgspec.convert(extra.get("offsets", []), StoredOffsets))
-        return model, Ledger(offsets, msgspec.convert(extra.get("topic_ids", {}), TopicIds))
+        ids = msgspec.convert(extra.get("topic_ids", {}), TopicIds)
+        erasure = msgspec.convert(extra.get("last_erasure", 0), int)
+        return model, Ledger(offsets, ids, file_erasure=erasure)
     except msgspec.ValidationError as error:
         raise InputError(f"{path}: the model file's offsets are not valid: {error}") from None

@@ -4,15 +4,20 @@ import secrets
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 import structlog
 
 from stream_nb.errors import InputError, StreamNBError
+from stream_nb.features.erasing import without_keys
 from stream_nb.features.stored import unpack_update
+from stream_nb.model.editing import forget, known_values, renamed
 from stream_nb.model.held_threshold import read_observations
 from stream_nb.model.model import Model
 from stream_nb.model.settings import Mode
+from stream_nb.records.batch import rename_codes
+from stream_nb.records.edits import Edits, without_categories
 from stream_nb.records.packing import unpack_batch
 from stream_nb.records.schema import Schema
 
@@ -22,6 +27,8 @@ from ..kafka.port import Cluster, KafkaTroubleError, Offsets, Partition, Writer
 from ..runtime.clock import Clock
 from .learning_log import (
     Drop,
+    Forget,
+    Rename,
     Reset,
     Seen,
     Served,
@@ -59,7 +66,8 @@ class StateReplacedError(KafkaTroubleError):
 class Replica:
     """One process's copy of the model and the ledger, kept up from the learning log.
 
-    Its model has the features, settings and goal of `built_for`, by default those of `config`.
+    Its model has the features, settings and goal of `built_for`, by default those of `config`,
+    with each class under its present name.
     """
 
     def __init__(
@@ -92,6 +100,7 @@ class Replica:
         self.base: Manifest | None = None
         self._base_features: set[str] = set()
         self.damaged_snapshots = 0
+        self.serving = False  # once True, `model` is in use, and stays the same object
         self._followed = 0.0
         self._candidates = snapshots.kept()
         self._reader = LogReader(cluster, self.log, self._restore(), self.own_key, on_progress)
@@ -105,10 +114,16 @@ class Replica:
         return self.ledger.offsets
 
     @property
+    def edits(self) -> Edits:
+        return self.ledger.edits
+
+    @property
     def outdated(self) -> bool:
         """True if the log's newest config asks for another model than this one."""
         newest = self.ledger.config
-        return newest is not None and not newest.builds_same_model(self.built_for)
+        return newest is not None and not newest.renamed(self.edits).builds_same_model(
+            self.built_for
+        )
 
     def for_newest_config(self) -> "Replica":
         """Return a new replica that is built for the log's newest config. It must catch up."""
@@ -169,6 +184,7 @@ class Replica:
                     cause=str(error),
                 )
                 continue
+            self.built_for = self.built_for.renamed(manifest.edits)
             self.model = self._build(stored, manifest)
             self.base = manifest
             self._base_features = set(stored.schema.specs)
@@ -213,6 +229,12 @@ class Replica:
                         self._count_served(offset, entry)
                     case Drop():
                         self._drop(entry)
+                    case Rename():
+                        self._rename(entry)
+                        continue
+                    case Forget():
+                        self._forget(entry)
+                        continue
                     case Reset(snapshot):
                         raise self._lost(
                             f"snapshot {snapshot}, which replaced it, is damaged or gone"
@@ -232,7 +254,12 @@ class Replica:
         self.watermarks |= {Partition(topic, number): mark for topic, number, mark in step.levels}
         topics = [topic for topic, _, _ in step.offsets]
         owner = self.ledger.config
-        for rows, late in learned:
+        erased = self.edits.erased_after(step.last_erasure)
+        for logged, late in learned:
+            # A peer may have written it just before it found a rename or an erasure.
+            rows = without_categories(self.edits.renamed_batch(logged), erased)
+            if late:
+                late.classes = list(map(self.edits.current, late.classes))
             # A worker may commit a last step before it finds that its name was taken over.
             if not owner or owner.is_related(StoredConfig(topics, rows.schema.specs, {})):
                 self._require_mode(step.mode)
@@ -249,7 +276,10 @@ class Replica:
         writer = StoredConfig(seen.inputs, dict.fromkeys(seen.features), {})
         owner = self.ledger.config
         if self.model.history and (not owner or owner.is_related(writer)):
-            self.model.history.enter(update)
+            erased = self.edits.erased_after(seen.last_erasure)
+            update = without_keys(update, erased, partial(known_values, self.model))
+            labels, classes = rename_codes(update.labels, update.classes, self.edits.aliases)
+            self.model.history.enter(update._replace(labels=labels, classes=classes))
 
     def _count_served(self, offset: int, served: Served) -> None:
         """Move the held threshold by a peer's served scores, unless they are of another class."""
@@ -258,7 +288,7 @@ class Replica:
         except ValueError as error:
             raise DamagedEntryError(self.log, offset, error) from None
         threshold = self.model.threshold
-        if threshold and threshold.goal.find == served.find:
+        if threshold and threshold.goal.find == (served.find and self.edits.current(served.find)):
             threshold.enter(observations)
 
     def _drop(self, drop: Drop) -> None:
@@ -270,6 +300,21 @@ class Replica:
             raise StateReplacedError("classes were dropped while it was learning them")
         self.model.drop_classes(dropped)
         log.info("dropped classes", classes=len(dropped))
+
+    def _rename(self, rename: Rename) -> None:
+        """Rename or merge a class. A worker starts again, since its whole config may name it."""
+        if self.serving:
+            raise StateReplacedError(f"the class {rename.old!r} is now {rename.new!r}")
+        self.ledger.note(rename)
+        self.built_for = self.built_for.renamed(self.edits)
+        self.model = renamed(self.model, self.edits)
+
+    def _forget(self, order: Forget) -> None:
+        """Erase values. Own rows that follow in the log were learned already, and lose them too."""
+        before = self.edits.last_erasure
+        self.ledger.note(order)
+        forget(self.model, self.edits.erased_after(before))
+        log.info("erased values", fields=list(order.erasure.hashes))
 
     def _require_kinds(self, logged: Schema) -> None:
         """Refuse logged rows whose features are of other kinds, unless the snapshot has those.

@@ -9,6 +9,7 @@ import secrets
 import time
 from collections.abc import Sequence
 from contextlib import closing
+from copy import deepcopy
 from typing import Literal
 
 import msgspec
@@ -16,6 +17,7 @@ import structlog
 
 from stream_nb.model.file import dump_model, load_model
 from stream_nb.model.model import Model
+from stream_nb.records.edits import Edits
 from stream_nb.sealed import SealedFormat
 
 from ..config.sections import SnapshotSettings
@@ -30,7 +32,7 @@ from .stored_config import StoredConfig
 log = structlog.get_logger()
 
 CHUNK_BYTES = 900_000
-Origin = Literal["worker", "replaced", "import", "rollback"]
+Origin = Literal["worker", "replaced", "import", "rollback", "rename"]
 
 
 class Chunks(msgspec.Struct, frozen=True):
@@ -55,16 +57,18 @@ class Manifest(msgspec.Struct, frozen=True):
     topic_ids: TopicIds = {}
     config: StoredConfig | None = None
     log_id: str | None = None
+    edits: Edits = msgspec.field(default_factory=Edits)
 
     def ledger(self) -> Ledger:
-        return Ledger(load_offsets(self.offsets), dict(self.topic_ids), self.config)
+        offsets = load_offsets(self.offsets)
+        return Ledger(offsets, dict(self.topic_ids), self.config, deepcopy(self.edits))
 
     def is_of_log(self, log_id: str | None) -> bool:
         """Return False if its position belongs to a deleted topic that had the log's name."""
         return not (log_id and self.log_id) or self.log_id == log_id
 
 
-MANIFEST = SealedFormat("snapshot manifest", b"SNBS", 2, Manifest)
+MANIFEST = SealedFormat("snapshot manifest", b"SNBS", 3, Manifest)
 
 
 class SnapshotStore:
@@ -146,7 +150,7 @@ class SnapshotStore:
         ledger: Ledger,
     ) -> None:
         """Write the manifest that makes uploaded chunks a snapshot."""
-        state = store_offsets(ledger.offsets), ledger.topic_ids, ledger.config, log_id
+        state = store_offsets(ledger.offsets), ledger.topic_ids, ledger.config, log_id, ledger.edits
         manifest = Manifest(chunks, origin, self._clock.time(), log_position, *state)
         writer.append(self._catalogue, chunks.id.encode(), MANIFEST.seal(manifest))
 

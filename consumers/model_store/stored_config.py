@@ -9,6 +9,7 @@ from stream_nb.model.model import Model
 from stream_nb.model.settings import ModelSettings
 from stream_nb.model.threshold_rules import HeldGoal
 from stream_nb.records.derivations import DEFAULT_MAX_KEYS
+from stream_nb.records.edits import Edits
 from stream_nb.records.schema import Schema
 
 from ..config.service import Config
@@ -29,6 +30,18 @@ class StoredConfig(msgspec.Struct, frozen=True, omit_defaults=True):
         features = config.feature_schema.specs
         return cls(
             config.inputs, features, settings, config.history.max_keys, config.goal.held_goal
+        )
+
+    def renamed(self, edits: Edits) -> Self:
+        """Return the config with every class under its present name."""
+        if not edits.aliases:
+            return self
+        settings = ModelSettings.model_validate(self.model).renamed(edits.current)
+        return msgspec.structs.replace(
+            self,
+            features=edits.renamed_features(self.features),
+            model=settings.model_dump(mode="json", exclude_defaults=True),
+            goal=self.goal and self.goal.renamed(edits.current),
         )
 
     def is_related(self, other: "StoredConfig") -> bool:

@@ -1,7 +1,8 @@
 """Reading and changing a service's model from outside, while its workers run."""
 
 import math
-from collections.abc import Iterator, Sequence
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -10,15 +11,27 @@ import msgspec
 
 from stream_nb.errors import InputError, quote
 from stream_nb.features.stored import with_labels_of, with_missing_slots_of, without_labels
+from stream_nb.model.editing import forget, renamed
 from stream_nb.model.model import Model
+from stream_nb.records.edits import Edits, Erased, Erasure
+from stream_nb.records.schema import Schema
 from stream_nb.records.values import respelled
 
+from ..config.renaming import former_names
 from ..config.service import Config
 from ..kafka.connect import connect
 from ..kafka.partition_log import scan, span
-from ..kafka.port import Cluster, Partition, Reader
+from ..kafka.port import Cluster, Partition, Reader, Writer
 from ..kafka.service_topics import prepare_state_topics
-from .learning_log import ENTRY, Drop, Reset, Seen, Step
+from .editing import (
+    check_rename,
+    describe_erasure,
+    hash_values,
+    merged_shares,
+    read_name,
+    require_room,
+)
+from .learning_log import ENTRY, Drop, Entry, Forget, Rename, Reset, Seen, Step, store_offsets
 from .ledger import Ledger
 from .replica import Replica, StateLostError, StateReplacedError
 from .snapshots import Chunks, Manifest, Origin, SnapshotStore
@@ -36,11 +49,20 @@ class Replacement:
     former_snapshot: Chunks | None  # None if that model was empty or lost
 
 
+@dataclass(frozen=True)
+class Renaming:
+    """What a rename did."""
+
+    merged: bool
+    before: Chunks  # a snapshot with the old name
+    notes: list[str]  # on what it means for the config
+
+
 class StoredModel:
     """A service's model in Kafka, as the `stream-nb model` commands read and change it."""
 
     def __init__(self, cluster: Cluster, config: Config, snapshots: SnapshotStore) -> None:
-        self._cluster = cluster
+        self.cluster = cluster
         self._config = config
         self._given = StoredConfig.of(config)
         self._log = Partition(config.log_topic, 0)
@@ -58,23 +80,54 @@ class StoredModel:
 
     def drop_classes(self, names: Sequence[str], *, others: bool) -> tuple[list[str], Chunks]:
         """Drop these classes, or all others. Return those that go, and a snapshot with them."""
-        cluster = self._cluster
-        ledger = self._ledger()
-        self._given.require_related(ledger.owner, self._config.name)
-        with closing(self._served(ledger)) as replica, closing(cluster.writer()) as uploader:
+        with self._editing() as (replica, writer), closing(self.cluster.writer()) as uploader:
             classes = replica.model.classes
             drop = Drop(_known_classes(names, classes, listed=others), others)
             dropped = drop.among(classes)
             if not dropped:
                 raise InputError("the model has no other class, so there is nothing to drop")
             before = replica.save(uploader, "replaced")
-        with closing(admin_writer(cluster, self._config.name)) as writer:
-            writer.begin()
-            writer.append(self._log, b"drop", ENTRY.seal(drop))
-            writer.commit()
+            self._commit(writer, drop)
         return dropped, before
 
-    def roll_back(self, snapshot_id: str | None) -> Manifest:
+    def rename_class(self, old: str, new: str) -> Renaming:
+        """Rename a class, or merge it into one that exists."""
+        old = read_name(old, "the old name")
+        new = read_name(new, "the new name")
+        with self._editing() as (replica, writer), closing(self.cluster.writer()) as uploader:
+            check_rename(self._config, replica.edits, old, new)
+            classes = replica.model.classes
+            _known_classes([old], classes, listed=False)
+            notes = list(merged_shares(replica.model.schema, old, new)) if new in classes else []
+            require_room(Edits(replica.edits.aliases | {old: new}, replica.edits.erasures))
+            before = replica.save(uploader, "replaced")
+            self._commit(writer, Rename(old, new))
+            # A config whose goal or label share has the new name fits no older snapshot.
+            with closing(self._served(self._ledger())) as after:
+                after.save(uploader, "rename")
+        return Renaming(new in classes, before, former_names(self._config, after.edits) + notes)
+
+    def forget(self, values: Sequence[str]) -> tuple[Erased, dict[str, list[str]]]:
+        """Erase each FIELD=VALUE. Return their hashes, and by field what was removed, in words."""
+        cluster = self.cluster
+        segments = self._config.goal.segments
+        with self._editing() as (replica, writer):
+            model = replica.model
+            edits = replica.edits
+            schema = Schema.parse(self._given.features | model.schema.specs)
+            hashes = hash_values(values, schema, segments)
+            inputs = self._partitions({*self._config.inputs, *replica.built_for.inputs})
+            ends = store_offsets(cluster.offsets(inputs, "latest") if inputs else {})
+            order = Forget(Erasure(secrets.randbits(62) + 1, hashes, ends))
+            before = edits.last_erasure
+            replica.ledger.note(order)
+            require_room(edits)
+            erased = edits.erased_after(before)
+            removed = forget(model, erased)  # from this copy, only to count
+            self._commit(writer, order)
+        return erased, {f: list(describe_erasure(f, removed, model, segments)) for f in hashes}
+
+    def roll_back(self, snapshot_id: str | None, *, undo_renames: bool = False) -> Manifest:
         """Serve that snapshot again, or else the newest one that has learned less than now."""
         kept = self.snapshots.kept()
         if snapshot_id:
@@ -93,17 +146,27 @@ class StoredModel:
             ) from None
         if model.schema.specs.keys().isdisjoint(self._given.features):
             self._given.require_related(self.owner(), self._config.name)
-        self.replace(model, "rollback", Ledger())
+        edits = fitting[0].edits
+        aliases = edits.aliases if undo_renames else None
+        self.replace(model, "rollback", Ledger(file_erasure=edits.last_erasure), aliases=aliases)
         return fitting[0]
 
-    def replace(self, model: Model, origin: Origin, learned_to: Ledger) -> Replacement:
+    def replace(
+        self,
+        model: Model,
+        origin: Origin,
+        learned_to: Ledger,
+        *,
+        aliases: dict[str, str] | None = None,
+    ) -> Replacement:
         """Serve `model` from now on, by logging a reset to a new snapshot of it.
 
         The former model is saved first, so that this can be undone. `learned_to` only counts for
-        partitions that the service has never read.
+        partitions that the service has never read. Renames and later erasures apply to `model`.
+        With `aliases`, those replace the service's renames.
         """
         config = self._config
-        cluster = self._cluster
+        cluster = self.cluster
         store = self.snapshots
         # The writer fences other commands, so no other reset comes between the upload and this one.
         with (
@@ -112,8 +175,13 @@ class StoredModel:
         ):
             ledger, stale = self._ledger_so_far(reader)
             former = ledger.owner
-            newest = self._joined_with(former)
-            if misfit := self._given.misfit_with(model):
+            edits = ledger.edits
+            if aliases is not None or (former and not former.is_related(self._given)):
+                edits.aliases = aliases or {}
+            forget(model, edits.erased_after(learned_to.file_erasure))
+            model = renamed(model, edits)
+            newest = self._joined_with(former).renamed(edits)
+            if misfit := self._given.renamed(edits).misfit_with(model):
                 raise InputError(
                     f"{misfit}. Give -c the config that it was learned with, under this `name`."
                 )
@@ -151,6 +219,25 @@ class StoredModel:
             writer.commit()
         return Replacement(ledger, former, classes, saved)
 
+    @contextmanager
+    def _editing(self) -> Iterator[tuple[Replica, Writer]]:
+        """Yield the served model, and a writer that fences other commands until its commit."""
+        with closing(admin_writer(self.cluster, self._config.name)) as writer:
+            ledger = self._ledger()
+            self._given.require_related(ledger.owner, self._config.name)
+            with closing(self._served(ledger)) as replica:
+                yield replica, writer
+
+    def _commit(self, writer: Writer, edit: Entry) -> None:
+        writer.begin()
+        writer.append(self._log, b"edit", ENTRY.seal(edit))
+        writer.commit()
+
+    def _partitions(self, topics: Iterable[str]) -> list[Partition]:
+        """Return the partitions of those topics that exist."""
+        counts = {topic: self.cluster.partition_count(topic) or 0 for topic in topics}
+        return [Partition(topic, number) for topic in counts for number in range(counts[topic])]
+
     def _served(self, ledger: Ledger) -> Replica:
         """Return a replica of the model as the newest config serves it.
 
@@ -164,7 +251,7 @@ class StoredModel:
         """Return a replica at the log's end. Start again if the model is replaced meanwhile."""
         while True:
             with suppress(StateReplacedError):
-                replica = Replica(self._cluster, self._config, self.snapshots, built_for=built_for)
+                replica = Replica(self.cluster, self._config, self.snapshots, built_for=built_for)
                 try:
                     replica.catch_up("latest")
                 except BaseException:
@@ -198,7 +285,7 @@ class StoredModel:
         ledger.offsets = {p: at for p, at in offsets.items() if p.topic in inputs} | ledger.offsets
 
     def _ledger(self) -> Ledger:
-        with closing(self._cluster.reader()) as reader:
+        with closing(self.cluster.reader()) as reader:
             return self._ledger_so_far(reader)[0]
 
     def _ledger_so_far(self, reader: Reader) -> tuple[Ledger, list[Manifest]]:
@@ -206,7 +293,7 @@ class StoredModel:
 
         The group's offsets fill any gap in the log. Stale snapshots would pass for the newest.
         """
-        cluster = self._cluster
+        cluster = self.cluster
         kept = self.snapshots.kept()
         ledger = kept[0].ledger() if kept else Ledger()
         position = kept[0].log_position if kept else 0
@@ -219,11 +306,7 @@ class StoredModel:
             with suppress(ValueError):
                 ledger.last_features = self.snapshots.load(kept[0].chunks).schema.specs
         if not whole or not ledger.offsets:
-            inputs = [
-                Partition(topic, number)
-                for topic in self._config.subscriptions
-                for number in range(cluster.partition_count(topic) or 0)
-            ]
+            inputs = self._partitions(self._config.subscriptions)
             committed = cluster.committed_positions(self._config.name, inputs)
             ledger.offsets |= {partition: at.offset for partition, at in committed.items()}
         return ledger, [manifest for manifest in kept if manifest.log_position > end]
@@ -268,7 +351,7 @@ def _known_classes(names: Sequence[str], classes: list[str], *, listed: bool) ->
         if name not in classes:
             nearest = ", ".join(map(quote, get_close_matches(name, classes, cutoff=0)))
             hint = f"The nearest are {nearest}" if classes else "It has none yet"
-            raise InputError(f"the model has no class {quote(name)}; nothing was dropped. {hint}.")
+            raise InputError(f"the model has no class {quote(name)}; nothing was changed. {hint}.")
     return list(names)
 
 

@@ -27,13 +27,17 @@ class CommittedCopy:
         self._copied: tuple[object, ...] = ()
         self._due = 0.0
 
-    def refresh(self, replica: Replica) -> None:
-        """Copy the model if it has changed and a copy is due. Call it only between steps."""
+    def refresh(self, replica: Replica, config: Config) -> None:
+        """Copy the model if it has changed and a copy is due. Call it only between steps.
+
+        `config` is the session's, which has any renamed classes under their present names.
+        """
         model = replica.model
         started = self._clock.monotonic()
         # A history changes with every step, and each step moves the log's position.
         state = (
             replica.own_key,
+            replica.edits.last_erasure,
             model.version,
             len(model.classes),
             model.history and replica.position,
@@ -41,6 +45,9 @@ class CommittedCopy:
         )
         if started < self._due or state == self._copied:
             return
+        if config is not self._config:
+            self._config = config
+            self._decoder = config.decoder()
         classifier = DecidingModel(model.copy(), self._config.decisions)
         self.pipeline = Pipeline(self._decoder, classifier, output=self._config.output)
         self._copied = state

@@ -3,13 +3,15 @@
 import hashlib
 import math
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 
 import msgspec
 import structlog
 
 from stream_nb.drift.alarm import Alarm
+from stream_nb.drift.term_bins import erase_names
 from stream_nb.drift.watch import DriftWatch, References
+from stream_nb.records.edits import Edits, Erased
 from stream_nb.sealed import SealedFormat
 from stream_nb.step_result import StepResult
 
@@ -28,6 +30,26 @@ _SAVE_EVERY_S = 10
 _REFRESH_S = 3600
 _SEARCH_BYTES = 64 * 2**20
 _FIRST_STRETCH = 64  # offsets
+
+
+def erase_from_references(cluster: Cluster, config: Config, erased: Erased) -> None:
+    """Store again, without their names, all references that name an erased value.
+
+    Running workers do so with their own. Those of former sets of partitions would stay for ever.
+    """
+    store = Partition(config.snapshots_topic, MONITORING_PARTITION)
+    first, end = span(cluster, store)
+    with closing(cluster.reader()) as reader:
+        reader.seek({store: first})
+        newest = {key: value for _, key, value in scan(reader, store, end)}
+    with closing(cluster.writer()) as writer:
+        for key, value in newest.items():
+            with suppress(ValueError):  # a worker's report
+                references = REFERENCES.open(value)
+                for field in erased.keys() & references.features.keys():
+                    erase_names(references.features[field][1].terms, erased[field])
+                if key and references != REFERENCES.open(value):
+                    writer.append(store, key, REFERENCES.seal(references))
 
 
 class DriftKeeper:
@@ -59,7 +81,7 @@ class DriftKeeper:
         now = self._clock.monotonic()
         return now >= self._refresh_at or (self.unsaved and now - self._saved >= _SAVE_EVERY_S)
 
-    def resume(self, partitions: Sequence[Partition]) -> None:
+    def resume(self, partitions: Sequence[Partition], edits: Edits) -> None:
         """Start a watch from the references stored for these partitions, unless it has them."""
         key = hashlib.sha256(" ".join(map(str, partitions)).encode()).hexdigest()[:16].encode()
         if key == self._key:
@@ -74,6 +96,7 @@ class DriftKeeper:
         except ValueError as error:
             log.error("the drift references are damaged; starting new ones", cause=str(error))
             self.watch = DriftWatch(schema)
+        self.watch.apply(edits)
 
     def write(self, writer: Writer, result: StepResult) -> None:
         """Queue a step's alarms, and the references with them, so that a restart repeats none."""
@@ -93,7 +116,7 @@ class DriftKeeper:
         self._saved = -math.inf
 
     def save_again(self) -> None:
-        """Have the next transaction store the references, because their topic was recreated."""
+        """Have the next transaction store the references, since the stored ones will not do."""
         self.unsaved = bool(self._key)
         self.make_due()
 

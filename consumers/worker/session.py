@@ -3,17 +3,20 @@
 import time
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 
 import structlog
 
 from stream_nb.join.late_join import LateJoin
 from stream_nb.model.classifier import DecidingModel
+from stream_nb.model.editing import known_values
 from stream_nb.pipeline import Pipeline
 from stream_nb.records.messages import NO_MESSAGES, Messages
 from stream_nb.step_result import StepResult
 
 from ..config.absent_classes import AbsentClasses
 from ..config.absent_fields import AbsentFields
+from ..config.renaming import former_names, renamed_config
 from ..config.service import Config
 from ..kafka.port import Assignment, Cluster, Offsets, Partition
 from ..kafka.service_topics import prepare_topics
@@ -63,7 +66,6 @@ class Session:
         committed: CommittedCopy | None = None,
     ) -> None:
         self._cluster = cluster
-        self._config = config
         self._monitor = monitor
         self._pacing = pacing
         self._clock = clock
@@ -84,6 +86,12 @@ class Session:
         load_kernels(replica.model, config, monitor.health.beat)
         replica.catch_up("stable")
         claim.make(cluster, replica)
+        replica.serving = True
+        for sentence in former_names(config, replica.edits):
+            log.warning(sentence)
+        self._config = config = renamed_config(config, replica.edits)
+        self._last_erasure = replica.edits.last_erasure
+        monitor.edited(config, replica.edits)
         monitor.restored(replica.model, replica.damaged_snapshots)
         if replica.base:
             monitor.snapshot(replica.base.created)
@@ -91,7 +99,8 @@ class Session:
         join = self._join_topics = None
         if config.labels:
             settings = config.join_settings(self._topics.join_partitions, durable=True)
-            join = cleanup.enter_context(closing(LateJoin(settings)))
+            known = partial(known_values, replica.model)
+            join = cleanup.enter_context(closing(LateJoin(settings, replica.edits, known)))
             self._join_topics = JoinTopics(cluster, config, replica, join, clock)
             cleanup.callback(self._join_topics.rebuild.close)
         schemas = None
@@ -103,6 +112,7 @@ class Session:
             self._decoder,
             classifier,
             join=join,
+            edits=replica.edits,
             max_prediction_bytes=self._topics.prediction_bytes,
             output=config.output,
             route_bytes=self._topics.route_bytes,
@@ -133,6 +143,7 @@ class Session:
         if self._follow_group():
             return
         self._replica.follow()
+        self._follow_erasures()
         self._replica.require_own_name()
         messages = self._intake.admit(polled, limit)
         if self._intake.stalled:
@@ -198,7 +209,16 @@ class Session:
             self._pacing.note_throttling(seconds)
             self._monitor.throttled(seconds)
         if self._committed:
-            self._committed.refresh(self._replica)
+            self._committed.refresh(self._replica, self._config)
+
+    def _follow_erasures(self) -> None:
+        """Take values that the model has just lost out of the drift references and the scores."""
+        edits = self._replica.edits
+        if edits.last_erasure != self._last_erasure:
+            self._last_erasure = edits.last_erasure
+            self._monitor.edited(self._config, edits)
+            self._drift.watch.apply(edits)
+            self._drift.save_again()
 
     def _follow_group(self) -> bool:
         """Act on a rebalance. Return whether the last poll met one, and so brought no records."""
@@ -238,7 +258,7 @@ class Session:
             )
             truncation.resume(positions)
             offsets = {partition: position.offset for partition, position in positions.items()}
-            self._drift.resume(partitions)
+            self._drift.resume(partitions, replica.edits)
             self._pipeline = replace(
                 self._pipeline,
                 watch=self._drift.watch,

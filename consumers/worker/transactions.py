@@ -123,8 +123,11 @@ class StepWriter:
         clocks = store_offsets(result.join.clocks)
         header = Step(offsets, replica.model.mode, clocks=clocks, topic_ids=ids)
         header.levels = [(*partition, mark) for partition, mark in watermarks.items()]
+        header.last_erasure = replica.edits.last_erasure
         replica.watermarks |= watermarks
-        entries = [e for each in result.history for e in seen_entries(each, replica.built_for)]
+        entries = []
+        for update in result.history:
+            entries += seen_entries(update, replica.built_for, header.last_erasure)
         if replica.model.threshold and result.observations is not None:
             entries += served_entries(result.observations, replica.model.threshold.goal)
         entries += step_entries(header, result.learned)

@@ -6,12 +6,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from stream_nb.errors import quote
-from stream_nb.records.batch import Codes, recode
+from stream_nb.records.batch import Codes, Indices, recode
 
 BINS = 64
 MISSING_BIN = BINS - 1
 _OWN_BINS = 32
 _NAME_LENGTH = 40
+_ERASED = "(erased)"
+
+
+def erase_names(own: list[tuple[int, str]], hashes: Indices) -> None:
+    """Blank the names of erased terms in a `TermBins.own`. They keep their bins, so none moves."""
+    erased = set(((hashes >> 32) % 2**32).tolist())  # a key's hash begins with the CRC-32
+    own[:] = [(hashed, _ERASED if hashed in erased else name) for hashed, name in own]
 
 
 class TermBins:

@@ -13,9 +13,10 @@ from stream_nb.drift.concept import ConceptDrift, StoredConcept
 from stream_nb.drift.episodes import Episodes
 from stream_nb.drift.features import FeatureDrift
 from stream_nb.drift.predictions import PredictionDrift
-from stream_nb.drift.term_bins import TermBins
+from stream_nb.drift.term_bins import TermBins, erase_names
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import Batch, Mask
+from stream_nb.records.edits import Edits
 from stream_nb.records.schema import Schema
 from stream_nb.records.values import respelled
 from stream_nb.scoring.outcomes import Basis, Outcomes
@@ -74,6 +75,16 @@ class DriftWatch:
                 rows, batch.labels[rows], batch.classes, wrong, lasting_wrong
             )
         return sorted(alarms, key=lambda alarm: alarm.row)
+
+    def apply(self, edits: Edits) -> None:
+        """Forget erased values' names, and the usual predictions if a class of them is renamed."""
+        erased = edits.erased_after(0)
+        for source, feature in enumerate(self.features.features):
+            if feature.name in erased:
+                erase_names(self._feature_parts(source)[1].own, erased[feature.name])
+        former = {zlib.crc32(name.encode()) for name in edits.aliases}
+        if any(hashed in former for hashed, _ in self._predictions.classes.own):
+            self._predictions = PredictionDrift()
 
     def references(self) -> References:
         """Return a copy of the detectors' state, from which a new watch can carry on."""

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_nb.features import key_table
+from stream_nb.features.erasing import KnownValues, holding_erased
 from stream_nb.features.kernel import ABSURDLY_AHEAD_MS, Rows, tame_times, walk
 from stream_nb.features.key_table import EVICTED, GROUP, LIMIT, LINKS, NONE, USED, KeyTable
 from stream_nb.features.layout import Layout
@@ -18,7 +19,8 @@ from stream_nb.features.stored import (
     respelled_group,
 )
 from stream_nb.records.batch import ARRIVAL, MISSING, Batch, Floats, Indices, Mask
-from stream_nb.records.derivations import DEFAULT_MAX_KEYS
+from stream_nb.records.derivations import DEFAULT_MAX_KEYS, fields_of_key
+from stream_nb.records.edits import Erased
 from stream_nb.records.schema import Schema
 from stream_nb.records.sources import NO_KEY
 from stream_nb.records.values import respelled
@@ -111,6 +113,27 @@ class History:
         """Keep at most so many keys from now on, and evict the least recently seen beyond that."""
         if max_keys != self.max_keys:
             self._rebuild(self._entries(), max_keys, self.evicted)
+
+    def keys_of(self, field: str) -> Indices:
+        """Return the hashes of a field's values that are keys by themselves."""
+        groups = self._layout.groups
+        own = [group for group, name in enumerate(groups) if fields_of_key(name) == [field]]
+        table = self._table
+        return table.keys[: self.keys][np.isin(table.links[: self.keys, GROUP], own)]
+
+    def forget(self, erased: Erased, known: KnownValues) -> dict[str, int]:
+        """Remove the keys that hold an erased value. Return how many, by key column."""
+        entries = self._entries()
+        gone = np.zeros(self.keys, np.bool_)
+        counts = {}
+        for group, column in enumerate(self._layout.groups):
+            own = entries.groups == group
+            gone[own] = holding_erased(column, entries.keys[own], erased, known)
+            counts[column] = int(gone[own].sum())
+        if gone.any():
+            kept = _Entries._make(array[~gone] for array in entries)
+            self._rebuild(kept, self.max_keys, self.evicted, len(self._table.keys))
+        return counts
 
     def export(self) -> StoredHistory:
         """Return the history in its stored form: by group, with an array for each named slot."""

@@ -1,11 +1,13 @@
 """A history, and what a step added to it, as they are stored. All arrays are little-endian."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_nb.features.kernel import TOTAL
 from stream_nb.features.layout import LABEL_SLOT, blank_of
 from stream_nb.records.batch import MISSING, Codes, Indices, Mask
 from stream_nb.records.sources import RESPELLED_KEYS
@@ -31,13 +33,26 @@ def respelled_group(group: StoredGroup) -> StoredGroup:
     for other, key in RESPELLED_KEYS.items():
         if key not in keys:
             keys[keys == other] = key
-    slots = {}
+    return renamed_shares(msgspec.structs.replace(group, keys=keys.tobytes()), respelled)
+
+
+def renamed_shares(group: StoredGroup, rename: Callable[[str], str]) -> StoredGroup:
+    """Return the group with its label shares under their classes' new names.
+
+    Where two shares become one, their totals add up. Their weights count the same labels.
+    """
+    slots: dict[str, bytes] = {}
     for slot, data in group.slots.items():
-        words = slot.split(" ")  # of a share: its kind, half-life, class and part
-        if slot.startswith(LABEL_SLOT) and len(words) == 4:
-            words[2] = respelled(words[2])
-        slots[" ".join(words)] = data
-    return StoredGroup(keys.tobytes(), group.ages, slots, group.tallies)
+        if slot.startswith(LABEL_SLOT):
+            half_life, _, rest = slot.removeprefix(LABEL_SLOT).partition(" ")
+            name, _, part = rest.rpartition(" ")
+            slot = f"{LABEL_SLOT}{half_life} {rename(name)} {part}"
+            if slot in slots:
+                combine = np.add if part == str(TOTAL) else np.maximum
+                both = np.frombuffer(slots[slot], "<f8"), np.frombuffer(data, "<f8")
+                data = combine(*both).astype("<f8").tobytes()
+        slots[slot] = data
+    return msgspec.structs.replace(group, slots=slots)
 
 
 class StoredHistory(msgspec.Struct):

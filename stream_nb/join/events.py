@@ -29,6 +29,7 @@ from stream_nb.model.scores import Scores
 from stream_nb.records.batch import MISSING, Batch, Codes, Indices, concatenate, recode
 from stream_nb.records.blobs import Blobs
 from stream_nb.records.columns import Coded, build_batch
+from stream_nb.records.edits import Edits, Erased
 from stream_nb.records.schema import Schema
 from stream_nb.records.segment_values import SegmentValues, read_segment
 from stream_nb.records.values import respelled
@@ -38,6 +39,7 @@ class _Context(msgspec.Struct, omit_defaults=True):
     features: dict[str, Any]
     classes: list[str]
     segments: list[str] = []
+    last_erasure: int = 0  # that its events' worker knew of
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -56,11 +58,19 @@ class Joined:
 
 
 def describe_context(
-    schema: Schema, classes: list[str], segment_fields: Sequence[str] = ()
+    schema: Schema, classes: list[str], segment_fields: Sequence[str] = (), last_erasure: int = 0
 ) -> tuple[int, bytes]:
     """Return the key and the bytes of the context that events of this shape share."""
-    context = _encode(_Context(schema.specs, classes, list(segment_fields)))
+    context = _encode(_Context(schema.specs, classes, list(segment_fields), last_erasure))
     return int.from_bytes(hashlib.sha256(context).digest()[:7]), context
+
+
+def edited_context(data: bytes, edits: Edits) -> tuple[bytes, Erased]:
+    """Return a context with its classes' present names, and the values erased since its time."""
+    context = msgspec.msgpack.decode(data, type=_Context)
+    context.features = edits.renamed_features(context.features)
+    context.classes = [edits.current(respelled(name)) for name in context.classes]
+    return _encode(context), edits.erased_after(context.last_erasure)
 
 
 def pack_events(
@@ -153,7 +163,7 @@ def unpack_events(releases: Slots, contexts: Mapping[int, bytes], model: ModelSh
         known[rows[:, None], np.array(columns, np.int64)] = heads["known"][:, None]
         if len(set(columns)) == len(columns):
             probabilities[rows[:, None], columns] = heads["probabilities"]
-        else:  # an earlier release served both `True` and `true`
+        else:  # classes that were served apart have become one
             for column, served in zip(columns, heads["probabilities"].T, strict=True):
                 probabilities[rows, column] += served
         guesses += guessed if guessed.values[0] else ()
@@ -169,7 +179,11 @@ def unpack_events(releases: Slots, contexts: Mapping[int, bytes], model: ModelSh
             saved = saved.view(np.uint8).reshape(len(sample), len(columns), -1)
             slots[sample] = sum(map(len, levels)) + np.arange(len(sample))
             levels.append(np.full((len(sample), len(classes), width), UNKNOWN_CLASS, np.uint8))
-            levels[-1][:, columns] = converted_levels(saved, then, schema)
+            converted = converted_levels(saved, then, schema)
+            if len(set(columns)) == len(columns):
+                levels[-1][:, columns] = converted
+            else:  # the lowest level is the strongest evidence for a class
+                np.minimum.at(levels[-1].swapaxes(0, 1), columns, converted.swapaxes(0, 1))
 
     order = np.concatenate([group.rows for group in groups]).argsort()
     batch = concatenate(batches).take(order) if len(batches) > 1 else batches[0]

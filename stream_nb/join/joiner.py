@@ -1,6 +1,7 @@
 """A batch of items meets the stored slots of its ids, and slots that are due are settled."""
 
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -71,7 +72,9 @@ class Joiner:
         *,
         correcting: bool = False,
         guard: OutageGuard | None = None,
+        aliases: Mapping[str, str] | None = None,
     ) -> None:
+        self._aliases = aliases or {}
         self._guard = guard
         self._store = store
         self._correcting = correcting
@@ -138,7 +141,7 @@ class Joiner:
     def _load(self, *parts: Slots) -> tuple[Slots, Records, Rules]:
         """Return the parts as one batch, the same in the kernel's working form, and the rules."""
         rows = Slots.concatenate([*parts, self._otherwise])
-        labels = first_equal_labels(rows.labels)
+        labels = first_equal_labels(rows.labels, self._aliases)
         loaded = np.empty(len(rows), SLOT)
         kernel.load(rows.heads, labels, loaded)
         state = self._guard.state if self._guard else OutageState()

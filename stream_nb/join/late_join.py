@@ -6,15 +6,18 @@ of its own partitions meet. A worker sends them there through Kafka; a replay ha
 
 from collections import defaultdict, deque
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
+from stream_nb.features.erasing import KnownValues, without_keys
 from stream_nb.features.stored import HistoryUpdate
 from stream_nb.join.arrivals import Arrivals
 from stream_nb.join.clock import FOREVER, RecordClock
 from stream_nb.join.events import (
     Joined,
     describe_context,
+    edited_context,
     labels_for_history,
     pack_events,
     unpack_events,
@@ -29,7 +32,9 @@ from stream_nb.join.slots import Slots
 from stream_nb.join.store import STEP_BYTES
 from stream_nb.model.classifier import ModelShape
 from stream_nb.model.scores import Scores
+from stream_nb.records.batch import Mask, rename_codes
 from stream_nb.records.blobs import Blobs
+from stream_nb.records.edits import Edits, Erased, without_categories, without_segments
 from stream_nb.records.messages import Message, Messages, Partition
 from stream_nb.records.segment_values import take_segments
 
@@ -37,8 +42,16 @@ from stream_nb.records.segment_values import take_segments
 class LateJoin:
     """Forwards events and labels to the join, and runs the join partitions that it owns."""
 
-    def __init__(self, settings: JoinSettings) -> None:
-        self.settings = settings
+    def __init__(
+        self,
+        settings: JoinSettings,
+        edits: Edits | None = None,
+        known: KnownValues = lambda _: np.empty(0, np.int64),
+    ) -> None:
+        """Events stay stored as they came, and `edits` apply to them as they leave the join."""
+        self._edits = edits or Edits()
+        self._known = known
+        self.settings = settings._replace(aliases=self._edits.aliases)
         self.owned: dict[Partition, JoinPartition] = {}
         self.step_bytes = STEP_BYTES  # about the most that `meet` takes on at once
         self.progress = 0  # steps plus messages so far; it dates each id's arrival
@@ -117,7 +130,9 @@ class LateJoin:
             result.clocks[partition] = clock.reached
         events = Blobs.nulls(0)
         segments = take_segments(arrivals.decoded.segments, rows)
-        key, context = describe_context(batch.schema, scores.classes, list(segments))
+        key, context = describe_context(
+            batch.schema, scores.classes, list(segments), self._edits.last_erasure
+        )
         if len(rows):
             saved = arrivals.saved.take(rows)
             events = pack_events(batch.take(rows), scores.take(rows), saved, segments)
@@ -134,11 +149,39 @@ class LateJoin:
         for partition, owned in self.owned.items():
             owned.meet(Slots.concatenate(items[partition]), self.progress, room, result)
         releases = Slots.concatenate(result.releases)
-        return unpack_events(releases, self._contexts, model) if releases else None
+        if not releases:
+            return None
+        contexts, erasures = self._edited(releases)
+        joined = unpack_events(releases, contexts, model)
+        batch = self._edits.renamed_batch(joined.batch)
+        segments = joined.segments
+        for rows, erased in erasures:
+            batch = without_categories(batch, erased, rows)
+            segments = without_segments(segments, erased, rows)
+        return replace(joined, batch=batch, segments=segments)
 
     def labels_for_history(self, result: JoinResult) -> HistoryUpdate:
         """Return the labels that became known in a step, for their keys' label shares."""
-        return labels_for_history(Slots.concatenate(result.labelled), self._contexts)
+        labelled = Slots.concatenate(result.labelled)
+        contexts, erasures = self._edited(labelled)
+        update = labels_for_history(labelled, contexts)
+        for rows, erased in erasures:
+            update = without_keys(update, erased, self._known, rows)
+        labels, classes = rename_codes(update.labels, update.classes, self._edits.aliases)
+        return update._replace(labels=labels, classes=classes)
+
+    def _edited(self, events: Slots) -> tuple[dict[int, bytes], list[tuple[Mask, Erased]]]:
+        """Return these events' contexts in present names, and which values to erase from which."""
+        if self._edits == Edits():
+            return self._contexts, []
+        keys = events.heads["context"]
+        contexts = {}
+        erasures = []
+        for key in np.unique(keys).tolist():
+            contexts[key], erased = edited_context(self._contexts[key], self._edits)
+            if erased:
+                erasures.append((keys == key, erased))
+        return contexts, erasures
 
     def _dequeue(self, result: JoinResult) -> dict[Partition, list[Slots]]:
         """Take as many queued messages as fit in memory, with the events that they name."""

@@ -1,6 +1,6 @@
 """One partition of the join: what waits in it, and the changes from which that is rebuilt."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,6 +32,7 @@ class JoinSettings(NamedTuple):
     durable: bool  # whether steps report their changes, so that another owner can rebuild
     slack_ms: int  # the record clocks'
     correcting: bool = False  # whether a later label replaces an earlier one
+    aliases: Mapping[str, str] = {}  # from classes' former names to their present ones
 
 
 class JoinPartition:
@@ -54,7 +55,13 @@ class JoinPartition:
         self.store = SlotStore(settings.directory, Census(settings.wait_ms) if guard else None)
         capacity = max(1, settings.max_waiting // settings.partitions)
         rules = settings.wait_ms, settings.otherwise, capacity
-        self._joiner = Joiner(self.store, *rules, correcting=settings.correcting, guard=guard)
+        self._joiner = Joiner(
+            self.store,
+            *rules,
+            correcting=settings.correcting,
+            guard=guard,
+            aliases=settings.aliases,
+        )
         self.changes_end = 0  # no change from now on can land before this offset of their log
         self._last_change = 0
         self._limit: ExpiryLimit | None = None

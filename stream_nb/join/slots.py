@@ -6,7 +6,7 @@ join has the same form: it is the slot that its id would get if it were new.
 
 import secrets
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -175,12 +175,13 @@ def first_equals(blobs: Blobs) -> Indices:
     return firsts
 
 
-def first_equal_labels(labels: Blobs) -> Indices:
-    """Find the first equal of each label, taking a stored `True` for `true`."""
+def first_equal_labels(labels: Blobs, aliases: Mapping[str, str]) -> Indices:
+    """Find the first equal of each label, taking a stored name for the present one."""
     firsts = first_equals(labels)
     by_name: dict[str, int] = {}
     for first in np.flatnonzero(firsts == np.arange(len(firsts))).tolist():
-        earlier = by_name.setdefault(respelled(labels[first].decode()), first)
+        name = respelled(labels[first].decode())
+        earlier = by_name.setdefault(aliases.get(name, name), first)
         if earlier != first:
             firsts[firsts == first] = earlier
     return firsts

@@ -17,15 +17,15 @@ from stream_nb.errors import InputError
 from stream_nb.features.stored import StoredHistory
 from stream_nb.model.adaptive.tables import WHOLE_MODEL
 from stream_nb.model.adaptive.upgrade import add_arrays_of_version_2
+from stream_nb.model.editing import rename_classes
 from stream_nb.model.held_threshold import StoredThreshold
 from stream_nb.model.kernel import MEAN, VARIANCE, WEIGHT
 from stream_nb.model.model import Model
-from stream_nb.model.respelling import respell_classes
 from stream_nb.model.settings import Mode, ModelSettings
 from stream_nb.model.statistics import CAPS, AdaptiveArrays, Counted, Gaussian, Statistics
 from stream_nb.records.batch import BERNOULLI_TERMS, Floats
 from stream_nb.records.schema import Schema
-from stream_nb.records.values import MAX_NUMBER
+from stream_nb.records.values import MAX_NUMBER, respelled
 
 MAGIC = b"STREAMNB"
 FORMAT_VERSION = 3
@@ -95,7 +95,7 @@ def load_model(data: bytes) -> tuple[Model, dict[str, Any]]:
         if version == 1 and learned.adaptive:
             add_arrays_of_version_2(learned, schema)
         model = Model(schema, settings, learned)
-        respell_classes(model)
+        rename_classes(model, respelled)  # an earlier release may have stored `True`
         return model, extra
     except (ValueError, OverflowError, RecursionError, msgspec.DecodeError) as error:
         raise InputError(f"the model file is inconsistent: {error}") from None

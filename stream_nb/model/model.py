@@ -13,10 +13,10 @@ from stream_nb.errors import InputError
 from stream_nb.features.history import History
 from stream_nb.model.adaptive.kernel import walk as walk_adaptive
 from stream_nb.model.adaptive.pruning import junk_classes, stale_terms
-from stream_nb.model.adaptive.state import SUMS
+from stream_nb.model.adaptive.state import MEMORIES, SUMS
 from stream_nb.model.adaptive.tables import AdaptiveTables, count_views
 from stream_nb.model.held_threshold import HeldThreshold
-from stream_nb.model.kernel import Output, walk
+from stream_nb.model.kernel import SLOTS, Output, walk
 from stream_nb.model.saved_evidence import SavedEvidence, evidence_arrays
 from stream_nb.model.scores import Scores, join_scores
 from stream_nb.model.settings import DEFAULT_MODE, Mode, ModelSettings
@@ -166,6 +166,20 @@ class Model:
         """
         dropped = np.array([name in names for name in self._tables.classes], np.bool_)
         self._drop(self._tables.only_seen_in(dropped), dropped)
+
+    def drop_categories(self, column: int, names: Collection[str]) -> None:
+        """Forget a categorical feature's categories, as if those records had had no value."""
+        state = self._tables.state
+        dropped = np.zeros(state.tallies[SLOTS], np.bool_)
+        slots = [self._tables.vocabularies[column][name] for name in names]
+        dropped[slots] = True
+        counts = state.counts[slots].sum(axis=0)
+        state.totals[column] = np.maximum(state.totals[column] - counts, 0)
+        if self._adaptive:
+            self._adaptive.fit(*state.counts.shape)
+            lasting = self._adaptive.state.mass[:, (len(self.schema.numeric) + column) * MEMORIES]
+            lasting[:] = np.maximum(lasting - counts, 0)
+        self._drop(dropped, np.zeros(len(self.classes), np.bool_))
 
     def merge(self, other: "Model") -> None:
         """Learn all that `other` has learned, or raise and change nothing."""

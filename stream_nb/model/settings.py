@@ -1,7 +1,7 @@
 """The `[model]` section of a config. Importing it loads neither numba nor river."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -29,6 +29,12 @@ class ModelSettings(BaseModel):
     max_classes: int = Field(default=256, ge=1, le=_LARGEST_CAP)
     max_categories: int = Field(default=10_000, ge=1, le=_LARGEST_CAP)  # for each feature
     max_tokens: int = Field(default=200_000, ge=1, le=_LARGEST_CAP)  # for each feature
+
+    def renamed(self, rename: Callable[[str], str]) -> Self:
+        """Return the settings with any given priors under their classes' new names."""
+        if not isinstance(self.priors, dict):
+            return self
+        return self.model_copy(update={"priors": _renamed_priors(self.priors, rename)})
 
     @field_validator("classes", mode="before")
     @classmethod
@@ -81,7 +87,12 @@ def _given_priors(priors: Mapping[object, object]) -> dict[str, float]:
     total = math.fsum(given.values())
     if abs(total - 1) > _SUM_TOLERANCE:
         raise ValueError(f"the priors add up to {total:g}, not 1")
+    return _renamed_priors(given, respelled)
+
+
+def _renamed_priors(priors: Mapping[str, float], rename: Callable[[str], str]) -> dict[str, float]:
+    """Return priors under new names. Classes that get the same name share one prior."""
     by_class: dict[str, float] = {}
-    for name, prior in given.items():  # `True` and `true` share one prior
-        by_class[respelled(name)] = min(by_class.get(respelled(name), 0) + prior, 1.0)
+    for name, prior in priors.items():
+        by_class[rename(name)] = min(by_class.get(rename(name), 0) + prior, 1.0)
     return by_class

@@ -1,5 +1,6 @@
 """Faded histograms of served scores, and the rule that reads each goal's threshold off them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, NamedTuple, get_args
 
@@ -59,6 +60,10 @@ class HeldGoal(msgspec.Struct, frozen=True):
     def is_budget(self) -> bool:
         """True if it limits the alerts, and so needs no labels."""
         return self.measure in ("alert_share", "alert_rate")
+
+    def renamed(self, rename: Callable[[str], str]) -> "HeldGoal":
+        """Return the goal with its class under a new name."""
+        return msgspec.structs.replace(self, find=self.find and rename(self.find))
 
     def describe(self) -> str:
         """Name the goal in a few words, such as "70% precision for 'fraud'"."""

@@ -1,6 +1,6 @@
 """The columnar form in which records reach the kernel. It does not depend on any model."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_nb.records.schema import Schema
-from stream_nb.records.values import RESPELLED, respelled
 
 Floats = NDArray[np.float64]
 Codes = NDArray[np.int32]
@@ -192,11 +191,13 @@ def _merge_codes(parts: Iterable[tuple[Codes, Sequence[str]]]) -> tuple[Codes, l
     return np.concatenate(joined), list(index)
 
 
-def respell(codes: Codes, names: list[str]) -> tuple[Codes, list[str]]:
-    """Give stored names one spelling of each boolean, as decoded names have."""
-    if RESPELLED.keys().isdisjoint(names):
-        return codes, names
-    return _merge_codes([(codes, list(map(respelled, names)))])
+def rename_codes(
+    codes: Codes, names: Sequence[str], new_names: Mapping[str, str]
+) -> tuple[Codes, list[str]]:
+    """Give a column's names their new ones, if any. Names that then coincide share a code."""
+    if new_names.keys().isdisjoint(names):
+        return codes, list(names)
+    return _merge_codes([(codes, [new_names.get(name, name) for name in names])])
 
 
 def recode(codes: NDArray[Any], new_codes: Sequence[int] | NDArray[Any]) -> Codes:

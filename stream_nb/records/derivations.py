@@ -104,6 +104,11 @@ class Derivation:
         return self.derive not in ("is_new", "label_share")
 
 
+def fields_of_key(key_column: str) -> list[str]:
+    """Return the fields that make up the keys of a `Derivation.key_column`, in order."""
+    return list(json.loads(key_column.partition(" ")[2]))
+
+
 def value_column(field: str) -> str:
     """Return the name under which a field's numbers lie among a batch's `raw` columns."""
     return f"value {field}"

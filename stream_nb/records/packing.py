@@ -8,9 +8,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_nb.records.batch import BERNOULLI_TERMS, MISSING, Bag, Batch, Codes, respell
+from stream_nb.records.batch import BERNOULLI_TERMS, MISSING, Bag, Batch, Codes, rename_codes
 from stream_nb.records.schema import Schema
-from stream_nb.records.values import MAX_NUMBER
+from stream_nb.records.values import MAX_NUMBER, RESPELLED
 
 
 class _Array(msgspec.Struct, array_like=True):
@@ -85,8 +85,8 @@ def _respelled(batch: Batch) -> Batch:
     terms = list(map(list, batch.terms))
     columns = [*batch.categories.T, *(bag.codes for bag in batch.bags)]
     for column, codes in enumerate(columns):
-        codes[:], terms[column] = respell(codes, terms[column])
-    labels, classes = respell(batch.labels, list(batch.classes))
+        codes[:], terms[column] = rename_codes(codes, terms[column], RESPELLED)
+    labels, classes = rename_codes(batch.labels, batch.classes, RESPELLED)
     return replace(batch, terms=tuple(terms), labels=labels, classes=classes)
 
 

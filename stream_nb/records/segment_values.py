@@ -6,14 +6,14 @@ from stream_nb.records.columns import Column, Field
 # By field: each row's index into a list of values, or MISSING; and that list.
 SegmentValues = dict[str, tuple[Codes, list[str]]]
 
-_LONGEST = 100  # characters; a value is stored with each waiting event, and names a series
+LONGEST_SEGMENT = 100  # characters; a value is stored with each event, and names a series
 
 
 def read_segment(column: Column) -> tuple[Codes, list[str]]:
     """Read a field as categories. A value that is none counts as missing, and rejects nothing."""
     codes, names = Field("", column, {}).names()
     index: dict[str, int] = {}
-    shortened = [index.setdefault(name[:_LONGEST], len(index)) for name in names]
+    shortened = [index.setdefault(name[:LONGEST_SEGMENT], len(index)) for name in names]
     return recode(codes, shortened), list(index)
 
 

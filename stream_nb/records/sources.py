@@ -76,11 +76,11 @@ def read_batch(
 
 def _history_inputs(schema: Schema, field: Callable[[str], Field]) -> dict[str, Any]:
     """Read the hashed keys and the numbers that a history derives from, each column only once."""
-    hashed = cache(lambda name: _hash_keys(field(name)))
+    hashed = cache(lambda name: hash_keys(field(name)))
     raw: dict[str, Any] = {}
     for derivation in schema.of_history.values():
         if derivation.key_column not in raw:
-            raw[derivation.key_column] = _combine_keys(list(map(hashed, derivation.key_fields)))
+            raw[derivation.key_column] = combine_keys(list(map(hashed, derivation.key_fields)))
         name = derivation.value_field
         if name and value_column(name) not in raw:
             raw[value_column(name)] = field(name).numbers()
@@ -123,7 +123,7 @@ def _missing(kind: str, rows: int) -> Column:
     return np.full(rows, np.nan) if kind == "gaussian" else [None] * rows
 
 
-def _hash_keys(field: Field) -> Indices:
+def hash_keys(field: Field) -> Indices:
     """Hash each value of a key's field to 64 bits, and a missing one to NO_KEY.
 
     A history keeps only these hashes, so stored histories depend on the function never changing.
@@ -134,10 +134,15 @@ def _hash_keys(field: Field) -> Indices:
         names = list(map(str.strip, column))
     else:
         codes, names = field.names()
-    keys = _checksums([*names, ""])  # the last is for MISSING; both give it 0
+    return hash_names([*names, ""])[codes]  # the last is for MISSING; both checksums give it 0
+
+
+def hash_names(names: Iterable[str]) -> Indices:
+    """Return each name's hash as a key. A boolean's spellings have one hash."""
+    keys = _checksums(names)
     for other, key in RESPELLED_KEYS.items():
         keys[keys == other] = key
-    return keys[codes]
+    return keys
 
 
 def _are_short_ascii(column: Column) -> bool:
@@ -161,13 +166,17 @@ RESPELLED_KEYS: dict[int, int] = dict(
 )
 
 
-def _combine_keys(parts: list[Indices]) -> Indices:
+def combine_keys(parts: list[Indices]) -> Indices:
     """Mix the hashes of a key's fields into one, which is NO_KEY if any field is missing."""
     keys = parts[0]
     for part in parts[1:]:
-        mixed = (keys ^ (keys >> 29)) * _KEY_MIXER + part
-        keys = np.where((keys == NO_KEY) | (part == NO_KEY), NO_KEY, mixed)
+        keys = np.where((keys == NO_KEY) | (part == NO_KEY), NO_KEY, key_prefixes(keys) + part)
     return keys
+
+
+def key_prefixes(keys: Indices) -> Indices:
+    """Return the numbers to which the hash of one more field is added, to make longer keys."""
+    return (keys ^ (keys >> 29)) * _KEY_MIXER
 
 
 def _calendar(derivation: Derivation, times: Floats) -> Codes:

@@ -229,7 +229,7 @@ def test_a_version_2_log_with_a_history_opens_whole():
     assert [column.tolist() for column in update.raw.values()] == [[7, -8], [1.5, 2.5]]
 
 
-def test_learning_log_version_3_opens_whole_and_is_written_only_for_a_goal():
+def test_learning_log_version_3_opens_whole():
     stored = messages("learning-log-v3.msgpack")
     configured, served = entries = list(map(ENTRY.open, stored))
     assert configured.config.goal == HeldGoal("precision", 0.7, "bad")
@@ -237,7 +237,6 @@ def test_learning_log_version_3_opens_whole_and_is_written_only_for_a_goal():
     observations = read_observations(served.observations)
     assert observations.tolist() == [(600, 6, 1000), (3, 2, 1001), (512, 1, -1)]
     assert [ENTRY.seal(entry)[:6] for entry in entries] == [b"SNBL\3\0"] * 2
-    assert ENTRY.seal(Configured(CONFIG))[:6] == b"SNBL\2\0"
 
 
 def test_snapshot_manifest_version_2_opens_whole():
