@@ -2,7 +2,8 @@
 
 import json
 import sys
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
+from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -70,11 +71,39 @@ def candidate(
     listen: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="The candidate's http.listen.")
     ] = "127.0.0.1:9564",
+    cold: Annotated[
+        bool, typer.Option("--cold", help="Start empty, and learn what the inputs still hold.")
+    ] = False,
 ) -> None:
-    """Print a copy of the config that can run beside the live service."""
+    """Print a copy of the config that runs beside the live service, and starts from its model."""
     from ..model_store.candidate import candidate_config
 
-    print(candidate_config(config_file, name, listen), end="")
+    print(candidate_config(config_file, name, listen, warm=not cold), end="")
+
+
+@app.command()
+def compare(
+    config_file: ConfigFile,
+    candidate_file: Annotated[
+        Path, typer.Argument(metavar="CANDIDATE", help="The candidate's TOML config.")
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="The result, as JSON.")] = False,
+) -> None:
+    """Say whether the live service or a candidate did better on the records that both served."""
+    from ..kafka.connect import connect
+    from ..served.comparing import compare_services, require_comparable
+    from .model_view import print_comparison
+
+    configure_logs("warning")
+    live = _load(config_file)
+    rival = _load(candidate_file)
+    require_comparable(live, rival)
+    with closing(connect(live.kafka)) as cluster:
+        comparison = compare_services(cluster, live, rival)
+    if as_json:
+        print(json.dumps(asdict(comparison), indent=2))
+    else:
+        print_comparison(comparison)
 
 
 @app.command()
@@ -107,9 +136,16 @@ def import_(
             "--trust-offsets", help="The inputs are exact copies of the topics that the file read."
         ),
     ] = False,
+    discard_learned: Annotated[
+        bool,
+        typer.Option(
+            "--discard-learned",
+            help="Import a file that has learned under half as many labels as the served model.",
+        ),
+    ] = False,
 ) -> None:
     """Serve a saved model from now on."""
-    from ..model_store.import_warnings import import_warnings
+    from ..model_store.import_warnings import import_warnings, refuse_large_loss
     from ..model_store.model_files import read_with_offsets
 
     config = _load(config_file)
@@ -117,6 +153,8 @@ def import_(
     if trust_offsets:
         learned_to.topic_ids.clear()
     with _open(config, create=True) as stored:
+        if not discard_learned:
+            refuse_large_loss(model, stored.served_version())
         replaced = stored.replace(model, "import", learned_to)
     print(f"Imported model_version {model.version:,} from {file}.")
     if before := replaced.former_snapshot:

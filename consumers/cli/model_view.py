@@ -1,10 +1,14 @@
-"""The tables that `stream-nb model show` prints."""
+"""The tables that `stream-nb model show` and `compare` print."""
 
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from stream_nb.model.telling import TellingValue
 
+from ..runtime.logs import printable
 from .tables import print_table
+
+if TYPE_CHECKING:
+    from ..served.comparing import Comparison
 
 _SHOWN_TERMS = 3
 
@@ -56,6 +60,31 @@ def print_snapshots(snapshots: list[dict[str, Any]], file: TextIO) -> None:
         print_table(["snapshot", *list(snapshots[0])[1:]], ([*s.values()] for s in snapshots), file)
     else:
         print("\nNo snapshot to roll back to yet.", file=file)
+
+
+def print_comparison(comparison: "Comparison") -> None:
+    """Print what two services were compared on, their scores, and the verdict."""
+    print(
+        f"Both served {comparison.both_served:,} records. {comparison.labelled:,} are scored, and"
+        f" {comparison.warm_up:,} more with a label fell in the candidate's warm-up."
+    )
+    if comparison.labelled:
+        first, *_ = comparison.scores.values()
+        shown = [key for key in first if key not in ("labelled", "support")]
+        print_table(
+            ["model", *(key.replace("_", " ") for key in shown)],
+            (
+                [name, *(_score(scores[key]) for key in shown)]
+                for name, scores in comparison.scores.items()
+            ),
+        )
+    print(f"\n{printable(comparison.verdict)}")
+
+
+def _score(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,}" if isinstance(value, int) else f"{value:.3f}"
 
 
 def _summary(statistics: dict[str, Any]) -> str:

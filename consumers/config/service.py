@@ -49,6 +49,8 @@ class Config(BaseSettings):
     )
 
     name: Topic = Field(max_length=100)
+    candidate_of: Topic | None = None
+    """The live service whose model, histories and waiting events this one's first start copies."""
     features: dict[str, Any]
     kafka: KafkaSettings = KafkaSettings()
     registry: RegistrySettings | None = None

@@ -7,7 +7,7 @@ import structlog
 
 from stream_nb.records.messages import Messages
 
-from .port import Cluster, KafkaRefusalError, KafkaTroubleError, Partition, Reader
+from .port import Cluster, KafkaRefusalError, KafkaTroubleError, Offsets, Partition, Reader
 
 # Longer than a broker takes to notice and abort a dead worker's transaction.
 _PATIENCE_S = 30
@@ -23,30 +23,33 @@ def scan(
     reader: Reader, partition: Partition, end: int
 ) -> Iterator[tuple[int, bytes | None, bytes | None]]:
     """Yield each message's offset, key and value, from the reader's position to at least `end`."""
-    for polled in scan_messages(reader, partition, end):
+    for polled in scan_all(reader, {partition: end}):
         yield from zip(polled.offsets.tolist(), polled.keys, polled.values, strict=True)
 
 
-def scan_messages(reader: Reader, partition: Partition, end: int) -> Iterator[Messages]:
-    """Yield each poll's messages, from the reader's position to at least `end`.
+def scan_all(reader: Reader, ends: Offsets) -> Iterator[Messages]:
+    """Yield what the reader delivers until each of these partitions is at least at its end.
 
-    Wait for open transactions in the way, but raise if the position stands still for too long.
+    Wait for open transactions in the way, but raise if the positions stand still for too long.
     """
-    reached = -1
+    reached: Offsets = {}
     deadline = 0.0
     while True:
-        position = reader.position(partition)
-        if position >= end:
+        positions = {partition: reader.position(partition) for partition in ends}
+        behind = {p: position for p, position in positions.items() if position < ends[p]}
+        if not behind:
             return
-        if position > reached:
-            reached = position
+        if behind != reached:
+            reached = behind
             deadline = time.monotonic() + _PATIENCE_S
         elif time.monotonic() > deadline:
+            partition = min(behind)
             raise KafkaTroubleError(
-                f"{partition} is stuck at offset {position} of {end}: a transaction is still open"
-                " or a broker is down"
+                f"{partition} is stuck at offset {behind[partition]} of {ends[partition]}: a"
+                " transaction is still open or a broker is down"
             )
-        yield reader.poll(timeout=0.01, max_records=1000)
+        if polled := reader.poll(timeout=0.01, max_records=1000):
+            yield polled
 
 
 log = structlog.get_logger()

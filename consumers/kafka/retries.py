@@ -15,7 +15,7 @@ from stream_nb.records.messages import Messages
 
 from ..config.service import EVENTS_SUFFIX
 from ..runtime.clock import Clock
-from .partition_log import scan_messages
+from .partition_log import scan_all
 from .port import Cluster, Partition
 
 # Marks a request, whose key is its record's id. A user's own topic may end in `.events` too.
@@ -122,7 +122,7 @@ class Retries:
             return
         with closing(self._cluster.reader()) as reader:
             reader.seek({source: start})
-            for polled in scan_messages(reader, source, end):
+            for polled in scan_all(reader, {source: end}):
                 rows = (
                     (partition.topic, each.key, at, each.value if answers else None)
                     for each, at in zip(polled, polled.times.tolist(), strict=True)

@@ -126,7 +126,7 @@ def prepare_topics(cluster: Cluster, config: Config) -> OutputTopics:
     }
     for spec in request_specs(config):
         _create_or_check(cluster, spec)
-    join_partitions = _prepare_join(cluster, config, widest)
+    join_partitions = prepare_join(cluster, config, widest)
     for warning in topic_warnings(cluster, config, config.own_topics):
         log.warning(warning)
     return OutputTopics(
@@ -204,7 +204,7 @@ def require_fit(spec: TopicSpec, partitions: int, actual: Mapping[str, str]) -> 
         )
 
 
-def _prepare_join(cluster: Cluster, config: Config, widest_input: int) -> int:
+def prepare_join(cluster: Cluster, config: Config, widest_input: int) -> int:
     """Create or check the join's two topics. Return its number of partitions, or 0 without one."""
     if not config.labels:
         if cluster.partition_count(config.waiting_topic):

@@ -1,13 +1,24 @@
-"""What an import did that its user may not have meant, each with its remedy."""
+"""What an import would do, or did, that its user may not have meant, with the remedy."""
 
 from collections.abc import Iterator
 
-from stream_nb.errors import quote
+from stream_nb.errors import InputError, quote
 from stream_nb.model.model import Model
+from stream_nb.warm_up import FEWEST_LEARNED
 
 from ..config.service import Config
 from .ledger import Ledger
 from .stored_model import Replacement
+
+
+def refuse_large_loss(model: Model, served_version: int) -> None:
+    """Refuse a file that has learned under half as many labels as the model that it replaces."""
+    if served_version >= FEWEST_LEARNED and 2 * model.version < served_version:
+        raise InputError(
+            f"the served model has learned {served_version:,} labels and the file only"
+            f" {model.version:,}, so most of what was learned would be lost. Nothing was imported."
+            " To import it all the same, add --discard-learned."
+        )
 
 
 def import_warnings(

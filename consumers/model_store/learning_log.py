@@ -20,6 +20,7 @@ from stream_nb.sealed import ENTRY_BYTES, SealedFormat
 from ..kafka.port import Offsets, Partition
 from .stored_config import StoredConfig
 
+STEP_HEADER = "step"
 StoredOffsets = list[tuple[str, int, int]]
 TopicIds = dict[str, str]  # by name. A topic that is deleted and created again has another id.
 
@@ -116,6 +117,7 @@ class Step(msgspec.Struct, tag="step", omit_defaults=True):
     parts: int = 0  # how many entries hold its beginning
     levels: list[tuple[str, int, Watermark]] = []  # by topic and partition
     last_erasure: int = 0  # that the writer knew of
+    id: bytes = b""  # with [labels]: the STEP_HEADER of its messages in the join's topics
 
 
 class Reset(msgspec.Struct, tag="reset"):

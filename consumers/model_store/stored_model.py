@@ -74,9 +74,15 @@ class StoredModel:
             replica.require_own_name()
             return replica.model, replica.ledger
 
+    def served_version(self) -> int:
+        """Return the number of labels that the served model has learned, or 0 if it is lost."""
+        with suppress(StateLostError, InputError), closing(self._served(self.ledger())) as replica:
+            return replica.model.version
+        return 0
+
     def owner(self) -> StoredConfig | None:
         """Return the config that the name belongs to, even if its model is lost."""
-        return self._ledger().owner
+        return self.ledger().owner
 
     def drop_classes(self, names: Sequence[str], *, others: bool) -> tuple[list[str], Chunks]:
         """Drop these classes, or all others. Return those that go, and a snapshot with them."""
@@ -103,7 +109,7 @@ class StoredModel:
             before = replica.save(uploader, "replaced")
             self._commit(writer, Rename(old, new))
             # A config whose goal or label share has the new name fits no older snapshot.
-            with closing(self._served(self._ledger())) as after:
+            with closing(self._served(self.ledger())) as after:
                 after.save(uploader, "rename")
         return Renaming(new in classes, before, former_names(self._config, after.edits) + notes)
 
@@ -223,7 +229,7 @@ class StoredModel:
     def _editing(self) -> Iterator[tuple[Replica, Writer]]:
         """Yield the served model, and a writer that fences other commands until its commit."""
         with closing(admin_writer(self.cluster, self._config.name)) as writer:
-            ledger = self._ledger()
+            ledger = self.ledger()
             self._given.require_related(ledger.owner, self._config.name)
             with closing(self._served(ledger)) as replica:
                 yield replica, writer
@@ -284,7 +290,8 @@ class StoredModel:
         ledger.topic_ids = ids | ledger.topic_ids
         ledger.offsets = {p: at for p, at in offsets.items() if p.topic in inputs} | ledger.offsets
 
-    def _ledger(self) -> Ledger:
+    def ledger(self) -> Ledger:
+        """Return the ledger at the log's end, without loading the model."""
         with closing(self.cluster.reader()) as reader:
             return self._ledger_so_far(reader)[0]
 

@@ -40,7 +40,9 @@ def read_output(
 
     With `follow` it never ends, and yields an empty batch whenever nothing has come for a moment.
     """
-    merged = MergedTopics(cluster, _topics(cluster, config, output), start, end, slack=FOREVER)
+    merged = MergedTopics(
+        cluster, output_topics(cluster, config, output), start, end, slack=FOREVER
+    )
     with closing(merged.pieces()) as pieces:
         yield from (piece.messages for piece in pieces)
     if follow:
@@ -68,7 +70,7 @@ def json_lines(messages: Messages, config: Config, output: Output, id: str | Non
     return lines
 
 
-def _topics(cluster: Cluster, config: Config, output: Output) -> list[str]:
+def output_topics(cluster: Cluster, config: Config, output: Output) -> list[str]:
     """List an output's topics. A route that no worker has created yet is left out."""
     topic = {
         "predictions": config.predictions_topic,

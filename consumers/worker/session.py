@@ -44,6 +44,7 @@ from .takeover import resume_positions
 from .topic_watch import TopicWatch, await_inputs
 from .transactions import StepWriter
 from .truncation import TruncationWatch
+from .warm_start import start_warm
 
 log = structlog.get_logger()
 
@@ -72,6 +73,7 @@ class Session:
         self._committed = committed
         if claim.made:
             await_inputs(cluster, config)
+        start_warm(cluster, config, clock, monitor.health.beat)
         self._topics = prepare_topics(cluster, config)
         self._watch = TopicWatch(cluster, config)
         store = cleanup.enter_context(closing(SnapshotStore(cluster, config, clock)))

@@ -1,5 +1,6 @@
 """Writing a step's result to Kafka, and committing it as one transaction."""
 
+import secrets
 from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
@@ -12,6 +13,7 @@ from ..kafka.port import Assignment, Offsets, Partition, Writer
 from ..kafka.service_topics import OutputTopics
 from ..kafka.size_limits import DEAD_LETTER_OVERHEAD, fit_forwards
 from ..model_store.learning_log import (
+    STEP_HEADER,
     Step,
     Watermark,
     seen_entries,
@@ -52,6 +54,7 @@ class StepWriter:
     _truncation: TruncationWatch
     _requests: Requests
     _open: bool = False
+    _step_id: bytes = b""  # tells a candidate's warm start which step wrote a join message
 
     def write_ahead(self, result: StepResult) -> None:
         """Send a step's predictions and join messages so far, to travel while the step goes on."""
@@ -98,6 +101,7 @@ class StepWriter:
     def _begin(self) -> None:
         if not self._open:
             self._writer.begin()
+            self._step_id = secrets.token_bytes(8) if self._config.labels else b""
         self._open = True
 
     def _offsets(self, result: StepResult) -> Offsets:
@@ -121,7 +125,7 @@ class StepWriter:
             topic: self._watch.ids[topic] for topic, _, _ in offsets if self._watch.ids.get(topic)
         }
         clocks = store_offsets(result.join.clocks)
-        header = Step(offsets, replica.model.mode, clocks=clocks, topic_ids=ids)
+        header = Step(offsets, replica.model.mode, clocks=clocks, topic_ids=ids, id=self._step_id)
         header.levels = [(*partition, mark) for partition, mark in watermarks.items()]
         header.last_erasure = replica.edits.last_erasure
         replica.watermarks |= watermarks
@@ -150,10 +154,11 @@ class StepWriter:
             self._requests.note_predictions(partition, part)
 
     def _write_by_partition(self, topic: str, messages: list[tuple[int, bytes]]) -> None:
-        """Queue keyless messages, each for the partition that it is paired with."""
+        """Queue messages with the step's id, each for the partition that it is paired with."""
         for number, numbered in groupby(messages, itemgetter(0)):
             values = [value for _, value in numbered]
-            self._writer.send_many(topic, [None] * len(values), values, number)
+            headers = [[(STEP_HEADER, self._step_id)]] * len(values)
+            self._writer.send_many(topic, [None] * len(values), values, number, headers)
 
     def _as_sent(self, dead_letter: DeadLetter) -> tuple[bytes | None, bytes, MessageHeaders]:
         """Return a dead letter's key, value and headers, cut to fit its topic.

@@ -1,4 +1,4 @@
-"""Promoting a candidate and going back, in simulation. test_changing_a_model.py runs the page."""
+"""Promoting a candidate and going back, in simulation."""
 
 import re
 import tempfile
@@ -239,6 +239,7 @@ def test_a_candidate_shares_no_output_with_the_live_service(tmp_path, monkeypatc
     assert "# as deployed" in text
     assert tomllib.loads(text) == {
         "name": "trial",
+        "candidate_of": "m",
         "features": SIZE,
         "http": {"listen": "127.0.0.1:1"},
         "topics": {"inputs": ["in"]},

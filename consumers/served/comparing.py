@@ -1,0 +1,233 @@
+"""`model compare`: the goal's paired verdict on the records that two services both served.
+
+It reads their predictions, and the inputs for the labels. It joins no group and writes nothing.
+"""
+
+import time
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import timedelta
+
+from stream_nb.errors import InputError, quote
+from stream_nb.join.clock import FOREVER
+from stream_nb.offline.backtest.pairing import compare_models
+from stream_nb.records.edits import Edits
+from stream_nb.records.schema import Schema
+from stream_nb.scoring.judge import FEWEST_LABELS, FEWEST_OF_CLASS, Aim, Judge
+from stream_nb.scoring.tally import Tally
+from stream_nb.warm_up import Phase, needs_served_labels
+
+from ..config.renaming import renamed_config
+from ..config.service import Config
+from ..kafka.port import Cluster, Offsets, partitions_of
+from ..model_store.candidate import describe_warm_up, new_features, seconds_to_fill
+from ..model_store.snapshots import SnapshotStore
+from ..model_store.stored_model import StoredModel
+from ..replay.merged_topics import MergedTopics
+from ..replay.replayed_model import step_length
+from ..runtime.clock import Clock
+from .labelling import Labeller
+from .pairs import Pairs, open_pairs
+from .reading import output_topics, read_output
+from .scoring import PairedScores
+
+_STANDARD_ERRORS = 3  # since users ask again and again, until there is a winner
+_CLOCK_ERROR_MS = 3_600_000  # between the inputs' producers and the workers
+_QUIET_MS = 5000  # as in a worker: without records for so long, the wall clock tells the time
+_SCORED = [Phase.SETTLED]
+_MEASURES = {"average_precision": "average precision", "answered": "its answers"}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The result, as `--json` prints it."""
+
+    winner: str | None  # a service's `name`
+    too_early: bool
+    verdict: str
+    goal: dict[str, str | None]  # its `measure` and `class`
+    both_served: int
+    warm_up: int  # of those, the labelled ones that are left out
+    labelled: int  # and those that are scored
+    scores: dict[str, dict[str, float | None]]  # by `name`
+
+
+def require_comparable(live: Config, candidate: Config) -> None:
+    """Refuse two configs that are one service, or that do not predict the same thing."""
+    shared = set(live.own_topics) & set(candidate.own_topics)
+    if shared:
+        raise InputError(
+            f"both configs write to {quote(min(shared))}, so their predictions cannot be told"
+            " apart. Give the config that `stream-nb model candidate` printed as CANDIDATE."
+        )
+    if set(live.topics.inputs).isdisjoint(candidate.topics.inputs):
+        raise InputError("the two services share no input topic, so no record was served by both")
+    ours = _meaning_of_label(candidate)
+    theirs = _meaning_of_label(live)
+    for key in sorted(ours.keys() & theirs.keys()):
+        if ours[key] != theirs[key]:
+            raise InputError(
+                f"{key} is {quote(theirs[key])} for {live.name!r} and {quote(ours[key])} for"
+                f" {candidate.name!r}. They predict different labels, so their scores cannot be"
+                " compared. Judge each by itself, with `stream-nb replay` or its live page."
+            )
+
+
+def compare_services(
+    cluster: Cluster, live: Config, candidate: Config, clock: Clock = time
+) -> Comparison:
+    """Compare two services by the live one's goal."""
+    edits = _renames(cluster, live)
+    live = renamed_config(live, edits)
+    candidate = renamed_config(candidate, edits)
+    judge = Judge(live.goal.model_copy(update={"segments": []}), live.decisions, _STANDARD_ERRORS)
+    new = new_features(live.feature_schema, candidate.feature_schema)
+    # A candidate may be the first of the two to join late labels.
+    labelled_by = candidate if candidate.labels and not live.labels else live
+    topics = sorted({*labelled_by.inputs, *([live.events_topic] if live.http.events else [])})
+    with (
+        open_pairs(edits) as pairs,
+        closing(Labeller(labelled_by, edits, pairs.number_of)) as labeller,
+    ):
+        scores = PairedScores(pairs, judge, second_round=needs_served_labels(candidate.goal, new))
+        first_served, last_served = _add_candidates(cluster, candidate, pairs)
+        start, began = _trial_start(cluster, labelled_by, topics, pairs.first_offsets())
+        if start:
+            outputs = partitions_of(cluster, output_topics(cluster, live, "predictions"))
+            since = cluster.offsets(outputs, max(min(began, first_served) - _CLOCK_ERROR_MS, 0))
+            for predictions in read_output(cluster, live, "predictions", since):
+                pairs.add_live(predictions)
+            now = round(clock.time() * 1000)
+            inputs = MergedTopics(cluster, topics, start, slack=labelled_by.slack_ms)
+            _score(inputs, labeller, scores)
+            if now - last_served >= _QUIET_MS and cluster.offsets([*start], "latest") == inputs.end:
+                for batch in labeller.expire(now):
+                    scores.add(batch, labeller.position)
+        both_served = pairs.count()
+
+    aim = judge.aim(scores.live.tally(_SCORED))
+    ours = scores.candidate.entry(_SCORED, aim.sought)
+    theirs = scores.live.entry(_SCORED, aim.sought)
+    winner = None
+    if not both_served:
+        lack = "the two have served no record in common. Are both running?"
+    elif not scores.settled:
+        lack = f"the candidate is warming up. {describe_warm_up(live.feature_schema, candidate)}"
+    else:
+        lack = _lack_of_labels(theirs.tally, aim)
+    if not lack:
+        result, _ = compare_models(judge, aim, ours, theirs)
+        if result != "beats":
+            lack = _handicap(scores, new, labeller.seconds_read)
+        if not lack:
+            winner = {"beats": candidate.name, "loses": live.name}.get(result)
+    return Comparison(
+        winner,
+        bool(lack),
+        f"It is too early: {lack}" if lack else _verdict(winner, live.name, candidate.name, aim),
+        {"measure": aim.measure, "class": aim.sought},
+        both_served,
+        scores.left_out,
+        theirs.tally.labelled,
+        {live.name: judge.scores(theirs.tally, aim), candidate.name: judge.scores(ours.tally, aim)},
+    )
+
+
+def _meaning_of_label(config: Config) -> dict[str, object]:
+    """Return the settings that decide what a record's label is, by key."""
+    meaning: dict[str, object] = {"record.label": config.record.label}
+    if config.labels:
+        meaning["labels.otherwise"] = config.labels.otherwise
+        shapes = config.label_shapes.items()
+        meaning["labels.sources"] = {topic: shape.value or shape.label for topic, shape in shapes}
+    return meaning
+
+
+def _renames(cluster: Cluster, live: Config) -> Edits:
+    """Return the classes that the live service has renamed, if it has run."""
+    if not all(map(cluster.partition_count, (live.log_topic, live.snapshots_topic))):
+        return Edits()
+    with closing(SnapshotStore(cluster, live)) as snapshots:
+        return Edits(StoredModel(cluster, live, snapshots).ledger().edits.aliases)
+
+
+def _add_candidates(cluster: Cluster, candidate: Config, pairs: Pairs) -> tuple[int, int]:
+    """Add the candidate's predictions, and return the times of its first and its last."""
+    first = FOREVER
+    last = 0
+    for predictions in read_output(cluster, candidate, "predictions"):
+        pairs.add_candidates(predictions)
+        first = min(first, int(predictions.times.min()))
+        last = max(last, int(predictions.times.max()))
+    return first, last
+
+
+def _trial_start(
+    cluster: Cluster, config: Config, topics: list[str], served_from: Offsets
+) -> tuple[Offsets, int]:
+    """Return where to read the inputs for the candidate's records and their labels.
+
+    Also return the Kafka timestamp of the first such record. There are no offsets if none is left.
+    """
+    partitions = partitions_of(cluster, topics)
+    ends = dict.fromkeys(partitions, FOREVER)
+    with closing(MergedTopics(cluster, topics, ends | served_from).pieces()) as pieces:
+        first = next(pieces, None)
+    if first is None:
+        return {}, 0
+    began = max(int(first.messages.times.min()), 0)
+    start = cluster.offsets(partitions, began)
+    if config.labels:  # a label may come before its event
+        unserved = [partition for partition in partitions if partition not in served_from]
+        start |= cluster.offsets(unserved, max(began - round(config.labels.wait * 1000), 0))
+    return {p: min(offset, served_from.get(p, offset)) for p, offset in start.items()}, began
+
+
+def _score(inputs: MergedTopics, labeller: Labeller, scores: PairedScores) -> None:
+    """Read the inputs in steps, which are short at first to find where the warm-up ends."""
+    with closing(inputs.pieces()) as pieces:
+        for piece in pieces:
+            messages = piece.messages
+            while messages:
+                size = step_length(labeller.position, label_delay=FOREVER)
+                for batch in labeller.step(messages.take(slice(size))):
+                    scores.add(batch, labeller.position)
+                messages = messages.take(slice(size, None))
+
+
+def _lack_of_labels(tally: Tally, aim: Aim) -> str | None:
+    """Say which labels are still too few for a verdict, if any are."""
+    since = "since the candidate's warm-up, and a verdict takes"
+    if tally.labelled < FEWEST_LABELS:
+        return f"{tally.labelled} records have been scored {since} {FEWEST_LABELS}."
+    found = tally.supports[aim.sought or ""]
+    if aim.sought and found < FEWEST_OF_CLASS:
+        return f"{found} records were {quote(aim.sought)} {since} {FEWEST_OF_CLASS}."
+    return None
+
+
+def _handicap(scores: PairedScores, new: Schema, seconds: float) -> str | None:
+    """Say why a candidate that has not won may still do so, if it is at a disadvantage."""
+    ours, theirs = scores.versions
+    if 2 * ours < theirs:
+        return (
+            f"the candidate is not clearly ahead, but it has learned only {ours:,} labels, and the"
+            f" live model {theirs:,}."
+        )
+    if seconds < seconds_to_fill(new):
+        return (
+            "the candidate is not clearly ahead, but its new histories have had only"
+            f" {timedelta(seconds=round(seconds))} of the"
+            f" {timedelta(seconds=round(seconds_to_fill(new)))} that they take to fill."
+        )
+    return None
+
+
+def _verdict(winner: str | None, live: str, candidate: str, aim: Aim) -> str:
+    """Put the result of a comparison that had labels enough in one sentence."""
+    measure = _MEASURES.get(aim.measure, aim.measure)
+    if aim.measure == "average_precision":
+        measure += f" for {quote(aim.sought)}"
+    if winner is None:
+        return f"Neither is clearly better by {measure}. More labels may tell them apart."
+    return f"{winner} beats {candidate if winner == live else live} by {measure}."
