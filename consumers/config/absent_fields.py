@@ -14,6 +14,7 @@ from stream_nb.formats.parser import Parser, Schemas
 from stream_nb.records.columns import Coded, Column
 from stream_nb.records.fields import match_columns
 from stream_nb.records.messages import Messages
+from stream_nb.records.wrappings import wrapped_fields
 
 from .service import Config
 
@@ -37,6 +38,7 @@ class AbsentFields:
         self._envelope = config.record.envelope
         self._unseen = _field_users(config)
         self._names: dict[str, None] = {}  # of the sampled records' fields
+        self._wrapped: dict[str, str] = {}
         self._records = 0
         self._has_new_names = False
 
@@ -68,11 +70,15 @@ class AbsentFields:
                 nearest = None if is_null else nearest_name(field, unused)
                 if nearest:
                     warning += f". The nearest is {quote(nearest)}"
-                warnings.append(warning)
+                warnings.append(". ".join([warning, *self._hidden_in(field)]))
         if overdue and self._unseen:
             warnings.append(f"no record has had {len(self._unseen):,} more of the fields either")
             self._unseen = {}
         return warnings
+
+    def _hidden_in(self, field: str) -> list[str]:
+        """Say how the sampled records hide a dotted field, if they do."""
+        return [how for outer, how in self._wrapped.items() if field.startswith(f"{outer}.")]
 
     def _note(self, decoded: Decoded) -> None:
         """Tick off the fields that have a value, and sample the records' names for suggestions."""
@@ -87,6 +93,7 @@ class AbsentFields:
             rows = self._rows(decoded.messages.take(decoded.positions[:_SAMPLED_RECORDS]))
             names = dict.fromkeys(name for row in rows for name in _dotted_names(row, _MAX_DEPTH))
             self._names = dict.fromkeys(islice(self._names | names, _MAX_NAMES))
+            self._wrapped = dict(wrapped_fields(rows[0])) or self._wrapped
             self._has_new_names = True
         self._records += len(decoded.batch)
 

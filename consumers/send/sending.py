@@ -13,7 +13,7 @@ from stream_nb.formats.json_values import parse_each
 from stream_nb.offline.autoconfig.dates import file_time_format
 from stream_nb.offline.files.chunks import Chunk, JsonChunk, TableChunk
 from stream_nb.offline.files.reader import RecordFile
-from stream_nb.records.fields import field_values, match_names
+from stream_nb.records.fields import field_values, match_names, outer_names
 from stream_nb.records.values import as_text
 
 from ..kafka.port import Writer
@@ -202,7 +202,7 @@ def _column(option: str, field: str, names: Sequence[str]) -> str:
     """Return the column that an option names, as the file spells it, or raise InputError."""
     if column := match_names([field], names).get(field):
         return column
-    if field.partition(".")[0] in names:  # a field of a nested column
+    if set(outer_names(field)) & set(names):  # a field of a nested column
         return field
     raise InputError(f"{option} {field!r} is not a column; the columns are {quote(list(names))}")
 

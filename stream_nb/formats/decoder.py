@@ -23,13 +23,14 @@ from stream_nb.formats.record_fields import LabelShape, RecordFields
 from stream_nb.records.batch import ARRIVAL, MISSING, Batch, Indices, Mask
 from stream_nb.records.blobs import total_bytes
 from stream_nb.records.columns import Coded, Column, Field, Rejection
-from stream_nb.records.fields import ABSENT, field_values, find_field, match_columns
+from stream_nb.records.fields import ABSENT, field_values, find_field, match_columns, values_within
 from stream_nb.records.messages import WHOLE_FILE, Messages
 from stream_nb.records.schema import Schema
 from stream_nb.records.segment_values import read_segment, take_segments
 from stream_nb.records.sources import field_times, read_batch, with_defaults, without_evidence
 from stream_nb.records.times import TimeReaders
 from stream_nb.records.values import json_number
+from stream_nb.records.wrappings import with_wrapping
 
 __all__ = ["MAX_KEY_BYTES", "Decoded", "Decoder", "Id", "LabelShape", "RecordFields"]
 
@@ -199,7 +200,7 @@ class Decoder:
                 return [None] * rows
             values = table[spellings[name]]
             if spellings[name].count(".") < name.count("."):  # a column of nested objects
-                return field_values([{"": value} for value in values], name[name.index(".") :])
+                return values_within(values, spellings[name], name)
             if name == self._fields.id and isinstance(values, np.ndarray):
                 return list(map(json_number, values.tolist()))
             return values
@@ -297,7 +298,7 @@ class Decoder:
             remedy = "to join such labels, add a [labels] section to the config"
             return Rejection("late_label", f"{error}; {remedy}")
         error = f"the record has none of {fields}; its fields are {quote(list(row))}"
-        return Rejection("no_features", error)
+        return Rejection("no_features", with_wrapping(error, row))
 
     def _names_a_feature(self, row: dict[str, Any]) -> bool:
         """Tell whether the row has a field that a feature reads, even with a null value."""

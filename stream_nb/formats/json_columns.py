@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import combinations
 from typing import Any
 
 import msgspec
@@ -20,9 +21,9 @@ from stream_nb.kernels.buffers import Spans
 from stream_nb.records.batch import Codes
 from stream_nb.records.blobs import Blobs
 from stream_nb.records.columns import Coded, Column, Numbers
-from stream_nb.records.fields import NO_TYPES, field_values
+from stream_nb.records.fields import MAX_DOTS, NO_TYPES, field_values
 
-_Path = tuple[str, ...]  # keys, from the message inwards
+_Place = tuple[str, ...]  # of an object: the parts of its dotted name
 
 
 @dataclass
@@ -115,13 +116,12 @@ def _dictionary_encode(values: Spans) -> tuple[Codes, list[Any]]:
 
 def _make_plan(names: list[str], numeric: int) -> Plan:
     """Build the kernel's hash table of wanted JSON keys. The first `numeric` names are numbers."""
-    uses, objects = _key_paths(names)
+    uses = _key_uses(names)
     keys: list[tuple[int, ...]] = []
     text = bytearray()
     slots = np.full(8 << len(uses).bit_length(), NONE)  # a power of 2, and mostly empty
-    for path, use in uses.items():
-        parent = objects[path[:-1]]
-        for spelling in _spellings(path[-1]):
+    for (parent, key), use in uses.items():
+        for spelling in _spellings(key):
             slot = kernel.hash_of.py_func(spelling, parent)  # type: ignore[attr-defined]
             while slots[slot % len(slots)] != NONE:
                 slot += 1
@@ -132,23 +132,23 @@ def _make_plan(names: list[str], numeric: int) -> Plan:
     return Plan(table, np.frombuffer(text, np.uint8), slots, numeric)
 
 
-def _key_paths(names: list[str]) -> tuple[dict[_Path, _KeyUse], dict[_Path, int]]:
-    """List every path of JSON keys that can lead to a wanted field, and number the objects on them.
+def _key_uses(names: list[str]) -> dict[tuple[int, str], _KeyUse]:
+    """List every JSON key that can lead to a wanted field, with the number of its object.
 
-    A dot may mean nesting or be part of a key, so "a.b" has the paths ("a.b",) and ("a", "b").
+    Any dot may mean nesting or be part of a key, so "a.b" is a key, and also "b" within "a".
     """
-    uses: dict[_Path, _KeyUse] = {}
-    objects: dict[_Path, int] = {(): kernel.ROOT}
+    uses: dict[tuple[int, str], _KeyUse] = {}
+    objects: dict[_Place, int] = {(): kernel.ROOT}
     for column, name in enumerate(names):
-        parts = name.split(".", kernel.MAX_DEPTH)
-        for depth in range(len(parts)):  # at each, the rest of the name may be one key
-            path = tuple(parts[:depth])
-            if path:
-                number = objects.setdefault(path, len(objects))
-                uses.setdefault(path, _KeyUse()).child = number
-            rest = ".".join(parts[depth:])
-            uses.setdefault((*path, rest), _KeyUse()).column = column
-    return uses, objects
+        parts = tuple(name.split(".", MAX_DOTS))
+        for start, end in combinations(range(len(parts) + 1), 2):
+            key = ".".join(parts[start:end])
+            use = uses.setdefault((objects[parts[:start]], key), _KeyUse())
+            if end == len(parts):
+                use.column = column
+            else:
+                use.child = objects.setdefault(parts[:end], len(objects))
+    return uses
 
 
 def _spellings(key: str) -> Iterator[bytes]:

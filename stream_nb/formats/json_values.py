@@ -9,7 +9,9 @@ import msgspec
 
 from stream_nb.formats.parsed import MAX_RECORD_BYTES, as_objects, too_large
 from stream_nb.records.columns import Rejection
+from stream_nb.records.wrappings import SPLIT_THE_LIST
 
+_HEAD_BYTES = 1000
 _parse_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
@@ -33,7 +35,9 @@ def parse_all(messages: Sequence[Any]) -> tuple[list[dict[str, Any]], dict[int, 
 def parse_value(message: bytes) -> Any:
     """Parse one message into any JSON value, or return the Rejection that says why not."""
     if len(message) > MAX_RECORD_BYTES:
-        return too_large(len(message))
+        reason, error = too_large(len(message))
+        has_list = b"[{" in message[:_HEAD_BYTES].replace(b" ", b"")
+        return Rejection(reason, f"{error}. {SPLIT_THE_LIST}" if has_list else error)
     with suppress(ValueError, RecursionError):
         return _parse_object(message)
     try:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from stream_nb.errors import quote
 from stream_nb.records.columns import Column, Rejection
 from stream_nb.records.fields import FieldTypes, field_values
+from stream_nb.records.wrappings import wrapping
 
 MAX_RECORD_BYTES = 2 * 2**20
 
@@ -62,4 +63,6 @@ def _not_an_object(value: object) -> Rejection:
     """Return the rejection of a value that is no object. An earlier rejection stands."""
     if isinstance(value, Rejection):
         return value
-    return Rejection("not_an_object", f"the record is {quote(value)}, not a JSON object")
+    error = f"the record is {quote(value)}, not a JSON object"
+    how = wrapping(value)
+    return Rejection("not_an_object", f"{error} but {how}" if how else error)

@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_nb.errors import quote
 from stream_nb.records.batch import Batch
-from stream_nb.records.fields import ABSENT, find_field
+from stream_nb.records.fields import ABSENT, find_field, outer_names
 from stream_nb.records.sortedness import looks_sorted
 
 _PATIENCE = 100  # rows, within which even an optional field is likely to turn up
@@ -26,7 +26,7 @@ class ExpectedFields:
 
     def __init__(self, fields: Sequence[str]) -> None:
         self._fields = list(fields)
-        self._keys = {*fields, *map(_outermost, fields)}
+        self._keys = {key for name in fields for key in outer_names(name)}
         self._unseen = list(fields)
         self._rows = 0
         self._warns_of_none = bool(fields)
@@ -58,7 +58,7 @@ class ExpectedFields:
         if self._keys.isdisjoint(columns):
             return self._none_of_them(columns)
         present = set(columns)
-        self._unseen = [name for name in self._unseen if not {name, _outermost(name)} & present]
+        self._unseen = [name for name in self._unseen if present.isdisjoint(outer_names(name))]
         self._rows += rows
         suspect = self._rows >= _PATIENCE or not present <= self._keys
         return self._not_all_of_them(columns) if suspect else None
@@ -109,11 +109,6 @@ def sorted_by_label(batch: Batch) -> str | None:
         " class. Adaptive mode takes their order for time, and will mostly predict the last class."
         ' Shuffle them, or use mode="classic"'
     )
-
-
-def _outermost(name: str) -> str:
-    """Return the top-level key of a dotted field name: "user" for "user.age"."""
-    return name.partition(".")[0]
 
 
 def _listed(names: Collection[str]) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from stream_nb.errors import InputError
 from stream_nb.records.batch import Batch, Indices
 from stream_nb.records.columns import Column
-from stream_nb.records.fields import field_values
+from stream_nb.records.fields import field_values, outer_names, values_within
 from stream_nb.records.schema import Schema
 from stream_nb.records.sources import read_batch
 from stream_nb.records.times import TimeReaders
@@ -107,14 +107,14 @@ def _column(frame: "pd.DataFrame", name: str) -> Column:
     A dotted name that is not itself a column reaches into a column of dicts. A numeric column stays
     an array, which is faster to read.
     """
-    source = name if name in frame else name.partition(".")[0]
+    source = next((outer for outer in outer_names(name) if outer in frame), name)
     if source not in frame:
         return [None] * len(frame)
     column = frame[source]
     if column.ndim > 1:
         raise InputError(f"more than one column is named {source!r}")
     if source != name:
-        return _nones_for_missing(field_values([{source: value} for value in column], name))
+        return _nones_for_missing(values_within(column, source, name))
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         return np.asarray(column)
     return _nones_for_missing(column.tolist())

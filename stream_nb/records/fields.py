@@ -1,10 +1,12 @@
 """Finding a named field in JSON objects, and what a schema says of it."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from stream_nb.errors import InputError
 
+MAX_DOTS = 32  # of a name, which may stand for nesting
 ABSENT = object()  # a field that a row lacks, as opposed to one that is null
 
 
@@ -41,12 +43,35 @@ def find_field(row: Mapping[str, Any], name: str) -> Any:
 
     >>> find_field({"card": {"country": "NZ"}}, "card.country")
     'NZ'
+    >>> find_field({"log.origin": {"file.name": "a"}}, "log.origin.file.name")
+    'a'
     """
     if name in row:
         return row[name]
-    head, dot, rest = name.partition(".")
-    inner = row.get(head)
-    return find_field(inner, rest) if dot and isinstance(inner, dict) else ABSENT
+    for outer, rest in _splits(name):
+        inner = row.get(outer)
+        value = find_field(inner, rest) if isinstance(inner, dict) else ABSENT
+        if value is not ABSENT:
+            return value
+    return ABSENT
+
+
+@lru_cache(maxsize=4096)
+def _splits(name: str) -> list[tuple[str, str]]:
+    """Return each way to read a dotted name as an object's key and a name within that object."""
+    dots = [at for at, character in enumerate(name) if character == "."]
+    return [(name[:at], name[at + 1 :]) for at in dots[:MAX_DOTS]]
+
+
+def outer_names(name: str) -> list[str]:
+    """Return the keys under which a record may hold a dotted field: "a.b", or "a"."""
+    return [name, *(outer for outer, _ in _splits(name))]
+
+
+def values_within(column: Iterable[Any], outer: str, name: str) -> list[Any]:
+    """Return a dotted field's values from the column of objects, named `outer`, that holds it."""
+    rest = name.split(".", outer.count(".") + 1)[-1]
+    return [field_value(value, rest) if isinstance(value, dict) else None for value in column]
 
 
 def match_names(wanted: Iterable[str], names: Sequence[str]) -> dict[str, str]:
@@ -78,9 +103,9 @@ def match_columns(wanted: Sequence[str], names: Sequence[str]) -> dict[str, str]
 
     So "card.country" may be found in a Parquet column "card". Names match as in `match_names`.
     """
-    heads = {name: name.partition(".")[0] for name in wanted}
-    outer = match_names(heads.values(), names)
-    nested = {name: outer[head] for name, head in heads.items() if head in outer}
+    heads = [(name, head) for name in wanted for head, _ in _splits(name)]
+    outer = match_names((head for _, head in heads), names)
+    nested = {name: outer[head] for name, head in heads if head in outer}
     return nested | match_names(wanted, names)
 
 

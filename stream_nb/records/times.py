@@ -19,7 +19,7 @@ from stream_nb.records.time_formats import (
     number_format,
     text_formats,
 )
-from stream_nb.records.values import BadValueError
+from stream_nb.records.values import BadValueError, is_missing_word
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 DURATION = re.compile(rf"(\d{{1,9}}(?:\.\d+)?) ?({'|'.join(_SECONDS)})")
@@ -66,7 +66,8 @@ class TimeReader:
     def read(self, value: object) -> float:
         """Read one time, or NaN if it is missing. Raise BadValueError if it is no time."""
         moment = value.strip() if isinstance(value, str) else value
-        if moment is None or moment == "" or moment != moment:  # NaN and NaT differ from themselves
+        # NaN and NaT differ from themselves.
+        if moment is None or is_missing_word(moment) or moment != moment:
             return np.nan
         with suppress(ValueError, OverflowError):
             if isinstance(moment, str) and len(moment) <= _LONGEST_TEXT:

@@ -19,7 +19,12 @@ MAX_COUNT = 1e12
 MAX_NAME_LENGTH = 1024
 MAX_TOKENS = 50_000
 
-_FLAGS = {"true": True, "yes": True, "false": False, "no": False}
+# In lower case: what programs write in place of a number, a flag or a time. A name may be any.
+MISSING_WORDS = frozenset(
+    {"", "na", "n/a", "#n/a", "<na>", "?", "null", "none", "nan", "-", ".", "\\n"}
+)
+_FLAGS = dict.fromkeys(("true", "t", "yes", "y"), True)
+_FLAGS |= dict.fromkeys(("false", "f", "no", "n"), False)
 # pandas writes the first of each pair; Excel and R write the second.
 BOOLEAN_SPELLINGS = {"true": ("True", "TRUE"), "false": ("False", "FALSE")}
 RESPELLED = {other: name for name, others in BOOLEAN_SPELLINGS.items() for other in others}
@@ -37,12 +42,17 @@ class BadValueError(ValueError):
         self.reason = reason
 
 
+def is_missing_word(value: object) -> bool:
+    """Tell whether a value is text such as "", "-" or "NA", which stands for no number."""
+    return isinstance(value, str) and value.strip().lower() in MISSING_WORDS
+
+
 def as_number(value: object) -> float:
     """Read a number, a numeric text or an amount of money as a float, or NaN if it is missing.
 
     Anything else raises BadValueError, as does a number so large that statistics would overflow.
     """
-    if value is None or (isinstance(value, str) and not value.strip()):
+    if value is None or is_missing_word(value):
         return math.nan
     # float() reads "1_0" as 10, which no data source means.
     readable = isinstance(value, str) and "_" not in value

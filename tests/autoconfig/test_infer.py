@@ -86,9 +86,9 @@ LEFT_OUT = {
     "subtype": (lambda r, n, y: f"{y}-{n % 4}", "gives the label away"),
     "score": (lambda r, n, y: r.random() + (y == "ok"), "gives the label away"),
     "refund": (lambda r, n, y: r.random() if y == "fraud" else None, "gives the label away"),
-    "items": (lambda r, n, y: [{"sku": n}], "lists or objects"),
+    "items": (lambda r, n, y: [{"sku": n}], "a list of objects"),
     "vector": (lambda r, n, y: [r.random(), r.random()], "measurements"),
-    "patchy": (lambda r, n, y: "n/a" if n % 4 == 0 else r.random(), "would be rejected"),
+    "patchy": (lambda r, n, y: "broken" if n % 4 == 0 else r.random(), "would be rejected"),
 }
 
 
@@ -165,7 +165,7 @@ def test_gaps_that_ignore_the_label_are_no_leak(frauds, share_filled):
 
 
 def test_stray_strings_among_numbers_are_counted():
-    found = infer(sample("x", lambda r, n, y: "n/a" if n % 100 == 0 else r.random()), "label")
+    found = infer(sample("x", lambda r, n, y: "broken" if n % 100 == 0 else r.random()), "label")
     assert found.features["x"] == "gaussian"
     assert "4 of the sample's records will be rejected" in found.notes[0]
 

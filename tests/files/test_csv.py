@@ -71,6 +71,7 @@ MESSY = {
     "quoted decimal commas": CLEAN.replace("1.5", '"1,5"'),
     "padding": CLEAN.replace(",", " \u00a0, "),
     "padded quotes": CLEAN.replace(",Oslo", ', "Oslo"'),
+    "single quotes": "'size','city','label'\n'1.5','Oslo','a'\n20,'Lima',b\n'', 'Pune','a'\n",
     "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,\n  \n"),
     "title": "Sales, by city\n\n" + CLEAN,
     "padded title": "Sales,,\nExported,today,\n,,\n" + CLEAN,
@@ -118,6 +119,8 @@ def test_a_messy_file_gives_the_clean_result(read, name, chunk_bytes):
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut short"),
         (b"PK\x03\x04\x14\x00\x00\x00", "spreadsheet"),
         ('[{"a": 1},\n {"a": 2}', "begins as a JSON array.*line 2"),
+        ("+1 1:0.7 2:1\n-1 2:-1\n", "libsvm"),
+        ("__label__spam win cash\n", "fastText"),
         ('{\n  "a": 1\n}', "many lines"),
         pytest.param("a\n" + "x" * (MAX_LINE_BYTES + 1), "line 2 is longer", id="long line"),
     ],
@@ -177,6 +180,16 @@ def test_a_title_above_a_file_without_a_header_is_told_from_a_sparse_row(read):
 
 def test_an_unnamed_index_column_is_named_by_its_place(read):
     assert read(",x\n0,5\n1,7\n").rows[1] == {"column_1": 1, "x": 7}
+
+
+def test_single_quotes_are_told_from_apostrophes(read):
+    assert read("'a','b'\n'x, y','O\\'Neil'\n'z','\"it''s\"'\n").column("b") == [
+        "O'Neil",
+        '"it\'s"',
+    ]
+    lists = """n,tags\n1,"['a','b','c']"\n2,"['d','e','f']"\n"""
+    assert read(lists).column("tags")[0] == "['a','b','c']"
+    assert read("n,text\n1,'tis so\n2,'yes'\n3,no\n").column("text") == ["'tis so", "'yes'", "no"]
 
 
 def test_tab_separated_text_may_hold_stray_quotes(read):

@@ -15,6 +15,7 @@ from stream_nb.records.columns import Column, Field, Rejection
 from stream_nb.records.sources import field_times
 from stream_nb.records.time_formats import SPREADSHEET, date_order, number_format, text_formats
 from stream_nb.records.times import TimeReader
+from stream_nb.records.values import is_missing_word
 
 _NEARLY_ALL = 0.9
 _SAMPLED = 1000  # distinct values
@@ -130,7 +131,7 @@ def _sample(values: Column) -> list[Any]:
     """Return an even sample of the distinct plain values that are not missing."""
     listed = values.tolist() if isinstance(values, np.ndarray) else values
     plain = (value for value in listed if not isinstance(value, dict | list | None))
-    distinct = [v for v in dict.fromkeys(plain) if v == v and str(v).strip()]
+    distinct = [v for v in dict.fromkeys(plain) if v == v and not is_missing_word(v)]
     return distinct[:: len(distinct) // _SAMPLED + 1]
 
 

@@ -99,6 +99,7 @@ def infer(
         notes.append(f"{missing}. Nothing is learned until records carry {target.name!r}")
     fields.pop(target.name, None)
     unreachable.pop(target.name, None)
+    fields = {name: field.without_missing_words() for name, field in fields.items()}
 
     classes = read_classes(target, len(rows))
     described = classes.describe() if target.values else "not in the sample"

@@ -72,7 +72,7 @@ def assess(field: SampledField, declared: FieldType | None = None) -> Assessment
         return assessment if assessment.is_time else _unless_constant(field, assessment)
     if len(field.counts) <= len(_FLAGS) and field.is_scalar:
         spellings = {str(value).strip().lower() for value in field.counts}
-        if spellings <= _FLAGS and not named_as_id(field):
+        if (spellings <= _FLAGS or spellings == {"t", "f"}) and not named_as_id(field):
             return _unless_constant(field, Assessment("bernoulli", f"a flag: {_examples(field)}"))
     if _share_matches(_PADDED_CODE, field, share=_MIN_PADDED_SHARE):
         return _unless_constant(field, _assess_names(field))

@@ -12,7 +12,10 @@ import numpy as np
 
 from stream_nb.errors import InputError
 from stream_nb.records.batch import Indices, Mask
+from stream_nb.records.columns import Field
 from stream_nb.records.fields import field_values
+from stream_nb.records.values import is_missing_word
+from stream_nb.records.wrappings import wrapping
 
 MAX_DEPTH = 5
 MAX_FIELDS = 5_000
@@ -47,6 +50,14 @@ class SampledField:
     def where(self, keep: Mask) -> Self:
         """Return the field with only the values that the mask keeps."""
         return type(self)(self.name, self.rows[keep], list(compress(self.values, keep.tolist())))
+
+    def without_missing_words(self) -> Self:
+        """Return a field of numbers without its "-" or "NA". Among names, those are names too."""
+        if str not in self.types or not any(map(is_missing_word, self.counts)):
+            return self
+        rest = self.where(~np.fromiter(map(is_missing_word, self.values), np.bool_))
+        numbers = Field(self.name, thin(rest.values), {}).numbers()
+        return rest if np.isnan(numbers).sum() < len(numbers) / 2 else self
 
     @cached_property
     def types(self) -> set[type]:
@@ -84,15 +95,17 @@ def split_fields(rows: list[Row]) -> tuple[dict[str, SampledField], dict[str, st
     unreachable: dict[str, str] = {}
 
     def add(objects: list[Row], places: Indices, prefix: str, depth: int) -> None:
-        for key, field in _columns(objects, places, prefix):
+        for field in _columns(objects, places, prefix):
             name = field.name
             if name in fields:  # spelled with its dots in some records, and nested in others
                 field = SampledField.of(name, np.arange(len(rows)), field_values(rows, name))
             if not name or re.search("[\ud800-\udfff]", name):
                 unreachable[name] = "a config cannot spell its name"
+            elif how := _wrapping(field):
+                unreachable[name] = how
             elif _is_nested(field):
                 inner = field.where(np.array([isinstance(v, dict) for v in field.values]))
-                if problem := _why_not_entered(key, inner, depth):
+                if problem := _why_not_entered(inner, depth):
                     unreachable[name] = problem
                 else:
                     add(inner.values, inner.rows, f"{name}.", depth + 1)
@@ -104,10 +117,8 @@ def split_fields(rows: list[Row]) -> tuple[dict[str, SampledField], dict[str, st
     return {name: fields[name] for name in fields if name not in unreachable}, unreachable
 
 
-def _columns(
-    objects: list[Row], places: Indices, prefix: str
-) -> Iterator[tuple[str, SampledField]]:
-    """Yield each key of these objects with its field. `places` are the objects' rows."""
+def _columns(objects: list[Row], places: Indices, prefix: str) -> Iterator[SampledField]:
+    """Yield the field of each key of these objects. `places` are the objects' rows."""
     keys = Counter(chain.from_iterable(objects))
     _limit_fields(len(keys))
     # Rare keys are gathered in one pass, or sparse records would cost rows x keys.
@@ -118,9 +129,9 @@ def _columns(
                 holders[key].append(index)
     for key in keys:
         if held := holders.get(key):
-            yield key, SampledField.of(prefix + key, places[held], [objects[i][key] for i in held])
+            yield SampledField.of(prefix + key, places[held], [objects[i][key] for i in held])
         else:
-            yield key, SampledField.of(prefix + key, places, [row.get(key) for row in objects])
+            yield SampledField.of(prefix + key, places, [row.get(key) for row in objects])
 
 
 def _is_missing(value: object) -> bool:
@@ -128,6 +139,13 @@ def _is_missing(value: object) -> bool:
     if isinstance(value, str):
         return not value.strip()
     return value is None or value != value
+
+
+def _wrapping(field: SampledField) -> str | None:
+    """Say how most of a field's values hide other fields, if they do."""
+    filled = list(filter(None, thin(field.values)))
+    hows = list(filter(None, map(wrapping, filled)))
+    return hows[0] if 2 * len(hows) > len(filled) else None
 
 
 def _is_nested(field: SampledField) -> bool:
@@ -149,10 +167,8 @@ def _is_nested(field: SampledField) -> bool:
     return not (named or (sparse and many_keys))
 
 
-def _why_not_entered(key: str, field: SampledField, depth: int) -> str | None:
+def _why_not_entered(field: SampledField, depth: int) -> str | None:
     """Return why a nested object's own fields are not inferred, or None if they are."""
-    if "." in key:
-        return "an object whose own name has a dot, so no dotted name reaches into it"
     if depth == MAX_DEPTH:
         return f"nested more than {MAX_DEPTH} levels deep"
     if len(set(chain.from_iterable(field.values))) > MAX_NESTED_FIELDS:

@@ -13,6 +13,7 @@ from stream_nb.formats.parsed import Parsed
 from stream_nb.offline.autoconfig.infer import Inference, find_id, find_label, infer
 from stream_nb.offline.autoconfig.sample import Row, thin
 from stream_nb.records.fields import FieldType, FieldTypes, field_value
+from stream_nb.records.wrappings import with_wrapping, wrapped_fields
 
 _WHOLE_KEY = "whole_key"  # no column's name
 
@@ -83,14 +84,18 @@ def infer_source(
         label = found_label
         id = id or find_id(rows)
         rows, late = _labelled_by_updates(sample, label, id)
-    found = infer(
-        rows,
-        label,
-        require_labels=require_labels,
-        types=sample.types,
-        id=id,
-        lost_scales=bool(sample.envelope),
-    )
+    try:
+        found = infer(
+            rows,
+            label,
+            require_labels=require_labels,
+            types=sample.types,
+            id=id,
+            lost_scales=bool(sample.envelope),
+        )
+    except InputError as error:
+        raise InputError(with_wrapping(str(error), rows[0] if rows else {})) from None
+    notes += [how for name, how in wrapped_fields(rows[0]) if name in found.unreachable]
     if late:
         notes.append(
             f'{late:,} labels came in updates, so [labels] joins them, with wait = "{TABLE_WAIT}".'

@@ -18,9 +18,8 @@ from stream_nb.errors import InputError, quote
 from stream_nb.records.batch import Indices
 from stream_nb.records.columns import Column
 from stream_nb.records.numerals import NUMERALS, amount_by_mark, read_amount, read_numeral
-from stream_nb.records.values import json_number
+from stream_nb.records.values import MISSING_WORDS, json_number
 
-MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "?", "null", "none", "nan", "-", ".", "\\n"})
 _SAMPLED_CELLS = 1000  # of each column
 # Digits that a number would damage: leading zeros, more than a float holds, a phone number.
 _CODE = re.compile(r"0[0-9]+|-?[0-9]{16,}|\+[0-9]{7,}")
@@ -50,7 +49,7 @@ class CellReader:
         """Return a trimmed cell as a number where it is one, None where it is missing, or text."""
         if not cell:
             return None
-        if self.kind in ("numbers", "codes") and cell.lower() in MISSING:
+        if self.kind in ("numbers", "codes") and cell.lower() in MISSING_WORDS:
             self.markers[cell] = None
             return None
         if self.kind in ("text", "codes") or _CODE.fullmatch(cell):
@@ -113,14 +112,14 @@ def is_number(cell: str) -> bool:
 
 def mostly_numbers(counts: Counter[str]) -> bool:
     """Tell whether at least half of the counted cells are numbers, leaving missing ones aside."""
-    given = {cell: n for cell, n in counts.items() if cell.lower() not in MISSING}
+    given = {cell: n for cell, n in counts.items() if cell.lower() not in MISSING_WORDS}
     numbers = sum(n for c, n in given.items() if is_number(c) and not _GROUPS_ONLY.fullmatch(c))
     return numbers > 0 and 2 * numbers >= sum(given.values())
 
 
 def without_missing(cells: pa.Array) -> pa.Array:
     """Return the cells that could not stand for a missing value, as "" and "NA" could."""
-    return cells.filter(pc.invert(pc.is_in(pc.ascii_lower(cells), pa.array(MISSING))))
+    return cells.filter(pc.invert(pc.is_in(pc.ascii_lower(cells), pa.array(MISSING_WORDS))))
 
 
 def choose_readers(

@@ -21,7 +21,11 @@ from stream_nb.offline.files.text_table import SAMPLE_BYTES, Block, read_table
 # A tie goes to the earlier one: commas also stand in numbers and in prose.
 _DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "pipes", ",": "commas", " ": "spaces"}
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t ]*(?=\n)', re.IGNORECASE)
-_QUOTED_CELL = re.compile(r'(?<![^,;|\s])"(?:[^"]++|"")*+"(?=[,;|\s])')
+_QUOTED_CELLS = {
+    '"': re.compile(r'(?<![^,;|\s])"(?:[^"]++|"")*+"(?=[,;|\s])'),
+    # Prose quotes words so too, between spaces.
+    "'": re.compile(r"(?:^|(?<=[,;|\t])) *'(?:\\'|''|[^'\n])*+'(?=[,;|\t\n])", re.MULTILINE),
+}
 
 
 class _ParsedRows(NamedTuple):
@@ -36,20 +40,22 @@ class _Dialect(NamedTuple):
     """How a file separates and quotes its cells."""
 
     delimiter: str
-    quoted: bool = True
+    quote: str | None
 
     def parse(self, text: str, first_line: int, *, more_follows: bool) -> _ParsedRows:
         """Split whole lines of text into rows of cells, and note each row's line in the file.
 
         An open quote raises InputError, unless text that follows could still close it.
         """
-        lines = io.StringIO(text).readlines()
+        # Weka and MySQL write a single quote within a cell as \'.
+        lines = io.StringIO(text.replace("\\'", "''") if self.quote == "'" else text).readlines()
         reader = csv.reader(
             (line.expandtabs(1).strip() + "\n" for line in lines)
             if self.delimiter == " "
             else lines,
             delimiter=self.delimiter,
-            quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
+            quotechar=self.quote,
+            quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
             skipinitialspace=True,
             strict=True,
         )
@@ -66,7 +72,7 @@ class _Dialect(NamedTuple):
                 raise InputError(
                     f"the row on line {first_line + lines_done} has a quote that does not close at"
                     " the end of its cell. Close it there, and write a quote inside a quoted cell"
-                    ' as ""'
+                    f" as {self.quote}{self.quote}"
                 ) from None
         return _ParsedRows(starts, rows, "".join(lines[lines_done:]))
 
@@ -91,6 +97,8 @@ def read_csv(
     if dialect.delimiter != ",":
         name = _DELIMITERS.get(dialect.delimiter, dialect.delimiter)
         notes.append(f"cells are separated by {name}")
+    if dialect.quote == "'":
+        notes.append("cells are in single quotes")
     layout = find_layout(rows, options.header, notes)
     blocks = _blocks(chain(head, texts), dialect, layout)
     return read_table(blocks, layout, dialect.delimiter, options.decimal, notes)
@@ -106,22 +114,32 @@ def _find_dialect(head: str, delimiter: str | None, notes: list[str]) -> tuple[_
     beyond = "".join(text.split("\n", LAYOUT_ROWS)[LAYOUT_ROWS:])
     sample = text.removesuffix(beyond)
     more_follows = bool(beyond) or len(head) >= SAMPLE_BYTES
-    dialect = _Dialect(delimiter or (hint[1] if hint else _guess_delimiter(sample)))
+    quote = _guess_quote(sample)
+    unquoted = _QUOTED_CELLS[quote].sub("q", sample)
+    dialect = _Dialect(delimiter or (hint[1] if hint else _guess_delimiter(unquoted)), quote)
     try:
         parsed = dialect.parse(sample, 1, more_follows=more_follows)
     except InputError:
         if dialect.delimiter != "\t":
             raise
-        dialect = _Dialect("\t", quoted=False)  # many programs write TSV with no quoting
+        dialect = _Dialect("\t", None)  # many programs write TSV with no quoting
         parsed = dialect.parse(sample, 1, more_follows=more_follows)
         notes.append("quotes do not pair up, so they are read as ordinary text")
     rows = map(Row.trimmed, parsed.lines, parsed.rows)
     return dialect, [row for row in rows if any(row.cells)]
 
 
+def _guess_quote(text: str) -> str:
+    """Return a single quote if cells are in those, in the first line or in most; else a double."""
+    quoted = [bool(_QUOTED_CELLS["'"].search(f"{line}\n")) for line in text.strip().split("\n")]
+    is_usual = quoted[0] or 2 * sum(quoted) > len(quoted)
+    has_double = _QUOTED_CELLS['"'].search(_QUOTED_CELLS["'"].sub("q", text))
+    return "'" if is_usual and not has_double else '"'
+
+
 def _guess_delimiter(text: str) -> str:
-    """Return the delimiter that most lines hold equally often, outside quotes."""
-    lines = [line for line in _QUOTED_CELL.sub("q", text).split("\n") if line.strip()]
+    """Return the delimiter that most lines hold equally often."""
+    lines = [line for line in text.split("\n") if line.strip()]
 
     def agreement(delimiter: str) -> int:
         """Count the lines with the usual number of cells, or return 0 if that number is one."""

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from stream_nb.errors import InputError, quote
-from stream_nb.offline.files.cells import MISSING, is_number, mostly_numbers
+from stream_nb.offline.files.cells import is_number, mostly_numbers
 from stream_nb.offline.files.chunks import require_distinct
+from stream_nb.records.values import MISSING_WORDS
 
 MAX_COLUMNS = 20_000
 LAYOUT_ROWS = 1000
@@ -117,7 +118,7 @@ def _columns_below(first: Row, below: Sequence[Row]) -> Iterator[tuple[str, Coun
 def _names_numbers(first: Row, below: Sequence[Row]) -> bool:
     """Tell whether `first` has mostly words above the columns of numbers, as a header would."""
     tops = [cell for cell, cells in _columns_below(first, below) if mostly_numbers(cells)]
-    return sum(cell.lower() not in MISSING for cell in tops) > 2 * sum(map(is_number, tops))
+    return sum(cell.lower() not in MISSING_WORDS for cell in tops) > 2 * sum(map(is_number, tops))
 
 
 def _is_header(first: Row, below: Sequence[Row]) -> bool:
@@ -133,7 +134,7 @@ def _is_header(first: Row, below: Sequence[Row]) -> bool:
         return 2 * sum(cell in cells for cell, cells in columns) < len(columns)
     # A word that its column never repeats, although it repeats its other values.
     stands_out = any(
-        not (is_number(cell) or cell.lower() in MISSING or cell in cells)
+        not (is_number(cell) or cell.lower() in MISSING_WORDS or cell in cells)
         and (mostly_numbers(cells) or _REPEATS_OF_A_CATEGORY * len(cells) <= cells.total())
         for cell, cells in columns
     )

@@ -33,6 +33,7 @@ from stream_nb.offline.files.csv_rows import read_csv
 from stream_nb.offline.files.options import FileOptions
 from stream_nb.offline.files.sheet_rows import read_sheet
 from stream_nb.records.fields import NO_TYPES, FieldTypes
+from stream_nb.records.wrappings import SPLIT_THE_LIST
 
 CHUNK_BYTES = 1 << 20
 _HEAD_BYTES = 4096
@@ -50,7 +51,11 @@ _NOT_READABLE = {
     " Unpack it first",
     rb"\s*(?i:<!doctype|<html|<\?xml)": "HTML or XML. Export the data as CSV or JSON Lines",
     rb'\s*\{\s*\n\s*"': "JSON spread over many lines, not one object a line. Convert it with:"
-    " jq -c .",
+    f" jq -c . FILE. {SPLIT_THE_LIST}",
+    rb"(?:#.*\n)*[-+]?\d[\d.,]*(?:[ \t]+(?:\d+|qid):[-+.\deE]*)+[ \t]*(?:[#\r\n]|\d*\Z)": "in"
+    " libsvm's format. Convert it to CSV, as with scikit-learn's load_svmlight_file",
+    rb"__label__\S+ ": "in fastText's format. Convert it with: jq -cR"
+    """ 'capture("__label__(?<label>[^ ]+) (?<text>.*)")' FILE""",
 }
 
 
@@ -155,7 +160,7 @@ def _json_lines(stream: io.BufferedIOBase, size: int) -> Iterator[JsonChunk]:
     for data in chain(arriving, [b"\n"]):  # the last line may lack its end
         *whole, rest = data.split(b"\n")
         if len(pending) + len(whole[0] if whole else rest) > MAX_LINE_BYTES:
-            raise line_too_long(line)
+            raise InputError(f"{line_too_long(line)}. {SPLIT_THE_LIST}")
         if whole:
             whole[0] = bytes(pending) + whole[0]
             pending.clear()
