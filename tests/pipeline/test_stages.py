@@ -55,7 +55,7 @@ def test_a_label_topic_s_message_is_not_read_slowly(monkeypatch):
     monkeypatch.setattr(json_values, "_parse_object", lambda m: parsed.append(m) or parse(m))
     sources = [{"topic": "chargebacks", "id": "payment.id", "value": "fraud"}]
     decoder = pipeline_for(labels={"wait": "1h", "sources": sources}).decoder
-    label = as_messages([{"payment": {"id": 7}, "size": "?"}], topic="chargebacks")
+    label = as_messages([{"payment": {"id": 7}, "size": "big"}], topic="chargebacks")
     decoded = decoder.decode(concatenate_messages([as_messages(mixed_records(50)), label]))
     assert (len(decoded.batch), decoded.late.ids, [*decoded.late.labels]) == (50, [7], ["fraud"])
     assert parsed == []
