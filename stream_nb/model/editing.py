@@ -8,9 +8,7 @@ import numpy as np
 
 from stream_nb.features.stored import renamed_shares
 from stream_nb.model.adaptive.state import Adaptive
-from stream_nb.model.kernel import State
 from stream_nb.model.model import Model
-from stream_nb.model.statistics import combine_moments
 from stream_nb.records.batch import Indices
 from stream_nb.records.edits import Edits, Erased, are_erased
 from stream_nb.records.sources import hash_names
@@ -81,19 +79,12 @@ def rename_classes(model: Model, rename: Callable[[str], str]) -> None:
         first = firsts.setdefault(rename(name), column)
         if first != column:
             repeats.append(name)
-            _move_counts(tables.state, column, first)
+            tables.add_class_to(column, first)
             if model.adaptive:
                 _move_adaptive(model.adaptive.state, column, first)
     model.drop_classes(repeats)
     tables.classes = {name: column for column, name in enumerate(firsts)}
     tables.state.given_priors[: len(firsts)] = tables.given_priors(firsts)
-
-
-def _move_counts(state: State, source: int, target: int) -> None:
-    """Add the class `source`'s moments and counts to those of the class `target`."""
-    state.moments[:, target] = combine_moments(state.moments[:, target], state.moments[:, source])
-    for array in (state.class_weights, state.counts.T, state.totals.T):
-        array[target] += array[source]
 
 
 def _move_adaptive(state: Adaptive, source: int, target: int) -> None:
@@ -110,7 +101,7 @@ def _move_adaptive(state: Adaptive, source: int, target: int) -> None:
     # The arrays to add up, by which of their axes is the class.
     by_axis = {
         0: (state.mass, state.class_rows),
-        1: (state.terms.cells, state.bins.cells, state.bin_counts, state.slopes, state.cuts.sides),
+        1: (state.bins.cells, state.bin_counts, state.slopes, state.cuts.sides),
         2: (state.pairs.cells, state.pairs.errors),
     }
     for axis, arrays in by_axis.items():

@@ -12,9 +12,11 @@ from uuid import uuid4
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_nb.errors import InputError
 from stream_nb.features.stored import StoredHistory
+from stream_nb.model.adaptive.state import DIRECT, MEMORIES
 from stream_nb.model.adaptive.tables import WHOLE_MODEL
 from stream_nb.model.adaptive.upgrade import add_arrays_of_version_2
 from stream_nb.model.editing import rename_classes
@@ -23,6 +25,8 @@ from stream_nb.model.kernel import MEAN, VARIANCE, WEIGHT
 from stream_nb.model.model import Model
 from stream_nb.model.settings import Mode, ModelSettings
 from stream_nb.model.statistics import CAPS, AdaptiveArrays, Counted, Gaussian, Statistics
+from stream_nb.model.term_cells import SIZE, TermTable
+from stream_nb.model.term_table import dense, selected, table_of
 from stream_nb.records.batch import BERNOULLI_TERMS, Floats
 from stream_nb.records.schema import Schema
 from stream_nb.records.values import MAX_NUMBER, respelled
@@ -32,6 +36,7 @@ FORMAT_VERSION = 3
 
 _HEADER = struct.Struct("<8sIQI")  # magic, format version, the body's length and its CRC-32
 _LARGEST = 10 * MAX_NUMBER**2  # above any variance, and far from overflow
+_MOST_DENSE_CLASSES = 8  # with more, a file holds only the cells that have learned anything
 
 _Tally = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
@@ -50,36 +55,57 @@ class _Body(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     adaptive: AdaptiveArrays = {}
     history: StoredHistory | None = None
     threshold: StoredThreshold | None = None
+    # By feature, as int32: each term's number of cells, and each cell's class. A feature that is
+    # not here has a cell for every term and class.
+    sparse: dict[str, tuple[memoryview, memoryview]] = {}
 
 
 def dump_model(model: Model, extra: dict[str, Any] | None = None) -> bytes:
     """Return the model and any JSON-ready metadata as a file's bytes, equal for equal models."""
     learned = model.statistics()
-    body = msgspec.msgpack.encode(
-        _Body(
-            features=model.schema.specs,
-            settings=model.settings.model_dump(),
-            mode=learned.mode,
-            version=learned.version,
-            capped=learned.capped,
-            classes=learned.classes,
-            class_weights=_raw(learned.class_weights),
-            gaussian={
-                name: (_raw(moments), _raw(pooled))
-                for name, (moments, pooled) in learned.gaussian.items()
-            },
-            counted={
-                name: (terms, _raw(counts), _raw(totals))
-                for name, (terms, counts, totals) in learned.counted.items()
-            },
-            extra=json.dumps(extra or {}),
-            adaptive=learned.adaptive,
-            history=learned.history,
-            threshold=learned.threshold,
-        )
+    body = _Body(
+        features=model.schema.specs,
+        settings=model.settings.model_dump(),
+        mode=learned.mode,
+        version=learned.version,
+        capped=learned.capped,
+        classes=learned.classes,
+        class_weights=_raw(learned.class_weights),
+        gaussian={
+            name: (_raw(moments), _raw(pooled))
+            for name, (moments, pooled) in learned.gaussian.items()
+        },
+        counted={},
+        sparse={},
+        extra=json.dumps(extra or {}),
+        adaptive=learned.adaptive,
+        history=learned.history,
+        threshold=learned.threshold,
     )
-    version = _lowest_version(model)
-    return _HEADER.pack(MAGIC, version, len(body), zlib.crc32(body)) + body
+    for name, counted in learned.counted.items():
+        _store_terms(body, name, counted)
+    packed = msgspec.msgpack.encode(body)
+    version = 3 if body.sparse else _lowest_version(model)
+    return _HEADER.pack(MAGIC, version, len(packed), zlib.crc32(packed)) + packed
+
+
+def _store_terms(body: _Body, name: str, counted: Counted) -> None:
+    """Add a feature's categories or tokens to a file's body."""
+    terms, table, totals = counted
+    counts = table.counts
+    memories = table.memories
+    if len(totals) > _MOST_DENSE_CLASSES:
+        body.sparse[name] = _raw(table.blocks[:, SIZE], "<i4"), _raw(table.owners, "<i4")
+    else:
+        counts = dense(table, counts, np.arange(len(terms)), len(totals))
+        memories = dense(table, memories, np.arange(len(terms)), len(totals))
+    body.counted[name] = terms, _raw(counts), _raw(totals)
+    if body.adaptive:
+        body.adaptive[name] |= {
+            "cells": _raw(memories, "<f4").tobytes(),
+            "touched": _raw(table.touched, "<i8").tobytes(),
+            "term_energy": _raw(table.accumulator, "<f4").tobytes(),
+        }
 
 
 def load_model(data: bytes) -> tuple[Model, dict[str, Any]]:
@@ -186,12 +212,12 @@ def _statistics(body: _Body, schema: Schema) -> Statistics:
     }
     counted = {}
     for feature in schema.discrete:
-        terms, counts, totals = body.counted[feature.name]
+        terms, _, totals = body.counted[feature.name]
         owner = repr(feature.name)
         valid = tuple(terms) == BERNOULLI_TERMS if feature.kind == "bernoulli" else _distinct(terms)
         _require(valid, f"the vocabulary of {owner} is not valid")
         counted[feature.name] = Counted(
-            terms, _counts(counts, owner, len(terms), classes), _counts(totals, owner, classes)
+            terms, _term_table(body, feature.name), _counts(totals, owner, classes)
         )
     return Statistics(
         body.mode,
@@ -207,15 +233,48 @@ def _statistics(body: _Body, schema: Schema) -> Statistics:
     )
 
 
-def _raw(array: Floats) -> memoryview:
-    """Return an array's bytes as little-endian doubles, row by row."""
-    return np.ascontiguousarray(array, "<f8").reshape(-1).view(np.uint8).data
+def _term_table(body: _Body, name: str) -> TermTable:
+    """Return a feature's stored cells, with every size, class and number checked."""
+    terms, stored_counts, _ = body.counted[name]
+    owner = repr(name)
+    classes = len(body.classes)
+    if name in body.sparse:
+        sizes = _array(body.sparse[name][0], owner, len(terms), dtype="<i4")
+        _require(_within(sizes, 0, classes), f"a term of {owner} has too many classes")
+        owners = _array(body.sparse[name][1], owner, sizes.sum(), dtype="<i4")
+        places = np.repeat(np.arange(len(terms)) * classes, sizes) + owners
+        in_order = _within(owners, 0, classes - 1) and (np.diff(places) > 0).all()
+        _require(in_order, f"the classes of a term of {owner} are not valid")
+        counts = _counts(stored_counts, owner, len(owners))
+    else:
+        counts = _counts(stored_counts, owner, len(terms) * classes)
+        sizes = np.full(len(terms), classes)
+        owners = np.tile(np.arange(classes, dtype=np.int32), len(terms))
+    table = table_of(sizes, owners, counts, np.zeros((len(counts), 0), np.float32))
+    if body.adaptive:
+        stored = body.adaptive[name]
+        table = table._replace(
+            memories=_array(stored.get("cells", b""), owner, len(counts), MEMORIES, dtype="<f4"),
+            touched=_array(stored.get("touched", b""), owner, len(terms), dtype="<i8"),
+            accumulator=_array(stored.get("term_energy", b""), owner, len(terms), dtype="<f4"),
+        )
+        unsigned = table.memories[:, DIRECT + 1 :], table.touched, table.accumulator
+        finite = np.isfinite(table.memories).all() and np.isfinite(table.accumulator).all()
+        valid = finite and all((array >= 0).all() for array in unsigned)
+        _require(valid, f"a score or a fading count of {owner} is out of range")
+    return table if name in body.sparse else selected(table, np.arange(len(terms)))
 
 
-def _array(raw: memoryview, owner: str, *shape: int) -> Floats:
-    """Read stored doubles, which must fill the shape. `owner` names them in the error."""
-    _require(len(raw) == 8 * np.prod(shape), f"an array of {owner} has the wrong size")
-    return np.frombuffer(raw, "<f8").reshape(shape)
+def _raw(array: NDArray[Any], dtype: str = "<f8") -> memoryview:
+    """Return an array's bytes row by row, by default as little-endian doubles."""
+    return np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8).data
+
+
+def _array(raw: memoryview | bytes, owner: str, *shape: int, dtype: str = "<f8") -> NDArray[Any]:
+    """Read stored numbers, which must fill the shape. `owner` names them in the error."""
+    size = np.dtype(dtype).itemsize * np.prod(shape)
+    _require(len(raw) == size, f"an array of {owner} has the wrong size")
+    return np.frombuffer(raw, dtype).reshape(shape)
 
 
 def _counts(raw: memoryview, owner: str, *shape: int) -> Floats:
@@ -236,7 +295,7 @@ def _moments(raw: memoryview, owner: str, *shape: int) -> Floats:
     return moments
 
 
-def _within(array: Floats, low: float, high: float) -> bool:
+def _within(array: NDArray[Any], low: float, high: float) -> bool:
     return bool(((array >= low) & (array <= high)).all())
 
 

@@ -1,19 +1,29 @@
 """Classic mode's compiled kernel, and the counting that both modes share.
 
 Nothing here checks bounds: `Tables` makes room first. A *term* of a discrete feature is one of its
-categories or tokens, and a *slot* is a term's row in the table of counts.
+categories or tokens, and a *slot* is a term's number in the table of counts.
 """
 
 import math
 from typing import NamedTuple
 
 from stream_nb.kernels.jit import compiled, entry_point, inlined
+from stream_nb.model.term_cells import (
+    MOST_TAKEN,
+    USED,
+    TermTable,
+    block_of,
+    claim_cell,
+    find_cell,
+    total_count,
+)
 from stream_nb.records.batch import Codes, Floats, Indices
 
 WEIGHT, MEAN, VARIANCE = range(3)  # the last axis of moments
 # The items of `State.tallies`: classes and term slots in use, labelled rows learned, and the
 # values ignored at each cap.
 CLASSES, SLOTS, VERSION, CAPPED_CLASSES, CAPPED_CATEGORIES, CAPPED_TOKENS = range(6)
+NO_ROOM = -2  # what a walk returns when the table of terms must grow before it goes on
 
 _RELATIVE_FLOOR = 1e-9  # of a class's variance, as a share of the feature's pooled variance
 _SMALLEST_VARIANCE = 1e-300
@@ -31,7 +41,7 @@ class State(NamedTuple):
     given_priors: Floats  # (classes,), NaN where the prior is empirical
     moments: Floats  # (numeric features, classes, 3)
     pooled: Floats  # (numeric features, 3), all classes together
-    counts: Floats  # (slots, classes); each term of each discrete feature has a slot
+    terms: TermTable  # each term of each discrete feature has a slot
     totals: Floats  # (discrete features, classes)
     sizes: Indices  # (discrete features,) terms in each vocabulary
     caps: Indices  # (discrete features,)
@@ -58,6 +68,7 @@ class Rows(NamedTuple):
     class_slots: Indices  # likewise for the batch's classes
     given_priors: Floats  # for the batch's classes
     weights: Floats
+    resume: Indices  # (1,) the row at which a walk starts
 
 
 class Output(NamedTuple):
@@ -80,10 +91,12 @@ def walk(state: State, rows: Rows, output: Output) -> int:
 
     A class's score is log P(class) + sum(log P(value | class)) over the features. The rows are
     taken one by one, so that where a batch ends makes no difference. Return -1, which in adaptive
-    mode's walk too means that all rows were processed.
+    mode's walk too means that all rows were processed, or NO_ROOM.
     """
     numeric = len(state.pooled)
-    for row in range(len(rows.labels)):
+    for row in range(rows.resume[0], len(rows.labels)):
+        if lacks_room(state, rows, row):
+            return NO_ROOM
         if len(output.known):
             classes = state.tallies[CLASSES]
             output.known[row] = classes
@@ -104,6 +117,21 @@ def walk(state: State, rows: Rows, output: Output) -> int:
         if rows.labels[row] >= 0 and rows.weights[row] > 0:
             learn_row(state, rows, row)
     return -1
+
+
+@inlined
+def lacks_room(state: State, rows: Rows, row: int) -> bool:
+    """Return whether learning a row could overfill the table of terms, and if so note the row."""
+    if rows.labels[row] < 0:
+        return False
+    entries = 0
+    for feature in range(len(state.sizes)):
+        entries += rows.starts[feature, row + 1] - rows.starts[feature, row]
+    free = len(state.terms.owners) - state.terms.usage[USED]
+    if entries * MOST_TAKEN * len(state.class_weights) <= free:
+        return False
+    rows.resume[0] = row
+    return True
 
 
 @compiled
@@ -196,7 +224,7 @@ def _gives_evidence(state: State, slot: int) -> bool:
 
     With alpha 0, a term without counts would make every class impossible.
     """
-    return slot >= 0 and (state.alpha != 0 or largest(state.counts[slot]) != 0)
+    return slot >= 0 and (state.alpha != 0 or total_count(state.terms, slot, 0.0) != 0)
 
 
 @compiled
@@ -209,13 +237,20 @@ def _score_counted(state: State, rows: Rows, row: int, feature: int, scores: Flo
     """
     scores[:] = 0.0
     length = 0.0
+    terms = state.terms
+    log_alpha = math.log(state.alpha)
     for entry in range(rows.starts[feature, row], rows.starts[feature, row + 1]):
         slot = term_slot(rows, feature, entry)
         if not _gives_evidence(state, slot):
             continue
         length += rows.counts[entry]
+        cell, end = block_of(terms, slot)
         for c in range(len(scores)):
-            scores[c] += rows.counts[entry] * math.log(state.counts[slot, c] + state.alpha)
+            log_count = log_alpha
+            if cell < end and terms.owners[cell] == c:
+                log_count = math.log(terms.counts[cell] + state.alpha)
+                cell += 1
+            scores[c] += rows.counts[entry] * log_count
     if length == 0:
         return
     size = state.sizes[feature]
@@ -242,7 +277,8 @@ def _score_words(state: State, rows: Rows, row: int, classes: int, output: Outpu
             if not _gives_evidence(state, slot):
                 continue
             for c in range(classes):
-                count = state.counts[slot, c] + state.alpha
+                cell = find_cell(state.terms, slot, c)
+                count = (state.terms.counts[cell] if cell >= 0 else 0.0) + state.alpha
                 total = state.totals[feature, c] + state.alpha * size
                 likelihood = math.log(count) - math.log(total) if total > 0 else -math.log(size)
                 words[word, c] = rows.counts[entry] * likelihood
@@ -329,7 +365,8 @@ def learn_row(state: State, rows: Rows, row: int) -> int:
                 tallies[SLOTS] += 1
                 state.sizes[feature] += 1
             count = weight * rows.counts[entry]
-            state.counts[rows.term_slots[term], c] += count
+            cell = claim_cell(state.terms, rows.term_slots[term], c, len(state.class_weights))
+            state.terms.counts[cell] += count
             state.totals[feature, c] += count
     return c  # type: ignore[no-any-return]
 

@@ -12,7 +12,7 @@ import numpy as np
 from stream_nb.errors import InputError
 from stream_nb.features.history import History
 from stream_nb.model.adaptive.kernel import walk as walk_adaptive
-from stream_nb.model.adaptive.pruning import junk_classes, stale_terms
+from stream_nb.model.adaptive.pruning import junk_classes, scale_down_past, stale_terms
 from stream_nb.model.adaptive.state import MEMORIES, SUMS
 from stream_nb.model.adaptive.tables import AdaptiveTables, count_views
 from stream_nb.model.held_threshold import HeldThreshold
@@ -22,6 +22,7 @@ from stream_nb.model.scores import Scores, join_scores
 from stream_nb.model.settings import DEFAULT_MODE, Mode, ModelSettings
 from stream_nb.model.statistics import Statistics
 from stream_nb.model.tables import Tables
+from stream_nb.model.term_table import class_counts
 from stream_nb.model.terms import number_terms
 from stream_nb.model.threshold_rules import HeldGoal
 from stream_nb.model.word_pieces import ExpandedBatch, count_pieces
@@ -61,10 +62,8 @@ class Model:
         if learned:
             self._tables.absorb(learned)
         if learned and self._adaptive:
-            self._adaptive.fit(*self._tables.state.counts.shape)
-            self._adaptive.restore(
-                learned.adaptive, len(learned.classes), self._tables.vocabularies
-            )
+            self._adaptive.fit(self._tables.class_room)
+            self._adaptive.restore(learned.adaptive, len(learned.classes))
 
     def hold(self, goal: HeldGoal | None) -> None:
         """Keep a threshold for this goal, or none. Served scores of the same class carry over."""
@@ -74,7 +73,7 @@ class Model:
     def start_afresh(self, mode: Mode) -> None:
         """Forget all that was learned, and be an empty model in this mode."""
         self.mode = mode
-        self._tables = Tables(self.schema.expanded, self.settings)
+        self._tables = Tables(self.schema.expanded, self.settings, mode)
         self._adaptive = AdaptiveTables(self.schema.expanded) if mode == "adaptive" else None
 
     @property
@@ -173,10 +172,10 @@ class Model:
         dropped = np.zeros(state.tallies[SLOTS], np.bool_)
         slots = [self._tables.vocabularies[column][name] for name in names]
         dropped[slots] = True
-        counts = state.counts[slots].sum(axis=0)
+        counts = class_counts(state.terms, np.flatnonzero(dropped), self._tables.class_room)
         state.totals[column] = np.maximum(state.totals[column] - counts, 0)
         if self._adaptive:
-            self._adaptive.fit(*state.counts.shape)
+            self._adaptive.fit(self._tables.class_room)
             lasting = self._adaptive.state.mass[:, (len(self.schema.numeric) + column) * MEMORIES]
             lasting[:] = np.maximum(lasting - counts, 0)
         self._drop(dropped, np.zeros(len(self.classes), np.bool_))
@@ -211,29 +210,28 @@ class Model:
         return Model(schema, settings, self.statistics())
 
     def copy(self) -> "Model":
-        """Return an independent, exact copy, at about the speed of copying memory."""
-        tables = self._tables
-        # Fill deepcopy's memo, so that it shares what is immutable and does not visit each name.
+        """Return an independent, exact copy, which shares the terms that neither has changed."""
+        # Fill deepcopy's memo, so that it shares what is immutable.
         memo: dict[int, object] = {id(each): each for each in (self.schema, self.settings)}
-        memo |= {id(names): dict(names) for names in (tables.classes, *tables.vocabularies)}
+        memo[id(self._tables)] = self._tables.copy()
         return deepcopy(self, memo)
 
     def statistics(self) -> Statistics:
         """Return a copy of all that the model has learned, in the form to store or merge."""
-        learned = self._tables.export(self.mode)
+        learned = self._tables.export()
         if self.history:
             learned = replace(learned, history=self.history.export())
         if self.threshold:
             learned = replace(learned, threshold=self.threshold.export())
         if self._adaptive:
-            self._adaptive.fit(*self._tables.state.counts.shape)
-            arrays = self._adaptive.export(len(learned.classes), self._tables.vocabularies)
+            self._adaptive.fit(self._tables.class_room)
+            arrays = self._adaptive.export(len(learned.classes))
             return replace(learned, adaptive=arrays)
         return learned
 
     def describe(self) -> dict[str, Any]:
         """Return the class counts and each feature's statistics, ready for JSON."""
-        return self._tables.export(self.mode).describe(self.schema)
+        return self._tables.export().describe(self.schema)
 
     def _walk_to_the_end(
         self,
@@ -257,12 +255,13 @@ class Model:
             yield scores
 
     def prune(self) -> None:
-        """Drop junk classes and stale terms, to make room under the caps.
+        """Drop junk classes and stale terms, to make room under the caps, and mend absurd weights.
 
         Adaptive mode's kernel stops to ask for this, since it cannot resize arrays itself.
         """
         adaptive = self._adaptive
         assert adaptive
+        scale_down_past(self._tables, adaptive.state)
         junk = junk_classes(self._tables, adaptive.state)
         stale = stale_terms(self._tables, adaptive.state)
         adaptive.state.refused[:] = 0
@@ -275,8 +274,8 @@ class Model:
         if slots.any() or classes.any():
             kept = np.flatnonzero(~slots), np.flatnonzero(~classes)
             if self._adaptive:
-                self._adaptive.fit(*self._tables.state.counts.shape)
-                self._adaptive.keep(*kept)
+                self._adaptive.fit(self._tables.class_room)
+                self._adaptive.keep(kept[1])
             self._tables.keep(*kept)
 
     def _walk(
@@ -302,18 +301,19 @@ class Model:
         if learning:
             tables.reserve(rows)
         if self._adaptive:
-            self._adaptive.fit(*tables.state.counts.shape)
+            self._adaptive.fit(tables.class_room)
         scored = len(batch) if scoring else 0
-        room = len(tables.state.class_weights)  # for classes
+        room = tables.class_room
         words = sum(len(bag.codes) for bag in batch.bags) if explaining else 0
         output = self.blank_output(scored, explaining, words)
-        kernel = partial(walk, tables.state, rows, output)
+        kernel = partial(walk, rows=rows, output=output)
         adaptive = self._adaptive
         if adaptive:
             evidence = evidence_arrays(saved, len(batch), self.classes, room, self.evidence_bytes)
-            states = tables.state, adaptive.state
-            kernel = partial(walk_adaptive, *states, rows, evidence, adaptive.scratch(), output)
-        wait = _in_background(kernel) if background else kernel
+            arrays = {"model": adaptive.state, "saved": evidence, "scratch": adaptive.scratch()}
+            kernel = partial(walk_adaptive, rows=rows, output=output, **arrays)
+        run = partial(tables.walk, kernel, rows)
+        wait = _in_background(run) if background else run
 
         def finish() -> tuple[Scores, int]:
             """Wait for the kernel, bring the names up to date, and prune if it stopped early."""
@@ -336,7 +336,7 @@ class Model:
         Unless `explaining`, all rows share one row of terms. `words` is the number of entries in
         the batch's texts.
         """
-        classes = len(self._tables.state.class_weights)
+        classes = self._tables.class_room
         explained = scored if explaining else min(scored, 1)
         pairs = len(self._adaptive.state.pairs.members) if self._adaptive else 0
         return Output(

@@ -77,12 +77,16 @@ class OneRow(threading.local):
         if has_new_names:
             rows.given_priors[:] = tables.given_priors([label])
             tables.reserve(rows)
-        kernel = self._current_kernel()
-        stopped = kernel.walk(rows, kernel.unscored)
+        stopped = tables.walk(partial(self._learn, rows), rows)
         if has_new_names:
             tables.register([label], terms, rows)
         if stopped >= 0:
             self._model.prune()
+
+    def _learn(self, rows: Rows, _: State) -> int:
+        """Run the kernel on an encoded row, without scoring it."""
+        kernel = self._current_kernel()
+        return kernel.walk(rows, kernel.unscored)
 
     def _encode(self, x: Mapping[str, Any]) -> tuple[Rows, list[Sequence[str]]]:
         """Return a dict as the kernel's `Rows`, with the terms of each discrete feature.
@@ -168,7 +172,7 @@ def _bind(model: Model, example: Rows) -> _Kernel:
         # Not a partial: river would walk through one into numba, to measure the model's memory.
         classic = _compiled(walk, state, example, scored)
         return _Kernel(state, lambda rows, output: classic(state, rows, output), scored, unscored)
-    adaptive.fit(*state.counts.shape)
+    adaptive.fit(model.tables.class_room)
     unsaved = evidence_arrays(None, 1, [], len(state.class_weights), model.evidence_bytes)
     arrays = adaptive.state
     scratch = adaptive.scratch()

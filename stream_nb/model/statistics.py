@@ -8,7 +8,9 @@ import numpy as np
 from stream_nb.features.stored import StoredHistory
 from stream_nb.model.held_threshold import StoredThreshold
 from stream_nb.model.settings import Mode
-from stream_nb.records.batch import Floats
+from stream_nb.model.term_cells import TermTable
+from stream_nb.model.term_table import cells_of
+from stream_nb.records.batch import Floats, Indices
 from stream_nb.records.schema import Feature, Schema
 
 CAPS = ("classes", "categories", "tokens")
@@ -28,7 +30,7 @@ class Counted(NamedTuple):
     """A discrete feature's categories or tokens, with their weighted counts in each class."""
 
     terms: list[str]
-    counts: Floats  # (terms, classes)
+    table: TermTable  # with a slot for each of those, and no spare cells
     totals: Floats  # (classes,)
 
 
@@ -64,15 +66,17 @@ class Statistics:
         if feature.kind == "gaussian":
             classes = [_moments(*row) for row in self.gaussian[feature.name].moments.tolist()]
         else:
-            terms, counts, totals = self.counted[feature.name]
+            terms, table, totals = self.counted[feature.name]
             summary["vocabulary_size"] = len(terms)
             is_text = feature.kind == "multinomial"
             key = "top_tokens" if is_text else "counts"
             most = TOP_TOKENS if is_text else None
-            classes = [
-                {"total": total, key: _commonest(terms, counts[:, c], most)}
-                for c, total in enumerate(totals.tolist())
-            ]
+            slots, _ = cells_of(table, np.arange(len(terms)))
+            classes = []
+            for c, total in enumerate(totals.tolist()):
+                own = np.flatnonzero(table.owners == c)
+                commonest = _commonest(terms, slots[own], table.counts[own], most)
+                classes.append({"total": total, key: commonest})
         return summary | {"classes": dict(zip(self.classes, classes, strict=True))}
 
 
@@ -103,8 +107,10 @@ def _moments(weight: float, mean: float, variance: float) -> dict[str, float | N
     }
 
 
-def _commonest(terms: list[str], counts: Floats, most: int | None) -> dict[str, float]:
-    """Return up to `most` terms with their counts, commonest first, leaving out counts of 0."""
+def _commonest(
+    terms: list[str], slots: Indices, counts: Floats, most: int | None
+) -> dict[str, float]:
+    """Return up to `most` of these slots' terms with their counts above 0, commonest first."""
     seen = np.flatnonzero(counts)
     order = seen[np.argsort(-counts[seen], kind="stable")[:most]]
-    return {terms[term]: float(counts[term]) for term in order.tolist()}
+    return {terms[slots[at]]: float(counts[at]) for at in order.tolist()}

@@ -2,17 +2,30 @@
 
 import math
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from copy import copy, deepcopy
 from functools import reduce
-from itertools import accumulate, chain, repeat
+from itertools import accumulate, chain, islice, repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from stream_nb.model.kernel import CAPPED_CLASSES, CLASSES, SLOTS, VERSION, Rows, State
+from stream_nb.model.adaptive.state import MEMORIES
+from stream_nb.model.kernel import CAPPED_CLASSES, CLASSES, NO_ROOM, SLOTS, VERSION, Rows, State
 from stream_nb.model.settings import Mode, ModelSettings
 from stream_nb.model.statistics import CAPS, Counted, Gaussian, Statistics, combine_moments
+from stream_nb.model.term_cells import MOST_TAKEN
+from stream_nb.model.term_table import (
+    empty_table,
+    enlarged,
+    selected,
+    shared_copy,
+    summed,
+    term_counts,
+    with_slots,
+    with_spare_cells,
+)
 from stream_nb.records.batch import BERNOULLI_TERMS, Batch, Floats, Indices, Mask
 from stream_nb.records.schema import Schema
 from stream_nb.records.values import BOOLEAN_SPELLINGS, RESPELLED
@@ -28,11 +41,13 @@ class Tables:
     what the batch holds, never what the vocabularies hold.
     """
 
-    def __init__(self, schema: Schema, settings: ModelSettings) -> None:
+    def __init__(self, schema: Schema, settings: ModelSettings, mode: Mode) -> None:
+        self._mode = mode
         self._schema = schema
         self._priors = settings.priors
         self.classes: SlotsByName = {}
-        self.vocabularies: list[SlotsByName] = [{} for _ in schema.discrete]
+        self._vocabularies: list[SlotsByName] = [{} for _ in schema.discrete]
+        self._borrows = False  # whether those belong to the tables that these are a copy of
         caps = {
             "bernoulli": len(BERNOULLI_TERMS),
             "categorical": settings.max_categories,
@@ -46,7 +61,7 @@ class Tables:
             given_priors=np.zeros(0),
             moments=np.zeros((numeric, 0, 3)),
             pooled=np.zeros((numeric, 3)),
-            counts=np.zeros((0, 0)),
+            terms=empty_table(MEMORIES if mode == "adaptive" else 0),
             totals=np.zeros((discrete, 0)),
             sizes=np.zeros(discrete, np.int64),
             caps=np.array([caps[feature.kind] for feature in schema.discrete], np.int64),
@@ -59,10 +74,39 @@ class Tables:
                 self._allot_terms(column, BERNOULLI_TERMS)
         self._grow(0, int(self.state.tallies[SLOTS]))
 
+    def copy(self) -> "Tables":
+        """Return an independent, exact copy, which shares the terms' cells and names.
+
+        Neither changes: cells move before they are written to, and vocabularies only grow or are
+        replaced. So another thread may predict with the copy while these tables learn.
+        """
+        copied = copy(self)
+        copied.classes = dict(self.classes)
+        copied._borrows = True
+        terms = self.state.terms
+        copied.state = deepcopy(self.state, {id(terms): shared_copy(terms)})
+        return copied
+
+    @property
+    def vocabularies(self) -> list[SlotsByName]:
+        """Each discrete feature's terms. A copy first takes its own, without any later ones."""
+        if self._borrows:
+            self._vocabularies = [
+                dict(islice(vocabulary.copy().items(), size))
+                for vocabulary, size in zip(self._vocabularies, self.state.sizes, strict=True)
+            ]
+            self._borrows = False
+        return self._vocabularies
+
     @property
     def version(self) -> int:
         """The number of labelled rows learned."""
         return int(self.state.tallies[VERSION])
+
+    @property
+    def class_room(self) -> int:
+        """The length of the arrays' class axis, which has spare room."""
+        return len(self.state.class_weights)
 
     @property
     def labels_seen(self) -> int:
@@ -89,10 +133,13 @@ class Tables:
         codes = [batch.categories.T.ravel(), *(bag.codes for bag in batch.bags)]
         counts = [np.ones(rows * columns), *(bag.counts for bag in batch.bags)]
         spelled = [self.as_learned(column, terms) for column, terms in enumerate(batch.terms)]
-        term_slots = chain.from_iterable(
+        found = chain.from_iterable(
             map(vocabulary.get, terms, repeat(-1))
-            for vocabulary, terms in zip(self.vocabularies, spelled, strict=True)
+            for vocabulary, terms in zip(self._vocabularies, spelled, strict=True)
         )
+        term_slots = np.fromiter(found, np.int64)
+        if self._borrows:
+            term_slots[term_slots >= self.state.tallies[SLOTS]] = -1
         categories = chain.from_iterable(spelled[:columns])
         return Rows(
             numbers=_kernel_array(batch.numbers, np.float64),
@@ -100,12 +147,13 @@ class Tables:
             codes=np.concatenate(codes, dtype=np.int32),
             counts=np.concatenate(counts, dtype=np.float64),
             first_terms=np.array([0, *accumulate(map(len, batch.terms))][:-1], np.int64),
-            term_slots=np.fromiter(term_slots, np.int64),
+            term_slots=term_slots,
             term_hashes=np.fromiter(map(zlib.crc32, map(str.encode, categories)), np.int64),
             labels=_kernel_array(batch.labels, np.int32),
             class_slots=np.array([self.classes.get(name, -1) for name in batch.classes], np.int64),
             given_priors=self.given_priors(batch.classes),
             weights=np.array(batch.weights, np.float64),  # a copy: adaptive mode limits them
+            resume=np.zeros(1, np.int64),
         )
 
     def as_learned(self, column: int, terms: Sequence[str]) -> Sequence[str]:
@@ -114,13 +162,15 @@ class Tables:
         A model from an earlier release may have stored `True` or `TRUE`. Its terms cannot be
         renamed, since pairs of features are stored by their hashes.
         """
-        vocabulary = self.vocabularies[column]
+        vocabulary = self._vocabularies[column]
         if vocabulary.keys().isdisjoint(RESPELLED):
             return terms
 
         def count(term: str) -> float:
             """Return a term's weight in all classes together."""
-            return float(self.state.counts[vocabulary[term]].sum()) if term in vocabulary else 0
+            slot = vocabulary.get(term, -1)
+            is_known = 0 <= slot < self.state.tallies[SLOTS]
+            return term_counts(self.state.terms, np.array([slot])).item() if is_known else 0
 
         learned = {
             name: max((name, *others), key=count) for name, others in BOOLEAN_SPELLINGS.items()
@@ -130,6 +180,7 @@ class Tables:
     def reserve(self, rows: Rows) -> None:
         """Make room for every name that the kernel could admit from these rows."""
         state = self.state
+        _ = self.vocabularies  # a copy must take its own before the kernel adds to their sizes
         classes = len(self.classes) + int(np.count_nonzero(rows.class_slots < 0))
         terms = 0
         unknown = np.flatnonzero(rows.term_slots < 0)
@@ -138,6 +189,20 @@ class Tables:
             wanted = np.bincount(features, minlength=len(state.sizes))
             terms = int(np.minimum(wanted, np.maximum(state.caps - state.sizes, 0)).sum())
         self._grow(min(classes, state.max_classes), int(state.tallies[SLOTS]) + terms)
+
+    def walk(self, kernel: Callable[[State], int], rows: Rows) -> int:
+        """Run a kernel on the state, again after each time that it has found NO_ROOM."""
+        stopped = kernel(self.state)
+        while stopped == NO_ROOM:
+            row = rows.resume[0]
+            self.make_room(int((rows.starts[:, row + 1] - rows.starts[:, row]).sum()))
+            stopped = kernel(self.state)
+        return stopped
+
+    def make_room(self, entries: int) -> None:
+        """Move the terms' cells to a new pool, with room to learn a row of this many terms."""
+        needed = entries * MOST_TAKEN * self.class_room
+        self.state = self.state._replace(terms=with_spare_cells(self.state.terms, 2 * needed))
 
     def register(self, classes: Sequence[str], terms: Sequence[Sequence[str]], rows: Rows) -> None:
         """Record the names to which the kernel gave slots."""
@@ -148,7 +213,7 @@ class Tables:
                 slots = rows.term_slots[rows.first_terms[column] :][: len(terms[column])]
                 _register(self.vocabularies[column], terms[column], slots)
 
-    def export(self, mode: Mode) -> Statistics:
+    def export(self) -> Statistics:
         """Return a copy of all that was learned, by name and without spare room."""
         state = self.state
         classes = len(self.classes)
@@ -161,7 +226,7 @@ class Tables:
         counted = {
             feature.name: Counted(
                 list(vocabulary),
-                state.counts[np.fromiter(vocabulary.values(), np.int64), :classes],
+                selected(state.terms, np.fromiter(vocabulary.values(), np.int64)),
                 totals[:classes].copy(),
             )
             for feature, vocabulary, totals in zip(
@@ -170,7 +235,7 @@ class Tables:
         }
         weights = state.class_weights[:classes].copy()
         return Statistics(
-            mode, self.version, self.capped, list(self.classes), weights, gaussian, counted
+            self._mode, self.version, self.capped, list(self.classes), weights, gaussian, counted
         )
 
     def absorb(self, learned: Statistics) -> None:
@@ -198,17 +263,32 @@ class Tables:
                 moments = state.moments[column]
                 moments[classes] = combine_moments(moments[classes], gaussian.moments)
                 state.pooled[column] = combine_moments(state.pooled[column], gaussian.pooled)
-        for column, source, slots in counted:
-            state.counts[np.ix_(slots, classes)] += source.counts
+        for column, source, _ in counted:
             state.totals[column, classes] += source.totals
+        others = [(source.table, slots, classes) for _, source, slots in counted]
+        self.state = state._replace(terms=summed(state.terms, others))
+
+    def add_class_to(self, source: int, target: int) -> None:
+        """Add all that the class `source` has learned here to the class `target`."""
+        state = self.state
+        moments = state.moments
+        moments[:, target] = combine_moments(moments[:, target], moments[:, source])
+        for array in (state.class_weights, state.totals.T):
+            array[target] += array[source]
+        slots = np.arange(state.tallies[SLOTS])
+        own = selected(state.terms, slots, np.arange(len(self.classes)) == source)
+        self.state = state._replace(terms=summed(state.terms, [(own, slots, np.array([target]))]))
 
     def only_seen_in(self, classes: Mask) -> Mask:
         """Return a mask, by slot, of the terms that only these classes have seen.
 
         Such terms are dropped with their classes. A flag's two terms are never marked.
         """
-        counts = self.state.counts[: self.state.tallies[SLOTS], : len(classes)]
-        alone = np.asarray(counts[:, classes].any(axis=1) & ~counts[:, ~classes].any(axis=1))
+        terms = self.state.terms
+        slots = np.arange(self.state.tallies[SLOTS])
+        alone = (term_counts(terms, slots, classes) > 0) & (
+            term_counts(terms, slots, ~classes) == 0
+        )
         for feature, vocabulary in zip(self._schema.discrete, self.vocabularies, strict=True):
             if feature.kind == "bernoulli":
                 alone[list(vocabulary.values())] = False
@@ -222,7 +302,7 @@ class Tables:
         state = self.state
         names = list(self.classes)
         moved = dict(zip(slots.tolist(), range(len(slots)), strict=True))
-        self.vocabularies = [
+        self._vocabularies = [
             {term: moved[slot] for term, slot in vocabulary.items() if slot in moved}
             for vocabulary in self.vocabularies
         ]
@@ -236,7 +316,7 @@ class Tables:
             class_weights=state.class_weights[classes],
             given_priors=state.given_priors[classes],
             moments=moments,
-            counts=state.counts[slots].take(classes, 1),
+            terms=selected(state.terms, slots, np.isin(np.arange(len(names)), classes)),
             totals=state.totals.take(classes, 1),
         )
 
@@ -258,7 +338,8 @@ class Tables:
     def _grow(self, classes: int, slots: int) -> None:
         """Enlarge the arrays, if need be, to hold at least this many classes and term slots."""
         state = self.state
-        height, width = state.counts.shape
+        height = len(state.terms.blocks)
+        width = self.class_room
         if slots <= height and classes <= width:
             return
         height = _grown_length(height, slots, int(state.caps.sum()))
@@ -267,7 +348,7 @@ class Tables:
             class_weights=enlarged(state.class_weights, width),
             given_priors=enlarged(state.given_priors, width),
             moments=enlarged(state.moments, len(state.moments), width, 3),
-            counts=enlarged(state.counts, height, width),
+            terms=with_slots(state.terms, height),
             totals=enlarged(state.totals, len(state.totals), width),
         )
 
@@ -303,10 +384,3 @@ def _grown_length(current: int, needed: int, cap: int) -> int:
     Doubling keeps the copying linear in the final size.
     """
     return current if needed <= current else max(needed, min(2 * current, cap))
-
-
-def enlarged(array: NDArray[Any], *shape: int) -> NDArray[Any]:
-    """Return a copy of the array, padded with zeros to this shape."""
-    larger = np.zeros(shape, array.dtype)
-    larger[tuple(map(slice, array.shape))] = array
-    return larger

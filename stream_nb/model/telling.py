@@ -7,6 +7,7 @@ import numpy as np
 
 from stream_nb.model.ranges import named_edge, range_name
 from stream_nb.model.statistics import Statistics
+from stream_nb.model.term_table import dense, term_counts
 from stream_nb.records.batch import Codes, Floats, Indices
 from stream_nb.records.schema import LETTERS
 
@@ -44,6 +45,7 @@ class _Values(NamedTuple):
     feature: str
     names: list[str]
     counts: Floats  # (values, classes)
+    totals: Floats  # (classes,), also of values too rare to be listed
     estimated: bool
 
 
@@ -56,9 +58,8 @@ def telling_values(
         return found
     # Doubt depends on the number of records, whatever the scale of their weights.
     unit = learned.class_weights.sum() / learned.version
-    for feature, names, counts, estimated in _counted_values(learned, rows):
+    for feature, names, counts, totals, estimated in _counted_values(learned, rows, unit):
         seen = counts.sum(axis=1)
-        totals = counts.sum(axis=0)
         for c, values in enumerate(found.values()):
             if not 0 < totals[c] < totals.sum():
                 continue
@@ -96,12 +97,20 @@ def _surest_gains(inside: Floats, seen: Floats, usual: float) -> tuple[Indices, 
     return terms[order], gains[order]
 
 
-def _counted_values(learned: Statistics, rows: CountedRows | None) -> Iterator[_Values]:
-    """Yield each feature's words, categories or ranges with their counts."""
+def _counted_values(
+    learned: Statistics, rows: CountedRows | None, unit: float
+) -> Iterator[_Values]:
+    """Yield each feature's words, categories or ranges with counts. A record weighs `unit`."""
     for feature, counted in learned.counted.items():
         is_runs = feature.endswith(LETTERS) and feature.removesuffix(LETTERS) in learned.counted
         if not is_runs:  # they mean nothing to a reader
-            yield _Values(feature, counted.terms, counted.counts, estimated=False)
+            table = counted.table
+            classes = len(learned.classes)
+            seen = term_counts(table, np.arange(len(counted.terms)))
+            common = np.flatnonzero(seen / unit > _FEWEST - 1)
+            names = [counted.terms[slot] for slot in common.tolist()]
+            counts = dense(table, table.counts, common, classes)
+            yield _Values(feature, names, counts, counted.totals, estimated=False)
     for feature in learned.gaussian if learned.adaptive else ():
         edges, counts = _ranges(learned, feature)
         if not edges:
@@ -109,7 +118,9 @@ def _counted_values(learned: Statistics, rows: CountedRows | None) -> Iterator[_
         names = list(map(range_name, [-np.inf, *edges], [*edges, np.inf]))
         if rows:
             counts = _recounted(rows, feature, edges, len(learned.classes))
-        yield _Values(feature, names, counts, estimated=not (rows and rows.complete))
+        yield _Values(
+            feature, names, counts, counts.sum(axis=0), estimated=not (rows and rows.complete)
+        )
 
 
 def _ranges(learned: Statistics, feature: str) -> tuple[list[float], Floats]:

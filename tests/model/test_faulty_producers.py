@@ -12,6 +12,7 @@ from stream_nb import NaiveBayes
 from stream_nb.model.classifier import DecidingModel
 from stream_nb.model.file import dump_model, load_model
 from stream_nb.model.scores import join_scores
+from stream_nb.model.term_table import dense, term_counts
 from stream_nb.offline.backtest.label_delay import LabelDelay
 
 FEATURES = {"x": "gaussian", "shop": "categorical", "note": "multinomial"}
@@ -66,9 +67,9 @@ def test_stale_rare_names_give_way_to_a_telling_one(field, cap):
         row[field] = "common"
     model = adaptive(rows[:7000], FEATURES, max_categories=cap, max_tokens=cap)
     assert accuracy(model, rows[7000:]) > 0.97
-    terms, counts, _ = model.statistics().counted[field]
+    terms, table, _ = model.statistics().counted[field]
     assert len(terms) <= cap
-    assert counts[terms.index("common")].sum() == 160
+    assert term_counts(table, np.array([terms.index("common")])) == 160
 
 
 @pytest.mark.parametrize("weight", [1e6, 1e12])
@@ -123,14 +124,19 @@ def test_the_python_api_keeps_each_label_s_type_through_a_retirement():
     assert model.predict_proba_one({"x": 1}).keys() == {True, False, 105}
 
 
+def counts_by_term(terms, table, classes):
+    counts = dense(table, table.counts, np.arange(len(terms)), classes)
+    return dict(zip(terms, counts.tolist(), strict=True))
+
+
 def held(model):
     learned = model.statistics()
     return (
         dict(zip(learned.classes, learned.class_weights, strict=True)),
         {name: moments.tolist() for name, (moments, _) in learned.gaussian.items()},
         {
-            name: (dict(zip(terms, counts.tolist(), strict=True)), totals.tolist())
-            for name, (terms, counts, totals) in learned.counted.items()
+            name: (counts_by_term(terms, table, len(totals)), totals.tolist())
+            for name, (terms, table, totals) in learned.counted.items()
         },
     )
 

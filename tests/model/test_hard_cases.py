@@ -139,10 +139,11 @@ def test_new_names_on_every_row_stop_at_the_caps(make):
     assert model.classes == ["common", "c1", "c3"]
     assert model.version == 502
     assert model.capped == {"classes": 498, "categories": 492, "tokens": 482}
-    shape = model._tables.state.counts.shape
+    slots = len(model.tables.state.terms.blocks)
     assert len(model.run(batch_of(rows(1000))).predicted) == 1000
     # Adaptive mode has swapped names meanwhile, and may hold room for all that the caps allow.
-    assert model._tables.state.counts.shape == (shape if make is classic else (2 + 10 + 2 * 20, 3))
+    assert len(model.tables.state.terms.blocks) == (slots if make is classic else 2 + 10 + 2 * 20)
+    assert model.tables.class_room == 3
     features = model.describe()["features"]
     assert (features["shop"]["vocabulary_size"], features["note"]["vocabulary_size"]) == (10, 20)
 

@@ -5,6 +5,7 @@ import math
 from stream_nb.kernels.jit import inlined
 from stream_nb.kernels.lanes import (
     OCTET,
+    Lanes,
     doubles,
     logarithm,
     octet,
@@ -26,12 +27,11 @@ from stream_nb.model.adaptive.state import (
     ZEROS,
     Adaptive,
     Scratch,
-    Terms,
 )
 from stream_nb.model.adaptive.text import bounded_smoothing, text_likelihoods
 from stream_nb.model.adaptive.unseen import fill_unseen
 from stream_nb.model.kernel import MEAN, VARIANCE, VERSION, WEIGHT, Rows, State, term_slot
-from stream_nb.records.batch import Floats
+from stream_nb.model.term_cells import block_of, total_count
 
 SOFTNESS = 1.5  # the gap in log-likelihood beyond which evidence grows only logarithmically
 FARTHEST = 1e6  # the largest gap that counts in a view's evidence
@@ -65,29 +65,14 @@ def gather_evidence(
     unseen = state.first_text < len(state.sizes)  # texts are not checked, so assume it of them
     # Likelihoods of the bins, the categories and the prior. A text counts as missing for now.
     for feature in range(numeric):
-        slot = scratch.bins[feature]
-        counts = model.bin_counts
-        unseen |= _term_likelihoods(
-            model, model.bins, counts, slot, _BIN_SMOOTHING, feature, now, classes, scratch
-        )
+        unseen |= _bin_likelihoods(model, feature, now, classes, scratch)
         for c in range(classes):
             scratch.direct[feature, c] += model.slopes[feature, c] * scratch.standard[feature]
     for column in range(len(state.sizes)):
         slot = -1
-        smoothing = state.alpha * state.sizes[column]
         if column < state.first_text:
             slot = term_slot(rows, column, rows.starts[column, row])
-        unseen |= _term_likelihoods(
-            model,
-            model.terms,
-            state.counts,
-            slot,
-            smoothing,
-            numeric + column,
-            now,
-            classes,
-            scratch,
-        )
+        unseen |= _category_likelihoods(state, model, slot, column, classes, scratch)
     prior = features * MEMORIES
     for c in range(classes):
         put(scratch.evidence, (c, prior), quad(model.mass, (c, prior)) + _PRIOR_SMOOTHING)
@@ -138,56 +123,101 @@ def _locate(state: State, model: Adaptive, rows: Rows, row: int, scratch: Scratc
 
 
 @inlined
-def _term_likelihoods(
-    model: Adaptive,
-    terms: Terms,
-    counts: Floats,
-    slot: int,
-    smoothing: float,
-    feature: int,
-    now: int,
-    classes: int,
-    scratch: Scratch,
+def _bin_likelihoods(
+    model: Adaptive, feature: int, now: int, classes: int, scratch: Scratch
 ) -> bool:
-    """Write each class's likelihoods of one bin or category, and its direct score.
+    """Write each class's likelihoods of a number's bin, and its direct score.
+
+    Return True if some class has never seen the feature.
+    """
+    slot = scratch.bins[feature]
+    if _mark_if_missing(slot, feature, classes, scratch):
+        return False
+    view = feature * MEMORIES
+    count = TINY_SINGLE
+    for c in range(classes):
+        count += model.bin_counts[slot, c]
+    total, unseen = _total_mass(model, view, classes)
+    pseudo_count = _BIN_SMOOTHING * count / total
+    fading = quad(FADING, (age_of(model.bins.touched, slot, now), 0)) * quad(FADES, (0,))
+    for c in range(classes):
+        lasting = (model.bin_counts[slot, c] + pseudo_count) / (
+            model.mass[c, view] + _BIN_SMOOTHING
+        )
+        scratch.direct[feature, c] = model.bins.cells[slot, c, DIRECT]
+        faded = doubles(quad(model.bins.cells, (slot, c, 0))) * fading
+        put(scratch.evidence, (c, view), _likelihoods(lasting, faded, quad(model.mass, (c, view))))
+    return unseen
+
+
+@inlined
+def _category_likelihoods(
+    state: State, model: Adaptive, slot: int, column: int, classes: int, scratch: Scratch
+) -> bool:
+    """Do as `_bin_likelihoods` for a category, of which only some classes have a cell."""
+    feature = len(state.pooled) + column
+    if _mark_if_missing(slot, feature, classes, scratch):
+        return False
+    view = feature * MEMORIES
+    terms = state.terms
+    total, unseen = _total_mass(model, view, classes)
+    smoothing = bounded_smoothing(state.alpha * state.sizes[column])
+    pseudo_count = smoothing * total_count(terms, slot, TINY_SINGLE) / total
+    age = age_of(terms.touched, slot, state.tallies[VERSION])
+    fading = quad(FADING, (age, 0)) * quad(FADES, (0,))
+    cell, end = block_of(terms, slot)
+    for c in range(classes):
+        count = 0.0
+        direct = 0.0
+        faded = quad(ZEROS, (0,))
+        if cell < end and terms.owners[cell] == c:
+            count = terms.counts[cell]
+            direct = terms.memories[cell, DIRECT]
+            faded = doubles(quad(terms.memories, (cell, 0))) * fading
+            cell += 1
+        lasting = (count + pseudo_count) / (model.mass[c, view] + smoothing)
+        scratch.direct[feature, c] = direct
+        put(scratch.evidence, (c, view), _likelihoods(lasting, faded, quad(model.mass, (c, view))))
+    return unseen
+
+
+@inlined
+def _mark_if_missing(slot: int, feature: int, classes: int, scratch: Scratch) -> bool:
+    """Return whether a value is missing or unknown, and if so let its feature give no evidence."""
+    view = feature * MEMORIES
+    zeros = quad(ZEROS, (0,))
+    put(scratch.present, (view,), zeros + int(slot >= 0))
+    if slot < 0:
+        for c in range(classes):
+            scratch.direct[feature, c] = 0
+            put(scratch.evidence, (c, view), zeros + 1)
+    return slot < 0
+
+
+@inlined
+def _total_mass(model: Adaptive, view: int, classes: int) -> tuple[float, bool]:
+    """Return the weight for which all classes saw a feature, and whether one never saw it."""
+    total = TINY_SINGLE
+    unseen = False
+    for c in range(classes):
+        total += model.mass[c, view]
+        unseen |= model.mass[c, view] == 0
+    return total, unseen
+
+
+@inlined
+def _likelihoods(lasting: float, faded: Lanes, mass: Lanes) -> Lanes:
+    """Return a class's likelihoods of a bin or category, at each memory.
 
     With `mass` the weight for which the class saw the feature:
 
         lasting = (count + smoothing * the term's share over all classes) / (mass + smoothing)
         fading  = (faded count + lasting) / (faded mass + 1)
 
-    A negative `slot` is a missing or unknown value, which gives no evidence. Return True if some
-    class has never seen the feature.
+    Smoothing toward the term's overall share keeps small classes from winning rare terms.
     """
-    view = feature * MEMORIES
-    zeros = quad(ZEROS, (0,))
-    fades = quad(FADES, (0,))
-    put(scratch.present, (view,), zeros + int(slot >= 0))
-    if slot < 0:
-        for c in range(classes):
-            scratch.direct[feature, c] = 0
-            put(scratch.evidence, (c, view), zeros + 1)
-        return False
-    count = TINY_SINGLE
-    total = TINY_SINGLE
-    least = math.inf
-    for c in range(classes):
-        count += counts[slot, c]
-        total += model.mass[c, view]
-        least = model.mass[c, view] if model.mass[c, view] < least else least
-    # Smoothing toward the term's overall share keeps small classes from winning rare terms.
-    smoothing = bounded_smoothing(smoothing)
-    pseudo_count = smoothing * count / total
-    fading = quad(FADING, (age_of(terms, slot, now), 0)) * fades
-    for c in range(classes):
-        lasting = (counts[slot, c] + pseudo_count) / (model.mass[c, view] + smoothing)
-        scratch.direct[feature, c] = terms.cells[slot, c, DIRECT]
-        # A short memory borrows one record from the lasting one.
-        mass = quad(model.mass, (c, view))
-        faded = doubles(quad(terms.cells, (slot, c, 0))) * fading
-        seen = singles(faded + lasting * (mass * (1 - fades) + 1))
-        put(scratch.evidence, (c, view), seen / singles(mass + 1) + TINY_SINGLE)
-    return least == 0
+    seen = singles(faded + lasting * (mass * (1 - quad(FADES, (0,))) + 1))
+    return seen / singles(mass + 1) + TINY_SINGLE
 
 
 @inlined

@@ -19,13 +19,14 @@ from stream_nb.model.adaptive.state import (
     Scratch,
 )
 from stream_nb.model.adaptive.text import (
-    lasting_share,
-    token_likelihoods,
+    log_floor,
+    log_lift,
     token_pseudo_count,
     token_scale,
     token_smoothing,
 )
 from stream_nb.model.kernel import VERSION, Output, Rows, State, term_slot, words_of
+from stream_nb.model.term_cells import block_of, find_cell
 from stream_nb.records.batch import Floats, Indices
 
 
@@ -58,7 +59,9 @@ def explain(
             words = output.words[words_of(rows, row, column, output)]
             for memory in range(MEMORIES):
                 _share_view(state, model, rows, row, column, memory, classes, scratch, words)
-            _share_rest(model, rows, row, column, terms[1 + numeric + column, :classes], words)
+            _share_rest(
+                state, model, rows, row, column, terms[1 + numeric + column, :classes], words
+            )
 
 
 @compiled
@@ -151,17 +154,21 @@ def _score_word(
     if slot < 0:
         return
     smoothing, total = token_smoothing(state, model, column, len(scores))
-    pseudo_count = token_pseudo_count(state, column, slot, smoothing, total, len(scores))
-    age = age_of(model.terms, slot, state.tallies[VERSION])
+    pseudo_count = token_pseudo_count(state, column, slot, smoothing, total)
+    age = age_of(state.terms.touched, slot, state.tallies[VERSION])
     for c in range(len(scores)):
-        lasting = lasting_share(state, model, slot, c, view, pseudo_count, smoothing)
-        likelihood = lane(token_likelihoods(model, slot, c, view, age, lasting), memory)
-        scores[c] = rows.counts[entry] * likelihood
+        scores[c] = rows.counts[entry] * lane(log_floor(model, c, view, smoothing), memory)
+    start, end = block_of(state.terms, slot)
+    for cell in range(start, end):
+        c = state.terms.owners[cell]
+        if state.terms.counts[cell] > 0:
+            lift = log_lift(state.terms, cell, age, pseudo_count, model.mass[c, view] + smoothing)
+            scores[c] += rows.counts[entry] * lane(lift, memory)
 
 
 @compiled
 def _share_rest(
-    model: Adaptive, rows: Rows, row: int, column: int, terms: Floats, words: Floats
+    state: State, model: Adaptive, rows: Rows, row: int, column: int, terms: Floats, words: Floats
 ) -> None:
     """Add each word's direct score to `words`, and make the words add up to the text's `terms`.
 
@@ -177,7 +184,9 @@ def _share_rest(
             slot = term_slot(rows, column, first + word)
             times = rows.counts[first + word]
             if slot >= 0:
-                words[word, c] += model.terms.cells[slot, c, DIRECT] * times * scale
+                cell = find_cell(state.terms, slot, c)
+                if cell >= 0:
+                    words[word, c] += state.terms.memories[cell, DIRECT] * times * scale
                 left -= words[word, c]
                 length += times
         for word in range(len(words)):

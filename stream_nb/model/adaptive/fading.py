@@ -5,14 +5,16 @@ import numpy as np
 from stream_nb.kernels.jit import inlined
 from stream_nb.kernels.lanes import doubles, put, quad
 from stream_nb.model.adaptive.state import FADES, FADING, NEGLIGIBLE, OLDEST, Terms
+from stream_nb.model.term_cells import TermTable, block_of, find_cell
+from stream_nb.records.batch import Indices
 
 _FLOORS = np.where(FADES, NEGLIGIBLE, -np.inf)  # a cell's direct score is no count
 
 
 @inlined
-def age_of(terms: Terms, slot: int, now: int) -> int:
+def age_of(touched: Indices, slot: int, now: int) -> int:
     """Return the number of labels since a term was last faded, as an index into `FADING`."""
-    return min(max(now - terms.touched[slot], 0), OLDEST)
+    return min(max(now - touched[slot], 0), OLDEST)
 
 
 @inlined
@@ -21,7 +23,7 @@ def fade(terms: Terms, slot: int, now: int, classes: int) -> None:
 
     Negligible counts become 0. The direct score, which shares the cell, does not change.
     """
-    fading = quad(FADING, (age_of(terms, slot, now), 0))
+    fading = quad(FADING, (age_of(terms.touched, slot, now), 0))
     terms.touched[slot] = now
     for c in range(classes):
         faded = doubles(quad(terms.cells, (slot, c, 0))) * fading
@@ -34,3 +36,17 @@ def add_count(terms: Terms, slot: int, c: int, amount: float, now: int, classes:
     fade(terms, slot, now, classes)
     counts = doubles(quad(terms.cells, (slot, c, 0))) + amount * quad(FADES, (0,))
     put(terms.cells, (slot, c, 0), counts)
+
+
+@inlined
+def add_term_count(terms: TermTable, slot: int, c: int, amount: float, now: int) -> None:
+    """Do as `add_count` for a category or token, whose cell for class `c` was just claimed."""
+    fading = quad(FADING, (age_of(terms.touched, slot, now), 0))
+    terms.touched[slot] = now
+    start, end = block_of(terms, slot)
+    for cell in range(start, end):
+        faded = doubles(quad(terms.memories, (cell, 0))) * fading
+        put(terms.memories, (cell, 0), faded * (faded > quad(_FLOORS, (0,))))
+    cell = find_cell(terms, slot, c)
+    counts = doubles(quad(terms.memories, (cell, 0))) + amount * quad(FADES, (0,))
+    put(terms.memories, (cell, 0), counts)

@@ -38,10 +38,12 @@ from stream_nb.model.adaptive.state import (
 )
 from stream_nb.model.kernel import (
     CLASSES,
+    NO_ROOM,
     VERSION,
     Output,
     Rows,
     State,
+    lacks_room,
     learn_row,
     score_priors,
     softmax,
@@ -68,10 +70,12 @@ def walk(
     """Predict each row of a batch and then learn its label, in adaptive mode.
 
     The rows are taken one by one, so that where a batch ends makes no difference. A late row is not
-    predicted, and trains on the evidence saved when it was. Return -1 after the last row, or else
-    the number of rows processed, if the model must be pruned before the rest.
+    predicted, and trains on the evidence saved when it was. Return -1 after the last row, or
+    NO_ROOM, or else the number of rows processed, if the model must be pruned before the rest.
     """
-    for row in range(len(rows.labels)):
+    for row in range(rows.resume[0], len(rows.labels)):
+        if lacks_room(state, rows, row):
+            return NO_ROOM
         classes = state.tallies[CLASSES]
         late = saved.late[row]
         slot = saved.slots[row]

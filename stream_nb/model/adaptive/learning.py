@@ -5,7 +5,7 @@ import math
 from stream_nb.kernels.jit import inlined
 from stream_nb.kernels.lanes import OCTET, QUAD, doubles, octet, put, quad, root, singles
 from stream_nb.model.adaptive.bins import find_bin, note_value
-from stream_nb.model.adaptive.fading import add_count
+from stream_nb.model.adaptive.fading import add_count, add_term_count
 from stream_nb.model.adaptive.review import labels_seen
 from stream_nb.model.adaptive.state import (
     ACCUMULATOR_DECAY,
@@ -16,10 +16,11 @@ from stream_nb.model.adaptive.state import (
     NEGLIGIBLE,
     Adaptive,
     Scratch,
-    Terms,
+    Singles,
 )
 from stream_nb.model.adaptive.text import token_scale
 from stream_nb.model.kernel import CLASSES, VERSION, Rows, State, term_slot
+from stream_nb.model.term_cells import block_of, claim_cell, unshare
 
 # AdaGrad's learning rates: of the views' weights, and of each kind of direct score.
 _WEIGHT_RATE = 0.1
@@ -36,6 +37,9 @@ _USUAL_FEATURES = 8
 _FEATURES_POWER = 0.25
 
 _NEGLIGIBLE_ERROR = 1e-5  # a class with a smaller one is skipped, to save time
+# Among more than a few classes, only an error this large starts a term's direct score for a class.
+_FEW_CLASSES = 8
+_ERROR_WORTH_A_CELL = 0.05
 _TINY_COUNT = 1e-9  # avoids dividing by 0
 
 
@@ -110,15 +114,11 @@ def _train_direct_scores(
         if unseen or squared_error < 0:
             squared_error = _centre(model, feature, classes, scratch)
         if feature < numeric:
-            _train_term(
-                model.bins,
-                scratch.bins[feature],
-                1.0,
-                squared_error,
-                _NUMBER_RATE * rate_scale,
-                classes,
-                scratch,
-            )
+            bin = scratch.bins[feature]
+            rate = _NUMBER_RATE * rate_scale
+            step = _term_step(model.bins.accumulator, bin, 1.0, squared_error, rate)
+            for c in range(classes):
+                model.bins.cells[bin, c, DIRECT] -= step * scratch.centred[c]
             z = scratch.standard[feature]
             model.slope_accumulator[feature] = (
                 ACCUMULATOR_DECAY * model.slope_accumulator[feature] + squared_error * z * z
@@ -131,11 +131,14 @@ def _train_direct_scores(
             text = column >= state.first_text
             scale = token_scale(rows, row, column) if text else 1.0
             rate = rate_scale * (_TOKEN_RATE if text else _CATEGORY_RATE)
+            least = _ERROR_WORTH_A_CELL if classes > _FEW_CLASSES else 0.0
+            erring = _list_erring(least, classes, scratch)
             for entry in range(rows.starts[column, row], rows.starts[column, row + 1]):
                 slot = term_slot(rows, column, entry)
                 if slot >= 0:
                     value = rows.counts[entry] * scale
-                    _train_term(model.terms, slot, value, squared_error, rate, classes, scratch)
+                    step = _term_step(state.terms.accumulator, slot, value, squared_error, rate)
+                    _train_term(state, slot, step, least, erring, scratch)
 
 
 @inlined
@@ -162,26 +165,51 @@ def _centre(model: Adaptive, feature: int, classes: int, scratch: Scratch) -> fl
 
 
 @inlined
-def _train_term(
-    terms: Terms,
-    slot: int,
-    value: float,
-    squared_error: float,
-    rate: float,
-    classes: int,
-    scratch: Scratch,
-) -> None:
-    """Take an AdaGrad step on one term's direct scores, whose gradients are value * centred error.
+def _term_step(
+    accumulators: Singles, slot: int, value: float, squared_error: float, rate: float
+) -> float:
+    """Return AdaGrad's step for one term's direct scores, as a factor on the centred errors.
 
-    `value` is the term's input: 1, or a token's scaled count. The classes share one accumulator.
+    `value` is the term's input: 1, or a token's scaled count. The classes share one accumulator,
+    which this updates.
     """
     accumulator = (
-        ACCUMULATOR_DECAY * terms.accumulator[slot] + squared_error * value * value + NEGLIGIBLE
+        ACCUMULATOR_DECAY * accumulators[slot] + squared_error * value * value + NEGLIGIBLE
     )
-    terms.accumulator[slot] = accumulator
-    step = rate * value / math.sqrt(accumulator + 1)
+    accumulators[slot] = accumulator
+    return rate * value / math.sqrt(accumulator + 1)
+
+
+@inlined
+def _list_erring(least: float, classes: int, scratch: Scratch) -> int:
+    """List the classes whose centred error is above `least` in `scratch.erring`; count them."""
+    erring = 0
     for c in range(classes):
-        terms.cells[slot, c, DIRECT] -= step * scratch.centred[c]
+        scratch.erring[erring] = c
+        erring += abs(scratch.centred[c]) > least
+    return erring
+
+
+@inlined
+def _train_term(
+    state: State, slot: int, step: float, least: float, erring: int, scratch: Scratch
+) -> None:
+    """Move a category's or token's direct scores, for the erring classes and those that have one.
+
+    Any other class stays without a cell, which keeps the table sparse.
+    """
+    terms = state.terms
+    unshare(terms, slot)
+    start, end = block_of(terms, slot)
+    if end - start < state.tallies[CLASSES]:
+        for index in range(erring):
+            claim_cell(terms, slot, scratch.erring[index], len(state.class_weights))
+        start, end = block_of(terms, slot)
+    for cell in range(start, end):
+        error = scratch.centred[terms.owners[cell]]
+        # A cell of zeros must behave as a missing one, since a model file leaves it out.
+        if abs(error) > least or terms.counts[cell] != 0 or terms.memories[cell, DIRECT] != 0:
+            terms.memories[cell, DIRECT] -= step * error
 
 
 @inlined
@@ -220,7 +248,7 @@ def update_memories(state: State, model: Adaptive, rows: Rows, row: int, c: int)
         for entry in range(rows.starts[column, row], rows.starts[column, row + 1]):
             slot = term_slot(rows, column, entry)
             if slot >= 0:
-                add_count(model.terms, slot, c, weight * rows.counts[entry], now, classes)
+                add_term_count(state.terms, slot, c, weight * rows.counts[entry], now)
                 total += weight * rows.counts[entry]
             elif rows.codes[entry] >= 0:
                 model.refused[column] += 1

@@ -17,7 +17,7 @@ from stream_nb.model.adaptive.state import (
     Pairs,
     Singles,
 )
-from stream_nb.model.tables import enlarged
+from stream_nb.model.term_table import enlarged
 from stream_nb.records.batch import Indices
 from stream_nb.records.schema import Schema
 

@@ -1,16 +1,42 @@
-"""Choosing the classes and terms to drop, once the kernel's review has found junk."""
+"""Mending what the kernel's review has found: junk classes and terms, and an overweight past."""
 
 import numpy as np
 
 from stream_nb.model.adaptive.review import JUNK_CLASSES, JUNK_IDLE, JUNK_ROWS, REVIEW_EVERY
-from stream_nb.model.adaptive.state import Adaptive
-from stream_nb.model.kernel import SLOTS
+from stream_nb.model.adaptive.state import DIRECT, DROPPED_ROWS, HEAVIEST, TINY_DOUBLE, Adaptive
+from stream_nb.model.kernel import SLOTS, WEIGHT
 from stream_nb.model.tables import Tables
+from stream_nb.model.term_table import term_counts
 from stream_nb.records.batch import Mask
 
 _HALF_LIFE_IN_CAPS = 10  # of a name's count: so many labels for each name that the cap allows
 _LEAST_IDLE = REVIEW_EVERY // 2  # labels, before a name may be dropped
 _PARTS_OF_CAP = 8  # a pruning aims to free at least one such part of a vocabulary
+_SMALLEST_FACTOR = 1e-15  # by which one review scales the past
+
+
+def scale_down_past(tables: Tables, model: Adaptive) -> None:
+    """Scale down all counts if the review found their mean weight far above every recent record's.
+
+    That happens after an absurd first record, which no earlier mean could limit. New records would
+    otherwise count for nothing.
+    """
+    heaviest = model.bookkeeping[HEAVIEST]
+    if not heaviest:
+        return
+    model.bookkeeping[HEAVIEST] = 0
+    tables.make_room(0)  # a pool of its own, since a copy of the model may be reading this one
+    state = tables.state
+    rows = max(tables.version - model.bookkeeping[DROPPED_ROWS], 1.0)
+    mean = state.class_weights[: len(tables.classes)].sum() / rows
+    factor = max(heaviest / mean, _SMALLEST_FACTOR)
+    for weights in (state.class_weights, state.pooled[:, WEIGHT], state.moments[..., WEIGHT]):
+        # Kept from underflowing to 0, which would mean "never seen".
+        weights[:] = np.maximum(weights * factor, np.minimum(weights, TINY_DOUBLE))
+    for counts in (state.terms.counts, state.totals, model.mass, model.bin_counts):
+        counts *= factor
+    for cells in (state.terms.memories, model.bins.cells):
+        cells[..., DIRECT + 1 :] *= factor
 
 
 def junk_classes(tables: Tables, model: Adaptive) -> Mask:
@@ -38,8 +64,8 @@ def stale_terms(tables: Tables, model: Adaptive) -> Mask:
     for column in np.flatnonzero(model.refused).tolist():
         slots = np.fromiter(tables.vocabularies[column].values(), np.int64)
         cap = state.caps[column]
-        ages = tables.version - model.terms.touched[slots]
-        counts = state.counts[slots, : len(tables.classes)].sum(axis=1)
+        ages = tables.version - state.terms.touched[slots]
+        counts = term_counts(state.terms, slots)
         order = np.argsort(counts * np.exp2(-ages / (_HALF_LIFE_IN_CAPS * cap)), kind="stable")
         # Only from the rarer half, and enough at once to be worth the copying.
         rarer = order[: (len(order) + 1) // 2]

@@ -3,17 +3,14 @@
 They go by a count of labels, so they act at the same rows however those are batched.
 """
 
-from stream_nb.kernels.jit import compiled, inlined
+from stream_nb.kernels.jit import inlined
 from stream_nb.model.adaptive.state import (
     DROPPED_ROWS,
     HEAVIEST,
-    MEMORIES,
     TINY_DOUBLE,
     Adaptive,
-    Terms,
 )
-from stream_nb.model.kernel import CAPPED_CLASSES, CLASSES, VERSION, WEIGHT, State
-from stream_nb.records.batch import Floats
+from stream_nb.model.kernel import CAPPED_CLASSES, CLASSES, VERSION, State
 
 REVIEW_EVERY = 1024  # labels; before the first of those, at each power of 2
 JUNK_ROWS = 2  # a junk class has at most so many records,
@@ -21,7 +18,6 @@ JUNK_IDLE = 5000  # and has not been seen for so many labels
 JUNK_CLASSES = 8  # fewer cost little, and may well be real
 _WEIGHT_RANGE = 1000.0  # of one record's weight, in mean weights
 _YOUNG_WEIGHT_RANGE = 100.0  # the limit starts here, and rises with the records to the full range
-_SMALLEST_FACTOR = 1e-15  # by which one review scales the past
 
 
 @inlined
@@ -67,15 +63,18 @@ def limited_weight(state: State, model: Adaptive, weight: float) -> float:
 def review(state: State, model: Adaptive) -> bool:
     """Check the model for a faulty producer's damage, if a review is due at this label.
 
-    An overweight past is scaled down at once. Return True if there are junk classes or full
-    vocabularies, which Python must prune, since a kernel cannot resize arrays.
+    Return True if there are junk classes, full vocabularies or an overweight past, which pruning.py
+    must then deal with. The last leaves HEAVIEST as it is, and otherwise that is reset.
     """
     now = labels_seen(state)
     is_power_of_2 = now & (now - 1) == 0
     due = now % REVIEW_EVERY == 0 or (now <= REVIEW_EVERY and is_power_of_2)
     if not due:
         return False
-    _scale_down_past(state, model)
+    mean = total_weight(state) / rows_held(state, model)
+    if mean > _WEIGHT_RANGE * model.bookkeeping[HEAVIEST]:
+        return True
+    model.bookkeeping[HEAVIEST] = 0
     junk = is_flooded(state, model)
     for refused in model.refused:
         junk |= refused > 0 and now >= REVIEW_EVERY
@@ -93,51 +92,3 @@ def is_flooded(state: State, model: Adaptive) -> bool:
     for c in range(state.tallies[CLASSES]):
         idle += model.class_rows[c] <= JUNK_ROWS and now - model.class_seen[c] >= JUNK_IDLE
     return idle >= (1 if state.tallies[CLASSES] >= state.max_classes else JUNK_CLASSES)
-
-
-@compiled
-def _scale_down_past(state: State, model: Adaptive) -> None:
-    """Scale down all counts if their mean weight is over 1,000 times every recent record's.
-
-    That happens after an absurd first record, which no earlier mean could limit. New records would
-    otherwise count for nothing.
-    """
-    mean = total_weight(state) / rows_held(state, model)
-    heaviest = model.bookkeeping[HEAVIEST]
-    model.bookkeeping[HEAVIEST] = 0
-    if mean <= _WEIGHT_RANGE * heaviest:
-        return
-    factor = max(heaviest / mean, _SMALLEST_FACTOR)
-    for c in range(state.tallies[CLASSES]):
-        state.class_weights[c] = _scaled(state.class_weights[c], factor)
-    for feature in range(len(state.pooled)):
-        state.pooled[feature, WEIGHT] = _scaled(state.pooled[feature, WEIGHT], factor)
-        for c in range(state.tallies[CLASSES]):
-            state.moments[feature, c, WEIGHT] = _scaled(state.moments[feature, c, WEIGHT], factor)
-    for table in (state.counts, state.totals, model.mass, model.bin_counts):
-        _scale(table, factor)
-    _scale_fading(model.terms, factor)
-    _scale_fading(model.bins, factor)
-
-
-@inlined
-def _scaled(weight: float, factor: float) -> float:
-    """Return weight * factor, kept from underflowing to 0, which would mean "never seen"."""
-    return max(weight * factor, min(weight, TINY_DOUBLE))
-
-
-@compiled
-def _scale(table: Floats, factor: float) -> None:
-    """Multiply a two-dimensional table by `factor`, in place."""
-    for row in range(table.shape[0]):
-        for column in range(table.shape[1]):
-            table[row, column] *= factor
-
-
-@compiled
-def _scale_fading(terms: Terms, factor: float) -> None:
-    """Multiply the terms' fading counts by `factor`, and leave their direct scores as they are."""
-    for slot in range(terms.cells.shape[0]):
-        for c in range(terms.cells.shape[1]):
-            for memory in range(1, MEMORIES):
-                terms.cells[slot, c, memory] *= factor

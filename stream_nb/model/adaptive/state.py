@@ -64,7 +64,7 @@ ZEROS = np.zeros(8)  # to load lanes of 0 from
 
 
 class Terms(NamedTuple):
-    """The fading counts and direct scores of bins, categories or tokens.
+    """The fading counts and direct scores of bins. A `TermTable` has those of other terms.
 
     A term's counts fade only when a row touches it, so a row costs what its own terms cost.
     """
@@ -107,7 +107,6 @@ class Adaptive(NamedTuple):
 
     mass: Floats  # (classes, counted views) faded weight seen
     means: Floats  # (classes, bell views)
-    terms: Terms  # in the classic model's slots
     bins: Terms  # BINS for each numeric feature
     bin_counts: Floats  # (bins, classes), never fading
     edges: Floats  # (numeric features, BINS) upper edges; infinite from the last bin on
@@ -141,6 +140,8 @@ class Scratch(NamedTuple):
     evidence: Singles  # (classes, views+) likelihoods, then their logarithms, then evidence
     textbook: Singles  # (classes, views+) that model's terms, unsoftened
     squares: Floats  # (classes, bell views) squared distances from the means, in variances
+    lifts: Floats  # (classes, MEMORIES) of one text; 0 between texts
+    erring: Indices  # (classes,) those whose error is worth a cell in each of a feature's terms
     direct: Floats  # (features, classes+), numeric then discrete
     weighed: Floats  # (classes+,) the adaptive score
     plain: Floats  # (classes+,) the textbook score

@@ -1,6 +1,6 @@
 """Making, growing, exporting and restoring the adaptive model's arrays."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ from stream_nb.model.adaptive.state import (
     Terms,
 )
 from stream_nb.model.statistics import AdaptiveArrays
-from stream_nb.model.tables import SlotsByName, enlarged
+from stream_nb.model.term_table import enlarged
 from stream_nb.records.batch import Floats, Indices
 from stream_nb.records.schema import Schema
 
@@ -52,7 +52,7 @@ def count_views(schema: Schema) -> int:
 class AdaptiveTables:
     """The owner of the adaptive kernel's arrays, which does the allocating that a kernel cannot.
 
-    Classes and terms have the same slots as in the classic `Tables`.
+    Classes have the same slots as in the classic `Tables`, which also hold all about the terms.
     """
 
     def __init__(self, schema: Schema) -> None:
@@ -63,8 +63,7 @@ class AdaptiveTables:
         self.state = Adaptive(
             mass=np.zeros((0, counted * MEMORIES)),
             means=np.zeros((0, numeric * MEMORIES)),
-            terms=_no_terms(),
-            bins=_no_terms(),
+            bins=_blank_terms(numeric * BINS),
             bin_counts=np.zeros((numeric * BINS, 0)),
             edges=np.full((numeric, BINS), np.inf),
             recent=np.zeros((numeric, RECENT_VALUES)),
@@ -89,17 +88,16 @@ class AdaptiveTables:
             curve=np.zeros((2, KNOTS)),
         )
 
-    def fit(self, slots: int, classes: int) -> None:
-        """Grow the arrays to this many term slots and classes, to match the classic tables."""
+    def fit(self, classes: int) -> None:
+        """Grow the arrays to this many classes, to match the classic tables."""
         state = self.state
-        if state.terms.cells.shape[:2] == (slots, classes):
+        if len(state.mass) == classes:
             return
         bins = len(state.bin_counts)
         self.state = state._replace(
             mass=enlarged(state.mass, classes, state.mass.shape[1]),
             means=enlarged(state.means, classes, state.means.shape[1]),
-            terms=_enlarged_terms(state.terms, slots, classes),
-            bins=_enlarged_terms(state.bins, bins, classes),
+            bins=state.bins._replace(cells=enlarged(state.bins.cells, bins, classes, MEMORIES)),
             bin_counts=enlarged(state.bin_counts, bins, classes),
             slopes=enlarged(state.slopes, len(state.slopes), classes),
             class_rows=enlarged(state.class_rows, classes),
@@ -108,15 +106,13 @@ class AdaptiveTables:
             pairs=with_classes(state.pairs, np.arange(len(state.mass)), classes),
         )
 
-    def keep(self, slots: Indices, classes: Indices) -> None:
-        """Drop all but these term slots and classes, in step with `Tables.keep`."""
+    def keep(self, classes: Indices) -> None:
+        """Drop all but these classes, in step with `Tables.keep`."""
         state = self.state
         state.bookkeeping[DROPPED_ROWS] += np.delete(state.class_rows, classes).sum()
-        terms = Terms._make(array[slots] for array in state.terms)
         self.state = state._replace(
             mass=state.mass[classes],
             means=state.means[classes],
-            terms=terms._replace(cells=terms.cells.take(classes, 1)),
             bins=state.bins._replace(cells=state.bins.cells.take(classes, 1)),
             bin_counts=state.bin_counts.take(classes, 1),
             slopes=state.slopes.take(classes, 1),
@@ -126,23 +122,21 @@ class AdaptiveTables:
             pairs=with_classes(state.pairs, classes, len(classes)),
         )
 
-    def export(self, classes: int, vocabularies: Sequence[SlotsByName]) -> AdaptiveArrays:
+    def export(self, classes: int) -> AdaptiveArrays:
         """Return the arrays as little-endian bytes, by feature and name, for the model file."""
         arrays = {
             owner: {name: _little_endian(array[index]).tobytes() for name, array, index in parts}
-            for owner, parts in self._parts(classes, vocabularies)
+            for owner, parts in self._parts(classes)
         }
         arrays[WHOLE_MODEL]["pairs"] = export_pairs(self.state.pairs, self._schema, classes)
         return arrays
 
-    def restore(
-        self, stored: AdaptiveArrays, classes: int, vocabularies: Sequence[SlotsByName]
-    ) -> None:
+    def restore(self, stored: AdaptiveArrays, classes: int) -> None:
         """Load what `export` returned, or raise ValueError if it is damaged or does not fit.
 
         A feature that `stored` lacks stays as in a new model.
         """
-        for owner, parts in self._parts(classes, vocabularies):
+        for owner, parts in self._parts(classes):
             if owner not in stored:
                 continue
             for name, array, index in parts:
@@ -159,9 +153,7 @@ class AdaptiveTables:
         pairs = stored[WHOLE_MODEL].get("pairs", b"")
         restore_pairs(pairs, self.state.pairs, self._schema, classes)
 
-    def _parts(
-        self, classes: int, vocabularies: Sequence[SlotsByName]
-    ) -> Iterator[tuple[str, list[_Part]]]:
+    def _parts(self, classes: int) -> Iterator[tuple[str, list[_Part]]]:
         """Yield the parts of the arrays that the whole model owns, then each feature's.
 
         Export and restore both follow this one layout. Storing by feature lets a config add, remove
@@ -184,14 +176,6 @@ class AdaptiveTables:
                 ("energy", state.accumulator, views(source)),
             ]
 
-        def term_parts(terms: Terms, slots: object) -> list[_Part]:
-            """Return the parts that hold a feature's bins, categories or tokens."""
-            return [
-                ("cells", terms.cells, (slots, known)),
-                ("touched", terms.touched, slots),
-                ("term_energy", terms.accumulator, slots),
-            ]
-
         yield WHOLE_MODEL, [
             *counted(sources - 1),
             ("blend", state.blend, slice(None)),
@@ -206,7 +190,9 @@ class AdaptiveTables:
             bins = slice(source * BINS, (source + 1) * BINS)
             yield feature.name, [
                 *counted(source),
-                *term_parts(state.bins, bins),
+                ("cells", state.bins.cells, (bins, known)),
+                ("touched", state.bins.touched, bins),
+                ("term_energy", state.bins.accumulator, bins),
                 ("bin_counts", state.bin_counts, (bins, known)),
                 ("edges", state.edges, one),
                 ("ranks", state.ranks, one),
@@ -222,10 +208,8 @@ class AdaptiveTables:
                 ("slope_energy", state.slope_accumulator, one),
             ]  # fmt: skip
         for column, feature in enumerate(schema.discrete):
-            slots = np.fromiter(vocabularies[column].values(), np.int64)
             yield feature.name, [
                 *counted(len(schema.numeric) + column),
-                *term_parts(state.terms, slots),
                 ("refused", state.refused, slice(column, column + 1)),
             ]  # fmt: skip
 
@@ -249,6 +233,8 @@ class AdaptiveTables:
             evidence=np.zeros((classes, views), np.float32),
             textbook=np.zeros((classes, views), np.float32),
             squares=np.zeros((classes, numeric * MEMORIES)),
+            lifts=np.zeros((classes, MEMORIES)),
+            erring=np.zeros(classes, np.int64),
             direct=np.zeros((features, by_class)),
             weighed=np.zeros(by_class),
             plain=np.zeros(by_class),
@@ -260,16 +246,10 @@ class AdaptiveTables:
         )
 
 
-def _no_terms() -> Terms:
-    """Return a `Terms` with no slots and no classes."""
-    cells = np.zeros((0, 0, MEMORIES), np.float32)
-    return Terms(cells, np.zeros(0, np.int64), np.zeros(0, np.float32))
-
-
-def _enlarged_terms(terms: Terms, slots: int, classes: int) -> Terms:
-    """Return a copy of `terms`, padded with zeros to this many slots and classes."""
-    cells = enlarged(terms.cells, slots, classes, MEMORIES)
-    return Terms(cells, enlarged(terms.touched, slots), enlarged(terms.accumulator, slots))
+def _blank_terms(slots: int) -> Terms:
+    """Return a `Terms` with this many slots and no classes."""
+    cells = np.zeros((slots, 0, MEMORIES), np.float32)
+    return Terms(cells, np.zeros(slots, np.int64), np.zeros(slots, np.float32))
 
 
 def _little_endian(array: NDArray[Any]) -> NDArray[Any]:

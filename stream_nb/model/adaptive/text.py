@@ -1,4 +1,15 @@
-"""The multinomial likelihoods of a text, which scoring, training and explaining share."""
+"""The multinomial likelihoods of a text, which scoring, training and explaining share.
+
+With a pseudo-count for each token, and `smoothing` their sum, P(token | class) is:
+
+    lasting = (count + pseudo-count) / (mass + smoothing)
+    fading  = (faded count + 100 * lasting) / (faded mass + 100)
+
+A fading memory has seen few tokens, which is why it is smoothed toward the lasting one. Each of
+these is the product of three factors. One is the same for all classes, and so is left out. One is
+the same for all tokens: `log_floor`. And one is 1 unless the class has seen the token: `log_lift`.
+So a text costs what its tokens' cells cost, and not its tokens times the classes.
+"""
 
 import math
 
@@ -16,11 +27,13 @@ from stream_nb.model.adaptive.state import (
     Scratch,
 )
 from stream_nb.model.kernel import VERSION, Rows, State, term_slot
+from stream_nb.model.term_cells import TermTable, block_of, total_count
 
 _TOKEN_LENGTH = 3.0  # the Euclidean length to which a text's counts are scaled for direct scores
 _BORROWED_TOKENS = 100.0  # the pseudo-count that a fading memory takes from the lasting one
 _LEAST_SMOOTHING = 1e-3
 _MOST_SMOOTHING = 1e30
+_MOST_LIFT = 1e30  # fits a float32
 
 
 @inlined
@@ -33,28 +46,30 @@ def text_likelihoods(
     """
     feature = len(state.pooled) + column
     view = feature * MEMORIES
-    terms = model.terms
+    terms = state.terms
     smoothing, total = token_smoothing(state, model, column, classes)
-    for c in range(classes):
-        put(scratch.evidence, (c, view), quad(ZEROS, (0,)))
     scale = token_scale(rows, row, column)
+    length = 0.0
     for entry in range(rows.starts[column, row], rows.starts[column, row + 1]):
         slot = term_slot(rows, column, entry)
         if slot < 0:
             continue
-        put(scratch.present, (view,), quad(ZEROS, (0,)) + 1)
-        pseudo_count = token_pseudo_count(state, column, slot, smoothing, total, classes)
-        age = age_of(terms, slot, state.tallies[VERSION])
+        pseudo_count = token_pseudo_count(state, column, slot, smoothing, total)
+        age = age_of(terms.touched, slot, state.tallies[VERSION])
         times = rows.counts[entry]
-        for c in range(classes):
-            lasting = lasting_share(state, model, slot, c, view, pseudo_count, smoothing)
-            scratch.direct[feature, c] += terms.cells[slot, c, DIRECT] * times * scale
-            likelihoods = times * token_likelihoods(model, slot, c, view, age, lasting)
-            put(
-                scratch.evidence,
-                (c, view),
-                doubles(quad(scratch.evidence, (c, view))) + likelihoods,
-            )
+        length += times
+        start, end = block_of(terms, slot)
+        for cell in range(start, end):
+            c = terms.owners[cell]
+            scratch.direct[feature, c] += terms.memories[cell, DIRECT] * times * scale
+            if terms.counts[cell] > 0:
+                lift = log_lift(terms, cell, age, pseudo_count, model.mass[c, view] + smoothing)
+                put(scratch.lifts, (c, 0), quad(scratch.lifts, (c, 0)) + times * lift)
+    put(scratch.present, (view,), quad(ZEROS, (0,)) + int(length > 0))
+    for c in range(classes):
+        floor = length * log_floor(model, c, view, smoothing)
+        put(scratch.evidence, (c, view), floor + quad(scratch.lifts, (c, 0)))
+        put(scratch.lifts, (c, 0), quad(ZEROS, (0,)))
 
 
 @inlined
@@ -73,51 +88,37 @@ def token_smoothing(
 
 @inlined
 def token_pseudo_count(
-    state: State, column: int, slot: int, smoothing: float, total: float, classes: int
+    state: State, column: int, slot: int, smoothing: float, total: float
 ) -> float:
     """Return one token's part of the total pseudo-count `smoothing`.
 
     Half is spread evenly over the vocabulary, and half by each token's share of `total`, the tokens
     of all classes. The second half keeps small classes from winning rare tokens.
     """
-    count = TINY_SINGLE
-    for c in range(classes):
-        count += state.counts[slot, c]
+    count = total_count(state.terms, slot, TINY_SINGLE)
     return smoothing * (count / total + 1 / state.sizes[column]) / 2  # type: ignore[no-any-return]
 
 
 @inlined
-def lasting_share(
-    state: State,
-    model: Adaptive,
-    slot: int,
-    c: int,
-    view: int,
-    pseudo_count: float,
-    smoothing: float,
-) -> float:
-    """Return the lasting P(token | class): (count + pseudo-count) / (mass + smoothing)."""
-    seen = model.mass[c, view] + smoothing
-    return (state.counts[slot, c] + pseudo_count) / seen  # type: ignore[no-any-return]
+def log_floor(model: Adaptive, c: int, view: int, smoothing: float) -> Lanes:
+    """Return a class's log-likelihood of any token that it never saw, at each of the memories.
+
+    `view` is the text's first view.
+    """
+    faded_mass = quad(model.mass, (c, view)) * quad(FADES, (0,))
+    seen = (model.mass[c, view] + smoothing) * (faded_mass + _BORROWED_TOKENS)
+    return doubles(logarithm(singles(smoothing * _BORROWED_TOKENS / seen + TINY_SINGLE)))
 
 
 @inlined
-def token_likelihoods(
-    model: Adaptive, slot: int, c: int, view: int, age: int, lasting: float
-) -> Lanes:
-    """Return log P(token | class) at each of the four memories, as lanes.
+def log_lift(terms: TermTable, cell: int, age: int, pseudo_count: float, seen: float) -> Lanes:
+    """Return how far a cell's counts raise its class's log-likelihood above the floor.
 
-    A fading memory has seen few tokens, so it is smoothed toward the `lasting` probability:
-
-        (faded count + 100 * lasting) / (faded mass + 100)
-
-    `view` is the text's first view, and `age` the labels since the token's counts were faded.
+    `age` is the labels since they were faded, and `seen` the class's mass plus the smoothing.
     """
-    faded = doubles(quad(model.terms.cells, (slot, c, 0))) * quad(FADING, (age, 0))
-    seen = quad(model.mass, (c, view)) + _BORROWED_TOKENS
-    fades = quad(FADES, (0,))
-    shares = (faded + _BORROWED_TOKENS * lasting) / seen * fades + lasting * (1 - fades)
-    return doubles(logarithm(singles(shares + TINY_SINGLE)))
+    faded = doubles(quad(terms.memories, (cell, 0))) * quad(FADING, (age, 0)) * quad(FADES, (0,))
+    counts = terms.counts[cell] + faded * (seen * (1 / _BORROWED_TOKENS))
+    return doubles(logarithm(singles(min(1 + counts * (1 / pseudo_count), _MOST_LIFT))))
 
 
 @inlined

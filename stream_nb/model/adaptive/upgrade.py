@@ -19,8 +19,8 @@ def add_arrays_of_version_2(learned: Statistics, schema: Schema) -> None:
     """
     classes = len(learned.classes)
     blank = AdaptiveTables(schema)
-    blank.fit(0, classes)
-    for owner, fresh in blank.export(classes, [{} for _ in schema.discrete]).items():
+    blank.fit(classes)
+    for owner, fresh in blank.export(classes).items():
         old = learned.adaptive[owner]
         if owner in learned.gaussian:
             _add_bins(old, fresh, classes)
