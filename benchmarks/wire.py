@@ -7,8 +7,8 @@ from pathlib import Path
 
 import harness  # noqa: F401
 from real_streams import folder
-from wire_parts import formats, latency, load, requests, throughput, upkeep
-from wire_parts.rig import Rig
+from wire_parts import formats, latency, load, releases, requests, throughput, upkeep
+from wire_parts.rig import Rig, other_release
 
 from stream_nb.consumers.dev.local_broker import LocalBroker
 
@@ -16,6 +16,7 @@ PARTS = {
     part.__name__: part
     for part in (
         throughput.throughput,
+        releases.releases,
         latency.latency,
         requests.requests,
         load.backlog,
@@ -36,6 +37,9 @@ def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=folder, help="holds elec2, covtype and sms_spam")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument(
+        "--against", type=other_release, metavar="STREAM-NB", help="another release's program"
+    )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--chart", type=Path, metavar="FILE.png", help="of the throughput part")
     parser.add_argument(

@@ -1,5 +1,7 @@
 """Topics to drain, workers to drain them, and one stopwatch for every contender."""
 
+import argparse
+import shutil
 import sys
 import time
 from contextlib import closing, contextmanager, suppress
@@ -36,6 +38,14 @@ class Contender(NamedTuple):
 
 def stream_nb(client):
     return Contender("stream-nb", client, "exactly once", tuple(COMMAND))
+
+
+def other_release(program):
+    """Another release's `stream-nb`, on the default client, from a command-line argument."""
+    if not shutil.which(program):
+        raise argparse.ArgumentTypeError(f"{program} is not a program")
+    command = (Path(shutil.which(program)).absolute(),)
+    return Contender("the other release", CLIENTS[0], "exactly once", command)
 
 
 def script(name, client, model):
@@ -169,10 +179,12 @@ class Rig:
         with self.service(contender, backlog.features, *topics) as service:
             return self.time(service, service.start(command=contender.command), backlog, seconds)
 
-    def warm_up(self, backlog):
+    def warm_up(self, backlog, contender=None):
         """So that no timed run compiles a kernel that this traffic needs."""
-        with self.service(stream_nb("confluent"), backlog.features, backlog.topic) as service:
-            self.published(service, service.start(), min(30_000, backlog.records))
+        contender = contender or stream_nb(CLIENTS[0])
+        with self.service(contender, backlog.features, backlog.topic) as service:
+            worker = service.start(command=contender.command)
+            self.published(service, worker, min(30_000, backlog.records))
         return backlog
 
     def time(self, service, worker, backlog, seconds):

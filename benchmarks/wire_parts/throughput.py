@@ -103,7 +103,7 @@ def throughput(rig):
 
     return [
         *compare("kafka-python", by_record, 30),
-        *compare("kafka-python", by_batch, 3),
+        *compare("kafka-python", by_batch, 3.5),
         *compare("confluent", by_record, 21),
         *compare("confluent", by_batch, 2),
         *compare("confluent", [copy_loop("confluent")]),

@@ -58,6 +58,7 @@ def init(
     from ..config.loading import MAX_CONFIG_BYTES, kafka_settings, registry_settings
     from ..replay.source import open_source
     from ..replay.timing import parse_delay
+    from ..runtime.compiling import showing_progress
     from ..runtime.logs import configure_logs, tell
 
     configure_logs("warning")
@@ -65,7 +66,7 @@ def init(
     delay = parse_delay(label_delay)
     options = file_options(delimiter, decimal, header, encoding, time_format)
     schemas = registry_settings(None, registry)
-    with open_source(source, kafka, options, registry=schemas) as records:
+    with open_source(source, kafka, options, registry=schemas) as records, showing_progress(tell):
         found, labelled = infer_source(records.sample(), label, require_labels=False)
         records.envelope = found.envelope
         stream = [labelled] if labelled else _objects(records)

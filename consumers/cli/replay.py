@@ -9,6 +9,7 @@ from typer import Option
 
 from stream_nb.errors import InputError
 
+from ..runtime.compiling import compiling_ahead, showing_progress
 from ..runtime.logs import configure_logs, tell
 from .options import (
     Bootstrap,
@@ -126,7 +127,7 @@ def replay(
         registry=registry,
         csv=file_options(delimiter, decimal, header, encoding, time_format),
     )
-    with progress_bar() as on_progress:
+    with progress_bar() as on_progress, showing_progress(tell), compiling_ahead(["drift"]):
         results = run_replay(request, tell, on_progress)
     print_warnings(results)
     if (

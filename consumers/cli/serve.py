@@ -43,6 +43,7 @@ def serve(
     import structlog
 
     from ..config.loading import load_config
+    from ..runtime.compiling import showing_progress
     from ..runtime.logs import configure_logs
 
     configure_logs(log_level, log_json)
@@ -72,6 +73,7 @@ def serve(
         http_server(*config.http.address, monitor, predict, live, events) as url,
         exchanging_reports(config, live, monitor.health),
         relaying(config, relay, monitor.health) if events else nullcontext(),
+        showing_progress(log.info),
     ):
         log.info("starting", model=config.name, kafka=config.kafka.bootstrap_servers, http=url)
         start_watchdog(monitor.health)

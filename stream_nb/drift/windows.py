@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_nb.kernels.jit import compiled, entry_point
+from stream_nb.kernels.jit import compiled
 from stream_nb.records.batch import Floats, Indices
 
 BLOCK = 500  # records between two tests
@@ -58,7 +58,7 @@ def alarm_deviations(sources: int) -> float:
     return -NormalDist().inv_cdf(_FALSE_ALARMS_PER_TEST / max(sources, 1))
 
 
-@entry_point
+@compiled
 def advance(windows: Windows, block: Floats, bins: int, deviations: float, out: Floats) -> None:
     """Add a block to each source's window, and test its first `bins` bins against the reference.
 

@@ -5,7 +5,7 @@ import re
 import sys
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
@@ -13,9 +13,11 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 from numba.core import config
-from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
 
-from stream_nb.kernels.lowering import ScalarCompiler, VectorCompiler
+from stream_nb.kernels.cache import KernelCache
+from stream_nb.kernels.lowering import ScalarCompiler, VectorCompiler, remembering_call_types
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -25,34 +27,50 @@ CHECKING_BOUNDS = bool(config.BOUNDSCHECK)  # type: ignore[attr-defined]
 
 # Without numba's runtime (_nrt), passing arrays between kernels costs no atomic reference counts.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
-_OPTIONS["pipeline_class"] = ScalarCompiler
+_OPTIONS |= {"nopython": True, "no_cfunc_wrapper": True}
 
 # Patterns, since parsing every imported file would slow every start.
 _IMPORT = re.compile(r"^import ([\w.]+)", re.MULTILINE)
 _FROM_IMPORT = re.compile(r"^from ([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
-class _QuickCache(FunctionCache):
-    """A cache that loads a kernel without first importing all that numba can compile.
+class _Kernel(CPUDispatcher):
+    """A kernel that Python calls."""
 
-    Those imports, SciPy among them, would add half to a start's processor time, and 48 MB.
-    """
+    def __init__(self, function: Any) -> None:
+        super().__init__(function, targetoptions=_OPTIONS, pipeline_class=ScalarCompiler)
+        self._claim = ExitStack()
+        with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
+            self._cache = KernelCache(function, self._claim)
 
-    def load_overload(self, sig: object, target_context: object) -> object:
-        """Return the cached kernel or None, without refreshing numba's compiler registries."""
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(sig, target_context)  # type: ignore[no-untyped-call]
-        return None
+    def compile(self, signature: Any) -> Any:
+        """Load or compile the kernel, and then give up any claim to it."""
+        with global_compiler_lock, self._claim, remembering_call_types():
+            return super().compile(signature)
+
+
+class _Helper(CPUDispatcher):
+    """A kernel's helper, which has no machine code of its own, and which Python cannot call."""
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        """Compile the helper for a call, taking a constant as any other value of its type."""
+        return super().get_call_template(tuple(map(numba.types.unliteral, args)), kws)
+
+    def add_overload(self, result: Any) -> None:
+        """Keep a compiled specialisation, for callers to link in."""
+        self.overloads[result.signature.args] = result
+        self.targetctx.insert_user_function(result.fndesc, result.fndesc, [result.library])
+
+    def get_overload(self, signature: Any) -> Any:
+        """Return the key under which `add_overload` registered a specialisation."""
+        return self.overloads[tuple(signature)].fndesc
 
 
 def entry_point(function: Callable[P, R]) -> Callable[P, R]:
     """Decorate a kernel that Python calls, to be compiled on first use and cached on disk."""
     # numba files its cache under this name. It would notice edits to the kernel's own file only.
     function.__qualname__ += f"_{_fingerprint(function.__module__):08x}"
-    kernel = numba.njit(**_OPTIONS)(function)
-    with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
-        kernel._cache = _QuickCache(function)  # type: ignore[no-untyped-call]
-    return cast(Callable[P, R], kernel)
+    return cast(Callable[P, R], _Kernel(function))
 
 
 def compiled(function: Callable[P, R]) -> Callable[P, R]:
@@ -81,10 +99,13 @@ def compiled_sum(function: Callable[P, R]) -> Callable[P, R]:
     return _part(function, forceinline=True, fastmath={"reassoc"}, pipeline_class=VectorCompiler)
 
 
-def _part(function: Callable[P, R], **options: Any) -> Callable[P, R]:
-    """Compile a kernel's helper, without the wrappers that let Python and C call it."""
-    options = _OPTIONS | options | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Callable[P, R], numba.njit(**options)(function))
+def _part(
+    function: Callable[P, R], pipeline_class: type = ScalarCompiler, **options: Any
+) -> Callable[P, R]:
+    """Compile a kernel's helper, without the wrapper that lets Python call it."""
+    options = _OPTIONS | options | {"no_cpython_wrapper": True}
+    helper = _Helper(function, targetoptions=options, pipeline_class=pipeline_class)
+    return cast(Callable[P, R], helper)
 
 
 @cache

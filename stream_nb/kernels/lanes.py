@@ -15,6 +15,7 @@ from numba.core import cgutils, types
 from numba.core.datamodel import models
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 
+from stream_nb.kernels.items import index_parts, item_address
 from stream_nb.kernels.jit import CHECKING_BOUNDS, inlined
 
 Lanes: TypeAlias = Any
@@ -70,14 +71,11 @@ def _address(context: Any, builder: Any, kinds: Any, values: Any, lanes: _LanesT
     `values` starts with the array and the tuple of indices, and `kinds` with their types. Where
     bounds are checked, both the first and the last lane are.
     """
-    array = context.make_array(kinds[0])(context, builder, values[0])
-    given = zip(cgutils.unpack_tuple(builder, values[1]), kinds[1], strict=True)
-    index = [context.cast(builder, value, kind, types.intp) for value, kind in given]
+    index = index_parts(context, builder, kinds[1], values[1])
     if CHECKING_BOUNDS:
         last_lane = [*index[:-1], builder.add(index[-1], cgutils.intp_t(lanes.count - 1))]
-        for end in (index, last_lane):
-            cgutils.get_item_pointer(context, builder, kinds[0], array, end, boundscheck=True)
-    item = cgutils.get_item_pointer(context, builder, kinds[0], array, index)
+        item_address(context, builder, kinds[0], values[0], last_lane)
+    item = item_address(context, builder, kinds[0], values[0], index)
     return builder.bitcast(item, context.get_value_type(lanes).as_pointer())
 
 

@@ -23,11 +23,14 @@ from stream_nb.drift.concept import ConceptDrift
 from stream_nb.drift.features import FeatureDrift
 from stream_nb.drift.watch import DriftWatch
 from stream_nb.drift.windows import MIN_REFERENCE, Windows, advance
+from stream_nb.kernels.jit import entry_point
 from stream_nb.records.batch import concatenate
 from stream_nb.records.columns import build_batch
 from stream_nb.records.schema import Schema
 
 GOLDEN = Path(__file__).parents[1] / "golden"
+
+advance_from_python = entry_point(advance.py_func)
 
 
 @pytest.fixture
@@ -216,7 +219,7 @@ def test_significance_is_the_g_statistic_over_its_quantile(cells):
     old, new = np.array(cells, float).T.copy()
     windows, out = Windows.empty(1, len(cells), 1), np.empty((2, 1))
     for block in [old] * MIN_REFERENCE + [new]:
-        advance(windows, block[None], len(cells), 3.0, out)
+        advance_from_python(windows, block[None], len(cells), 3.0, out)
     table = [MIN_REFERENCE * old, new]
     g = stats.chi2_contingency(table, correction=False, lambda_="log-likelihood").statistic
     quantile = stats.chi2.isf(stats.norm.sf(3), len(cells) - 1)

@@ -58,6 +58,12 @@ import stream_nb.unrelated
 from stream_nb.outer import kernel
 print(kernel(10), "cached" if kernel.stats.cache_hits else "compiled")
 """
+PAUSING = """
+import sys
+from stream_nb.kernels.progress import on_compiling
+listening = on_compiling(lambda: (print("compiling", flush=True), sys.stdin.read()))
+listening.__enter__()
+"""
 REACH = """
 import numpy as np, pytest
 from stream_nb.reaching import reach
@@ -96,3 +102,16 @@ def test_a_kernel_is_compiled_again_only_after_an_edit_that_can_reach_it(package
 
 def test_bounds_checks_cover_items_lanes_and_spans(package):
     run(package, REACH, checking=True)
+
+
+def test_a_process_waits_for_one_that_compiles_the_same_kernel(package):
+    command = [sys.executable, "-B", "-c", PAUSING + CALL]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=package.parent, **pipes) as first:
+        assert first.stdout.readline() == "compiling\n"
+        with subprocess.Popen(command, cwd=package.parent, **pipes) as second:
+            assert second.stdout.readline() == "compiling\n"
+            second.stdin.close()
+            assert first.communicate("")[0].endswith("12 compiled\n")
+            assert second.stdout.read().endswith("12 cached\n")
+    assert run(package, PAUSING + CALL) == "12 cached"  # a warm start reports nothing

@@ -12,7 +12,9 @@ from stream_nb.errors import StreamNBError
 from ...config.kafka import KafkaSettings
 from ...kafka.connect import connect
 from ...kafka.port import Reader, Writer, partitions_of
+from ...runtime.compiling import compile_command
 from ...runtime.logs import configure_logs
+from ..child_process import ChildProcess
 from ..jars import KAFKA_VERSION
 from ..local_broker import LocalBroker
 from .display import Display, Prediction, describe_accuracy
@@ -20,6 +22,7 @@ from .stream import ROWS_PER_SECOND, DemoStream
 from .worker import INPUT_TOPIC, LABELS_TOPIC, PREDICTIONS_TOPIC, DemoWorker, Reading
 
 _PATIENCE_SECONDS = 90
+_KERNELS = ("adaptive", "json", "drift", "join", "framing")
 
 
 def run_demo(seconds: int) -> str:
@@ -31,6 +34,10 @@ def run_demo(seconds: int) -> str:
     stream = DemoStream(seconds * ROWS_PER_SECOND)
     with ExitStack() as stack:
         display = stack.enter_context(Display(stream.total))
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="stream-nb-demo-")))
+        # The worker's kernels compile while Kafka is fetched and started.
+        compiler = ChildProcess(compile_command(_KERNELS), folder / "compile.log")
+        stack.callback(compiler.kill)
         display.say(f"Starting Apache Kafka {KAFKA_VERSION} ...")
         kafka = stack.enter_context(LocalBroker())
         cluster = connect(KafkaSettings(bootstrap_servers=kafka.bootstrap))
@@ -39,7 +46,6 @@ def run_demo(seconds: int) -> str:
             cluster.create_topic(topic, partitions=1, config={})
 
         display.say("Starting `stream-nb serve` (its first start compiles the model) ...")
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="stream-nb-demo-")))
         worker = stack.enter_context(closing(DemoWorker(kafka.bootstrap, stream.features, folder)))
         worker.wait_ready()
 
