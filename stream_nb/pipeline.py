@@ -35,6 +35,11 @@ from stream_nb.step_result import Scored, StepResult
 _PART_RECORDS = 4000
 _PART_BYTES = 2 * 2**20
 _STEP_OUTPUT_BYTES = 16 * 2**20
+_BLIND_GOAL = (
+    "the goal of {} sees no event with a label of labels.unknown. If those are the model's own"
+    " alerts, a held recall flags ever more, and a held precision needs some of them to get real"
+    " labels. goal.alerts needs none"
+)
 _Predicted = tuple[Decoded, Scores, Arrivals | None]
 
 
@@ -150,7 +155,9 @@ class Pipeline:
             if output > room and rows > 1:
                 size = rows // 4
                 continue
-            yield decoded.with_row_labels_apart() if self.join else decoded
+            yield (
+                decoded.with_row_labels_apart(self.join.settings.unknown) if self.join else decoded
+            )
             start += rows
             room -= output
             classes = with_new
@@ -184,6 +191,9 @@ class Pipeline:
             result.scored.append(
                 self._score_and_watch("as_served", joined.batch, joined.served, joined.segments)
             )
+        threshold = self.classifier.model.threshold
+        if result.join.unlearned["unknown"] and threshold and not threshold.goal.is_budget:
+            result.warnings.append(_BLIND_GOAL.format(threshold.goal.describe()))
         history = self.classifier.model.history
         if history and result.join.labelled:
             result.history.append(join.labels_for_history(result.join))

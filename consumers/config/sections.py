@@ -110,6 +110,8 @@ class LabelSettings(_Section):
 
     wait: Seconds = Field(gt=0)
     otherwise: ClassName | None = None
+    unknown: tuple[ClassName, ...] = ()
+    """Labels that say that the truth will never be known, so nothing is learned or scored."""
     on_conflict: Literal["first", "latest"] = "first"
     sources: list[LabelSource] = []
     max_waiting: int = Field(default=20_000_000, ge=1)

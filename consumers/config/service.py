@@ -136,7 +136,7 @@ class Config(BaseSettings):
     @model_validator(mode="after")
     def _constant_labels_are_classes(self) -> Self:
         """Refuse a label that [labels] gives by itself, if `model.classes` would reject it."""
-        classes = self.model.classes
+        classes = self.allowed_labels
         if not (self.labels and classes):
             return self
         values = [("sources.value", source.value) for source in self.labels.sources]
@@ -146,6 +146,20 @@ class Config(BaseSettings):
                     f"labels.{key} is {quote(label)}, which is not one of model.classes,"
                     f" {quote(list(classes))}"
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _unknown_labels_are_no_classes(self) -> Self:
+        """Refuse a label of `labels.unknown` that the config also takes for a class."""
+        if self.labels:
+            classes = [("labels.otherwise", self.labels.otherwise), ("goal.find", self.goal.find)]
+            classes += [("model.classes", name) for name in self.model.classes or ()]
+            for key, name in classes:
+                if name in self.labels.unknown:
+                    raise InputError(
+                        f"{quote(name)} is in labels.unknown, so it is never learned; it cannot"
+                        f" be in {key} too"
+                    )
         return self
 
     @model_validator(mode="after")
@@ -182,6 +196,12 @@ class Config(BaseSettings):
             for source in (self.labels.sources if self.labels else ())
         }
 
+    @property
+    def allowed_labels(self) -> tuple[str, ...] | None:
+        """The labels that a record may have, or None if it may have any."""
+        unknown = self.labels.unknown if self.labels else ()
+        return self.model.classes and (*self.model.classes, *unknown)
+
     def decoder(self, schemas: Schemas | None = None) -> Decoder:
         """Build the decoder of this config's records. `schemas` are those from the registry."""
         shapes = self.label_shapes if self.labels else None
@@ -190,7 +210,7 @@ class Config(BaseSettings):
             self.feature_schema,
             self.record,
             shapes,
-            self.model.classes,
+            self.allowed_labels,
             kept=self.output.keep,
             segments=self.goal.segments,
             retracting=retracting,
@@ -216,6 +236,7 @@ class Config(BaseSettings):
             durable=durable,
             slack_ms=self.slack_ms,
             correcting=labels.correcting,
+            unknown=labels.unknown,
         )
 
     @property

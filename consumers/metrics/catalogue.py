@@ -96,7 +96,8 @@ CATALOGUE = (
     _metric(
         "unlearned_events_total",
         "reason",
-        "Events given up: expired, evicted, repeated, copied, labels_missing, no_id, too_large.",
+        "Events given up: expired, evicted, repeated, copied, labels_missing, no_id, too_large,"
+        " unknown.",
     ),
     _metric(
         "waiting_records", "kind", "Events, and early labels, in this worker's part of the join."
@@ -138,6 +139,7 @@ CATALOGUE = (
 )
 
 _KINDS = "unlabelled labelled late_label tombstone delete idle_update rejected"
+_UNLEARNED = "expired evicted repeated no_id too_large labels_missing unknown"
 _REASONS = (
     "invalid_json not_an_object no_features late_label bad_value out_of_range too_large bad_label"
     " conflicting_label unknown_class no_registry unknown_schema bad_schema invalid_avro"
@@ -155,8 +157,5 @@ STARTING_AT_ZERO = (
 )
 STARTING_AT_ZERO_IF_JOINING = (
     *(("late_labels_total", o) for o in ("joined", "assumed", "duplicate", "conflict", "orphan")),
-    *(
-        ("unlearned_events_total", r)
-        for r in ("expired", "evicted", "repeated", "no_id", "too_large", "labels_missing")
-    ),
+    *(("unlearned_events_total", r) for r in _UNLEARNED.split()),
 )

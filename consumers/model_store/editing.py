@@ -38,6 +38,11 @@ def check_rename(config: Config, edits: Edits, old: str, new: str) -> None:
     """Refuse a rename after which a name or a setting could mean two things."""
     if old == new:
         raise InputError(f"the old and the new name are both {quote(old)}")
+    if config.labels and {old, new} & set(config.labels.unknown):
+        raise InputError(
+            "a label of labels.unknown is no class, so it takes no part in a rename. Remove what"
+            " was learned under it with `stream-nb model drop-class`."
+        )
     if old in edits.aliases:
         raise InputError(f"{quote(old)} was already renamed to {quote(edits.current(old))}")
     if edits.current(new) not in (old, new):

@@ -85,11 +85,7 @@ class Ledger:
                 self.edits.rename(old, new)
             case Forget(erasure):
                 for earlier in self.edits.erasures:
-                    if earlier.unread and self._has_read(load_offsets(earlier.unread)):
+                    ends = load_offsets(earlier.unread)
+                    if all(self.offsets.get(p, 0) >= end for p, end in ends.items()):
                         earlier.unread = []
                 self.edits.erasures.append(erasure)
-
-    def _has_read(self, ends: Offsets) -> bool:
-        """Return whether each partition is read to that end, or else is no input any more."""
-        inputs = self.config.inputs if self.config else self.topics
-        return all(self.offsets.get(p, 0) >= end for p, end in ends.items() if p.topic in inputs)

@@ -122,7 +122,8 @@ class StoredModel:
             edits = replica.edits
             schema = Schema.parse(self._given.features | model.schema.specs)
             hashes = hash_values(values, schema, segments)
-            inputs = self._partitions({*self._config.inputs, *replica.built_for.inputs})
+            topics = {*self._config.subscriptions, *replica.built_for.inputs}
+            inputs = self._partitions(topics - {self._config.join_topic})
             ends = store_offsets(cluster.offsets(inputs, "latest") if inputs else {})
             order = Forget(Erasure(secrets.randbits(62) + 1, hashes, ends))
             before = edits.last_erasure

@@ -20,7 +20,7 @@ def needs_join(config: Config, delay: Delay, source: Source, warnings: list[str]
     """Tell whether the replay must run the join. It may sample the source, and add `warnings`."""
     if not (config.labels and delay):
         return bool(config.labels)
-    if config.labels.otherwise or config.record.envelope:
+    if config.labels.otherwise or config.labels.unknown or config.record.envelope:
         return True
     if config.label_shapes.keys() & set(source.topics):
         return True

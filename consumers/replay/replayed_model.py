@@ -309,6 +309,8 @@ def _rival_config(path: Path, config: Config) -> Config:
         )
     record = config.record.model_copy(update={"weight": None} | own)
     labels = config.labels and (rival.labels or config.labels)
+    if labels and config.labels:
+        labels = labels.model_copy(update={"unknown": config.labels.unknown})
     classes = rival.model.classes or config.model.classes
     settings = rival.model.model_copy(update={"classes": classes})
     return rival.model_copy(update={"record": record, "labels": labels, "model": settings})

@@ -1,7 +1,7 @@
 """What the decoder makes of messages: a batch of records, late labels and rejections."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -53,16 +53,20 @@ class Decoded:
             segments=take_segments(self.segments, rows),
         )
 
-    def with_row_labels_apart(self) -> "Decoded":
+    def with_row_labels_apart(self, unknown: Collection[str] = ()) -> "Decoded":
         """Take the labels out of a table's new rows, so that only the join has them learned.
 
-        The join remembers ids, so a row teaches once however often it is delivered.
+        The join remembers ids, so a row teaches once however often it is delivered. Labels that
+        are `unknown` are taken out of any row, and the join then lets its event go unlearned.
         """
+        labels = self.batch.labels
         apart = self.creates & self.batch.labelled
+        if apart.any():
+            apart &= np.array([id is not None for id in self.ids])
+        if codes := [code for code, name in enumerate(self.batch.classes) if name in unknown]:
+            apart |= np.isin(labels, codes)
         if not apart.any():
             return self
-        apart &= np.array([id is not None for id in self.ids])
-        labels = self.batch.labels
         batch = replace(self.batch, labels=np.where(apart, MISSING, labels))
         return replace(self, batch=batch, row_labels=np.where(apart, labels, MISSING))
 

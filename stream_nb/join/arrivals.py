@@ -1,5 +1,6 @@
 """A step's decoded messages as the items that a joiner takes."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -52,7 +53,9 @@ class Arrivals:
         unlabelled = ~decoded.batch.labelled
         self.rows = _with_ids(decoded, unlabelled)
         self._ids = _canonical(take_ids(decoded.ids, self.rows))
-        self.without_id = int(unlabelled.sum()) - len(self.rows)
+        unjoinable = np.delete(decoded.row_labels, self.rows)[np.delete(unlabelled, self.rows)]
+        unknown = int(np.count_nonzero(unjoinable != MISSING))
+        self.without_id = Counter(no_id=len(unjoinable) - unknown, unknown=unknown)
         self.saved = self._room_for_evidence(model)
 
     def items(self, times: Indices, context: int, events: Blobs) -> Items:

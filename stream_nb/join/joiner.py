@@ -1,7 +1,7 @@
 """A batch of items meets the stored slots of its ids, and slots that are due are settled."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +14,7 @@ from stream_nb.join.clock import FOREVER
 from stream_nb.join.index_kernel import UNUSED
 from stream_nb.join.origins import refusal
 from stream_nb.join.outages import OutageGuard, OutageState
-from stream_nb.join.rules_kernel import EFFECT, GONE, NO_OUTCOME, SLOT, Rules
+from stream_nb.join.rules_kernel import EFFECT, GONE, LABELLED, NO_OUTCOME, SLOT, UNKNOWN, Rules
 from stream_nb.join.slots import (
     HEAD,
     NO_SLOTS,
@@ -25,7 +25,7 @@ from stream_nb.join.slots import (
 )
 from stream_nb.join.slots_kernel import NONE, Records
 from stream_nb.join.store import SlotStore, Stored
-from stream_nb.records.batch import Indices
+from stream_nb.records.batch import Indices, Mask
 from stream_nb.records.blobs import NULL, Blobs
 from stream_nb.records.columns import Rejection
 from stream_nb.records.messages import DeadLetter, Offsets, Partition
@@ -73,7 +73,9 @@ class Joiner:
         correcting: bool = False,
         guard: OutageGuard | None = None,
         aliases: Mapping[str, str] | None = None,
+        unknown: Collection[str] = (),
     ) -> None:
+        self._unknown = {name.encode() for name in unknown}
         self._aliases = aliases or {}
         self._guard = guard
         self._store = store
@@ -106,9 +108,9 @@ class Joiner:
         slots[owners[count + wanted]] = loaded[count + wanted]
         loaded["born"] = progress
         kernel.meet(loaded[:count], owners, slots, rules, effects)
-        _report(rows, effects, result)
+        _report(rows, effects, rules.unknown, result)
         replaced = wanted[slots["changed"][owners[count + wanted]] != 0]
-        return self._save(rows, slots, stored.take(replaced))
+        return self._save(rows, slots, rules.unknown, stored.take(replaced))
 
     def expire(self, until: int, born_by: int, room: int, result: JoinResult) -> tuple[Slots, bool]:
         """Settle the slots that are due, or if none is, evict those over the capacity.
@@ -125,8 +127,8 @@ class Joiner:
         slots = loaded[:-1]  # all but the row of `otherwise`
         effects = np.empty(len(slots), EFFECT)
         kernel.expire(slots, evicting, rules, effects)
-        _report(rows, effects, result)
-        return self._save(rows, slots, due), finished and not self.over_capacity
+        _report(rows, effects, rules.unknown, result)
+        return self._save(rows, slots, rules.unknown, due), finished and not self.over_capacity
 
     def restore(self, changes: Slots) -> None:
         """Apply logged changes to the store, to rebuild it. The last change of each id counts."""
@@ -146,15 +148,20 @@ class Joiner:
         kernel.load(rows.heads, labels, loaded)
         state = self._guard.state if self._guard else OutageState()
         outage = state.outage_from, state.outage_until
-        return rows, loaded, Rules(self._wait, labels.item(-1), self._correcting, *outage)
+        unknown = np.zeros(len(rows), np.bool_)
+        if self._unknown:
+            firsts = np.flatnonzero(labels == np.arange(len(rows)))
+            unknown[firsts] = [name in self._unknown for name in rows.labels[firsts]]
+        return rows, loaded, Rules(self._wait, labels.item(-1), self._correcting, unknown, *outage)
 
-    def _save(self, rows: Slots, slots: Records, replaced: Stored) -> Slots:
+    def _save(self, rows: Slots, slots: Records, unknown: Mask, replaced: Stored) -> Slots:
         """Pack the changed slots, store them in place of the old ones, and return them."""
         changed = np.flatnonzero(slots["changed"])
         slots = slots.take(changed)
         heads = np.zeros(len(slots), HEAD)
         for name in ("state", "deadline", "time", "stated", "born"):
             heads[name] = slots[name]
+        heads["state"][(slots["state"] == LABELLED) & unknown[slots["label"]]] = UNKNOWN
         heads["origin"] = self.origin
         packed = _assemble(rows, heads, rows.ids[changed], slots["label"], slots["event"])
         self._store.replace(replaced, packed)
@@ -174,8 +181,11 @@ def load_join_kernels(folder: Path | None) -> None:
     checksums_of(blank)
 
 
-def _report(rows: Slots, effects: Records, result: JoinResult) -> None:
-    """Add the kernel's effects to a step's result: counts, events to learn and dead letters."""
+def _report(rows: Slots, effects: Records, unknown: Mask, result: JoinResult) -> None:
+    """Add the kernel's effects to a step's result: counts, events to learn and dead letters.
+
+    An event whose label is `unknown` is only counted. NONE picks `otherwise`, which never is.
+    """
     outcomes = effects["outcome"]
     counts = iter(np.bincount(outcomes, minlength=NO_OUTCOME).tolist())
     for counter, names in (
@@ -183,13 +193,19 @@ def _report(rows: Slots, effects: Records, result: JoinResult) -> None:
         (result.unlearned, kernel.EVENT_OUTCOMES),
     ):
         counter.update({name: count for name, count in zip(names, counts, strict=False) if count})
-    result.delays += effects["delay"][outcomes == kernel.MET].tolist()
+    met = outcomes == kernel.MET
+    if unknown.any():
+        met &= ~unknown[effects["labelled"]]
+        result.unlearned += Counter(unknown=int(unknown[effects["released"]].sum()))
+        for label in ("released", "labelled"):
+            effects[label][unknown[effects[label]]] = NONE
+    result.delays += effects["delay"][met].tolist()
     events = _events(rows, effects, "released")
     result.releases += events
     same = (effects["released"] == effects["labelled"]).all()
     result.labelled += events if same else _events(rows, effects, "labelled")
     for row in np.flatnonzero(outcomes == kernel.CONFLICT).tolist():
-        result.conflicts.append(_conflict(rows, row, effects[row]))
+        result.conflicts.append(_conflict(rows, row, effects[row], unknown))
 
 
 def _events(rows: Slots, effects: Records, label: str) -> list[Slots]:
@@ -214,7 +230,7 @@ def _assemble(rows: Slots, heads: Records, ids: Blobs, labels: Indices, events: 
     return Slots.pack(heads, ids, names, rows.payloads[events])
 
 
-def _conflict(rows: Slots, row: int, effect: Records) -> DeadLetter:
+def _conflict(rows: Slots, row: int, effect: Records, unknown: Mask) -> DeadLetter:
     """Return the dead letter for a label that conflicts with the one that stands."""
 
     def quoted(texts: Blobs, at: int) -> str:
@@ -224,7 +240,8 @@ def _conflict(rows: Slots, row: int, effect: Records) -> DeadLetter:
     new = rows.labels[row] and quoted(rows.labels, row)
     if effect["too_late"]:
         change = f"change that to {new}" if new else "take that back"
-        why = f"is learned as {standing}; it is too late to {change}"
+        fate = "left unlearned" if unknown[effect["standing"]] else "learned"
+        why = f"is {fate} as {standing}; it is too late to {change}"
     else:
         why = f"is labelled {standing}, and now {new}"
     return refusal(rows, row, Rejection("conflicting_label", f"id {quoted(rows.ids, row)} {why}"))

@@ -27,7 +27,7 @@ from stream_nb.join.horizon import ExpiryLimit
 from stream_nb.join.joiner import JoinResult
 from stream_nb.join.outages import OutageGuard
 from stream_nb.join.partition import JoinPartition, JoinSettings
-from stream_nb.join.rules_kernel import EARLY, LABELLED, WAITING
+from stream_nb.join.rules_kernel import EARLY, LABELLED, UNKNOWN, WAITING
 from stream_nb.join.slots import Slots
 from stream_nb.join.store import STEP_BYTES
 from stream_nb.model.classifier import ModelShape
@@ -72,7 +72,7 @@ class LateJoin:
         """The numbers of events, and of early labels, that wait in its partitions."""
         counts = [owned.store.counts.tolist() for owned in self.owned.values()]
         return {
-            "event": sum(count[WAITING] + count[LABELLED] for count in counts),
+            "event": sum(count[WAITING] + count[LABELLED] + count[UNKNOWN] for count in counts),
             "label": sum(count[EARLY] for count in counts),
         }
 
@@ -138,8 +138,7 @@ class LateJoin:
             events = pack_events(batch.take(rows), scores.take(rows), saved, segments)
         items = arrivals.items(times, key, events)
         result.forwards += forward_messages(items, {key: context}, self.settings.partitions)
-        if arrivals.without_id:
-            result.unlearned["no_id"] += arrivals.without_id
+        result.unlearned += arrivals.without_id
 
     def meet(self, model: ModelShape, result: JoinResult) -> Joined | None:
         """Expire what is due, take in queued messages, and return the events that got a label."""

@@ -32,6 +32,7 @@ class JoinSettings(NamedTuple):
     durable: bool  # whether steps report their changes, so that another owner can rebuild
     slack_ms: int  # the record clocks'
     correcting: bool = False  # whether a later label replaces an earlier one
+    unknown: tuple[str, ...] = ()  # labels that say that the truth will never be known
     aliases: Mapping[str, str] = {}  # from classes' former names to their present ones
 
 
@@ -61,6 +62,7 @@ class JoinPartition:
             correcting=settings.correcting,
             guard=guard,
             aliases=settings.aliases,
+            unknown=settings.unknown,
         )
         self.changes_end = 0  # no change from now on can land before this offset of their log
         self._last_change = 0

@@ -10,7 +10,7 @@ import numpy as np
 from stream_nb.join.clock import NEVER
 from stream_nb.join.slots_kernel import NONE, Records
 from stream_nb.kernels.jit import compiled, entry_point
-from stream_nb.records.batch import Indices
+from stream_nb.records.batch import Indices, Mask
 
 # The states of a slot. They are stored, so their numbers never change.
 WAITING = 0  # an event
@@ -19,7 +19,8 @@ EARLY = 2  # a label without its event
 JOINED = 3  # the memory of an event that was learned with its late label
 GONE = 4  # nothing
 LEARNED = 5  # the memory of a record that came with its label
-STATES = 6
+UNKNOWN = 6  # an event with a label of `labels.unknown`, held back in case that is corrected
+STATES = 7
 # An item is WAITING for an event, EARLY for a late label, and LEARNED for a labelled record. A
 # table's new row with a label is two items: its event, and then its label as ROW_LABEL.
 ROW_LABEL = LABELLED
@@ -45,7 +46,7 @@ EFFECT = np.dtype(
         ("outcome", np.int64),
         ("event", np.int64),  # the one that the next three concern
         ("born", np.int64),
-        ("released", np.int64),  # the label to learn it with
+        ("released", np.int64),  # the label to learn it with; an unknown one teaches nothing
         ("labelled", np.int64),  # its label, if that became known or changed
         ("delay", np.int64),  # from the event to its label, if they MET
         ("standing", np.int64),  # in a CONFLICT, the label that stays
@@ -62,6 +63,7 @@ class Rules(NamedTuple):
     wait: int
     otherwise: int
     correcting: bool
+    unknown: Mask  # by row number, the labels that say that the truth will never be known
     # Events with a deadline in this half-open range lost their labels, and are not learned.
     outage_from: int
     outage_until: int
@@ -69,18 +71,21 @@ class Rules(NamedTuple):
 
 @entry_point
 def load(heads: Records, labels: Indices, slots: Records) -> None:
-    """Copy stored heads into the kernel's working form, with labels and events as row numbers."""
+    """Copy stored heads into the kernel's working form, with labels and events as row numbers.
+
+    The rules treat UNKNOWN as LABELLED. It is stored apart so that the outage guard can skip it.
+    """
     for row in range(len(slots)):
         head = heads[row]
         slot = slots[row]
-        slot.state = head.state
+        slot.state = LABELLED if head.state == UNKNOWN else head.state
         slot.deadline = head.deadline
         slot.time = head.time
         slot.stated = head.stated
         slot.born = head.born
         slot.label = labels[row]
         slot.changed = 0
-        slot.event = row if head.state <= LABELLED else NONE
+        slot.event = row if slot.state <= LABELLED else NONE
 
 
 @entry_point
@@ -100,7 +105,8 @@ def meet(items: Records, owners: Indices, slots: Records, rules: Rules, effects:
             _on_event(item, slot, rules, effect)
         elif item.state == ROW_LABEL and slot.state == WAITING and slot.time == item.time:
             _join(slot, item, rules, effect)
-            _release(slot, LEARNED, rules, effect)
+            if not _is_unknown(item, rules):
+                _release(slot, LEARNED, rules, effect)
         elif item.state in (EARLY, ROW_LABEL):
             item.state = EARLY
             item.event = NONE
@@ -218,6 +224,10 @@ def _correct(item: Slot, slot: Slot, rules: Rules, effect: Effect) -> None:
     slot.time = max(slot.time, item.time)
     slot.stated = item.stated
     slot.changed = True
+    if slot.label != NONE and not _is_held(slot, rules):
+        effect.event = slot.event
+        effect.born = slot.born
+        _release(slot, JOINED, rules, effect)
 
 
 @compiled
@@ -234,9 +244,23 @@ def _join(event: Slot, given: Slot, rules: Rules, effect: Effect) -> None:
     event.label = given.label
     event.stated = given.stated
     event.changed = True
-    # With `otherwise`, learning it now and the unlabelled ones only later would skew the prior.
-    if rules.otherwise == NONE:
+    if not _is_held(event, rules):
         _release(event, JOINED, rules, effect)
+
+
+@compiled
+def _is_held(event: Slot, rules: Rules) -> bool:
+    """Tell whether a labelled event waits on until it is due."""
+    if _is_unknown(event, rules):
+        return rules.correcting
+    # With `otherwise`, learning it now and the unlabelled ones only later would skew the prior.
+    return rules.otherwise != NONE
+
+
+@compiled
+def _is_unknown(slot: Slot, rules: Rules) -> bool:
+    """Tell whether a slot's label is one of `labels.unknown`."""
+    return bool(slot.label != NONE and rules.unknown[slot.label])
 
 
 @compiled
@@ -255,12 +279,13 @@ def _settle(slot: Slot, rules: Rules, effect: Effect) -> None:
     repeat of the label is known for a duplicate.
     """
     label = _label_to_learn(slot, rules)
+    in_outage = rules.outage_from <= slot.deadline < rules.outage_until
     state = GONE
     if slot.state == EARLY:
         effect.outcome = ORPHAN
     elif slot.state <= LABELLED and label == NONE:
         effect.outcome = EXPIRED
-    elif slot.state <= LABELLED and rules.outage_from <= slot.deadline < rules.outage_until:
+    elif slot.state <= LABELLED and in_outage and not _is_unknown(slot, rules):
         effect.outcome = LABELS_MISSING
     elif slot.state <= LABELLED:
         effect.event = slot.event

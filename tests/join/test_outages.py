@@ -36,10 +36,11 @@ def stream(waits, per_wait, is_fraud, delivery):
     return sorted(items, key=lambda item: item.time)
 
 
-def run(items):
+def run(items, correcting=False):
     """Return the counts of (truth, learned as), of unlearned events, and whether it warned."""
     result, warned = JoinResult(), False
-    settings = JoinSettings("join", 1, WAIT, "ok", 10**6, None, False, FOREVER)
+    settings = JoinSettings("join", 1, WAIT, "ok", 10**6, None, False, FOREVER, correcting)
+    settings = settings._replace(unknown=("blocked",))
     with closing(LateJoin(settings)) as join:
         owned = join.own(0)
         for start in range(0, len(items), 100):
@@ -68,6 +69,22 @@ def test_a_stall_teaches_few_frauds_as_honest_and_assuming_resumes(longest_delay
     assert unlearned["labels_missing"] <= 4.1 * 2000
     assert learned["ok", "ok"] > 6.8 * 1800
     assert learned["fraud", "fraud"] / learned.total() == pytest.approx(0.1, abs=0.01)
+
+
+@pytest.mark.parametrize("correcting", [False, True])
+@pytest.mark.parametrize("stall", [range(0), range(4 * WAIT, 6 * WAIT)])
+def test_unknown_labels_neither_hide_an_outage_nor_make_one(stall, correcting):
+    rng = random.Random(1)
+    items = stream(9, 600, lambda _: rng.random() < 0.1, lambda t: None if t in stall else t + 9)
+    # A steady share is blocked, and then a burst in which every payment is.
+    times = [*range(0, 9 * WAIT, 500), *range(2 * WAIT, 2 * WAIT + 1000)]
+    blocked = [Event(f"b{n}", time, 1, b"blocked") for n, time in enumerate(times)]
+    blocked += [Label(each.id, each.time, each.time, "blocked", ORIGIN) for each in blocked]
+    learned, unlearned, warned = run(sorted(items + blocked, key=lambda i: i.time), correcting)
+    assert warned == bool(stall) == bool(unlearned["labels_missing"])
+    assert learned["fraud", "ok"] < 10
+    assert "blocked" not in {name for pair in learned for name in pair}
+    assert unlearned["unknown"] >= len(times) - 210 * correcting  # the last wait's are still held
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -26,7 +26,7 @@ def label(time, name="a", id="e"):
 def joined(*steps, otherwise=None, capacity=100, until=FOREVER, correcting=False):
     found = JoinResult()
     with closing(SlotStore(None)) as store:
-        joiner = Joiner(store, WAIT, otherwise, capacity, correcting=correcting)
+        joiner = Joiner(store, WAIT, otherwise, capacity, correcting=correcting, unknown=["?"])
         for step in steps:
             joiner.meet(pack(step), 0, found)
         for _ in range(3):
@@ -99,6 +99,39 @@ def test_the_latest_label_stands_until_its_event_is_due(items, learned, shared, 
     assert [release.label for release in found.labelled] == shared.split()
     assert found.labels + found.unlearned == Counter(counts.split())
     assert len(found.conflicts) == found.labels["conflict"]
+
+
+@pytest.mark.parametrize(
+    ("items", "correcting", "learned", "counts"),
+    [
+        ([event(0), label(1, "?")], False, "", "joined unknown"),
+        ([label(1, "?"), event(2)], False, "", "joined unknown"),
+        ([event(0), label(1, "?"), label(2, "?")], False, "", "joined duplicate unknown"),
+        ([event(0), label(1, "?"), label(2)], False, "", "joined conflict unknown"),
+        ([event(0), label(1), label(2, "?")], False, "a", "joined conflict"),
+        ([event(0), label(1, "?")], True, "", "joined unknown"),
+        ([event(0), label(1, "?"), label(2)], True, "a", "joined corrected"),
+        ([label(1), label(2, "?"), event(3)], True, "", "corrected joined unknown"),
+        (
+            [event(0), label(1, "?"), label(2, None), label(3)],
+            True,
+            "a",
+            "joined retracted corrected",
+        ),
+    ],
+)
+@pytest.mark.parametrize("otherwise", [None, "ok"])
+def test_an_unknown_label_teaches_nothing(items, correcting, learned, counts, otherwise):
+    for steps in ([items], [[item] for item in items]):
+        found = joined(*steps, otherwise=otherwise, correcting=correcting)
+        assert [release.label for release in found.releases] == learned.split()
+        assert [each.label for each in found.labelled if each.label != "ok"] == learned.split()
+        assert found.labels + found.unlearned == Counter(counts.split())
+
+
+def test_a_held_label_can_be_corrected_to_unknown():
+    found = joined([event(0), label(1)], [label(2, "?")], otherwise="ok", correcting=True)
+    assert (found.releases, found.unlearned) == ([], {"unknown": 1})
 
 
 def test_without_otherwise_only_an_early_label_can_be_corrected():

@@ -42,3 +42,18 @@ def test_export_rollback_and_import_while_a_worker_runs_and_after_its_log_is_los
     listing = service.model_command("show").stderr
     snapshot = re.search(r"^([0-9a-f]{8}) ", listing, re.MULTILINE)[1]
     assert "model_version 350" in service.model_command("rollback", "--to", snapshot).stdout
+
+
+def test_rename_and_forget_reach_a_running_worker_and_every_later_export(make_service, tmp_path):
+    service = make_service()
+    worker = service.start()
+    service.send([{"colour": colour, "label": "old"} for colour in ("secret", "red")])
+    worker.wait_until(lambda: worker.metric("model_version") == 2, "two labels")
+    assert "Renamed 'old' to 'new'" in service.model_command("rename-class", "old", "new").stdout
+    assert "from the model: 1" in service.model_command("forget", "colour=secret").stdout
+    worker.wait_until(lambda: "reloading the model" in worker.log, "a reload")
+    service.send([{"colour": "red", "label": "old"}])
+    worker.wait_until(lambda: worker.metric("model_version") == 3, "a third label")
+    service.model_command("export", tmp_path / "m.snb")
+    assert b"secret" not in (tmp_path / "m.snb").read_bytes()
+    assert NaiveBayes.load(tmp_path / "m.snb").predict_proba_one({}) == {"new": 1}

@@ -13,7 +13,9 @@ from stream_nb.consumers.model_store.learning_log import (
     ENTRY,
     Configured,
     Drop,
+    Forget,
     Recreated,
+    Rename,
     Reset,
     Start,
     learned_in,
@@ -34,6 +36,7 @@ from stream_nb.model.model import Model
 from stream_nb.model.settings import ModelSettings
 from stream_nb.model.threshold_rules import HeldGoal
 from stream_nb.records.blobs import Blobs
+from stream_nb.records.edits import Edits, Erasure, are_erased
 from stream_nb.records.messages import Message
 from stream_nb.records.packing import unpack_batch
 from stream_nb.records.schema import Schema
@@ -245,6 +248,22 @@ def test_snapshot_manifest_version_2_opens_whole():
     assert (manifest.log_position, manifest.offsets) == (42, [("events", 0, 8)])
     assert (manifest.topic_ids, manifest.log_id) == ({"events": "new"}, "log")
     assert manifest.config == CONFIG
+
+
+ERASURE = Erasure(9, {"card": [-8626535332357394510]}, [("events", 0, 8)])
+
+
+def test_renames_and_erasures_of_learning_log_version_3_open_whole():
+    rename, forget, step = map(ENTRY.open, messages("learning-log-edits-v3.msgpack"))
+    assert (rename, forget, step.last_erasure) == (Rename("a", "b"), Forget(ERASURE), 9)
+    hashes = np.array(forget.erasure.hashes["card"])
+    assert are_erased(["123", "124"], hashes).tolist() == [True, False]
+
+
+def test_snapshot_manifest_version_3_opens_whole():
+    (manifest,) = map(MANIFEST.open, messages("snapshot-manifest-v3.msgpack"))
+    assert (manifest.origin, manifest.config) == ("rename", CONFIG)
+    assert manifest.ledger().edits == Edits({"a": "b"}, [ERASURE])
 
 
 def test_damage_and_newer_versions_are_told_apart():
