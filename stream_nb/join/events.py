@@ -26,7 +26,7 @@ from stream_nb.model.adaptive.state import UNKNOWN_CLASS, Levels
 from stream_nb.model.classifier import ModelShape
 from stream_nb.model.saved_evidence import EvidenceTable, SavedEvidence, converted_levels
 from stream_nb.model.scores import Scores
-from stream_nb.records.batch import MISSING, Batch, Codes, Indices, concatenate, recode
+from stream_nb.records.batch import MISSING, Bag, Batch, Codes, Indices, concatenate, recode
 from stream_nb.records.blobs import Blobs
 from stream_nb.records.columns import Coded, build_batch
 from stream_nb.records.edits import Edits, Erased
@@ -78,11 +78,7 @@ def pack_events(
 ) -> Blobs:
     """Pack each row as an event, in the context of its schema, classes and segment fields."""
     terms: list[Any] = list(map(_named, batch.categories.T, batch.terms))
-    for bag, names in zip(batch.bags, batch.terms[len(terms) :], strict=True):
-        pairs = list(
-            zip(map(names.__getitem__, bag.codes.tolist()), bag.counts.tolist(), strict=True)
-        )
-        terms.append([dict(pairs[start:end]) for start, end in pairwise(bag.starts.tolist())])
+    terms += map(_tokens, batch.bags, batch.terms[len(terms) :])
     guesses = scores.baseline_guesses
     terms.append([None] * len(batch) if guesses is None else guesses.tolist())
     terms += [_named(codes, names) for codes, names in segments.values()]
@@ -98,6 +94,18 @@ def pack_events(
     for column, name in enumerate(_label_keys(batch.schema)):
         heads["keys"][:, column] = batch.raw[name]
     return _pack(heads, evidence, zip(*terms, strict=True))
+
+
+def _tokens(bag: Bag, names: Sequence[str]) -> list[list[str] | dict[str, float]]:
+    """Return each row's tokens in order: as a list if each counts 1, and else with their counts."""
+    tokens = list(map(names.__getitem__, bag.codes.tolist()))
+    counts = bag.counts.tolist()
+    return [
+        tokens[start:end]
+        if counts[start:end].count(1) == end - start
+        else dict(zip(tokens[start:end], counts[start:end], strict=True))
+        for start, end in pairwise(bag.starts.tolist())
+    ]
 
 
 def _named(codes: Codes, names: Sequence[str]) -> list[str | None]:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from stream_nb.errors import InputError
 from stream_nb.features.stored import StoredHistory
-from stream_nb.model.adaptive.state import DIRECT, MEMORIES
+from stream_nb.model.adaptive.state import DIRECT, FEW_CLASSES, MEMORIES
 from stream_nb.model.adaptive.tables import WHOLE_MODEL
 from stream_nb.model.adaptive.upgrade import add_arrays_of_version_2
 from stream_nb.model.editing import rename_classes
@@ -36,7 +36,6 @@ FORMAT_VERSION = 3
 
 _HEADER = struct.Struct("<8sIQI")  # magic, format version, the body's length and its CRC-32
 _LARGEST = 10 * MAX_NUMBER**2  # above any variance, and far from overflow
-_MOST_DENSE_CLASSES = 8  # with more, a file holds only the cells that have learned anything
 
 _Tally = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
@@ -94,7 +93,7 @@ def _store_terms(body: _Body, name: str, counted: Counted) -> None:
     terms, table, totals = counted
     counts = table.counts
     memories = table.memories
-    if len(totals) > _MOST_DENSE_CLASSES:
+    if len(totals) > FEW_CLASSES:  # then only the cells that have learned anything
         body.sparse[name] = _raw(table.blocks[:, SIZE], "<i4"), _raw(table.owners, "<i4")
     else:
         counts = dense(table, counts, np.arange(len(terms)), len(totals))

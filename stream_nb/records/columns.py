@@ -218,9 +218,9 @@ class Field(NamedTuple):
         tokens: list[str] = []
         counts: list[float] = []
         starts = [0]
-        for row in self.each(values.as_tokens if in_order else _distinct_tokens):
-            tokens += [token for token, _ in row]
-            counts += [count for _, count in row]
+        for row in self.each(_in_order if in_order else values.as_bag):
+            tokens += row
+            counts += [1.0] * len(row) if isinstance(row, list) else row.values()
             starts.append(len(tokens))
         codes, names = factorize(tokens)
         return Bag(np.array(starts, np.int64), codes, np.array(counts, np.float64)), names
@@ -268,9 +268,9 @@ class Field(NamedTuple):
         return self.column
 
 
-def _distinct_tokens(value: object) -> list[tuple[str, float]]:
-    """Read a value as its distinct tokens, each with its count."""
-    return list(values.as_bag(value).items())
+def _in_order(value: object) -> list[str] | Mapping[str, float]:
+    """Read a text or a list as its tokens in order, and `{token: count}` as a bag."""
+    return values.as_bag(value) if isinstance(value, Mapping) else values.as_tokens(value)
 
 
 def _python_value(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import math
 import unicodedata
+from collections import Counter
 from collections.abc import Mapping
 from decimal import Decimal
 from numbers import Real
@@ -154,23 +155,27 @@ def as_flag(value: object, threshold: float) -> bool | None:
 
 def as_bag(value: object) -> Mapping[str, float]:
     """Read a text, a list of tokens or `{token: count}` as each token's count, if above 0."""
-    bag: dict[str, float] = {}
-    for token, count in as_tokens(value):
-        bag[token] = bag.get(token, 0.0) + count
-    return bag
-
-
-def as_tokens(value: object) -> list[tuple[str, float]]:
-    """Read what `as_bag` reads as tokens and their counts, in the given order and with repeats."""
-    if isinstance(value, Mapping | list | tuple | np.ndarray):
+    if isinstance(value, Mapping):
         _limit_tokens(value, len(value))
-        given = value.items() if isinstance(value, Mapping) else ((token, 1) for token in value)
-        read = [(as_name(token), as_count(count)) for token, count in given]
-        return [(name, count) for name, count in read if name is not None and count > 0]
+        bag: dict[str, float] = {}
+        for token, given in value.items():
+            name = as_name(token)
+            count = as_count(given)
+            if name is not None and count > 0:
+                bag[name] = bag.get(name, 0.0) + count
+        return bag
+    return Counter(as_tokens(value))
+
+
+def as_tokens(value: object) -> list[str]:
+    """Read a text or a list of tokens as its tokens, in order and with their repeats."""
+    if isinstance(value, list | tuple | np.ndarray):
+        _limit_tokens(value, len(value))
+        return list(filter(None, map(as_name, value)))
     # A text column of a spreadsheet can hold a bare number.
     tokens = tokenize(value if isinstance(value, str) else as_name(value) or "")
     _limit_tokens(value, len(tokens))
-    return [(token, 1.0) for token in tokens]
+    return tokens
 
 
 def _limit_tokens(value: object, count: int) -> None:

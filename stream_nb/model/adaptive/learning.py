@@ -12,6 +12,7 @@ from stream_nb.model.adaptive.state import (
     BINS,
     DIRECT,
     FADING,
+    FEW_CLASSES,
     MEMORIES,
     NEGLIGIBLE,
     Adaptive,
@@ -38,7 +39,6 @@ _FEATURES_POWER = 0.25
 
 _NEGLIGIBLE_ERROR = 1e-5  # a class with a smaller one is skipped, to save time
 # Among more than a few classes, only an error this large starts a term's direct score for a class.
-_FEW_CLASSES = 8
 _ERROR_WORTH_A_CELL = 0.05
 _TINY_COUNT = 1e-9  # avoids dividing by 0
 
@@ -131,7 +131,7 @@ def _train_direct_scores(
             text = column >= state.first_text
             scale = token_scale(rows, row, column) if text else 1.0
             rate = rate_scale * (_TOKEN_RATE if text else _CATEGORY_RATE)
-            least = _ERROR_WORTH_A_CELL if classes > _FEW_CLASSES else 0.0
+            least = _ERROR_WORTH_A_CELL if classes > FEW_CLASSES else 0.0
             erring = _list_erring(least, classes, scratch)
             for entry in range(rows.starts[column, row], rows.starts[column, row + 1]):
                 slot = term_slot(rows, column, entry)

@@ -44,6 +44,9 @@ HEAVIEST, DROPPED_ROWS, SAMPLING_CREDIT = range(3)
 # The items of `Adaptive.trust`: the factor on the pairs' score, and its accumulator.
 TRUST, TRUST_ACCUMULATOR = range(2)
 
+# Up to this many classes, every term has a direct score for each, and a text is scored for each.
+FEW_CLASSES = 8
+
 SUMS = 2  # saved evidence has a byte for each view, then for the weighed and the pairs' score
 UNKNOWN_CLASS = 255  # in saved evidence: the model had not yet met that class
 
@@ -140,7 +143,6 @@ class Scratch(NamedTuple):
     evidence: Singles  # (classes, views+) likelihoods, then their logarithms, then evidence
     textbook: Singles  # (classes, views+) that model's terms, unsoftened
     squares: Floats  # (classes, bell views) squared distances from the means, in variances
-    lifts: Floats  # (classes, MEMORIES) of one text; 0 between texts
     erring: Indices  # (classes,) those whose error is worth a cell in each of a feature's terms
     direct: Floats  # (features, classes+), numeric then discrete
     weighed: Floats  # (classes+,) the adaptive score

@@ -8,7 +8,8 @@ With a pseudo-count for each token, and `smoothing` their sum, P(token | class) 
 A fading memory has seen few tokens, which is why it is smoothed toward the lasting one. Each of
 these is the product of three factors. One is the same for all classes, and so is left out. One is
 the same for all tokens: `log_floor`. And one is 1 unless the class has seen the token: `log_lift`.
-So a text costs what its tokens' cells cost, and not its tokens times the classes.
+So a text costs what its tokens' cells cost, and not its tokens times the classes. A few classes
+take the whole product instead, whose rounding their stored models were made with.
 """
 
 import math
@@ -20,6 +21,7 @@ from stream_nb.model.adaptive.state import (
     DIRECT,
     FADES,
     FADING,
+    FEW_CLASSES,
     MEMORIES,
     TINY_SINGLE,
     ZEROS,
@@ -27,7 +29,7 @@ from stream_nb.model.adaptive.state import (
     Scratch,
 )
 from stream_nb.model.kernel import VERSION, Rows, State, term_slot
-from stream_nb.model.term_cells import TermTable, block_of, total_count
+from stream_nb.model.term_cells import TermTable, block_of, find_cell, total_count
 
 _TOKEN_LENGTH = 3.0  # the Euclidean length to which a text's counts are scaled for direct scores
 _BORROWED_TOKENS = 100.0  # the pseudo-count that a fading memory takes from the lasting one
@@ -49,7 +51,10 @@ def text_likelihoods(
     terms = state.terms
     smoothing, total = token_smoothing(state, model, column, classes)
     scale = token_scale(rows, row, column)
+    factored = classes > FEW_CLASSES
     length = 0.0
+    for c in range(classes):
+        put(scratch.evidence, (c, view), quad(ZEROS, (0,)))
     for entry in range(rows.starts[column, row], rows.starts[column, row + 1]):
         slot = term_slot(rows, column, entry)
         if slot < 0:
@@ -62,14 +67,48 @@ def text_likelihoods(
         for cell in range(start, end):
             c = terms.owners[cell]
             scratch.direct[feature, c] += terms.memories[cell, DIRECT] * times * scale
-            if terms.counts[cell] > 0:
+            if factored and terms.counts[cell] > 0:
                 lift = log_lift(terms, cell, age, pseudo_count, model.mass[c, view] + smoothing)
-                put(scratch.lifts, (c, 0), quad(scratch.lifts, (c, 0)) + times * lift)
+                _add_to_view(scratch, c, view, times * lift)
+        if not factored:
+            for c in range(classes):
+                whole = _log_likelihoods(state, model, slot, c, view, age, pseudo_count, smoothing)
+                _add_to_view(scratch, c, view, times * whole)
     put(scratch.present, (view,), quad(ZEROS, (0,)) + int(length > 0))
-    for c in range(classes):
-        floor = length * log_floor(model, c, view, smoothing)
-        put(scratch.evidence, (c, view), floor + quad(scratch.lifts, (c, 0)))
-        put(scratch.lifts, (c, 0), quad(ZEROS, (0,)))
+    if factored:
+        for c in range(classes):
+            _add_to_view(scratch, c, view, length * log_floor(model, c, view, smoothing))
+
+
+@inlined
+def _add_to_view(scratch: Scratch, c: int, view: int, amounts: Lanes) -> None:
+    """Add to a class's log-likelihoods at the four memories from `view` on."""
+    put(scratch.evidence, (c, view), doubles(quad(scratch.evidence, (c, view))) + amounts)
+
+
+@inlined
+def _log_likelihoods(
+    state: State,
+    model: Adaptive,
+    slot: int,
+    c: int,
+    view: int,
+    age: int,
+    pseudo_count: float,
+    smoothing: float,
+) -> Lanes:
+    """Return log P(token | class) at each of the memories, without leaving out any factor."""
+    count = 0.0
+    faded = quad(ZEROS, (0,))
+    cell = find_cell(state.terms, slot, c)
+    if cell >= 0:
+        count = state.terms.counts[cell]
+        faded = doubles(quad(state.terms.memories, (cell, 0))) * quad(FADING, (age, 0))
+    lasting = (count + pseudo_count) / (model.mass[c, view] + smoothing)
+    seen = quad(model.mass, (c, view)) + _BORROWED_TOKENS
+    fades = quad(FADES, (0,))
+    shares = (faded + _BORROWED_TOKENS * lasting) / seen * fades + lasting * (1 - fades)
+    return doubles(logarithm(singles(shares + TINY_SINGLE)))
 
 
 @inlined
