@@ -12,7 +12,7 @@ from stream_nb.model.model import Model
 from stream_nb.model.scores import Scores
 from stream_nb.model.threshold_rules import STATES, ThresholdStatus
 from stream_nb.records.batch import Floats, Indices
-from stream_nb.records.edits import Edits, are_erased
+from stream_nb.records.edits import Edits
 from stream_nb.scoring.class_codes import ClassCodes
 from stream_nb.scoring.judge import Judge
 from stream_nb.scoring.names import OTHER_CLASSES
@@ -110,21 +110,32 @@ class Monitor:
             self._quality["as_served"] = Quality("as_served", judge, self._classes)
         self._alarm_runs.pop("concept", None)  # it counts by those tallies' labels
 
+    def _rename_scores(self, edits: Edits) -> None:
+        """Carry the scores over to classes' new names, or start again where two have merged.
+
+        A mix-up of those two would count as a mistake, though it is none any more.
+        """
+        names = set().union(*(quality.class_names for quality in self._quality.values()))
+        undone = self._aliases.keys() - edits.aliases.keys() - set(edits.aliases.values())
+        if undone or len(set(map(edits.current, names))) < len(names):
+            self._start_scores()
+            return
+        judge = Judge(self._config.goal, self._config.decisions, _STANDARD_ERRORS)
+        for quality in self._quality.values():
+            quality.rename(edits.current, judge)
+        self._classes.rename(edits.current)
+
     def edited(self, config: Config, edits: Edits) -> None:
-        """Drop the scores and alarms that have a former name of a class, or an erased value."""
+        """Follow renames and erasures in the scores and alarms. `config` has the present names."""
         erased = edits.erased_after(self._last_erasure)
         self._last_erasure = edits.last_erasure
         with self._lock:
-            in_segments = any(
-                are_erased(list(values), erased[field]).any()
-                for quality in self._quality.values()
-                for field, values in quality.assess().total_segments.items()
-                if field in erased
-            )
-            if in_segments or edits.aliases != self._aliases:
+            if edits.aliases != self._aliases:
                 self._config = config
+                self._rename_scores(edits)
                 self._aliases = edits.aliases
-                self._start_scores()
+            for quality in self._quality.values():
+                quality.forget(erased)
             self._journal.drop_mentions(erased.keys())
             if (run := self._alarm_runs.get("feature")) and run.latest.feature in erased:
                 del self._alarm_runs["feature"]

@@ -1,12 +1,13 @@
 """How good a worker's predictions are, on one basis: its tallies, and the judge's verdict."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
 
 from stream_nb.records.batch import Floats, Mask
+from stream_nb.records.edits import Erased
 from stream_nb.scoring.baselines import Baselines
 from stream_nb.scoring.class_codes import ClassCodes
 from stream_nb.scoring.judge import Aim, Held, Judge, Verdict
@@ -206,6 +207,28 @@ class Quality:
             or self._pending_numbers >= _MAX_PENDING_NUMBERS
         ):
             self._keep_probabilities()
+
+    @property
+    def class_names(self) -> set[str]:
+        """Every class that its scores name."""
+        self._keep_probabilities()
+        return {*self._classes.names, *self._baselines.classes.names, *self._probabilities.chances}
+
+    def rename(self, rename: Callable[[str], str], judge: Judge) -> None:
+        """Carry on under classes' new names, which must differ. Rename the shared codes next."""
+        keys = {class_key(name): class_key(rename(name)) for name in self.class_names}
+        self._keeper.rename(keys, judge)
+        self._baselines.classes.rename(rename)
+        kept = self._probabilities
+        chances = {rename(name): column for name, column in kept.chances.items()}
+        self._probabilities = Probabilities(kept.marks, list(map(rename, kept.actual)), chances)
+        self._judge = judge
+        self._assessment = None
+
+    def forget(self, erased: Erased) -> None:
+        """Drop the segments of erased values."""
+        self._keeper.forget(erased)
+        self._assessment = None
 
     def recent(self, labels: int) -> Tally:
         """Return the tally of the last labels, with those of the warm-up."""

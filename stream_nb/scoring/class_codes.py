@@ -1,7 +1,7 @@
 """Class names as lasting codes, in bounded memory however many different labels come."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -69,6 +69,17 @@ class ClassCodes:
                     self._admit(name)
                 codes[row] = self._codes.get(name, self.other)
         return codes
+
+    def rename(self, rename: Callable[[str], str]) -> None:
+        """Give each code its class's new name. No two may get the same."""
+        self.names = list(map(rename, self.names))
+        self._keys = list(map(class_key, self.names))
+        self._codes = {name: code for code, name in enumerate(self.names)}
+
+    def retire(self, code: int) -> None:
+        """Forget a code's name. The code is never given again."""
+        self._codes.pop(self.names[code], None)
+        self.names[code] = self._keys[code] = OTHER_CLASSES
 
     def _admit(self, name: str) -> None:
         self._codes[name] = len(self.names)

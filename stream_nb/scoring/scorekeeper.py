@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_nb.records.batch import MISSING, Codes, Floats, Indices, Mask
+from stream_nb.records.edits import Erased, are_erased
 from stream_nb.scoring.class_codes import TRACKED_CLASSES, ClassCodes
 from stream_nb.scoring.judge import Judge
 from stream_nb.scoring.names import class_key
@@ -118,6 +119,33 @@ class Scorekeeper:
         self._pending_rows += len(outcomes.rows)
         if len(self._pending) >= _MAX_PENDING_STEPS or self._pending_rows >= _MAX_PENDING_ROWS:
             self._count_pending()
+
+    def rename(self, keys: Mapping[str, str], judge: Judge) -> None:
+        """Carry on with these classes under new keys. Its `classes` must be renamed next."""
+        self._count_pending()
+        self._judge = judge
+        self._total = self._total.renamed(keys)
+        self._total_segments = {
+            field: {value: tally.renamed(keys) for value, tally in values.items()}
+            for field, values in self._total_segments.items()
+        }
+        self._recent = [
+            replace(rows, chances={keys.get(key, key): c for key, c in rows.chances.items()})
+            for rows in self._recent
+        ]
+
+    def forget(self, erased: Erased) -> None:
+        """Drop the segments of erased values. Their recent labels count with the other values."""
+        self._count_pending()
+        for field in erased.keys() & self._values.keys():
+            values = self._values[field]
+            for code in np.flatnonzero(are_erased(values.names, erased[field])).tolist():
+                self._total_segments = add_segments(self._total_segments, {})  # readers keep theirs
+                self._total_segments[field].pop(values.keys()[code], None)
+                values.retire(code)
+                for rows in self._recent:
+                    column = rows.segments.get(field, np.empty(0, np.int32))
+                    column[column == code] = values.other
 
     def total(self) -> Tally:
         """Return the tally of all outcomes so far."""

@@ -9,7 +9,7 @@ A tally is a msgspec struct of plain dicts, so it can be sent as JSON or Message
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from msgspec import Struct
@@ -57,6 +57,18 @@ class Tally(Struct, frozen=True):
             histograms[name] = Histogram(_added(old.own, added.own), _added(old.rest, added.rest))
         hits = _added(self.hits, other.hits)
         return Tally(confusion, hits, _added(self.informed, other.informed), baselines, histograms)
+
+    def renamed(self, keys: Mapping[str, str]) -> "Tally":
+        """Return the tally with these classes under new keys. No two may get the same."""
+
+        def rekeyed(table: Mapping[str, Any]) -> dict[str, Any]:
+            return {keys.get(key, key): value for key, value in table.items()}
+
+        confusion = rekeyed({actual: rekeyed(row) for actual, row in self.confusion.items()})
+        hits = rekeyed(self.hits)
+        return Tally(
+            confusion, hits, rekeyed(self.informed), self.baselines, rekeyed(self.histograms)
+        )
 
     def cells(self) -> Iterator[tuple[str, str, int]]:
         """Yield each actual class, predicted class and count."""

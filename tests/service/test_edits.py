@@ -1,5 +1,6 @@
 """`model rename-class` and `model forget` under running workers."""
 
+import json
 from contextlib import suppress
 
 import pytest
@@ -11,6 +12,7 @@ from stream_nb.consumers.model_store.replica import StateReplacedError
 from stream_nb.consumers.worker.drift_keeper import erase_from_references
 from stream_nb.errors import InputError
 from stream_nb.model.file import dump_model
+from stream_nb.records.messages import Messages, Partition
 from stream_nb.records.sources import combine_keys, hash_names
 
 
@@ -22,7 +24,7 @@ def reload(service):
             service.wait(2)
         for worker in running:
             if not worker.running:
-                service.recover(worker, settle=False)
+                service.recover(worker, settle=False, monitor=worker.monitor)
 
 
 def counts(service):
@@ -62,8 +64,49 @@ def test_waiting_events_and_labels_with_either_name_are_scored_as_one_class(simu
     labels = [{"id": n, "label": label} for n, label in [(0, "a"), (1, "b"), (2, "a"), (3, "b")]]
     service.send([*labels, {"id": 2, "label": "b"}, {"id": 3, "size": 0.3}])
     worker = service.workers[-1]
-    assert worker.series("evaluated_total") == {("b", "b", "as_served"): 4}
+    late = {cell: n for cell, n in worker.series("evaluated_total").items() if "as_served" in cell}
+    assert late == {("b", "b", "as_served"): 4}
     assert (counts(service), service.dead_letters()) == ({"b": 34, "c": 30}, [])
+
+
+def test_live_scores_carry_over_a_rename_and_start_again_at_a_merge(simulate):
+    service = simulate(goal={"find": "a", "segments": ["colour"]})
+    worker = service.start()
+    service.send(mixed_records(600, labelled=1))
+    scores = ["evaluated_total", "predictions_total", "average_precision_ratio", "goal_score"]
+    scores += ["recall_ratio", "segment_score", "baseline_accuracy_ratio"]
+    before = {name: worker.series(name) for name in scores}
+    service.stored().rename_class("a", "x")
+    reload(service)
+    for name, series in before.items():
+        moved = {tuple("x" if v == "a" else v for v in key): n for key, n in series.items()}
+        assert worker.series(name) == moved != {}
+    service.stored().rename_class("x", "b")
+    reload(service)
+    assert worker.metric("scored_total") == 0
+
+
+def test_neither_a_rename_nor_a_merge_is_taken_for_drift(simulate):
+    service = simulate()
+    service.start()
+    service.send(mixed_records(6000, labelled=1))
+    service.wait(12, in_steps_of=4)
+    service.stored().rename_class("a", "x")
+    service.stored().rename_class("b", "c")
+    reload(service)
+    service.send(mixed_records(4000, seed=1, labelled=1))
+    assert service.cluster.read("m.drift") == []
+
+
+def test_requests_are_answered_in_the_new_name_and_with_its_label_share(simulate):
+    service = simulate({"risk": share("a")}, http={"predict": True})
+    worker = service.start()
+    service.send([{"shop": n % 2, "label": "ac"[n % 2]} for n in range(200)])
+    service.stored().rename_class("a", "b")
+    reload(service)
+    asked = Messages.of(Partition("request", 0), [0], [0], [None], [b'{"shop": 0}'])
+    (answer,) = worker.committed.pipeline.predict(asked).predictions[0].values
+    assert json.loads(answer)["probabilities"]["b"] > 0.9
 
 
 def test_a_config_may_name_the_class_either_way(simulate):
@@ -190,6 +233,7 @@ def test_an_erased_value_comes_back_through_no_event_from_before(cards):
         assert traces(worker._session._replica.model) == 0
         assert str(CARD) not in str(worker.monitor.read().series)
         worker.stop()
+    assert sum(worker.metric("scored_total") for worker in cards.workers) == 12
     assert counts(cards) == {"a": 4, "b": 8}
     by_class = cards.model()["features"]["card"]["classes"]
     assert by_class == {

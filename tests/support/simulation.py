@@ -86,11 +86,11 @@ class ManualClock:
 class SimulatedWorker:
     """An error that `serve` would recover from, or exit on, comes out of `turn`."""
 
-    def __init__(self, cluster, config, clock, claim, committed=None, pacing=None):
+    def __init__(self, cluster, config, clock, claim, committed=None, pacing=None, monitor=None):
         self.config, self.claim = config, claim
         self.pacing = pacing or Pacing(clock)
         self.committed = committed or (config.http.predict and CommittedCopy(config, clock)) or None
-        self.monitor = Monitor(config, clock.time)
+        self.monitor = monitor or Monitor(config, clock.time)
         with ExitStack() as cleanup:
             self._session = Session(
                 cluster, config, self.monitor, self.pacing, claim, cleanup, clock, self.committed
@@ -153,14 +153,16 @@ class Simulation:
     def start(self, *, replace_config=False, settle=True):
         return self._add(self.config, Claim(self.config, replace=replace_config), settle)
 
-    def recover(self, worker, *, settle=True):
+    def recover(self, worker, *, settle=True, monitor=None):
         """As the same process does after an error from Kafka."""
         worker.kill()
-        return self._add(worker.config, worker.claim, settle, worker.committed, worker.pacing)
+        return self._add(
+            worker.config, worker.claim, settle, worker.committed, worker.pacing, monitor
+        )
 
-    def _add(self, config, claim, settle=True, committed=None, pacing=None):
+    def _add(self, config, claim, settle=True, committed=None, pacing=None, monitor=None):
         self.workers.append(
-            SimulatedWorker(self.cluster, config, self.clock, claim, committed, pacing)
+            SimulatedWorker(self.cluster, config, self.clock, claim, committed, pacing, monitor)
         )
         if settle:
             self.settle()
