@@ -4,14 +4,18 @@ It reads their predictions, and the inputs for the labels. It joins no group and
 """
 
 import time
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import timedelta
+
+import numpy as np
 
 from stream_nb.errors import InputError, quote
 from stream_nb.join.clock import FOREVER
 from stream_nb.offline.backtest.pairing import compare_models
 from stream_nb.records.edits import Edits
+from stream_nb.records.messages import Messages
 from stream_nb.records.schema import Schema
 from stream_nb.scoring.judge import FEWEST_LABELS, FEWEST_OF_CLASS, Aim, Judge
 from stream_nb.scoring.tally import Tally
@@ -24,7 +28,6 @@ from ..model_store.candidate import describe_warm_up, new_features, seconds_to_f
 from ..model_store.snapshots import SnapshotStore
 from ..model_store.stored_model import StoredModel
 from ..replay.merged_topics import MergedTopics
-from ..replay.replayed_model import step_length
 from ..runtime.clock import Clock
 from .labelling import Labeller
 from .pairs import Pairs, open_pairs
@@ -34,6 +37,8 @@ from .scoring import PairedScores
 _STANDARD_ERRORS = 3  # since users ask again and again, until there is a winner
 _CLOCK_ERROR_MS = 3_600_000  # between the inputs' producers and the workers
 _QUIET_MS = 5000  # as in a worker: without records for so long, the wall clock tells the time
+_SHORTEST_STEP = 10  # messages
+_LONGEST_STEP = 5000
 _SCORED = [Phase.SETTLED]
 _MEASURES = {"average_precision": "average precision", "answered": "its answers"}
 
@@ -99,7 +104,9 @@ def compare_services(
                 pairs.add_live(predictions)
             now = round(clock.time() * 1000)
             inputs = MergedTopics(cluster, topics, start, slack=labelled_by.slack_ms)
-            _score(inputs, labeller, scores)
+            for messages in _steps(inputs, began):
+                for batch in labeller.step(messages):
+                    scores.add(batch, labeller.position)
             if now - last_served >= _QUIET_MS and cluster.offsets([*start], "latest") == inputs.end:
                 for batch in labeller.expire(now):
                     scores.add(batch, labeller.position)
@@ -183,16 +190,25 @@ def _trial_start(
     return {p: min(offset, served_from.get(p, offset)) for p, offset in start.items()}, began
 
 
-def _score(inputs: MergedTopics, labeller: Labeller, scores: PairedScores) -> None:
-    """Read the inputs in steps, which are short at first to find where the warm-up ends."""
+def _steps(inputs: MergedTopics, began: int) -> Iterator[Messages]:
+    """Cut the inputs into steps. From the time `began` they are short at first, and then grow.
+
+    A label counts from the end of its step, so that finds where the warm-up ends.
+    """
+    read = 0
     with closing(inputs.pieces()) as pieces:
         for piece in pieces:
             messages = piece.messages
-            while messages:
-                size = step_length(labeller.position, label_delay=FOREVER)
-                for batch in labeller.step(messages.take(slice(size))):
-                    scores.add(batch, labeller.position)
-                messages = messages.take(slice(size, None))
+            earlier = int(np.maximum.accumulate(messages.times).searchsorted(began))
+            if earlier:
+                yield messages.take(slice(earlier))
+            start = earlier
+            while start < len(messages):
+                size = min(_SHORTEST_STEP + read // 20, _LONGEST_STEP)
+                step = messages.take(slice(start, start + size))
+                yield step
+                start += len(step)
+                read += len(step)
 
 
 def _lack_of_labels(tally: Tally, aim: Aim) -> str | None:

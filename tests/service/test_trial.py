@@ -11,6 +11,7 @@ from stream_nb.consumers.config.service import Config
 from stream_nb.consumers.kafka.port import KafkaTroubleError
 from stream_nb.consumers.model_store.import_warnings import refuse_large_loss
 from stream_nb.consumers.served.comparing import compare_services, require_comparable
+from stream_nb.consumers.served.labelling import Labeller
 from stream_nb.consumers.worker import join_copy, warm_start
 from stream_nb.errors import InputError
 
@@ -163,7 +164,7 @@ def test_the_better_model_wins_and_equals_tie(simulate, before, change, winner):
     service.send(payments(650, 500), partition=1)
     result = compared(service, live)
     assert (result.winner, result.too_early, result.both_served) == (winner, False, 650)
-    assert 100 <= result.warm_up == 650 - result.labelled < 110
+    assert 100 <= result.warm_up == 650 - result.labelled < 120
     if winner is None:
         ours, theirs = result.scores.values()
         assert ours == pytest.approx(theirs, abs=1e-3)
@@ -199,6 +200,21 @@ def test_late_and_assumed_labels_are_those_that_the_services_scored(simulate):
     flagged = [truth[p["id"]] for p in scored if p["prediction"] == "fraud"]
     assert result.scores["trial"]["caught"] == flagged.count("fraud")
     assert result.scores["trial"]["false_alarms"] == flagged.count("ok")
+
+
+def test_labels_from_before_the_trial_take_few_steps(simulate, monkeypatch):
+    service = simulate(WEAK, labels={"wait": "1h", "sources": [{"topic": "back"}]}, **CLASSIC)
+    service.cluster.create_topic("back", 1, {})
+    service.start()
+    service.send(split_labels(payments(0, 1000))[1], topic="back")
+    service.clock.now += 1
+    live = become_candidate(service)
+    service.start()
+    service.send(payments(1000, 5))
+    steps = []
+    monkeypatch.setattr(Labeller, "step", lambda _, messages: steps.append(len(messages)) or ())
+    compared(service, live)
+    assert steps == [1000, 5]
 
 
 def test_renames_reach_the_candidate_and_the_comparison(simulate):
