@@ -87,8 +87,7 @@ def compare_services(
     candidate = renamed_config(candidate, edits)
     judge = Judge(live.goal.model_copy(update={"segments": []}), live.decisions, _STANDARD_ERRORS)
     new = new_features(live.feature_schema, candidate.feature_schema)
-    # A candidate may be the first of the two to join late labels.
-    labelled_by = candidate if candidate.labels and not live.labels else live
+    labelled_by = _labelling_config(live, candidate)
     topics = sorted({*labelled_by.inputs, *([live.events_topic] if live.http.events else [])})
     with (
         open_pairs(edits) as pairs,
@@ -148,6 +147,14 @@ def _meaning_of_label(config: Config) -> dict[str, object]:
         shapes = config.label_shapes.items()
         meaning["labels.sources"] = {topic: shape.value or shape.label for topic, shape in shapes}
     return meaning
+
+
+def _labelling_config(live: Config, candidate: Config) -> Config:
+    """Return the config by which labels are read: the live one, with what the candidate adds."""
+    if not (live.labels and candidate.labels):
+        return candidate if candidate.labels else live
+    unknown = tuple({*live.labels.unknown, *candidate.labels.unknown})
+    return live.model_copy(update={"labels": live.labels.model_copy(update={"unknown": unknown})})
 
 
 def _renames(cluster: Cluster, live: Config) -> Edits:

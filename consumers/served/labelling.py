@@ -9,11 +9,13 @@ from stream_nb.formats.decoder import Decoded
 from stream_nb.join.clock import FOREVER, NEVER
 from stream_nb.join.horizon import ExpiryLimit
 from stream_nb.join.late_join import LateJoin
-from stream_nb.model.classifier import DecidingModel
+from stream_nb.model.classifier import PendingScores
 from stream_nb.model.model import Model
+from stream_nb.model.saved_evidence import SavedEvidence
+from stream_nb.model.scores import Scores
 from stream_nb.model.settings import ModelSettings
 from stream_nb.pipeline import Pipeline
-from stream_nb.records.batch import Batch
+from stream_nb.records.batch import MISSING, Batch
 from stream_nb.records.edits import Edits
 from stream_nb.records.messages import NO_MESSAGES, Messages, Partition
 from stream_nb.records.schema import Schema
@@ -23,6 +25,24 @@ from ..registry.schemas import FetchedSchemas
 
 # In place of its features, a record carries where it lies and how many were read before it.
 _PLACE = Schema.parse(dict.fromkeys(["input", "offset", "position"], "gaussian"))
+
+
+class _NoClassifier:
+    """A classifier that knows no class and learns nothing, and so needs no kernel compiled."""
+
+    def __init__(self) -> None:
+        self.model = Model(_PLACE, ModelSettings(mode="classic"))
+
+    def start(
+        self, batch: Batch, saved: SavedEvidence | None = None, *, background: bool = False
+    ) -> PendingScores:
+        rows = len(batch)
+        chances = np.empty((rows, 0))
+        predicted = np.full(rows, MISSING, np.int32)
+        return lambda: Scores([], chances > 0, chances, predicted, np.zeros(rows, np.int64))
+
+    def learn(self, batch: Batch, saved: SavedEvidence) -> None:
+        """Learn nothing."""
 
 
 class Labeller:
@@ -41,8 +61,7 @@ class Labeller:
             settings = config.join_settings(1, durable=False)._replace(slack_ms=FOREVER)
             self._join = LateJoin(settings, edits)
             self._inbox = self._join.own(0).inbox
-        idle = DecidingModel(Model(_PLACE, ModelSettings(mode="classic")), learning=False)
-        self._pipeline = Pipeline(self, idle, self._join, edits=edits, encoding=False)
+        self._pipeline = Pipeline(self, _NoClassifier(), self._join, edits=edits, encoding=False)
         self._forwards: list[bytes] = []
         self._clock = NEVER
         self.position = 0

@@ -152,6 +152,7 @@ def test_the_better_model_wins_and_equals_tie(simulate, before, change, winner):
     service = simulate(before, partitions=2, goal={"find": "fraud"}, output=output, **CLASSIC)
     service.start()
     service.send(payments(0, 500))
+    service.clock.now += 1
     live = become_candidate(service, **({"output": {"routes": {}}} | change))
     service.start()
     assert "no record in common" in compared(service, live).verdict
@@ -200,6 +201,19 @@ def test_late_and_assumed_labels_are_those_that_the_services_scored(simulate):
     flagged = [truth[p["id"]] for p in scored if p["prediction"] == "fraud"]
     assert result.scores["trial"]["caught"] == flagged.count("fraud")
     assert result.scores["trial"]["false_alarms"] == flagged.count("ok")
+
+
+def test_unknown_outcomes_are_not_scored(simulate):
+    service = simulate(WEAK, labels={"wait": "1h"}, **CLASSIC)
+    service.start()
+    live = become_candidate(service, labels={"unknown": ["blocked"]})
+    service.start()
+    service.send(payments(0, 200))
+    before = compared(service, live).labelled
+    events, labels = split_labels(payments(200, 30))
+    service.send(events + labels[:20] + [each | {"label": "blocked"} for each in labels[20:]])
+    service.send([{"id": "b", "size": 1, "label": "blocked"}])
+    assert compared(service, live).labelled == before + 20
 
 
 def test_labels_from_before_the_trial_take_few_steps(simulate, monkeypatch):
