@@ -21,7 +21,7 @@ from model.streams import (
     two_classes,
 )
 from river import datasets
-from sklearn.metrics import average_precision_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 from support.hard_streams import HARD_STREAMS, heavy_tails, rare_positives
 
 from stream_nb.errors import InputError
@@ -203,6 +203,37 @@ def test_late_labels_train_on_the_evidence_that_was_served():
     assert np.mean(said == labels) > right / len(labels) + 0.05
     scores, _ = judged(stream(X, {"x": values}, labels), delay=100)
     assert [scores.classes[c] for c in scores.predicted[101:]] == list(map(str, said[101:]))
+
+
+def late_ranking(columns, labels, delay):
+    """The ROC AUC over the last quarter of a stream whose labels are late."""
+    batch = stream(dict.fromkeys(columns, "gaussian"), columns, labels.tolist())
+    scores, _ = judged(batch, delay=delay)
+    last = slice(-len(labels) // 4, None)
+    return roc_auc_score(labels[last], scores.probabilities[last, scores.classes.index("true")])
+
+
+def test_late_labels_are_not_judged_by_what_a_far_younger_model_said():
+    rng = np.random.default_rng(0)
+    rows = 12_000
+    strong = rng.uniform(-1, 1, rows)
+    chances = np.where(np.cos(9 * strong) > 0, 0.4, 0.1)  # which no bell curve fits
+    labels = rng.random(rows) < chances
+    strong[:4000] = np.nan
+    weak = {f"weak{index}": rng.normal(size=rows) for index in range(8)}
+    best = roc_auc_score(labels[-3000:], chances[-3000:])
+    assert late_ranking({"strong": strong} | weak, labels, delay=3000) > best - 0.033
+
+
+def test_features_that_only_tell_the_time_cost_little_under_a_long_delay():
+    rng = np.random.default_rng(0)
+    rows = 40_000
+    strong = rng.normal(size=rows)
+    rate, *clocks = rng.normal(size=(9, rows // 100)).repeat(100, axis=1)
+    labels = rng.logistic(size=rows) < strong + rate
+    weak = {f"weak{index}": clock for index, clock in enumerate(clocks)}
+    best = roc_auc_score(labels[-10_000:], strong[-10_000:])
+    assert late_ranking({"strong": strong} | weak, labels, delay=2000) > best - 0.02
 
 
 def test_kept_evidence_follows_its_classes_into_another_order():

@@ -67,8 +67,9 @@ def test_learning_log_version_1_opens_whole():
 
 def assert_the_two_late_rows(rows, saved):
     assert (saved.slots.tolist(), saved.table.classes) == ([0, -1], ["a", "b"])
-    # The last byte is the pairs' score, which these were served without.
-    assert saved.table.levels[0, :2, -7:].tolist() == [[41, *[0] * 6], [0, 80, 80, 80, 81, 91, 0]]
+    # The last two bytes are the pairs' score and the model's age, which these were served without.
+    last = saved.table.levels[0, :2, -8:].tolist()
+    assert last == [[41, *[0] * 7], [0, 80, 80, 80, 81, 91, 0, 0]]
     model = Model(rows.schema, ModelSettings())
     model.learn(rows, saved)
     described = model.describe()
@@ -149,7 +150,7 @@ def assert_the_two_keyed_events(stored, contexts):
     assert joined.batch.numbers.tolist() == [[0, 1.5], [1, 5.25]]
     assert joined.served.predicted.tolist() == joined.served.lasting.tolist() == [0, 1]
     assert joined.saved.table.levels[0, 1, :8].tolist() == [69, 75, 85, 77, 69, 74, 84, 75]
-    assert joined.saved.table.levels.shape == (2, 2, 22)
+    assert joined.saved.table.levels.shape == (2, 2, 23)
     (keys,) = labels_for_history(releases, contexts).raw.values()
     assert keys.tolist() == [-8296731658787463277, -298603077121352560]
 

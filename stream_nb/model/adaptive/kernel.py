@@ -17,6 +17,7 @@ from stream_nb.model.adaptive.late_labels import (
     PAIRED_BYTE,
     WEIGHED_BYTE,
     knew_no_class,
+    outgrown_share,
     recall_evidence,
     recall_score,
     save_evidence,
@@ -56,6 +57,9 @@ _LOWEST_SAMPLING_RATE = 1 / 8
 _SAMPLING_FROM = 3000  # labels
 
 _MAX_TRAINING_WEIGHT = 100.0  # in mean weights
+# A late label takes smaller steps. Large ones follow whatever the latest labels share by chance,
+# which tells nothing of the records that are served a whole delay later.
+_LATE_PACE = 0.4
 
 
 @entry_point
@@ -77,6 +81,7 @@ def walk(
         if lacks_room(state, rows, row):
             return NO_ROOM
         classes = state.tallies[CLASSES]
+        age = state.tallies[VERSION]
         late = saved.late[row]
         slot = saved.slots[row]
         learnable = rows.labels[row] >= 0 and rows.weights[row] > 0
@@ -90,23 +95,25 @@ def walk(
         if late and not unserved:
             training = training and slot >= 0 and saved.levels[slot, actual, 0] != UNKNOWN_CLASS
         unseen = False
+        outgrown = 0.0
         if classes and (scoring or training):
             unseen = gather_evidence(state, model, rows, row, classes, scratch)
             if unserved:
-                _serve_now(model, saved.levels[slot], classes, scratch)
+                _serve_now(model, saved.levels[slot], classes, age, scratch)
             if late:
-                recall_evidence(saved.levels[slot], classes, scratch)
+                outgrown = outgrown_share(saved.levels[slot, actual], age)
+                recall_evidence(saved.levels[slot], classes, outgrown, scratch)
             _weigh(model, classes, scratch)
             score_pairs(model.pairs, classes, scratch)
         if scoring:
             output.known[row] = classes
-            output.versions[row] = state.tallies[VERSION]
+            output.versions[row] = age
             if classes:
                 _report(state, model, rows, row, classes, scratch, output)
             if slot >= 0:
-                save_evidence(saved.levels[slot], classes, scratch)
+                save_evidence(saved.levels[slot], classes, age, scratch)
         if training:
-            _train_layers(state, model, rows, row, actual, unseen, saved, scratch)
+            _train_layers(state, model, rows, row, actual, unseen, outgrown, saved, scratch)
         if unserved:  # undo `_serve_now`, since peers learn from these same bytes
             saved.levels[slot] = UNKNOWN_CLASS
         learned = learn_row(state, rows, row) if learnable else -1
@@ -125,18 +132,20 @@ def _train_layers(
     row: int,
     actual: int,
     unseen: bool,
+    outgrown: float,
     saved: EvidenceArrays,
     scratch: Scratch,
 ) -> None:
     """Train each layer on the score up to it: the weights, the blend, the pairs, the curve.
 
     `actual` is the row's class. For a late label, the later layers see the weighed and the pairs'
-    score as they were served, and the trust in the pairs trains too.
+    score as they were served, but for the `outgrown` share, and the trust in the pairs trains too.
     """
     classes = state.tallies[CLASSES]
     age = state.tallies[VERSION]
     relative_weight = rows.weights[row] / total_weight(state) * rows_held(state, model)
     weight = min(relative_weight, _MAX_TRAINING_WEIGHT)
+    pace = _LATE_PACE if saved.late[row] else 1.0
 
     # The views' weights and the direct scores train on the weighed score alone.
     _sum_up(1.0, 0.0, 0.0, saved, row, classes, scratch)
@@ -147,11 +156,12 @@ def _train_layers(
         return
     for c in range(classes):
         scratch.errors[c] = weight * (scratch.errors[c] - (c == actual))
-    train(state, model, rows, row, classes, unseen, scratch)
+    train(state, model, rows, row, classes, unseen, pace, scratch)
 
     # The blend trains on its sum of the weighed and the plain score.
     if saved.late[row]:
-        recall_score(saved, row, len(model.weights) + WEIGHED_BYTE, classes, scratch.weighed)
+        served = saved.levels[saved.slots[row]]
+        recall_score(served, WEIGHED_BYTE, classes, outgrown, scratch.weighed)
     weighed = model.blend[WEIGHED]
     plain = model.blend[PLAIN]
     _sum_up(weighed, plain, 0.0, saved, row, classes, scratch)
@@ -166,9 +176,10 @@ def _train_layers(
 
     # The calibration curve and the trust in the pairs train on the whole score.
     if saved.late[row]:
-        recall_score(saved, row, len(model.weights) + PAIRED_BYTE, classes, scratch.paired)
+        served = saved.levels[saved.slots[row]]
+        recall_score(served, PAIRED_BYTE, classes, outgrown, scratch.paired)
     _sum_up(weighed, plain, model.trust[TRUST], saved, row, classes, scratch)
-    train_calibration(model.curve, scratch.errors, classes, actual, weight)
+    train_calibration(model.curve, scratch.errors, classes, actual, pace * weight)
     if saved.late[row]:
         softmax(scratch.errors, classes)
         train_trust(model.trust, actual, weight, classes, scratch)
@@ -289,11 +300,11 @@ def _shift_priors(state: State, scores: Floats) -> bool:
 
 
 @compiled
-def _serve_now(model: Adaptive, saved: Levels, classes: int, scratch: Scratch) -> None:
+def _serve_now(model: Adaptive, saved: Levels, classes: int, age: int, scratch: Scratch) -> None:
     """Save the row's present evidence in place of the none that an empty model saved.
 
     Without this, nothing would train until a second label delay had passed.
     """
     _weigh(model, classes, scratch)
     score_pairs(model.pairs, classes, scratch)
-    save_evidence(saved, classes, scratch)
+    save_evidence(saved, classes, age, scratch)

@@ -51,22 +51,24 @@ def train(
     row: int,
     classes: int,
     unseen: bool,
+    pace: float,
     scratch: Scratch,
 ) -> None:
     """Take one AdaGrad step down the log loss of the weighed score.
 
     `scratch.errors` holds the loss's gradient by each class's score. `unseen` is whether a class
-    may never have seen one of the features. Each parameter moves as follows:
+    may never have seen one of the features. `pace` scales the rates of the views' weights
+    and the numbers, which every label moves. Each parameter moves as follows:
 
         accumulator = ACCUMULATOR_DECAY * accumulator + gradient ** 2
         parameter  -= rate * gradient / sqrt(accumulator + its initial value)
     """
-    _train_view_weights(model, classes, scratch)
-    _train_direct_scores(state, model, rows, row, classes, unseen, scratch)
+    _train_view_weights(model, classes, pace, scratch)
+    _train_direct_scores(state, model, rows, row, classes, unseen, pace, scratch)
 
 
 @inlined
-def _train_view_weights(model: Adaptive, classes: int, scratch: Scratch) -> None:
+def _train_view_weights(model: Adaptive, classes: int, pace: float, scratch: Scratch) -> None:
     """Take an AdaGrad step on each view's weight, whose gradient is sum(error * evidence)."""
     scratch.gradient[:] = 0
     for c in range(classes):
@@ -75,6 +77,7 @@ def _train_view_weights(model: Adaptive, classes: int, scratch: Scratch) -> None
                 slope = scratch.errors[c] * octet(scratch.evidence, (c, view))
                 put(scratch.gradient, (view,), octet(scratch.gradient, (view,)) + slope)
     rate = _WEIGHT_RATE * (_USUAL_VIEWS / max(len(model.weights), _FEWEST_VIEWS)) ** _VIEWS_POWER
+    rate *= pace
     for view in range(0, len(model.weights), QUAD):
         slope = quad(scratch.gradient, (view,))
         accumulator = (
@@ -99,6 +102,7 @@ def _train_direct_scores(
     row: int,
     classes: int,
     unseen: bool,
+    pace: float,
     scratch: Scratch,
 ) -> None:
     """Take an AdaGrad step on the direct scores of the row's terms, and on its numbers' slopes.
@@ -108,6 +112,7 @@ def _train_direct_scores(
     numeric = len(state.pooled)
     squared_error = -1.0  # until the errors are centred
     rate_scale = (_USUAL_FEATURES / max(len(scratch.direct), _USUAL_FEATURES)) ** _FEATURES_POWER
+    number_rate = pace * rate_scale * _NUMBER_RATE
     for feature in range(len(scratch.direct)):
         if not scratch.present[feature * MEMORIES]:
             continue
@@ -115,15 +120,14 @@ def _train_direct_scores(
             squared_error = _centre(model, feature, classes, scratch)
         if feature < numeric:
             bin = scratch.bins[feature]
-            rate = _NUMBER_RATE * rate_scale
-            step = _term_step(model.bins.accumulator, bin, 1.0, squared_error, rate)
+            step = _term_step(model.bins.accumulator, bin, 1.0, squared_error, number_rate)
             for c in range(classes):
                 model.bins.cells[bin, c, DIRECT] -= step * scratch.centred[c]
             z = scratch.standard[feature]
             model.slope_accumulator[feature] = (
                 ACCUMULATOR_DECAY * model.slope_accumulator[feature] + squared_error * z * z
             )
-            step = rate_scale * _NUMBER_RATE * z / math.sqrt(model.slope_accumulator[feature] + 1)
+            step = number_rate * z / math.sqrt(model.slope_accumulator[feature] + 1)
             for c in range(classes):
                 model.slopes[feature, c] -= step * scratch.centred[c]
         else:

@@ -47,7 +47,7 @@ TRUST, TRUST_ACCUMULATOR = range(2)
 # Up to this many classes, every term has a direct score for each, and a text is scored for each.
 FEW_CLASSES = 8
 
-SUMS = 2  # saved evidence has a byte for each view, then for the weighed and the pairs' score
+SUMS = 3  # saved evidence has a byte for each view, then these; see late_labels.py
 UNKNOWN_CLASS = 255  # in saved evidence: the model had not yet met that class
 
 # Smaller counts are flushed to 0, since arithmetic on denormal numbers is very slow.
