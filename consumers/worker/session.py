@@ -167,7 +167,7 @@ class Session:
         with self._pacing.step(StepSize(len(messages), messages.size)) as size:
             result = self._pipeline.process(messages, round(self._clock.time() * 1000))
             size.records = len(result.times)
-            self._step_writer.write(result)
+            self._step_writer.write(result, {} if result.unprocessed else self._intake.watermarks)
             self._step_writer.commit(result)
         self._report(result)
         return result.unprocessed

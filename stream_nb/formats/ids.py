@@ -50,14 +50,14 @@ def read_ids(
 
     The early returns spare a look at each id when the whole column is plainly valid.
     """
+    keys_fit = isinstance(keys, Blobs) and keys.sizes.max(initial=0) <= MAX_KEY_BYTES
+    if keys_fit and isinstance(column, AsciiIds):
+        return column, {}
     given = column.values if isinstance(column, Coded) else column
     if all(id is None for id in given):
         from_keys = AsciiIds.if_all(keys)
         if from_keys:
             return from_keys, {}
-    keys_fit = isinstance(keys, Blobs) and keys.sizes.max(initial=0) <= MAX_KEY_BYTES
-    if keys_fit and isinstance(column, AsciiIds):
-        return column, {}
     ids = list(column)
     if keys_fit and all(ids) and _all_plain(ids):  # no key is needed
         return ids, {}

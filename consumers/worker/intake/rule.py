@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from stream_nb.records.messages import Messages
 
 from ...kafka.port import Member, Offsets, Partition
+from ...model_store.learning_log import Watermark
 
 IDLE_POLL_S = 0.2
 
@@ -32,6 +33,11 @@ class Rule:
     @property
     def first_held(self) -> Offsets:
         """The offset of each partition's first held message, which no commit may pass."""
+        return {}
+
+    @property
+    def watermarks(self) -> dict[Partition, Watermark]:
+        """The watermarks to log with the step that finishes what was admitted."""
         return {}
 
     @property
@@ -104,6 +110,10 @@ class Intake:
     @property
     def stalled(self) -> bool:
         return any(rule.stalled for rule in self._rules)
+
+    @property
+    def watermarks(self) -> dict[Partition, Watermark]:
+        return {p: mark for rule in self._rules for p, mark in rule.watermarks.items()}
 
     def positions(self) -> Offsets:
         """Return each partition's first offset that has not been admitted."""

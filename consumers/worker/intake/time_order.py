@@ -71,7 +71,6 @@ class TimeOrder(Rule):
         needed = len(self._inputs) > 1 or self._join_topics is not None
         own = [p for p in partitions if p.topic in self._config.inputs and needed]
         self._backlog = Backlog(own, self._window)
-        self._published: dict[Partition, Watermark] = {}
         self._ends: Offsets = {}  # of all inputs, at the last look
         self._backlog_ends: Offsets = {}  # likewise, at the last look that found a backlog
         self._lowest = NEVER  # watermark, at the last look
@@ -102,14 +101,23 @@ class TimeOrder(Rule):
         """Tell the peers how far this worker is, and release the next window if it is due."""
         if not self._backlog.partitions:
             return
-        if self._has_peers or self._join_topics:
-            self._publish_watermarks()
+        if changed := self._changed_watermarks():
+            self._publish(changed)
         if self._backlog or self._now - self._advanced_at >= _ADVANCE_EVERY_MS:
             self._release_next_window()
 
     @property
     def first_held(self) -> Offsets:
         return self._backlog.first_held
+
+    @property
+    def watermarks(self) -> dict[Partition, Watermark]:
+        """Those of partitions that still hold records, which spares each window a transaction.
+
+        A drained partition's is published apart, with its position past any transaction marker.
+        """
+        holding = self._backlog.first_held
+        return {p: mark for p, mark in self._changed_watermarks().items() if p in holding}
 
     @property
     def paused(self) -> Collection[Partition]:
@@ -129,13 +137,13 @@ class TimeOrder(Rule):
         self._lowest = NEVER
         self._backlog_ends = {}
 
-    def _publish_watermarks(self) -> None:
-        """Commit the watermarks that have changed to the learning log, for all workers to see."""
+    def _changed_watermarks(self) -> dict[Partition, Watermark]:
+        """Return the watermarks that the learning log lacks, if a peer or the join needs them."""
+        if not (self._has_peers or self._join_topics):
+            return {}
         watermarks = self._backlog.watermarks(self._ends, self._window_records())
-        changed = {p: mark for p, mark in watermarks.items() if mark != self._published.get(p)}
-        if changed:
-            self._publish(changed)
-            self._published |= changed
+        logged = self._replica.watermarks
+        return {p: mark for p, mark in watermarks.items() if mark != logged.get(p)}
 
     def _window_records(self) -> int:
         """Return how many records of each partition a window has at least."""
