@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache
+from itertools import compress
 from typing import Any
 
 import crc32c
@@ -11,7 +12,7 @@ import numpy as np
 
 from stream_nb.records import values
 from stream_nb.records.batch import MISSING, Batch, Codes, Floats, Indices, Mask
-from stream_nb.records.columns import Column, Field, Rejection, build_batch
+from stream_nb.records.columns import Coded, Column, Field, Rejection, build_batch
 from stream_nb.records.derivations import Derivation, value_column
 from stream_nb.records.schema import Schema
 from stream_nb.records.times import TimeReader, TimeReaders
@@ -89,8 +90,23 @@ def _history_inputs(schema: Schema, field: Callable[[str], Field]) -> dict[str, 
 
 def field_times(field: Field, reader: TimeReader) -> Floats:
     """Read a field as times in milliseconds, with NaN where one is missing or rejected."""
-    times = reader.read_all(field.column)
-    return np.asarray(field.each(reader.read) if times is None else times, np.float64)
+    codes, given = _given_values(field.column)
+    times = reader.read_all(given)
+    if times is None:
+        return np.asarray(field.each(reader.read), np.float64)
+    return np.append(times, np.nan)[codes]
+
+
+def _given_values(column: Column) -> tuple[Codes, Column]:
+    """Return each row's code and the values, which for a coded column are those that are not null.
+
+    So a few rows without the field, such as late labels, do not put the others on a slow path.
+    """
+    if not isinstance(column, Coded):
+        return np.arange(len(column), dtype=np.int32), column
+    given = np.array([value is not None for value in column.values], np.bool_)
+    codes = np.where(given, given.cumsum(dtype=np.int32) - 1, MISSING)
+    return codes[column.codes], list(compress(column.values, given.tolist()))
 
 
 def with_defaults(times: Floats, defaults: Indices) -> Indices:
@@ -128,10 +144,9 @@ def hash_keys(field: Field) -> Indices:
 
     A history keeps only these hashes, so stored histories depend on the function never changing.
     """
-    column: Any = field.column
-    if _are_short_ascii(column):  # a short cut, since none can be bad or need normalising
-        codes = np.arange(len(column), dtype=np.int32)
-        names = list(map(str.strip, column))
+    codes, given = _given_values(field.column)
+    if _are_short_ascii(given):  # a short cut, since none can be bad or need normalising
+        names = list(map(str.strip, given))
     else:
         codes, names = field.names()
     return hash_names([*names, ""])[codes]  # the last is for MISSING; both checksums give it 0
