@@ -66,16 +66,26 @@ class Bench:
         frame = pd.read_csv(data / "handbook.csv.gz", nrows=self.rig.scaled(count))
         stamps = pd.to_datetime(frame["time"]).dt.as_unit("ms").astype("int64").tolist()
         config = tomllib.loads((data / "handbook.toml").read_text())
+        del config["name"]
         return config, list(zip(stamps, frame.to_dict("records"), strict=True))
 
-    def fill(self, partitions, timed):
-        """A new topic, whose partitions take the (timestamp, record) pairs in turn."""
-        topic = f"backlog-{uuid.uuid4().hex[:8]}"
-        self.rig.topics.create(topic, partitions, {"retention.ms": "-1"})  # the times are old
-        producer = self.rig.topics.producer(**{"queue.buffering.max.messages": 0})
-        for index, (stamp, record) in enumerate(timed):
-            producer.produce(topic, as_bytes(record), partition=index % partitions, timestamp=stamp)
-        assert producer.flush(60) == 0
+    def fill(self, topic, timed):
+        """Its partitions take the (timestamp, record) pairs in turn, and all appear at once."""
+        partitions = cycle(self.rig.topics.partitions(topic))
+        options = {"queue.buffering.max.messages": 0, "transactional.id": topic}
+        producer = self.rig.topics.producer(**options, **{"transaction.timeout.ms": 600_000})
+        producer.init_transactions(60)
+        producer.begin_transaction()
+        for stamp, record in timed:
+            producer.produce(topic, as_bytes(record), partition=next(partitions), timestamp=stamp)
+        producer.commit_transaction()
+
+    def history(self, partitions, timed=()):
+        """A new topic that keeps its records however old they are."""
+        topic = f"history-{uuid.uuid4().hex[:8]}"
+        self.rig.topics.create(topic, partitions, {"retention.ms": "-1"})
+        if timed:
+            self.fill(topic, timed)
         return topic
 
 
@@ -244,51 +254,54 @@ def throughput(bench):
     return verdict("events joined and learned a second", measured, "10 times", ours >= 10 * rivers)
 
 
-def drain_rate(bench, config, count, workers=1, command=COMMAND):
-    """Predictions a second from a backlog, from the first one until `count` are committed."""
-    rig = bench.rig
-    with bench.service(**config) as service:
-        rig.topics.create(output_of(service))
-        started = [service.start(command=command) for _ in range(workers)]
-        rig.published(service, started[0], 1)
-        since = time.monotonic()
-        before = sum(map(cpu_seconds, started))
-        rig.published(service, started[0], count)  # transactions' markers count here too
-        started[0].wait_until(
-            lambda: sum(worker.metric("predictions_total") for worker in started) >= count,
-            "the last predictions",
-        )
-        seconds = time.monotonic() - since
-        cpu = (sum(map(cpu_seconds, started)) - before) / count * 1e6
-    print(f"{workers} worker(s): {count / seconds:,.0f} a second, {cpu:.1f} µs of CPU each")
-    return count / seconds
+def drain_rate(rig, service, workers, count):
+    """Predictions a second, from the first one until `count` are committed."""
+    rig.published(service, workers[0], 1)
+    started = time.monotonic()
+    before = sum(map(cpu_seconds, workers))
+    rig.published(service, workers[0], count)  # transactions' markers count here too
+    workers[0].wait_until(
+        lambda: sum(worker.metric("predictions_total") for worker in workers) >= count,
+        "the last predictions",
+    )
+    rate = count / (time.monotonic() - started)
+    cpu = (sum(map(cpu_seconds, workers)) - before) / count * 1e6
+    print(f"{len(workers)} worker(s): {rate:,.0f} a second, {cpu:.1f} µs of CPU each")
+    return rate
 
 
 def backlog(bench):
     """The handbook's payments on 6 partitions, with their labels and then with late chargebacks."""
     config, timed = bench.handbook(BACKLOG_PAYMENTS)
-    del config["name"]
     stamps, records = zip(*timed, strict=True)
     events, _ = split_labels(records)
     frauds = [(at + WEEK, {"id": r["id"]}) for at, r in timed if r["label"] == "fraud"]
-    labelled = bench.fill(6, timed)
-    unlabelled = bench.fill(6, zip(stamps, events, strict=True))
-    chargebacks = bench.fill(1, [(at, record) for at, record in frauds if at <= stamps[-1]])
+    labelled = bench.history(6, timed)
+    unlabelled = bench.history(6, zip(stamps, events, strict=True))
+    chargebacks = bench.history(1, [(at, record) for at, record in frauds if at <= stamps[-1]])
     sources = [{"topic": chargebacks, "value": "fraud"}]
     labels = {"wait": "169h", "otherwise": "ok", "sources": sources}
     cases = {
         "labelled payments": ([labelled], {}),
         "payments and chargebacks": ([unlabelled, chargebacks], {"labels": labels}),
     }
+
+    def serving(own):
+        with bench.service(**own) as service:
+            bench.rig.topics.create(output_of(service))
+            return drain_rate(bench.rig, service, [service.start()], len(timed))
+
+    def replaying(own, topics):
+        with bench.service(**own) as service:
+            return replay_rate(COMMAND, f"kafka:{','.join(topics)}", "-c", service.path)
+
     met = True
     for what, (topics, sections) in cases.items():
         own = config | sections | {"topics": {"inputs": topics[:1]}}
-        with bench.service(**own) as service:
-            source = f"kafka:{','.join(topics)}"
-            serving = partial(drain_rate, bench, own, len(timed))
-            replaying = partial(replay_rate, COMMAND, source, "-c", service.path)
-            rounds = range(bench.rig.options.rounds)
-            rates = [(undisturbed(serving), undisturbed(replaying)) for _ in rounds]
+        rates = [
+            (undisturbed(partial(serving, own)), undisturbed(partial(replaying, own, topics)))
+            for _ in range(bench.rig.options.rounds)
+        ]
         served, replayed = map(median, zip(*rates, strict=True))
         measured = f"{served:,.0f} a second, {served / replayed:.0%} of replay's {replayed:,.0f}"
         met &= verdict(f"a backlog of {what}", measured, "50%", 2 * served >= replayed)
@@ -298,12 +311,30 @@ def backlog(bench):
 def sparse_backlog(bench):
     """The handbook's labelled payments, about 7 a minute on 6 partitions, by 1 worker and by 3."""
     config, timed = bench.handbook(SPARSE_PAYMENTS)
-    del config["name"]
-    config["topics"] = {"inputs": [bench.fill(6, timed)]}
-    rates = bench.rig.interleaved([1, 3], partial(drain_rate, bench, config, len(timed)))
+
+    def serving(count, command=COMMAND):
+        topic = bench.history(6)
+        with bench.service(**config, topics={"inputs": [topic]}) as service:
+            bench.rig.topics.create(output_of(service))
+            workers = [service.start(command=command) for _ in range(count)]
+            workers[0].wait_until(lambda: shared_evenly(workers, topic, 6), "the group to settle")
+            bench.fill(topic, timed)
+            return drain_rate(bench.rig, service, workers, len(timed))
+
+    rates = bench.rig.interleaved([1, 3], serving)
     one, three = map(median, rates.values())
+    if other := bench.rig.options.against:
+        print(f"{other}:")
+        serving(1, [other])
+        serving(3, [other])
     measured = f"{three:,.0f} a second, against {one:,.0f} by one"
     return verdict("a sparse backlog by three workers", measured, "no slower", three >= one)
+
+
+def shared_evenly(workers, topic, partitions):
+    """Whether each worker's latest assignment has its share of the topic."""
+    latest = (worker.log.rpartition("partitions=")[2].partition("\n")[0] for worker in workers)
+    return all(line.count(f"{topic}[") == partitions // len(workers) for line in latest)
 
 
 def peak_megabytes(worker):
@@ -357,7 +388,7 @@ def main():
     parser.add_argument("--client", choices=CLIENTS, default="kafka-python")
     parser.add_argument("--only", nargs="+", choices=checks, default=checks)
     parser.add_argument("--rounds", type=int, default=3, help="of the parts that measure speed")
-    parser.add_argument("--against", help="another release's stream-nb, for replay_speed")
+    parser.add_argument("--against", help="another release's stream-nb, to compare with")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the last five's sizes")
     arguments = parser.parse_args()
     with LocalBroker() as broker, tempfile.TemporaryDirectory() as scratch:
