@@ -9,6 +9,7 @@ from typer import Option
 
 from stream_nb.errors import InputError
 
+from ..runtime.logs import configure_logs, printable, tell
 from .options import (
     Bootstrap,
     Decimal,
@@ -54,12 +55,12 @@ def init(
     from stream_nb.offline.autoconfig.dates import file_time_format
     from stream_nb.offline.autoconfig.propose import propose
     from stream_nb.offline.autoconfig.source_sample import infer_source
+    from stream_nb.offline.autoconfig.times import with_times
 
     from ..config.loading import MAX_CONFIG_BYTES, kafka_settings, registry_settings
     from ..replay.source import open_source
     from ..replay.timing import parse_delay
     from ..runtime.compiling import showing_progress
-    from ..runtime.logs import configure_logs, tell
 
     configure_logs("warning")
     kafka = kafka_settings(None, bootstrap)
@@ -74,7 +75,8 @@ def init(
         def format_of(field: str) -> str | None:
             return time_format or file_time_format(field, records.preview(field))
 
-        found = propose(found, stream, time, delay, time_ns() // 10**6, format_of)
+        found = with_times(found, time, format_of)
+        found = propose(found, stream, delay, time_ns() // 10**6, _show_step)
     # As bytes, because a config is UTF-8 whatever the terminal's encoding is.
     config = config_text(
         found,
@@ -92,6 +94,11 @@ def init(
     for note in (*records.notes, *found.notes):
         tell(note)
     sys.stdout.buffer.write(config)
+
+
+def _show_step(step: str) -> None:
+    """Say on stderr what is being done, since a trial takes several seconds."""
+    print(f"{printable(step)}...", file=sys.stderr)
 
 
 def _objects(pieces: Iterable["Piece"]) -> Iterator[list[dict[str, Any]]]:

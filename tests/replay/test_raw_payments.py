@@ -51,7 +51,7 @@ def test_the_score_that_init_gives_holds_on_the_records_that_it_names(replay):
     first = 20_000 - int(count.replace(",", ""))
     found = replay("in.csv", "-c", "c.toml", "--label-delay", "2d", "--score-from", first)
     assert first == pytest.approx(12_000, abs=10)  # three delays of 4,000 records
-    assert found["classes"]["fraud"]["average_precision"] == pytest.approx(float(score), abs=0.01)
+    assert found["log_loss"] == pytest.approx(float(score), rel=0.01)
 
 
 @pytest.mark.parametrize("labels", ["", 'labels.wait = "9d"'])

@@ -7,6 +7,9 @@ import tomlkit
 
 from stream_nb.offline.autoconfig.infer import Inference
 
+MANY_CLASSES = 10
+TOP_CLASSES = 5
+
 
 def config_text(
     found: Inference,
@@ -33,13 +36,19 @@ def config_text(
         lines.append(_line("id", found.id))
     if found.time is not None:
         lines.append(_line("time", found.time))
-    if found.time_format is not None:
+    if found.time_format and (found.time or found.derived):
         lines.append(_line("time_format", found.time_format))
     lines.append(_line("label", found.label, found.classes))
     if found.wait:
         lines += ["", "[labels]", _line("wait", found.wait, "a guess: how late a label may come")]
+    if found.class_count > MANY_CLASSES:
+        why = f"a prediction lists these, and not all {found.class_count:,} classes"
+        lines += ["", "[output]", _line("top_classes", TOP_CLASSES, why)]
     lines += ["", *_suggested_goal(found.rare_class), "", "[features]"]
-    lines += [_line(key, kind, found.assessments[key].seen) for key, kind in found.features.items()]
+    for key, kind in found.features.items():
+        options = found.text_options.get(key)
+        value = _inline({"kind": kind, **options}) if options else kind
+        lines.append(_line(key, value, found.assessments[key].seen))
     for key, (spec, meaning) in found.derived.items():
         lines += ["", f"# {meaning}", _line(key, _inline(spec))]
     if left_out := {key: v for key, v in found.assessments.items() if v.objection}:

@@ -14,6 +14,7 @@ from stream_nb.offline.autoconfig.kinds import (
     Assessment,
     as_row_number,
     assess,
+    is_only_true,
     named_as_id,
 )
 from stream_nb.offline.autoconfig.label import (
@@ -32,6 +33,9 @@ from stream_nb.records.fields import NO_TYPES, FieldType, FieldTypes
 
 _REASONS_SHOWN = 5
 _FIELDS_SHOWN = 30
+# A field is no feature if it has both fewer values than this, and a smaller share of the records.
+_MIN_FILLED = 5
+_MIN_FILLED_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -48,10 +52,12 @@ class Inference:
     fields: dict[str, SampledField]  # those of `assessments`
     has_late_labels: bool  # whether some come alone with an id
     rare_class: str | None = None  # the one that a goal would probably be about
+    class_count: int = 0
     time: str | None = None
     time_format: str | None = None
     envelope: Envelope | None = None
     wait: str | None = None  # for [labels]
+    text_options: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     # Each derived feature's options, and what it means.
     derived: dict[str, tuple[dict[str, Any], str]] = dataclasses.field(default_factory=dict)
 
@@ -65,6 +71,11 @@ class Inference:
         """The reason why each other field is no feature."""
         objections = {name: a.objection for name, a in self.assessments.items() if a.objection}
         return objections | self.unreachable
+
+    def assessing(self, name: str, assessment: Assessment) -> "Inference":
+        """Return the inference with a field read otherwise, unless that leaves no feature."""
+        changed = replace(self, assessments=self.assessments | {name: assessment})
+        return changed if changed.features else self
 
 
 def infer(
@@ -118,8 +129,11 @@ def infer(
             ' section, such as wait = "1d"'
         )
 
+    # A label that comes alone is no record, so it does not count as a field's absence.
+    others = [field.rows for name, field in fields.items() if name != late_id]
+    records = len(np.unique(np.concatenate(others))) if late_id and others else len(rows)
     assessments = {
-        name: _assess(field, labelled, types.get(name)) for name, field in fields.items()
+        name: _assess(field, labelled, records, types.get(name)) for name, field in fields.items()
     }
     # Only a table's first column has no name, as when pandas or R saves its index.
     if "column_1" in fields and "column_2" not in rows[0] and fields["column_1"].values:
@@ -145,6 +159,7 @@ def infer(
         fields,
         bool(late_id),
         rare_class=classes.rare_class(),
+        class_count=len(classes.names),
     )
     if not found.features:
         shown = list(found.left_out.items())[:_REASONS_SHOWN]
@@ -214,17 +229,24 @@ def _no_labels(target: SampledField, fields: dict[str, SampledField], wanted: st
     return f"no sampled record has the label {wanted!r}; the fields are {names}"
 
 
-def _assess(field: SampledField, labelled: Mask, declared: FieldType | None) -> Assessment:
+def _assess(
+    field: SampledField, labelled: Mask, records: int, declared: FieldType | None
+) -> Assessment:
     """Assess a field by its values, and then by which records have it.
 
     One that only labelled records have is left out. For others, the missing share is noted.
     """
     assessment = assess(field, declared)
+    if is_only_true(field) and records - len(field.rows) >= _MIN_FILLED:
+        assessment = Assessment("bernoulli", "a flag that is true or absent")
     if assessment.objection:
         return assessment
     enough = min(len(field.rows), (~labelled).sum()) >= ENOUGH_ROWS
     if enough and len(field.rows) == labelled.sum() and labelled[field.rows].all():
         objection = "only labelled records have it, so it is not there when a prediction is needed"
+        return replace(assessment, objection=objection)
+    if len(field.rows) < min(_MIN_FILLED, _MIN_FILLED_SHARE * len(labelled)):
+        objection = f"filled in only {len(field.rows)} of {len(labelled):,} sampled records"
         return replace(assessment, objection=objection)
     if missing := 1 - len(field.rows) / len(labelled):
         share = f"{missing:.0%}" if 0.01 <= missing <= 0.99 else f"{missing:.3%}"

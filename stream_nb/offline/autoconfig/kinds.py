@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import compress
 from statistics import fmean
 from typing import Any
 
@@ -25,6 +26,8 @@ ENOUGH_ROWS = 20
 NEARLY_ALL = 0.9
 _MIN_PADDED_SHARE = 0.05  # of values such as "007", which make a field of digits one of codes
 _MIN_LONG_CODE = 1e15  # whole numbers of 16 digits or more are codes, such as card numbers
+_MIN_MIXED_CODES = 3  # different ones; fewer may be slips of the hand
+_MIN_HASH_RANGE = 2**30
 _MIN_COUNTER_ROWS = 5
 _EXAMPLES = 3
 # Text has this many words on average; fewer will do if its values seldom repeat.
@@ -33,10 +36,12 @@ _WORDS_OF_VARIED_TEXT = 1.5
 _MAX_USUAL_CATEGORIES = 1000
 
 _FLAGS = {"true", "false", "yes", "no", "0", "1", "0.0", "1.0"}
+_TRUE = ({"true"}, {"yes"}, {"1"}, {"1.0"})
 _ID_WORDS = {"id", "uuid", "guid"}
 _CODE_WORDS = _ID_WORDS | {"code", "zip", "zipcode", "postcode", "mcc", "sku"}
 _DIGITS = re.compile(r"\d+")
 _PADDED_CODE = re.compile(r"0\d+|\+\d{7,}|\d{16,}")
+_MIXED_CODE = re.compile(r"(?=.*\d)(?=.*[A-Z])[A-Z\d_-]+")
 _HEX_ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12,}", re.IGNORECASE)
 # What pandas and R call a row index that was saved without a name.
 _INDEX_NAME = re.compile(r"unnamed: 0(\.\d+)*|__index_level_0__|\.\.\.1|index|level_0")
@@ -58,7 +63,7 @@ def assess(field: SampledField, declared: FieldType | None = None) -> Assessment
     """Choose a field's kind from its values and its declared type, or object to it as a feature.
 
     The first that fits decides: lists or token counts, a row number, the declared type, a flag,
-    padded codes, numbers, and lastly categories or text.
+    padded or mixed codes, numbers, and lastly categories or text.
     """
     if not field.values:
         return Assessment("categorical", "no values", "always missing in the sample")
@@ -80,6 +85,8 @@ def assess(field: SampledField, declared: FieldType | None = None) -> Assessment
     occurrences = np.fromiter(field.counts.values(), np.int64)
     readable = int(occurrences[~np.isnan(numbers)].sum())
     strays = len(field.values) - readable
+    if strays and _are_mixed_codes(field, numbers):
+        return _assess_names(field)
     if strays <= max(MAX_STRAY_SHARE * len(field.values), 1) and readable > 2 * strays:
         return _unless_constant(field, _assess_numbers(field, numbers[~np.isnan(numbers)], strays))
     if readable > strays and len(field.counts) > 5 * MAX_CODES:
@@ -132,6 +139,11 @@ def named_as_id(field: SampledField) -> bool:
     return bool(field.words) and field.words[-1] in _ID_WORDS
 
 
+def is_only_true(field: SampledField) -> bool:
+    """Tell whether a field is true wherever it is present, as Protobuf's JSON writes a flag."""
+    return field.is_scalar and {str(value).strip().lower() for value in field.counts} in _TRUE
+
+
 def distinct_numbers(field: SampledField) -> NDArray[np.float64]:
     """Return each distinct value as a number or else NaN, in the order of `field.counts`."""
     if field.types <= {int, float} and max(map(abs, field.counts)) <= MAX_NUMBER:
@@ -178,7 +190,8 @@ def _assess_numbers(field: SampledField, distinct: NDArray[np.float64], strays: 
         few = len(distinct) <= min(MAX_CODES, count / 10) and singles <= 1
         named = bool(field.words) and field.words[-1] in _CODE_WORDS
         all_differ = len(distinct) == count >= ENOUGH_ROWS
-        if few or named or low >= _MIN_LONG_CODE or (all_differ and _ends_in_id(field)):
+        long = low >= _MIN_LONG_CODE or _are_hashes(distinct)
+        if few or named or long or (all_differ and _ends_in_id(field)):
             return _assess_names(field)
     if strays:
         seen += f"; {strays:,} not a number, such as {_stray(field)}"
@@ -200,6 +213,23 @@ def _is_time(field: SampledField) -> bool:
     return find_times(field.name, field.words, thin(field.values)) is not None
 
 
+def _are_mixed_codes(field: SampledField, numbers: NDArray[np.float64]) -> bool:
+    """Tell whether codes such as 4711B stand among whole numbers, which are then codes too."""
+    unread = compress(field.counts, np.isnan(numbers))
+    codes = sum(bool(_MIXED_CODE.fullmatch(str(value).strip().upper())) for value in unread)
+    return codes >= _MIN_MIXED_CODES and not (numbers % 1 > 0).any()
+
+
+def _are_hashes(distinct: NDArray[np.float64]) -> bool:
+    """Tell whether whole numbers lie evenly over a range of 31 bits or more, as no amount does."""
+    span = np.ptp(distinct)
+    if span < _MIN_HASH_RANGE or len(distinct) < ENOUGH_ROWS:
+        return False
+    places = (np.sort(distinct) - distinct.min()) / span
+    # Kolmogorov and Smirnov's test, at one in a thousand.
+    return bool(np.abs(places - np.linspace(0, 1, len(places))).max() < 2 / len(places) ** 0.5)
+
+
 def _is_counter(distinct: NDArray[np.float64]) -> bool:
     """Tell whether distinct whole numbers count the records, in order or shuffled."""
     steps = np.diff(distinct)
@@ -218,7 +248,7 @@ def _assess_names(field: SampledField) -> Assessment:
     distinct = len(field.counts)
     texts = [str(value) for value in thin(field.values)]
     examples = _examples(field)
-    if _is_time(field) and not named_as_id(field):
+    if str in field.types and _is_time(field) and not named_as_id(field):
         objection = f"a timestamp, such as {quote(texts[0])}"
         return Assessment("categorical", examples, objection, is_time=True)
     words = fmean(map(_count_words, texts))

@@ -1,105 +1,104 @@
-"""Adding the records' time, and the derived features that help, to an inference."""
+"""Completing an inference for `init`: the features that do best in a trial, and [labels]."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from stream_nb.errors import InputError, quote
-from stream_nb.offline.autoconfig.candidates import find_keys, in_order, possible_times
-from stream_nb.offline.autoconfig.dates import read_times, time_format_of
+from stream_nb.formats.envelopes import TABLE_WAIT
+from stream_nb.offline.autoconfig.dates import read_times
 from stream_nb.offline.autoconfig.infer import Inference
-from stream_nb.offline.autoconfig.label import find_named
-from stream_nb.offline.autoconfig.sample import Row, SampledField, thin
+from stream_nb.offline.autoconfig.sample import Row, thin
+from stream_nb.offline.autoconfig.text_trial import text_options
+from stream_nb.offline.autoconfig.times import in_order, other_times
+from stream_nb.offline.autoconfig.trial import Trial
+from stream_nb.offline.autoconfig.trial_records import MIN_LABELS, TrialRecords
 from stream_nb.offline.backtest.conditions import Delay
+from stream_nb.records.batch import Floats
 from stream_nb.records.fields import field_values
+from stream_nb.records.times import parse_duration
 
 MAX_RECORDS = 300_000
-_DELAYS_READ = 4  # a trial reads records that span this many label delays
-# A start or an end is the median time of so many records, since one may be absurdly dated.
-_FIRST_RECORDS = 9
-_LAST_RECORDS = 99
+MAX_TEXTS = 4
+_DELAYS_READ = 4  # a trial reads this many times the records that come within one label delay
+_NEIGHBOURS = 99  # a record's time is the median of so many, since one may be absurdly dated
 
 
 def propose(
     found: Inference,
     stream: Iterable[list[Row]],
-    time_field: str | None,
     delay: Delay,
     now: int,
-    format_of: Callable[[str], str | None] | None = None,
+    progress: Callable[[str], None] = lambda step: None,
 ) -> Inference:
-    """Return `found` with the records' time field, and the derived features that help in a trial.
+    """Return `found` with the features that do best in a trial, and with a wait for late labels.
 
-    `stream` has the records from the first on. It is read only if there is a time and a key.
-    `format_of` gives a field's time format where the user knows it, or more than the sample shows.
+    `stream` has the records from the first on. `progress` is told of each step as it begins.
     """
-    timed = _with_time(found, time_field, format_of)
-    if timed.time is None:
-        note = "no field is the records' time, so no derived feature was tried; --time names one"
-        return replace(timed, notes=[*timed.notes, note]) if delay else timed
-    time = found.fields[timed.time]
-    if time.name in found.features and len(found.features) > 1:
-        assessment = replace(found.assessments[time.name], objection="the records' time")
-        timed = replace(timed, assessments=found.assessments | {time.name: assessment})
-    keys = find_keys(timed)
-    if not keys:
-        return timed if time_field or delay.by_time else found
-    if not in_order(read_times(thin(time.values), timed.time_format)):
-        note = f"the records are not in order of {time.name!r}, so no derived feature was tried"
-        return replace(timed, notes=[*found.notes, note])
-
-    from stream_nb.offline.autoconfig.trial import try_derived  # the model is slow to import
-
-    return try_derived(timed, _read(stream, timed, time, delay), time, keys, delay, now)
-
-
-def _with_time(
-    found: Inference, named: str | None, format_of: Callable[[str], str | None] | None
-) -> Inference:
-    """Return `found` with the records' time and its format, or with why a timestamp is unusable.
-
-    Unless `--time` has `named` it, that is the first that the records are in order of, unlike a
-    date of birth.
-    """
-    notes = []
-    for field in possible_times(found) if named is None else [_named_time(found, named)]:
-        try:
-            given = format_of(field.name) if format_of else None
-            time_format, problem, _ = time_format_of(field.name, field.values, given)
-        except InputError as error:
-            problem = str(error)
-        if problem and named:
-            raise InputError(f"--time: {problem}")
-        if problem:
-            notes.append(f"nothing is derived from a time that cannot be read: {problem}")
-        elif named or in_order(read_times(thin(field.values), time_format)):
-            return replace(found, time=field.name, time_format=time_format)
-    return replace(found, notes=[*found.notes, *notes]) if notes else found
+    times = np.empty(0)
+    if found.time:
+        times = read_times(thin(found.fields[found.time].values), found.time_format)
+    ordered = in_order(times)
+    notes = list(found.notes)
+    if found.time and not ordered:
+        notes.append(f"the records are not in order of {found.time!r}, so no history was tried")
+    elif delay and not ordered:
+        notes.append("no field is the records' time, so no history was tried; --time names one")
+    if delay:
+        found = replace(found, wait=_wait(delay, times, found.records) or found.wait or TABLE_WAIT)
+        if found.id is None and not found.envelope:
+            notes.append(
+                "a late label finds its record by an id, and no field is one. For `serve`, give"
+                " the records an id in record.id, or in their Kafka keys"
+            )
+    delay = delay if ordered else Delay()
+    progress("reading records to try features on")
+    records = TrialRecords(found, _read(stream, found, delay), delay, now)
+    if delay and not records.judges_shares:
+        notes.append(
+            f"the {len(records):,} records read are fewer than come in three label delays of"
+            f" {delay.text}, so they cannot judge a label_share, and none was tried"
+        )
+    if found.time and not records.targets.size:
+        why = f"that needs two classes with {MIN_LABELS} labels each to score"
+        notes.append(f"the {len(records):,} records read cannot judge derived features: {why}")
+    found = replace(found, notes=notes)
+    if records.targets.size:
+        found = Trial(found, records, progress).run(other_times(found), with_history=ordered)
+    options = {}
+    texts = [name for name, kind in found.features.items() if kind == "multinomial"]
+    for name in texts[:MAX_TEXTS]:
+        progress(f"trying word pairs and runs of letters for {name}")
+        options[name] = text_options(records.column(name), records.labels)
+    return replace(found, text_options=options)
 
 
-def _named_time(found: Inference, name: str) -> SampledField:
-    """Return the field that `--time` names. Raise InputError if no record has it."""
-    field = find_named(found.fields, name)
-    if field is None or not field.values:
-        raise InputError(f"--time: no sampled record has a time in {quote(name)}")
-    return field
+def _wait(delay: Delay, times: Floats, records: int) -> str | None:
+    """Return a duration of at least twice the delay, or None if records have no pace to go by."""
+    seconds = delay.amount / 1000
+    if not delay.by_time:
+        if not in_order(times):
+            return None
+        # The middle half, since a time at either end may be absurd.
+        seconds *= 2 * np.ptp(np.nanquantile(times, [0.25, 0.75])) / records
+    unit = next((unit for unit in "dh" if parse_duration(f"1{unit}") <= 2 * seconds), "m")
+    return f"{max(math.ceil(2 * seconds / parse_duration(f'1{unit}')), 1)}{unit}"
 
 
-def _read(
-    stream: Iterable[list[Row]], found: Inference, time: SampledField, delay: Delay
-) -> list[Row]:
+def _read(stream: Iterable[list[Row]], found: Inference, delay: Delay) -> list[Row]:
     """Return the trial's records: the sample's, or more if the delay needs them, up to a limit."""
     rows: list[Row] = []
-    times_of = partial(read_times, time_format=found.time_format)
-    start = np.median(np.nan_to_num(times_of(time.values[:_FIRST_RECORDS])))
+
+    def time_before(end: int) -> float:
+        values = field_values(rows[max(end - _NEIGHBOURS, 0) : end + 1], found.time or "")
+        times = read_times(values, found.time_format)
+        return float(np.median(times[times >= 0])) if (times >= 0).any() else np.nan
+
     for part in stream:
         rows += filter(None, part)
-        end = np.median(np.nan_to_num(times_of(field_values(rows[-_LAST_RECORDS:], time.name))))
-        span = end - start if delay.by_time else len(rows)
-        if len(rows) >= MAX_RECORDS or (
-            len(rows) >= found.records and span >= _DELAYS_READ * delay.amount
-        ):
+        latest = len(rows) // _DELAYS_READ
+        span = time_before(len(rows)) - time_before(len(rows) - latest) if delay.by_time else latest
+        if len(rows) >= MAX_RECORDS or (len(rows) >= found.records and span >= delay.amount):
             break
     return rows[:MAX_RECORDS]

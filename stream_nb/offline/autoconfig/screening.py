@@ -1,92 +1,135 @@
-"""A quick choice among many features, by what each adds to those chosen before it.
+"""A quick stand-in for the model, which tells what a feature adds to the others.
 
-Running the model for each would take minutes. An additive model of binned values stands in: it is
-fitted to each half of the rows, and scored by its log loss on the other half.
+Running the model for each of hundreds of features would take minutes. The stand-in is an additive
+model of binned values. It is fitted to each half of the rows, and scored on the other half.
 """
 
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_nb.records.batch import Batch, Floats, Indices, Mask
 
-MAX_CHOSEN = 8
-# A feature must save this share of the loss, and this many standard errors of that saving.
-_MIN_SAVING = 0.005
-_MIN_ERRORS = 2.5
-# The error is taken over stretches of rows, since one burst of a class is one piece of luck.
+Bins = NDArray[np.integer[Any]]  # each row's bin of one feature
+_Table = NDArray[np.float32]
+
+# An error is taken over stretches of rows, since one burst of a class is one piece of luck.
 _STRETCHES = 20
-# Finer towards the ends, where a rare class tends to lie.
-_QUANTILES = 1 / (1 + np.exp(-np.linspace(-7, 7, 21)))
+# Even, and finer towards the ends, where a rare class tends to lie.
+_TAIL = np.array([0.001, 0.002, 0.004, 0.008, 0.016, 0.032])
+_QUANTILES = np.concatenate([_TAIL, np.arange(1, 16) / 16, 1 - _TAIL])
 _SMOOTHING = 2.0
 
 
-def screen(batch: Batch, targets: Mask, candidates: list[str]) -> list[str]:
-    """Return the candidate features that lower the held-out log loss, by greedy forward selection.
-
-    The best comes first. `targets` is (classes, rows), and tells which rows have each class.
-    """
-    schema = batch.schema
-    bins = {f.name: _binned(batch.numbers[:, at]) for at, f in enumerate(schema.numeric)}
-    for at, feature in enumerate(schema.categorical):
-        bins[feature.name] = batch.categories[:, at].astype(np.int64) + 1
-    given = [name for name in bins if name not in candidates]
-    chosen: list[str] = []
-    # The first term has one bin for all rows, and so fits each class's base rate.
-    fit = _Fit(targets, np.zeros((2, *targets.shape))).adding(np.zeros(len(batch), np.int64))
-    stretches = np.arange(len(batch)) * _STRETCHES // len(batch)
-    while len(chosen) < MAX_CHOSEN:
-        # Fitting these again keeps a near copy of one from passing for news.
-        for name in (*given, *given, *chosen):
-            fit = min(fit, fit.adding(bins[name]), key=lambda each: each.losses.sum())
-        savings = {}
-        for name in candidates:
-            saved = np.bincount(stretches, fit.losses - fit.adding(bins[name]).losses)
-            noise = _MIN_ERRORS * saved.std() * len(saved) ** 0.5
-            if name not in chosen and saved.sum() > max(noise, _MIN_SAVING * fit.losses.sum()):
-                savings[name] = saved.sum()
-        if not savings:
-            break
-        chosen.append(max(savings, key=savings.__getitem__))
-        fit = fit.adding(bins[chosen[-1]])
-    return chosen
+def saving(before: Floats, after: Floats, errors: float = 0) -> float:
+    """Return how much lower the rows' losses are `after`, less so many standard errors."""
+    saved = np.add.reduceat(before - after, _stretches(len(before)), dtype=np.float64)
+    return float(saved.sum() - errors * saved.std() * len(saved) ** 0.5)
 
 
-class _Fit:
-    """Two additive models of each class's log odds, each fitted to one half of the rows.
+def binned(batch: Batch, rows: Mask) -> dict[str, Bins]:
+    """Return these rows' bins of each feature but texts. Missing values get bin 0."""
+    bins: dict[str, Bins] = {}
+    for feature, numbers in zip(batch.schema.numeric, batch.numbers[rows].T, strict=True):
+        known = ~np.isnan(numbers)
+        some = numbers[known][:: len(numbers) // 20_000 + 1]
+        edges = np.unique(np.quantile(some, _QUANTILES)) if len(some) else some
+        bins[feature.name] = np.where(known, 1 + edges.searchsorted(numbers), 0).astype(np.uint8)
+    for feature, codes in zip(batch.schema.categorical, batch.categories[rows].T, strict=True):
+        bins[feature.name] = codes + 1
+    return bins
 
-    `losses` has each row's log loss under the model that did not see it.
-    """
 
-    def __init__(self, targets: Mask, log_odds: Floats) -> None:
-        """Score `log_odds`, which is (halves, classes, rows): what each model says of every row."""
-        self._targets = targets
-        self._log_odds = log_odds
-        self._middle = targets.shape[1] // 2
-        unseen = np.hstack([log_odds[1, :, : self._middle], log_odds[0, :, self._middle :]])
-        self.losses = np.log1p(np.exp(np.where(targets, -unseen, unseen))).sum(axis=0)
+@dataclass(frozen=True)
+class Fit:
+    """Two additive models of each class's log odds, each fitted to one half of the rows."""
 
-    def adding(self, bins: Indices) -> "_Fit":
-        """Return the fit with one more feature, given as each row's bin.
+    targets: Mask  # (classes, rows): which rows have each class
+    log_odds: _Table  # (halves, classes, rows): what each model says of every row
+    # Each feature's bins, and its terms as (halves, classes, bins).
+    features: dict[str, tuple[Bins, _Table]]
+
+    @classmethod
+    def of_base_rates(cls, targets: Mask) -> Self:
+        """Return the fit without features."""
+        rates = _log_odds(targets.sum(axis=1, keepdims=True), np.array(targets.shape[1]))
+        return cls.centred(targets, np.broadcast_to(rates, (2, *targets.shape)), {})
+
+    @classmethod
+    def centred(
+        cls, targets: Mask, log_odds: NDArray[Any], features: dict[str, tuple[Bins, _Table]]
+    ) -> Self:
+        """Return the fit, shifted to each stretch's base rate, as the model follows that too."""
+        starts = _stretches(targets.shape[1])
+        count = np.diff(starts, append=targets.shape[1])
+        seen = np.add.reduceat(targets, starts, axis=-1, dtype=np.int32)
+        expected = np.add.reduceat(1 / (1 + np.exp(-log_odds)), starts, axis=-1)
+        shifts = (_log_odds(seen, count) - _log_odds(expected, count)).astype(np.float32)
+        return cls(targets, log_odds.astype(np.float32) + shifts.repeat(count, axis=-1), features)
+
+    @cached_property
+    def losses(self) -> Floats:
+        """Each row's log loss under the model that did not see it."""
+        first, second = self._halves
+        unseen = np.hstack([self.log_odds[1, :, first], self.log_odds[0, :, second]])
+        against = unseen * (1 - 2 * self.targets.view(np.int8))
+        return np.asarray(np.log1p(np.exp(against)).sum(axis=0))
+
+    def adding(self, name: str, bins: Bins) -> "Fit":
+        """Return the fit with one more feature, or with one that it has fitted further.
 
         Each bin gets a term that moves the log odds that the model expects there to those seen.
         """
-        log_odds = self._log_odds.copy()
-        size = bins.max() + 1
-        for half, rows in enumerate((slice(self._middle), slice(self._middle, None))):
-            count = np.bincount(bins[rows], minlength=size)
-            for own, target in zip(log_odds[half], self._targets, strict=True):
-                seen = np.bincount(bins[rows], target[rows], size)
-                expected = np.bincount(bins[rows], 1 / (1 + np.exp(-own[rows])), size)
-                own += (_log_odds(seen, count) - _log_odds(expected, count))[bins]
-        return _Fit(self._targets, log_odds)
+        places = bins.astype(np.int64)
+        size = places.max() + 1
+        terms = np.empty((2, len(self.targets), size), np.float32)
+        for half, rows in enumerate(self._halves):
+            count = np.bincount(places[rows], minlength=size)
+            for at, target in enumerate(self.targets):
+                seen = np.bincount(places[rows][target[rows]], minlength=size)
+                expected = np.bincount(places[rows], self._chances[half][at], size)
+                terms[half, at] = _log_odds(seen, count) - _log_odds(expected, count)
+        whole = terms + self.features[name][1] if name in self.features else terms
+        log_odds = self.log_odds + terms.take(places, axis=2)
+        return self.centred(self.targets, log_odds, self.features | {name: (bins, whole)})
+
+    def without(self, name: str) -> "Fit":
+        """Return the fit less one feature's terms, if it has any."""
+        if name not in self.features:
+            return self
+        others = dict(self.features)
+        bins, terms = others.pop(name)
+        return self.centred(self.targets, self.log_odds - terms.take(bins, axis=2), others)
+
+    def improved(self, features: dict[str, Bins]) -> "Fit":
+        """Return the fit with each of these features added in turn, if it lowers the loss."""
+        fit = self
+        for name, bins in features.items():
+            further = fit.adding(name, bins)
+            if saving(fit.losses, further.losses) > 0:
+                fit = further
+        return fit
+
+    @property
+    def _halves(self) -> tuple[slice, slice]:
+        middle = self.targets.shape[1] // 2
+        return slice(middle), slice(middle, None)
+
+    @cached_property
+    def _chances(self) -> list[Floats]:
+        """For each half, the probabilities that its own model gives its rows."""
+        own = (self.log_odds[half, :, rows] for half, rows in enumerate(self._halves))
+        return [1 / (1 + np.exp(-each, dtype=np.float64)) for each in own]
 
 
-def _log_odds(hits: np.ndarray, count: Indices) -> Floats:
+def _stretches(rows: int) -> Indices:
+    """Return the first row of each stretch."""
+    return np.unique(np.arange(_STRETCHES) * rows // _STRETCHES)
+
+
+def _log_odds(hits: NDArray[Any], count: NDArray[Any]) -> Floats:
     """Return the log odds of `hits` in `count`, smoothed so that a small bin says little."""
     return np.asarray(np.log((hits + _SMOOTHING) / (count - hits + _SMOOTHING)))
-
-
-def _binned(numbers: Floats) -> Indices:
-    """Return each number's quantile bin, counted from 1. Missing numbers get bin 0."""
-    known = ~np.isnan(numbers)
-    edges = np.unique(np.quantile(numbers[known], _QUANTILES)) if known.any() else np.empty(0)
-    return np.where(known, 1 + edges.searchsorted(numbers), 0)

@@ -1,185 +1,219 @@
-"""Trying derived features on a stream's first records, with labels as late as they will be."""
+"""The search for a config's features: how to read each whole number, and what to derive.
 
+Every choice starts from its likeliest answer, and another must clearly lower the held-out loss of
+a quick stand-in for the model. So where labels are too few to tell, the likeliest answer stands.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
-import numpy as np
-
-from stream_nb.errors import quote
-from stream_nb.features.history import History
-from stream_nb.model.classifier import DecidingModel
-from stream_nb.model.model import Model
-from stream_nb.model.settings import ModelSettings
-from stream_nb.offline.autoconfig.candidates import candidates
+from stream_nb.offline.autoconfig import candidates
+from stream_nb.offline.autoconfig.candidates import Candidates
 from stream_nb.offline.autoconfig.infer import Inference
-from stream_nb.offline.autoconfig.sample import Row, SampledField
-from stream_nb.offline.autoconfig.screening import screen
-from stream_nb.offline.backtest.conditions import Delay
-from stream_nb.offline.backtest.label_delay import LabelDelay
-from stream_nb.records import columns
-from stream_nb.records.batch import Batch, Mask
-from stream_nb.records.fields import field_values
-from stream_nb.records.schema import Schema
-from stream_nb.records.sources import read_batch
-from stream_nb.records.times import TimeReaders
-from stream_nb.scoring.ranking import Ranks
+from stream_nb.offline.autoconfig.integers import as_codes, likeliest_reading, whole_numbers
+from stream_nb.offline.autoconfig.kinds import Assessment
+from stream_nb.offline.autoconfig.screening import Bins, Fit, binned, saving
+from stream_nb.offline.autoconfig.trial_records import Key, TrialRecords
 
-MAX_CLASSES = 3
-MIN_LABELS = 30  # of a class, to score it
-_FIRST_RECORDS = 9  # whose median time is the start, since one may be absurdly dated
-_MIN_GAIN = 1.02  # of the average precision
+MAX_DERIVED = 10
+MAX_PAIRED_KEYS = 4
+CLEARLY = 2.5  # standard errors
+_MIN_SAVING = 0.001  # of the loss, for a derived feature to be worth its cost
+# The model weighs each feature by how it did when served. Under a long delay that is slow to learn,
+# and meanwhile a weak feature does harm, so each must save this share of the loss.
+_COST_UNDER_LONG_DELAY = 0.005
+_MIN_RECORDS_PER_CODE = 5  # with fewer, most codes are too rare to learn one by one
+# Categories have more freedom than a number, so they must save this many times as much.
+_CODES_ADVANTAGE = 1.5
 
 
-def try_derived(
-    found: Inference,
-    rows: list[Row],
-    time: SampledField,
-    keys: list[SampledField],
-    delay: Delay,
-    now: int,
-) -> Inference:
-    """Return `found` with the derived features that help, and a note on how they were tried.
+class Trial:
+    """One search. `found` is the inference with the choices that have been made so far."""
 
-    All candidates are derived and screened. The chosen ones are kept only if they raise the real
-    model's average precision. `now` is in milliseconds.
-    """
-    notes = list(found.notes)
-    labels = _labels(found, rows)
-    classes = _classes_to_score(found.label, labels)
-    tried = {_free_name(each.name, found): each for each in candidates(found, time, keys, classes)}
-    schema = Schema.parse(found.features | {name: each.spec for name, each in tried.items()})
-    batch, rejected = read_batch(
-        schema,
-        partial(field_values, rows),
-        np.full(len(rows), -1),
-        time.name,
-        TimeReaders(found.time_format),
-        labels=labels,
-    )
-    assert batch.times is not None
-    usable = batch.times >= 0
-    usable[list(rejected)] = False
-    batch = batch.where(usable)
+    def __init__(
+        self, found: Inference, records: TrialRecords, progress: Callable[[str], None]
+    ) -> None:
+        self.found = found
+        self._records = records
+        self._progress = progress
+        self._fit = Fit.of_base_rates(records.targets)
+        self._cost = 0 if records.judges_shares else _COST_UNDER_LONG_DELAY
+        self._in_use: dict[str, Bins] = {}
+        self._tried: Candidates = {}
+        self._bins: dict[str, Bins] = {}  # of those that were tried
+        self._outcome = ""  # of the check with the real model
 
-    elapsed = _elapsed(batch, delay)
-    if delay and elapsed.max(initial=0) < 3 * delay.amount:
-        notes.append(
-            f"the {len(batch):,} records read span less than three times the label delay of"
-            f" {delay.text}, so they cannot judge a label_share, and none was tried"
+    def run(self, other_times: list[str], *, with_history: bool) -> Inference:
+        """Return the inference with the best features, and a note on how they were tried."""
+        numbers = {name: self.found.assessments[name] for name in whole_numbers(self.found)}
+        for name in numbers:
+            self.found = self.found.assessing(name, likeliest_reading(self.found, name))
+        numbers = {name: own for name, own in numbers.items() if name in self.found.features}
+        plain = {name: kind for name, kind in self.found.features.items() if kind != "multinomial"}
+        self._use(self._binned(plain))
+        if with_history:
+            for key in filter(self._is_sparse, self._keys([])):
+                # How common a rare code is says more than which one it is.
+                self._use(self._derive(candidates.frequency(self.found, self._records, key)))
+        if numbers:
+            self._progress(
+                f"trying {len(numbers):,} fields of whole numbers as codes and as numbers"
+            )
+        for name, measurement in numbers.items():
+            self._try_other_reading(name, measurement)
+        keys = (
+            self._keys([name for name in numbers if not self._helps(name)]) if with_history else []
         )
-        tried = {name: c for name, c in tried.items() if c.spec["derive"] != "label_share"}
-        batch = batch.with_schema(_only(batch, [*found.features, *tried]))
-        delay = Delay()
-    # Shares begin after one delay. The model counts them after two, and weighs them after three.
-    score_from = min(3 * delay.amount, max(elapsed.max(initial=0) - delay.amount, 0))
-    screened = batch.labelled & (elapsed >= delay.amount)
-    scored = batch.labelled & (elapsed >= score_from)
-    classes = [name for name in classes if (_has(batch, name) & scored).sum() >= MIN_LABELS]
-    if not classes:
-        why = f"that needs two classes with {MIN_LABELS} labels each to score"
-        note = f"the {len(batch):,} records read cannot judge derived features: {why}"
-        return replace(found, notes=[*notes, note])
+        self._try_derived(keys, other_times)
+        for name in numbers:
+            if self._is_sparse((name,)) and not self._helps(name):
+                self.found = _without(self.found, name, "codes, mostly too rare to learn from")
+        if keys:
+            self._check_with_model()
+        if self._tried:
+            self._note_outcome()
+        return self.found
 
-    if delay:
-        _delayed(batch.schema, delay).derive(History(batch.schema), batch, now)
-    else:
-        History(batch.schema).derive(batch, now)
-    batch = replace(batch, raw={})
-    targets = np.array([_has(batch, name)[screened] for name in classes])
-    chosen = screen(batch.where(screened), targets, list(tried))
+    def _try_other_reading(self, name: str, measurement: Assessment) -> None:
+        """Read codes as a measurement, or the reverse, if that is clearly better."""
+        is_codes = self.found.features[name] == "categorical"
+        other = measurement if is_codes else as_codes(measurement, self.found.fields[name])
+        bins = self._binned({name: other.kind})
+        bare = self._fit.without(name)
+        own = {name: self._in_use[name]}
+        before = bare.improved(own).improved(own)
+        after = bare.improved(bins).improved(bins)
+        needed = 0 if is_codes else (_CODES_ADVANTAGE - 1) * saving(bare.losses, before.losses)
+        if saving(before.losses, after.losses, CLEARLY) > needed:
+            self.found = self.found.assessing(name, other)
+            self._in_use |= bins
+            self._fit = after
 
-    timing = f"labels {delay.text} late" if delay else "labels arriving at once"
-    trial = f"{len(tried)} derived features were tried on {len(batch):,} records, with {timing}"
-    score = partial(_average_precision, batch, delay, classes, scored)
-    features = [*found.features, *chosen]
-    before = score(list(found.features)) if chosen else 0.0
-    after = score(features) if chosen else 0.0
-    assessments = dict(found.assessments)
-    for key in keys:  # its history may say all that its name did, with less noise
-        if any(tried[name].spec.get("by") == key.name for name in chosen):
-            others = [name for name in features if name != key.name]
-            without = score(others)
-            if without > after:
-                features = others
-                after = without
-                objection = "a key: the sample scored better with its history alone"
-                assessments[key.name] = replace(assessments[key.name], objection=objection)
-    if after <= before * _MIN_GAIN:
-        return replace(found, notes=[*notes, f"{trial}, and none helped"])
-    notes.append(
-        f"{trial}. Keeping {len(chosen)} took the average precision for"
-        f" {', '.join(map(quote, classes))} from {before:.2f} to {after:.2f}"
-        f" on the last {scored.sum():,} labelled ones. Check it on later records with `replay`"
-    )
-    derived = {}
-    for name in chosen:
-        _, spec, meaning = tried[name]
-        if spec["derive"] == "label_share":
-            meaning += f"; judged with {timing}"
-        derived[name] = spec, meaning
-    return replace(found, assessments=assessments, derived=derived, notes=notes)
+    def _try_derived(self, keys: list[Key], other_times: list[str]) -> None:
+        """Choose derived features one at a time, by what each adds to those chosen before it."""
+        savings = self._savings(self._derive(candidates.of_times(self.found, other_times)))
+        best = {}
+        for key in keys:
+            own = self._try_history(key)
+            best[key] = max(own.values())
+            savings |= own
+        promising = sorted(keys, key=lambda key: -best[key])[:MAX_PAIRED_KEYS]
+        for key in candidates.paired_keys(self._records, promising):
+            savings |= self._try_history(key)
+        while len(self._tried.keys() & self._in_use.keys()) < MAX_DERIVED:
+            least = max(_MIN_SAVING, self._cost) * self._fit.losses.sum()
+            # What saves too little now will seldom save more beside further features.
+            left = [name for name, saved in savings.items() if saved > least]
+            clear = (
+                name
+                for name in sorted(left, key=lambda name: -savings[name])
+                if name not in self._in_use and self._saving(name, self._bins[name], CLEARLY) > 0
+            )
+            chosen = next(clear, None)
+            if chosen is None:
+                break
+            self._use({chosen: self._bins[chosen]})
+            savings = self._savings({name: self._bins[name] for name in left})
+        derived = {name: self._tried[name] for name in self._in_use if name in self._tried}
+        kept = {
+            name: (each.spec, each.meaning) for name, each in derived.items() if self._helps(name)
+        }
+        self.found = replace(self.found, derived=kept)
+
+    def _try_history(self, key: Key) -> dict[str, float]:
+        """Return what each feature of a key's history would save."""
+        self._progress(f"trying the history of each {' and '.join(key)}")
+        return self._savings(self._derive(candidates.of_history(self.found, self._records, key)))
+
+    def _check_with_model(self) -> None:
+        """Let the real model overrule the stand-in on the derived features, and on weak fields.
+
+        A field that is of no use alone may still tell in a pair, which only the model can see.
+        """
+        fields = list(self.found.features)
+        derived = {name: spec for name, (spec, _) in self.found.derived.items()}
+        weak = [name for name in fields if name in self._in_use and not self._helps(name)]
+        strong = [name for name in (*fields, *derived) if name not in weak]
+        if not (derived or (weak and strong)):
+            return
+        self._progress("checking the choice with the model")
+        batch = self._records.batch(self.found.features | derived)
+        losses = self._records.model_losses(batch, [*fields, *derived])
+        checked = self.found
+        if weak and strong:
+            fewer = self._records.model_losses(batch, strong)
+            # A field has the benefit of the doubt, unless weak ones do harm.
+            if saving(losses, fewer, -1 if self._cost else 1) > 0:
+                losses = fewer
+                for name in weak:
+                    checked = _without(checked, name, "the sample scored as well without it")
+        if derived:
+            plain = self._records.model_losses(batch, fields)
+            if saving(losses, plain, 1) > 0:
+                checked = replace(self.found, derived={})
+            elif not self._records.shortens_delay:  # or the figures would flatter
+                self._outcome = (
+                    f", which took the log loss from {plain.mean():.3g} to {losses.mean():.3g}"
+                    f" on the last {len(losses):,} labelled ones"
+                )
+        self.found = checked
+
+    def _note_outcome(self) -> None:
+        records = self._records
+        note = (
+            f"{len(self._tried)} derived features were tried on {len(records):,} records,"
+            f" with {records.timing}"
+        )
+        if self.found.derived:
+            note += f", and {len(self.found.derived)} kept{self._outcome}"
+            note += ". Check the config on later records with `replay`"
+        else:
+            note += ", and none helped"
+        self.found = replace(self.found, notes=[*self.found.notes, note])
+
+    def _keys(self, numbers: list[str]) -> list[Key]:
+        """Return the keys among the categories and then, while there is room, these numbers."""
+        features = self.found.features
+        names = [name for name in features if features[name] == "categorical"]
+        keys = candidates.find_keys(self._records, names)
+        keys += candidates.find_keys(self._records, [name for name in numbers if name not in names])
+        return keys[: candidates.MAX_KEYS]
+
+    def _is_sparse(self, key: Key) -> bool:
+        """Tell whether a field holds categories that mostly have only a few records."""
+        field = self.found.fields[key[0]]
+        is_rare = len(field.values) < _MIN_RECORDS_PER_CODE * len(field.counts)
+        return is_rare and self.found.features[field.name] == "categorical"
+
+    def _binned(self, specs: dict[str, object]) -> dict[str, Bins]:
+        return binned(self._records.batch(specs), self._records.screened) if specs else {}
+
+    def _derive(self, tried: Candidates) -> dict[str, Bins]:
+        """Derive candidates, and return their bins."""
+        bins = self._binned({name: each.spec for name, each in tried.items()})
+        self._tried |= tried
+        self._bins |= bins
+        return bins
+
+    def _use(self, features: dict[str, Bins]) -> None:
+        """Add features to the fit. Fitting all again keeps a near copy from passing for news."""
+        self._in_use |= features
+        self._fit = self._fit.improved(features).improved(self._in_use)
+
+    def _saving(self, name: str, bins: Bins, errors: float = 0) -> float:
+        return saving(self._fit.losses, self._fit.adding(name, bins).losses, errors)
+
+    def _savings(self, features: dict[str, Bins]) -> dict[str, float]:
+        return {name: self._saving(name, bins) for name, bins in features.items()}
+
+    def _helps(self, name: str) -> bool:
+        """Tell whether the fit would be worse without one of its features."""
+        return (
+            saving(self._fit.without(name).losses, self._fit.losses)
+            > self._cost * self._fit.losses.sum()
+        )
 
 
-def _classes_to_score(field: str, labels: list[Any]) -> list[str]:
-    """Return the few commonest classes after the first, which is what is left without them."""
-    codes, names = columns.Field(field, labels, {}).names()
-    sizes = np.bincount(codes[codes >= 0], minlength=len(names))
-    return [names[at] for at in np.argsort(-sizes, kind="stable")[1 : 1 + MAX_CLASSES]]
-
-
-def _free_name(name: str, found: Inference) -> str:
-    """Return a derived feature's name, with a suffix if one of the records' fields has it."""
-    while name in found.fields or name == found.label:
-        name += "_derived"
-    return name
-
-
-def _labels(found: Inference, rows: list[Row]) -> list[Any]:
-    """Return each row's label, counting one that came alone with an id as its record's."""
-    labels = field_values(rows, found.label)
-    if not found.has_late_labels or found.id is None:
-        return labels
-    ids = list(map(str, field_values(rows, found.id)))
-    late = {id: label for id, label in zip(ids, labels, strict=True) if label is not None}
-    late.pop(str(None), None)
-    return [late.get(id, label) for id, label in zip(ids, labels, strict=True)]
-
-
-def _elapsed(batch: Batch, delay: Delay) -> np.ndarray:
-    """Return how far each record lies after the first, in the delay's unit: records or time."""
-    assert batch.times is not None
-    if not delay.by_time or not len(batch):
-        return np.arange(len(batch))
-    return np.asarray(batch.times - np.median(batch.times[:_FIRST_RECORDS]))
-
-
-def _has(batch: Batch, name: str) -> Mask:
-    """Return which rows are labelled with this class. A row without a label has the code -1."""
-    return np.array([*(each == name for each in batch.classes), False])[batch.labels]
-
-
-def _only(batch: Batch, features: list[str]) -> Schema:
-    """Return the batch's schema with only these features."""
-    return Schema.parse({name: batch.schema.specs[name] for name in features})
-
-
-def _delayed(schema: Schema, delay: Delay) -> LabelDelay:
-    """Return a new model that learns each label only after the delay."""
-    return LabelDelay(DecidingModel(Model(schema, ModelSettings())), delay.amount, delay.by_time)
-
-
-def _average_precision(
-    batch: Batch, delay: Delay, classes: list[str], scored: Mask, features: list[str]
-) -> float:
-    """Run the real model on these features, test-then-train, and return its average precision.
-
-    The result is the mean over `classes`, on the `scored` rows.
-    """
-    schema = _only(batch, features)
-    model = _delayed(schema, delay) if delay else Model(schema, ModelSettings())
-    scores = model.start(batch.with_schema(schema))()
-    chances = dict(zip(scores.classes, scores.probabilities[scored].T, strict=True))
-    never = np.zeros(scored.sum())
-    ranks = [Ranks.exact(chances.get(name, never), _has(batch, name)[scored]) for name in classes]
-    return float(np.mean([each.average_precision or 0 for each in ranks]))
+def _without(found: Inference, name: str, objection: str) -> Inference:
+    """Return the inference with a field left out, unless it is the last feature."""
+    return found.assessing(name, replace(found.assessments[name], objection=objection))

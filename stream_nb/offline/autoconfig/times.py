@@ -1,0 +1,92 @@
+"""Finding the field that holds the records' own time, the format, and the fields of other times."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from stream_nb.errors import InputError, quote
+from stream_nb.offline.autoconfig.dates import Times, read_times, time_format_of
+from stream_nb.offline.autoconfig.infer import Inference
+from stream_nb.offline.autoconfig.label import find_named
+from stream_nb.offline.autoconfig.sample import SampledField, thin
+from stream_nb.records.batch import Floats
+
+_MIN_TIMED_SHARE = 0.9  # of the records
+_MIN_RANK_CORRELATION = 0.9  # of times with their records' positions
+
+
+def with_times(
+    found: Inference, named: str | None, format_of: Callable[[str], str | None] = lambda name: None
+) -> Inference:
+    """Return `found` with the records' time and its format, and notes on unreadable times.
+
+    Unless `--time` has `named` it, that is the first timestamp that nearly all records have and are
+    in order of, unlike a date of birth. `format_of` gives a field's format where the user knows
+    it, or more than the sample shows.
+    """
+    if named is not None:
+        found = _with_named_time(found, named, format_of)
+    records = max(len(found.fields[name].rows) for name in found.features)
+    formats = [found.time_format]
+    for name, field in found.fields.items():
+        if name == found.time or not found.assessments[name].is_time:
+            continue
+        written = _how_written(field, format_of)
+        if written.problem:
+            note = f"nothing is derived from a time that cannot be read: {written.problem}"
+            found = replace(found, notes=[*found.notes, note])
+        elif (
+            found.time is None
+            and len(field.rows) >= _MIN_TIMED_SHARE * records
+            and in_order(read_times(thin(field.values), written.format))
+        ):
+            found = replace(found, time=name)
+            formats.insert(0, written.format)
+        else:
+            formats.append(written.format)
+    return replace(found, time_format=next(filter(None, formats), None))
+
+
+def other_times(found: Inference) -> list[str]:
+    """Return the fields of times beside the record's own, but none that would cost it a record."""
+    return [
+        name
+        for name, field in found.fields.items()
+        if found.assessments[name].is_time
+        and name != found.time
+        and field.is_scalar
+        and not np.isnan(read_times(list(field.counts), found.time_format)).any()
+    ]
+
+
+def in_order(times: Floats) -> bool:
+    """Tell whether times rise from record to record, give or take some disorder."""
+    ranks = np.unique(times[~np.isnan(times)], return_inverse=True)[1]
+    if not ranks.any():  # all are the same
+        return False
+    return bool(np.corrcoef(ranks, np.arange(len(ranks)))[0, 1] > _MIN_RANK_CORRELATION)
+
+
+def _with_named_time(
+    found: Inference, named: str, format_of: Callable[[str], str | None]
+) -> Inference:
+    """Take the field that `--time` names. Raise InputError unless it mostly holds times."""
+    field = find_named(found.fields, named)
+    if field is None or not field.counts:
+        raise InputError(f"--time: no sampled record has a time in {quote(named)}")
+    written = _how_written(field, format_of)
+    if written.problem:
+        raise InputError(f"--time: {written.problem}")
+    if field.name in found.features:
+        assessment = replace(found.assessments[field.name], objection="the records' time")
+        found = found.assessing(field.name, assessment)
+    return replace(found, time=field.name, time_format=written.format)
+
+
+def _how_written(field: SampledField, format_of: Callable[[str], str | None]) -> Times:
+    """Return the format of a field's times, or why they cannot be read."""
+    try:
+        return time_format_of(field.name, field.values, format_of(field.name))
+    except InputError as error:
+        return Times(problem=str(error))
