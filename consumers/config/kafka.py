@@ -58,30 +58,49 @@ class KafkaSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
     bootstrap_servers: Annotated[str, BeforeValidator(_server_list)] = "127.0.0.1:9092"
+    """The brokers' HOST:PORT, as a list or with commas between."""
     client: Literal["kafka-python", "confluent"] = "kafka-python"
+    """The Kafka client: "kafka-python", or "confluent" with the `fast` extra."""
 
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
+    """One of "PLAINTEXT", "SSL", "SASL_PLAINTEXT" or "SASL_SSL"."""
     ssl_ca_file: FilePath | None = None
+    """The authorities to trust, in PEM; by default the system's."""
     ssl_cert_file: FilePath | None = None
+    """The client's certificate chain, for mutual TLS."""
     ssl_key_file: FilePath | None = None
+    """That certificate's key, if it is in a file of its own."""
     ssl_key_password: SecretStr | None = None
+    """The password of an encrypted key."""
     ssl_key_password_file: FilePath | None = None
+    """A file with that password."""
     sasl_mechanism: (
         Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"] | None
     ) = None
+    """One of "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER" or "AWS_MSK_IAM"."""
     sasl_username: str | None = None
+    """The account, for PLAIN and SCRAM."""
     sasl_password: SecretStr | None = None
+    """The account's password."""
     sasl_password_file: FilePath | None = None
+    """A file with that password."""
     oauth_token_url: Annotated[str, AfterValidator(_token_url)] | None = None
+    """The token endpoint. Redirects are not followed, and HTTPS_PROXY is honoured."""
     oauth_client_id: str | None = None
+    """The client's id, which is sent with its secret as HTTP Basic."""
     oauth_client_secret: SecretStr | None = None
+    """The client's secret."""
     oauth_client_secret_file: FilePath | None = None
+    """A file with that secret."""
     oauth_scope: str | None = None
+    """The scopes to ask for, with spaces between."""
     oauth_extensions: Annotated[dict[str, str], AfterValidator(_extensions)] | None = None
+    """SASL extensions for the broker, such as `{ logicalCluster = "lkc-1" }`."""
     aws_region: Annotated[str, Field(pattern=r"^[a-z]+(-[a-z]+)+-[0-9]+$")] | None = None
+    """The region of an MSK cluster, for AWS_MSK_IAM."""
 
-    # Passed to the client under its own names. They may hold secrets.
     options: dict[str, bool | int | float | str] = Field(default={}, repr=False)
+    """Further settings for the client, under its own names. They may hold secrets."""
 
     @model_validator(mode="after")
     def _security_is_complete(self) -> Self:

@@ -17,12 +17,19 @@ class RegistrySettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
     url: str
+    """Schema Registry's address, without credentials. Required."""
     username: str | None = None
+    """The user for HTTP Basic, such as a Confluent Cloud API key."""
     password: SecretStr | None = None
+    """That user's password."""
     password_file: FilePath | None = None
+    """A file with that password."""
     token: SecretStr | None = None
+    """A bearer token, in place of a user."""
     token_file: FilePath | None = None
+    """A file with that token. It is read for each request, so it may be renewed."""
     ssl_ca_file: FilePath | None = None
+    """The authorities to trust, in PEM; by default the system's."""
 
     @field_validator("url")
     @classmethod

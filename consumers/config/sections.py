@@ -52,11 +52,17 @@ class TopicSettings(_Section):
     """The [topics] section: what to read, from where, and other names for the outputs."""
 
     inputs: Annotated[list[Topic], NoDecode] = []
+    """The topics to read, which must exist. Required to serve."""
     start: str | date = "earliest"
+    """Where a topic is first read from: "earliest", "latest", a time or an age."""
     skip_lost_input: bool = False
+    """Go on when input has expired unread, and do not stop."""
     predictions: Topic | None = None
+    """The predictions' topic; by default `<name>.predictions`."""
     dead_letters: Topic | None = None
+    """The bad records' topic; by default `<name>.dead-letters`."""
     drift: Topic | None = None
+    """The drift alarms' topic; by default `<name>.drift`."""
 
     @field_validator("inputs", mode="before")
     @classmethod
@@ -93,9 +99,13 @@ class LabelSource(_Section):
     """One of [[labels.sources]]: a topic of late labels, and where its records hold them."""
 
     topic: Topic
+    """A topic that holds only labels. It need not be in `topics.inputs`."""
     id: str | None = Field(default=None, min_length=1)
+    """The field with the event's id; by default `record.id`, or else the message key."""
     label: str | None = Field(default=None, min_length=1)
+    """The field with the label; by default `record.label`."""
     value: ClassName | None = None
+    """One label for every message of the topic, in place of `label`."""
 
     @model_validator(mode="after")
     def _one_label(self) -> Self:
@@ -109,13 +119,18 @@ class LabelSettings(_Section):
     """The [labels] section: how late labels are joined to the events that wait for them."""
 
     wait: Seconds = Field(gt=0)
+    """How long an event waits for its label. Required, except under an envelope (30 days)."""
     otherwise: ClassName | None = None
+    """The label of an event that has none after `wait`."""
     unknown: tuple[ClassName, ...] = ()
     """Labels that say that the truth will never be known, so nothing is learned or scored."""
     on_conflict: Literal["first", "latest"] = "first"
+    """Which of an id's labels stands: the "first" or the "latest"."""
     sources: list[LabelSource] = []
     max_waiting: int = Field(default=20_000_000, ge=1)
+    """The most ids that the join holds, shared evenly among its partitions."""
     directory: Path | None = None
+    """Where waiting events are kept on disk; by default the temporary folder."""
 
     @property
     def correcting(self) -> bool:
@@ -127,15 +142,20 @@ class SnapshotSettings(_Section):
     """The [snapshots] section: how often the model is saved, and how many copies are kept."""
 
     every: Seconds = "5m"  # type: ignore[assignment]
+    """The longest time between snapshots, while records come."""
     every_records: int = Field(default=500_000, ge=1)
+    """The most labels between snapshots, which bounds the time that a start takes."""
     keep: int = Field(default=3, ge=2)
+    """How many of the newest snapshots are kept; at least 2."""
     keep_hourly: int = Field(default=24, ge=0)
+    """For how many active hours the first snapshot, and any replaced model, is kept."""
 
 
 class HistorySettings(_Section):
     """The [history] section: how many keys the derived features remember."""
 
     max_keys: int = Field(default=DEFAULT_MAX_KEYS, ge=1, le=2**30)
+    """The most keys with a history, over all derived features."""
 
 
 class HttpSettings(_Section):
@@ -145,10 +165,13 @@ class HttpSettings(_Section):
     listen: str = Field(
         default_factory=lambda: os.environ.get("STREAM_NB_DEFAULT_LISTEN") or "127.0.0.1:9464"
     )
+    """HOST:PORT; by default $STREAM_NB_DEFAULT_LISTEN, or "127.0.0.1:9464". Port 0 picks one."""
     predict: bool = False
+    """Answer POST /predict, which predicts a record and forgets it."""
     events: bool = False
     """Answer POST /events, which counts each record as input and returns its prediction."""
     token_file: FilePath | None = None
+    """A file with the bearer token that both POST routes require. It is read at start-up."""
 
     @model_validator(mode="after")
     def _token_guards_something(self) -> Self:

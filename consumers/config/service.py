@@ -49,9 +49,11 @@ class Config(BaseSettings):
     )
 
     name: Topic = Field(max_length=100)
+    """The service's consumer group, the prefix of its topics, and its metrics' `model` label."""
     candidate_of: Topic | None = None
     """The live service whose model, histories and waiting events this one's first start copies."""
     features: dict[str, Any]
+    """What the model learns from. Each has a kind, or is derived."""
     kafka: KafkaSettings = KafkaSettings()
     registry: RegistrySettings | None = None
     topics: TopicSettings = TopicSettings()

@@ -21,9 +21,13 @@ class OutputSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     keep: Annotated[list[_Name], NoDecode] = []
+    """Fields of the record that its prediction carries, under `fields`."""
     headers: Annotated[list[_Name] | StrictBool, NoDecode] = False
+    """Headers of the record that its prediction carries; `true` is all."""
     top_classes: int | None = Field(default=None, ge=1)
-    routes: ByClass[str] = {}  # a topic for each
+    """How many of the likeliest classes `probabilities` lists; by default all."""
+    routes: ByClass[str] = {}
+    """A topic for a class's predictions, such as `{ fraud = "payments.review" }`."""
 
     @field_validator("keep", "headers", mode="before")
     @classmethod

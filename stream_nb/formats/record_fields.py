@@ -14,12 +14,17 @@ class RecordFields(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     id: str = Field(default="id", min_length=1)
+    """The field with the record's id. Where it is missing, the message key is the id."""
     label: str = Field(default="label", min_length=1)
+    """The field with the label."""
     weight: str | None = Field(default=None, min_length=1)
-    time: str | None = Field(default=None, min_length=1)  # by default, the Kafka timestamp
+    """A field that weighs the record in learning. Where it is missing, the weight is 1."""
+    time: str | None = Field(default=None, min_length=1)
+    """The field with the record's time; by default the Kafka timestamp counts."""
     time_format: Annotated[str, AfterValidator(check_time_format)] | None = None
     """How times are written: a strptime format, "seconds", "milliseconds" or "spreadsheet"."""
     envelope: Envelope | None = None
+    """The envelope around each row: "debezium" or "connect"."""
 
     @property
     def names(self) -> list[str]:

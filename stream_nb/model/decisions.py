@@ -21,10 +21,14 @@ class DecisionSettings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    costs: ByClass[_Cost] = {}  # of missing a record of that class; 1 where not given
+    costs: ByClass[_Cost] = {}
+    """The cost of missing each class, or else 1. The highest probability times cost wins."""
     thresholds: ByClass[_Share] = {}
+    """The probability that a class must reach to be predicted, such as `{ fraud = 0.05 }`."""
     abstain_below: float = Field(default=0.0, ge=0, le=1)
+    """The prediction is null if no class is this likely."""
     top_features: int = Field(default=0, ge=0, le=100)
+    """How many terms each prediction's `explanation` lists, up to 100."""
 
     @model_validator(mode="after")
     def _one_rule(self) -> Self:

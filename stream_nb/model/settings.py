@@ -21,14 +21,21 @@ class ModelSettings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    mode: Mode | None = None  # unset: the stored model's mode, or else the default
+    mode: Mode | None = None
+    """One of "adaptive" or "classic". A stored model keeps its own, and a new one is adaptive."""
     alpha: float = Field(default=1.0, ge=0, allow_inf_nan=False)
+    """The smoothing that is added to every count of a category, word or flag."""
     priors: Literal["empirical", "uniform"] | dict[str, float] = "empirical"
-    # If given, any other label is rejected as it is decoded. No model file holds this.
+    """One of "empirical", "uniform", or a table of probabilities that add up to 1."""
+    # No model file holds the classes that are allowed.
     classes: tuple[str, ...] | None = Field(default=None, exclude=True)
+    """The only labels allowed. A record with another is a dead letter."""
     max_classes: int = Field(default=256, ge=1, le=_LARGEST_CAP)
-    max_categories: int = Field(default=10_000, ge=1, le=_LARGEST_CAP)  # for each feature
-    max_tokens: int = Field(default=200_000, ge=1, le=_LARGEST_CAP)  # for each feature
+    """The most classes. Records of further ones are predicted, but not learned."""
+    max_categories: int = Field(default=10_000, ge=1, le=_LARGEST_CAP)
+    """The most categories of one feature. Further ones give no evidence."""
+    max_tokens: int = Field(default=200_000, ge=1, le=_LARGEST_CAP)
+    """The most words of one feature. Further ones give no evidence."""
 
     def renamed(self, rename: Callable[[str], str]) -> Self:
         """Return the settings with any given priors under their classes' new names."""

@@ -52,11 +52,17 @@ class GoalSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     find: Annotated[str | None, BeforeValidator(as_name)] = None
+    """The class that matters."""
     precision: _Share | None = None
+    """With `find`: flag as many records as can be, this precisely."""
     recall: _Share | None = None
+    """With `find`: catch this share, with as few alerts as can be."""
     alerts: str | None = None
+    """With `find`: flag about this many, as a rate ("50/d") or a share ("1%")."""
     accuracy: _Share | None = None
+    """In place of `find`: answer as many records as can be, this accurately."""
     segments: list[str] = Field(default=[], max_length=MAX_SEGMENT_FIELDS)
+    """Up to 8 fields to break the scores down by. They need not be features."""
 
     @property
     def held(self) -> list[str]:
