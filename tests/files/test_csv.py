@@ -300,6 +300,24 @@ def test_chunks_change_nothing_and_text_survives(read, rows, chunk_bytes):
     assert whole.column("text")[9:] == kept
 
 
+@given(st.lists(st.lists(CELL, min_size=1, max_size=4), max_size=6), st.integers(1, 40))
+def test_rows_and_their_lines_are_those_of_pythons_csv(read, rows, chunk_bytes):
+    file = io.StringIO()
+    csv.writer(file, lineterminator="\n").writerows([("a", "b", ""), *[("w", "w", "w")] * 9, *rows])
+    reader = csv.reader(io.StringIO(file.getvalue()))
+    fitting, ragged, line = {}, [], 1
+    for cells in reader:
+        cells = [cell.strip() for cell in cells]
+        if any(cells) and len(cells) > 1 and not any(cells[3:]):
+            fitting[line] = cells[0] or None
+        elif any(cells):
+            ragged.append(line)
+        line = reader.line_num + 1
+    result = read(file.getvalue(), chunk_bytes=chunk_bytes, delimiter=",", header=True)
+    assert list(zip(result.lines, result.column("a"), strict=True)) == list(fitting.items())[1:]
+    assert result.rejected == ragged
+
+
 @given(st.lists(NUMERIC | st.just("NA"), max_size=6))
 def test_columns_and_their_json_give_the_model_the_same_values(read, cells):
     content = "x;kind;label\n" + "".join(f"{cell};{cell};a\n" for cell in ["1.5"] * 9 + cells)

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from stream_nb.errors import InputError, quote
 from stream_nb.offline.files.cells import CellReader
 from stream_nb.offline.files.chunks import TableChunk, require_distinct, text_blocks
-from stream_nb.offline.files.layout import MAX_COLUMNS, Layout
-from stream_nb.offline.files.text_table import Block
+from stream_nb.offline.files.layout import MAX_COLUMNS
+from stream_nb.offline.files.text_table import Block, ragged
 from stream_nb.records.columns import Column, Rejection
 from stream_nb.records.fields import FieldType
 
@@ -104,11 +104,11 @@ def _split(text: str, first_line: int, attributes: list[_Attribute]) -> Block:
         if cells is None:
             error = f"the row is not {{index value, ...}} with indices under {width}"
             rejected[line] = Rejection("ragged_row", error)
-        elif cells:
-            rows[line] = cells
-    layout = Layout([attribute.name for attribute in attributes], width, None, first_line)
-    block = Block.of(list(rows), list(rows.values()), layout)
-    return block._replace(rejected=dict(sorted((block.rejected | rejected).items())))
+        elif len(cells) >= width and not any(cells[width:]):
+            rows[line] = cells[:width]
+        elif any(cells):
+            rejected[line] = ragged(len(cells), width)
+    return Block.of(list(rows), list(rows.values()), width)._replace(rejected=rejected)
 
 
 def _plain_cells(row: str, width: int) -> list[str] | None:

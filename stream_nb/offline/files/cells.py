@@ -7,8 +7,9 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +24,7 @@ from stream_nb.records.values import MISSING_WORDS, json_number
 _SAMPLED_CELLS = 1000  # of each column
 # Digits that a number would damage: leading zeros, more than a float holds, a phone number.
 _CODE = re.compile(r"0[0-9]+|-?[0-9]{16,}|\+[0-9]{7,}")
+_FIRST_LONG_CODE = 1e15
 # Addresses and phone numbers look like 192.168.100.200 or 612 345 678, so these prove nothing.
 _GROUPS_ONLY = re.compile(r"[0-9]+(?:(?:\.[0-9]{3}){2,}|(?: [0-9]{3})+)")
 # A number such as 1.234, whose mark could be for decimals or for thousands.
@@ -68,12 +70,9 @@ class CellReader:
         """
         if self.kind in ("text", "codes"):
             return self._by_value(cells).tolist()  # type: ignore[no-any-return]
-        plain = pc.match_substring_regex(cells, _PLAIN % (self.decimal or "."))
-        digits = pc.if_else(plain, cells, None) if plain.false_count else cells
-        digits = pc.replace_substring(digits, ",", ".") if self.decimal == "," else digits
-        values: np.ndarray = digits.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
-        if plain.false_count:
-            odd = np.isnan(values)
+        values = _plain_numbers(cells, self.decimal or ".")
+        odd = np.isnan(values)
+        if odd.any():
             others = self._by_value(cells.filter(odd))
             if str in map(type, others):
                 values = np.array(list(map(json_number, values.tolist())), object)
@@ -101,6 +100,24 @@ class CellReader:
         read = distinct == "" if self.kind == "text" else slice(None)  # other text stays as it is
         distinct[read] = list(map(self.value, distinct[read]))
         return distinct[encoded.indices.to_numpy()]  # type: ignore[no-any-return]
+
+
+def _plain_numbers(cells: pa.Array, decimal: str) -> Any:
+    """Convert the cells that Arrow reads just as `CellReader.value` does. The others give NaN."""
+    if decimal == ".":
+        # Most columns are all numerals, and converting those takes a third of the time of a match.
+        with suppress(pa.ArrowInvalid):
+            filled = pc.if_else(pc.equal(cells, ""), None, cells)
+            numbers = filled.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
+            # Codes such as 007 or +15551234567 are whole, and sort before "1" though they are not 0.
+            is_padded = np.asarray(pc.less(cells, "1")) & (numbers > 0)
+            is_padded |= np.asarray(pc.starts_with(cells, "00"))
+            may_be_code = is_padded & (numbers == np.floor(numbers))
+            numbers[may_be_code | (np.abs(numbers) >= _FIRST_LONG_CODE)] = np.nan
+            return numbers
+    digits = pc.if_else(pc.match_substring_regex(cells, _PLAIN % decimal), cells, None)
+    digits = pc.replace_substring(digits, ",", ".") if decimal == "," else digits
+    return digits.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
 
 
 def is_number(cell: str) -> bool:

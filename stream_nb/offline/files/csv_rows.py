@@ -1,8 +1,4 @@
-"""Reading CSV and other delimited text, with Python's `csv`.
-
-Arrow's parser is faster, but it counts no lines, and lets a stray quote swallow the rows that
-follow it.
-"""
+"""Reading CSV and other delimited text: finding its dialect, and then its rows."""
 
 import csv
 import io
@@ -10,10 +6,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
-from typing import IO, NamedTuple
+from typing import IO
 
 from stream_nb.errors import InputError
 from stream_nb.offline.files.chunks import MAX_LINE_BYTES, TableChunk, text_blocks
+from stream_nb.offline.files.dialect import Dialect
 from stream_nb.offline.files.layout import LAYOUT_ROWS, Layout, Row, find_layout
 from stream_nb.offline.files.options import FileOptions
 from stream_nb.offline.files.text_table import SAMPLE_BYTES, Block, read_table
@@ -28,55 +25,6 @@ _QUOTED_CELLS = {
 }
 
 
-class _ParsedRows(NamedTuple):
-    """The whole rows in a piece of text, and the text that is left after them."""
-
-    lines: list[int]  # on which each row begins
-    rows: list[list[str]]  # untrimmed, and with the blank ones
-    unfinished: str  # a last row whose quoted cell runs on into the next piece
-
-
-class _Dialect(NamedTuple):
-    """How a file separates and quotes its cells."""
-
-    delimiter: str
-    quote: str | None
-
-    def parse(self, text: str, first_line: int, *, more_follows: bool) -> _ParsedRows:
-        """Split whole lines of text into rows of cells, and note each row's line in the file.
-
-        An open quote raises InputError, unless text that follows could still close it.
-        """
-        # Weka and MySQL write a single quote within a cell as \'.
-        lines = io.StringIO(text.replace("\\'", "''") if self.quote == "'" else text).readlines()
-        reader = csv.reader(
-            (line.expandtabs(1).strip() + "\n" for line in lines)
-            if self.delimiter == " "
-            else lines,
-            delimiter=self.delimiter,
-            quotechar=self.quote,
-            quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
-            skipinitialspace=True,
-            strict=True,
-        )
-        starts = []
-        rows = []
-        lines_done = 0
-        try:
-            for cells in reader:
-                starts.append(first_line + lines_done)
-                rows.append(cells)
-                lines_done = reader.line_num
-        except csv.Error:
-            if not more_follows or reader.line_num < len(lines) or len(text) > 2 * MAX_LINE_BYTES:
-                raise InputError(
-                    f"the row on line {first_line + lines_done} has a quote that does not close at"
-                    " the end of its cell. Close it there, and write a quote inside a quoted cell"
-                    f" as {self.quote}{self.quote}"
-                ) from None
-        return _ParsedRows(starts, rows, "".join(lines[lines_done:]))
-
-
 def read_csv(
     stream: IO[bytes], options: FileOptions, notes: list[str], chunk_bytes: int
 ) -> tuple[list[str], Iterator[TableChunk]]:
@@ -84,7 +32,6 @@ def read_csv(
 
     The first lines tell the delimiter and the header. What was decided is added to `notes`.
     """
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
     texts = text_blocks(stream, chunk_bytes)
     head = []
     size = 0
@@ -104,7 +51,7 @@ def read_csv(
     return read_table(blocks, layout, dialect.delimiter, options.decimal, notes)
 
 
-def _find_dialect(head: str, delimiter: str | None, notes: list[str]) -> tuple[_Dialect, list[Row]]:
+def _find_dialect(head: str, delimiter: str | None, notes: list[str]) -> tuple[Dialect, list[Row]]:
     """Return the dialect of a file that begins with `head`, and its first rows that are not blank.
 
     The user's `delimiter` comes first, then Excel's `sep=;` line, and then a guess.
@@ -116,17 +63,26 @@ def _find_dialect(head: str, delimiter: str | None, notes: list[str]) -> tuple[_
     more_follows = bool(beyond) or len(head) >= SAMPLE_BYTES
     quote = _guess_quote(sample)
     unquoted = _QUOTED_CELLS[quote].sub("q", sample)
-    dialect = _Dialect(delimiter or (hint[1] if hint else _guess_delimiter(unquoted)), quote)
+    dialect = Dialect(delimiter or (hint[1] if hint else _guess_delimiter(unquoted)), quote)
     try:
-        parsed = dialect.parse(sample, 1, more_follows=more_follows)
+        whole, _ = dialect.whole_rows(sample, 1, more_follows=more_follows)
     except InputError:
         if dialect.delimiter != "\t":
             raise
-        dialect = _Dialect("\t", None)  # many programs write TSV with no quoting
-        parsed = dialect.parse(sample, 1, more_follows=more_follows)
+        dialect = Dialect("\t", None)  # many programs write TSV with no quoting
+        whole, _ = dialect.whole_rows(sample, 1, more_follows=more_follows)
         notes.append("quotes do not pair up, so they are read as ordinary text")
-    rows = map(Row.trimmed, parsed.lines, parsed.rows)
-    return dialect, [row for row in rows if any(row.cells)]
+    return dialect, [row for row in _first_rows(whole, dialect) if any(row.cells)]
+
+
+def _first_rows(text: str, dialect: Dialect) -> Iterator[Row]:
+    """Yield the rows that will show the table's width. Arrow cannot read without knowing that."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
+    reader = csv.reader(io.StringIO(text), delimiter=dialect.delimiter, quotechar=dialect.quote)
+    line = 1
+    for cells in reader:
+        yield Row.trimmed(line, cells)
+        line = reader.line_num + 1
 
 
 def _guess_quote(text: str) -> str:
@@ -155,7 +111,7 @@ def _guess_delimiter(text: str) -> str:
     return best if agreement(best) else ","
 
 
-def _blocks(texts: Iterator[str], dialect: _Dialect, layout: Layout) -> Iterator[Block]:
+def _blocks(texts: Iterator[str], dialect: Dialect, layout: Layout) -> Iterator[Block]:
     """Yield the table's rows in each piece of text, skipping the titles above the table.
 
     A quoted cell may span two pieces, so an unfinished row is carried over to the next.
@@ -168,6 +124,6 @@ def _blocks(texts: Iterator[str], dialect: _Dialect, layout: Layout) -> Iterator
             text = text.partition("\n")[2]
             line += 1
         if text:
-            lines, rows, unfinished = dialect.parse(text, line, more_follows=bool(new))
-            line += text.count("\n") - unfinished.count("\n")
-            yield Block.of(lines, rows, layout)
+            rows, unfinished = dialect.whole_rows(text, line, more_follows=bool(new))
+            yield dialect.split(rows, line, layout)
+            line += rows.count("\n")

@@ -42,8 +42,9 @@ def read_sheet(
     layout = find_layout(rows[:LAYOUT_ROWS], options.header, notes)
     rows = [row for row in rows if row.line >= layout.first_line]
     parts = (rows[start : start + _BLOCK_ROWS] for start in range(0, len(rows), _BLOCK_ROWS))
+    width = len(layout.names)
     blocks = (
-        Block.of([row.line for row in part], [row.cells for row in part], layout) for part in parts
+        Block.of([row.line for row in part], [row.cells for row in part], width) for part in parts
     )
     return read_table(blocks, layout, ",", options.decimal, notes)
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from stream_nb.offline.files.cells import CellReader, choose_readers, without_missing
 from stream_nb.offline.files.chunks import TableChunk
-from stream_nb.offline.files.layout import Layout, Row
+from stream_nb.offline.files.layout import Layout
 from stream_nb.records.batch import Indices
 from stream_nb.records.columns import Rejection
 
@@ -31,16 +31,12 @@ class Block(NamedTuple):
     rejected: dict[int, Rejection]  # by line; not in `columns`
 
     @classmethod
-    def of(cls, lines: Sequence[int], rows: Sequence[list[str]], layout: Layout) -> "Block":
-        """Turn rows of cells into columns, and reject the rows that do not fit the layout."""
-        width = len(layout.names)
-        rejected: dict[int, Rejection] = {}
-        if set(map(len, rows)) != {width}:
-            lines, rows, rejected = _fit_to_width(lines, rows, layout)
+    def of(cls, lines: Sequence[int], rows: Sequence[list[str]], width: int) -> "Block":
+        """Turn rows of `width` cells into columns."""
         # One conversion for all cells costs far less than one for each column.
-        cells = pc.utf8_trim(pa.array(rows, pa.list_(pa.string())).flatten(), _PADDING)
+        cells = trimmed(pa.array(rows, pa.list_(pa.string())).flatten())
         columns = [cells.take(np.arange(place, len(cells), width)) for place in range(width)]
-        return cls(np.array(lines, np.int64), columns, rejected)
+        return cls(np.array(lines, np.int64), columns, {})
 
     def without(self, unwanted: Sequence[str]) -> "Block":
         """Return the block without the rows whose cells are exactly `unwanted`."""
@@ -51,25 +47,14 @@ class Block(NamedTuple):
         return Block(self.lines[keep], [each.filter(keep) for each in self.columns], self.rejected)
 
 
-def _fit_to_width(
-    lines: Sequence[int], rows: Sequence[list[str]], layout: Layout
-) -> tuple[list[int], list[list[str]], dict[int, Rejection]]:
-    """Pad or cut rows to the table's width, and return their lines, their cells and the misfits.
+def trimmed(cells: pa.Array) -> pa.Array:
+    """Return cells without the spaces around them."""
+    return pc.utf8_trim(cells, _PADDING)
 
-    Only empty cells are cut, and only unnamed columns padded. A blank row is no misfit.
-    """
-    width = len(layout.names)
-    kept_lines = []
-    kept_rows = []
-    rejected = {}
-    for line, cells in zip(lines, rows, strict=True):
-        if len(cells) == width or layout.fits(Row.trimmed(line, cells)):
-            kept_lines.append(line)
-            kept_rows.append(cells[:width] + [""] * (width - len(cells)))
-        elif any(map(str.strip, cells)):
-            error = f"the row has {len(cells)} cells, but the table has {width} columns"
-            rejected[line] = Rejection("ragged_row", error)
-    return kept_lines, kept_rows, rejected
+
+def ragged(cells: int, width: int) -> Rejection:
+    """Return the rejection of a row with the wrong number of cells."""
+    return Rejection("ragged_row", f"the row has {cells} cells, but the table has {width} columns")
 
 
 def read_table(
