@@ -15,6 +15,7 @@ from stream_nb.formats.parser import Parser, Schemas
 from stream_nb.join.clock import ReadAhead
 from stream_nb.offline.files.chunks import Chunk, JsonChunk, TableChunk
 from stream_nb.records.batch import Floats, Indices
+from stream_nb.records.blobs import Blobs
 from stream_nb.records.columns import Column, Field, Rejection
 from stream_nb.records.fields import NO_TYPES, field_values, match_names
 from stream_nb.records.messages import WHOLE_FILE, DeadLetter, Message, Messages, Partition
@@ -42,7 +43,7 @@ class Piece:
         name = name.encode(errors="backslashreplace").decode()  # a path need not be UTF-8
         file = Partition(name, WHOLE_FILE)
         times = np.zeros_like(chunk.lines)
-        blank = [None] * len(chunk.lines)  # no keys, and for a table no values either
+        blank = Blobs.nulls(len(chunk.lines))  # no keys, and for a table no values either
         if isinstance(chunk, JsonChunk):
             return cls(Messages.of(file, chunk.lines, times, blank, chunk.messages))
         refused = [

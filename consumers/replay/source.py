@@ -29,11 +29,11 @@ from ..config.service import Config
 from ..kafka.connect import connect
 from ..kafka.port import Offsets
 from ..model_store.ledger import Ledger, look_up_ids
-from .merged_topics import MergedTopics, RecordTimes
 from .pieces import Piece
 
 if TYPE_CHECKING:
     from ..registry.schemas import FetchedSchemas
+    from .merged_topics import RecordTimes
 
 SAMPLE_RECORDS = 50_000
 SAMPLE_BYTES = 32 * 2**20
@@ -152,7 +152,9 @@ def open_source(
     ledger; its partitions are merged in time order, give or take `slack` milliseconds.
     """
     if spec.startswith("kafka:"):
-        from ..registry.schemas import FetchedSchemas  # its logger is slow to import
+        # Their logger is slow to import, and a file needs none.
+        from ..registry.schemas import FetchedSchemas
+        from .merged_topics import MergedTopics
 
         topics = [check_topic_name(t.strip()) for t in spec.removeprefix("kafka:").split(",")]
         with closing(connect(kafka)) as cluster:
@@ -193,7 +195,7 @@ def open_source(
             )
 
 
-def _record_times(config: Config, fetched: "FetchedSchemas | None") -> RecordTimes | None:
+def _record_times(config: Config, fetched: "FetchedSchemas | None") -> "RecordTimes | None":
     """Return what reads `record.time`; or None if partitions are merged by Kafka timestamps."""
     if not config.record.time or config.labels:  # the join goes by those
         return None

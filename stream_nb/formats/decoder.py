@@ -197,7 +197,7 @@ class Decoder:
         def column(name: str) -> Column:
             """Return one field's values. Whole ids become integers again, as they are in JSON."""
             if name not in spellings:
-                return [None] * rows
+                return Coded(np.zeros(rows, np.int32), [None])
             values = table[spellings[name]]
             if spellings[name].count(".") < name.count("."):  # a column of nested objects
                 return values_within(values, spellings[name], name)

@@ -11,7 +11,7 @@ from stream_nb.formats.envelopes import open_key
 from stream_nb.formats.parser import Parser
 from stream_nb.records import values
 from stream_nb.records.batch import Indices
-from stream_nb.records.blobs import Blobs
+from stream_nb.records.blobs import Blobs, total_bytes
 from stream_nb.records.columns import Coded, Rejection
 from stream_nb.records.messages import Messages
 
@@ -55,6 +55,8 @@ def read_ids(
         return column, {}
     given = column.values if isinstance(column, Coded) else column
     if all(id is None for id in given):
+        if not total_bytes(keys):
+            return [None] * len(keys), {}
         from_keys = AsciiIds.if_all(keys)
         if from_keys:
             return from_keys, {}

@@ -66,6 +66,11 @@ class Coded(_ListedWhenRead):
     def __len__(self) -> int:
         return len(self.codes)
 
+    def take(self, rows: slice | Indices) -> "Coded":
+        """Return these rows, with only the values that they use."""
+        used, codes = np.unique(self.codes[rows], return_inverse=True)
+        return Coded(codes.astype(np.int32), list(map(self.values.__getitem__, used.tolist())))
+
     def _as_list(self) -> list[Any]:
         """Look each row's code up in the values."""
         return list(np.fromiter(self.values, object, len(self.values))[self.codes].tolist())
@@ -227,9 +232,13 @@ class Field(NamedTuple):
 
     def _distinct(self, read: Callable[[Any], T]) -> tuple[Codes, list[T]]:
         """Apply `read` once to each distinct value. Return each row's code, and the results."""
-        if isinstance(self.column, Coded):
-            codes, distinct = self._by_code(self.column, lambda field: field._distinct(read))
-            return codes[self.column.codes], distinct
+        coded = self.column
+        if isinstance(coded, np.ndarray) and coded.dtype.kind == "f":
+            numbers, codes = np.unique(coded, return_inverse=True)
+            coded = Coded(codes, numbers.tolist())
+        if isinstance(coded, Coded):
+            codes, distinct = self._by_code(coded, lambda field: field._distinct(read))
+            return codes[coded.codes], distinct
         column = self._values()
         types = set(map(type, column)) - {str, _NONE}
         # True and 1 are one dict key but two names, so a mix of them is read value by value.

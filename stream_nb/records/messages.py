@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from stream_nb.records.batch import Codes, Indices, recode
 from stream_nb.records.blobs import Blobs, total_bytes
-from stream_nb.records.columns import Column, Rejection
+from stream_nb.records.columns import Coded, Column, Rejection
 
 
 class Partition(NamedTuple):
@@ -133,7 +133,9 @@ class Messages:
             rows = slice(int(rows[0]), int(rows[-1]) + 1)
 
         def pick(column: Any) -> Any:
-            """Take the rows from one column, which may be an array, `Blobs` or a list."""
+            """Take the rows from one column, which may be coded, an array, `Blobs` or a list."""
+            if isinstance(column, Coded):
+                return column.take(rows)
             if isinstance(rows, slice) or isinstance(column, np.ndarray | Blobs):
                 return column[rows]
             return list(map(column.__getitem__, rows.tolist()))

@@ -2,10 +2,12 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
+from itertools import repeat
 from numbers import Real
+from operator import itemgetter, sub
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,7 @@ _ZONED_DATE = re.compile(r"\A(\d{4}-\d\d-\d\d)(Z|[+-]\d\d:\d\d)\Z")
 # What BigQuery, PostgreSQL, Go and Java add to ISO 8601: a space before the offset, a zone's name.
 _NAMED_ZONE = re.compile(r"(?: ?(Z|[+-]\d\d:?\d\d)(?: [A-Z]{3,5}|\[[\w/+-]+\])?| ?(?:UTC|GMT))\Z")
 _NUMERAL = re.compile(r"-?\d+(\.\d+)?")
+_AFTER_YEAR = itemgetter(slice(4, 5))
 _LONGEST_TEXT = 100
 _LAST_MILLISECONDS = 253_402_300_800_000  # the year 10000
 # A count since 1970 has the first unit whose limit it is below: seconds, down to nanoseconds.
@@ -95,10 +98,11 @@ class TimeReader:
                 if numbers.dtype.kind in "iuf" and self._format not in DIGITS.values():
                     times = _read_counts(numbers, self._format)
                     return times if (np.isnan(times) == np.isnan(numbers)).all() else None
-            elif types == {str} and not self._format:
+            elif types == {str} and not self._format and set(map(_AFTER_YEAR, column)) == {"-"}:
                 moments = list(map(datetime.fromisoformat, column))
-                if all(moment.tzinfo for moment in moments):
-                    return np.round(np.fromiter(map(datetime.timestamp, moments), float) * 1000)
+                epoch = datetime(1970, 1, 1, tzinfo=moments[0].tzinfo and UTC)
+                elapsed = map(sub, moments, repeat(epoch))  # fails if only some have a zone
+                return np.round(np.fromiter(map(timedelta.total_seconds, elapsed), float) * 1000)
         return None
 
     def _read_number(self, number: float, digits: str) -> float:

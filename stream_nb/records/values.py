@@ -129,6 +129,8 @@ def as_text(value: object) -> str | None:
         return name or None
     if value is None:
         return None
+    if type(value) is int and abs(value) < EXACT_INTEGERS:  # as below, but faster
+        return str(value)
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if not isinstance(value, Real | Decimal):

@@ -100,6 +100,12 @@ def test_a_column_reads_as_its_values_do(numbers, time_format):
         assert at_once.tolist() == list(map(reader.read, numbers))
 
 
+@given(st.lists(st.datetimes(timezones=st.sampled_from([None, UTC])), min_size=1, max_size=3))
+def test_a_column_of_iso_8601_reads_as_its_values_do(moments):
+    texts = [moment.isoformat() for moment in moments]
+    assert read_times(texts, None).tolist() == list(map(as_time, moments))
+
+
 @pytest.mark.parametrize(
     "written",
     [

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from stream_nb.errors import InputError, quote
 from stream_nb.records.batch import Indices
-from stream_nb.records.columns import Column
+from stream_nb.records.columns import Coded, Column
 from stream_nb.records.numerals import NUMERALS, amount_by_mark, read_amount, read_numeral
 from stream_nb.records.values import MISSING_WORDS, json_number
 
@@ -69,14 +69,14 @@ class CellReader:
         Arrow converts the plain numerals at once, so that only odd cells go through Python.
         """
         if self.kind in ("text", "codes"):
-            return self._by_value(cells).tolist()  # type: ignore[no-any-return]
+            return self._by_value(cells)
         values = _plain_numbers(cells, self.decimal or ".")
         odd = np.isnan(values)
         if odd.any():
             others = self._by_value(cells.filter(odd))
-            if str in map(type, others):
+            if str in map(type, others.values):
                 values = np.array(list(map(json_number, values.tolist())), object)
-            values[odd] = others
+            values[odd] = np.array(others.values, values.dtype)[others.codes]
         return values.tolist() if values.dtype == object else values
 
     def require_unambiguous(self, name: str, cells: pa.Array, lines: Indices) -> None:
@@ -93,13 +93,13 @@ class CellReader:
                     " --decimal . or --decimal ,"
                 )
 
-    def _by_value(self, cells: pa.Array) -> np.ndarray:
+    def _by_value(self, cells: pa.Array) -> Coded:
         """Return `value` of each cell, converting each distinct cell only once."""
         encoded = cells.dictionary_encode()
         distinct = encoded.dictionary.to_numpy(zero_copy_only=False, writable=True)
         read = distinct == "" if self.kind == "text" else slice(None)  # other text stays as it is
         distinct[read] = list(map(self.value, distinct[read]))
-        return distinct[encoded.indices.to_numpy()]  # type: ignore[no-any-return]
+        return Coded(encoded.indices.to_numpy(), distinct.tolist())
 
 
 def _plain_numbers(cells: pa.Array, decimal: str) -> Any:
@@ -109,7 +109,7 @@ def _plain_numbers(cells: pa.Array, decimal: str) -> Any:
         with suppress(pa.ArrowInvalid):
             filled = pc.if_else(pc.equal(cells, ""), None, cells)
             numbers = filled.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
-            # Codes such as 007 or +15551234567 are whole, and sort before "1" though they are not 0.
+            # Codes such as 007 or +15551234567 sort before "1", unlike other whole numbers but 0.
             is_padded = np.asarray(pc.less(cells, "1")) & (numbers > 0)
             is_padded |= np.asarray(pc.starts_with(cells, "00"))
             may_be_code = is_padded & (numbers == np.floor(numbers))

@@ -31,7 +31,7 @@ class JsonChunk:
 class TableChunk:
     """Consecutive rows of a table with their line numbers, as named columns.
 
-    A column is a float array with NaN where a value is missing, or a list of JSON values.
+    A column is a float array with NaN where a value is missing, or a sequence of JSON values.
     """
 
     lines: Indices
