@@ -78,8 +78,8 @@ def former_names(config: Config, edits: Edits) -> list[str]:
         if new != name:
             table = tables.get(key, {})
             overruled = _renamed_keys(table, edits).get(new) != table.get(name)
-            effect = f"is ignored, since {new!r} has one" if overruled else f"applies to {new!r}"
-            sentences.append(f"{key} has an entry for {name!r}, which was renamed. It {effect}")
+            effect = f"ignored, since it names {new!r} too" if overruled else f"read as {new!r}"
+            sentences.append(f"{key} names the former class {name!r}, which is {effect}")
     return sentences
 
 

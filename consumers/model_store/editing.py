@@ -20,6 +20,7 @@ from stream_nb.records.values import BadValueError, as_name
 from ..config.renaming import renamed_config, tables_by_class
 from ..config.service import Config
 
+_MAX_VALUES = 1000  # in one erasure, since every worker pauses for it
 _MAX_EDITS_BYTES = 800_000  # they are stored in each snapshot's manifest, which is one message
 
 
@@ -74,6 +75,8 @@ def merged_shares(schema: Schema, old: str, new: str) -> Iterator[str]:
 
 def hash_values(given: Sequence[str], schema: Schema, segments: list[str]) -> dict[str, list[int]]:
     """Read FIELD=VALUE arguments as the hashes of each value's spellings, by field."""
+    if len(given) > _MAX_VALUES:
+        raise InputError(f"give at most {_MAX_VALUES:,} values at a time; nothing was erased")
     keys = [field for each in schema.of_history.values() for field in each.key_fields]
     plain = {feature.name: feature.kind for feature in schema.features if not feature.derivation}
     categories = [name for name, kind in plain.items() if kind == "categorical"]

@@ -17,7 +17,8 @@ from stream_nb.records.sources import NO_KEY, combine_keys, key_prefixes
 
 KnownValues = Callable[[str], Indices]  # gives the hashes of a field's values
 MAX_TRIES = 2_000_000  # combinations of the other fields' values
-_TRIES_AT_ONCE = 4_000_000
+_TRIES_AT_ONCE = 500_000
+_SIEVE = 2**24  # cells, picked by a hash's low bits
 
 
 def holding_erased(column: str, keys: Indices, erased: Erased, known: KnownValues) -> Mask:
@@ -55,12 +56,19 @@ def _combinations_of(keys: Indices, values: Sequence[Indices]) -> Mask:
         return np.isin(keys, values[0])
     prefixes = key_prefixes(combine_keys(list(np.ix_(*values[:-1]))).ravel())
     shorter, longer = sorted([prefixes, values[-1]], key=len)
-    found = np.zeros(len(keys), np.bool_)
-    step = max(_TRIES_AT_ONCE // max(min(len(keys), len(longer)), 1), 1)
-    for start in range(0, len(shorter), step):
-        part = shorter[start : start + step]
-        if len(keys) < len(longer):
-            found |= np.isin(keys[:, None] - part, longer).any(axis=1)
-        else:
-            found |= np.isin(keys, longer[:, None] + part)
-    return found
+    # Each trial is a sum or a difference with one of the shorter list, so the fewest are made.
+    subtracting = len(keys) < len(longer)
+    starts, targets = (keys, longer) if subtracting else (longer, keys)
+    sieve = np.zeros(_SIEVE, np.bool_)  # spares nearly all trials a search
+    sieve[targets & (_SIEVE - 1)] = True
+    in_order = np.sort(targets)
+    found = [keys[:0]]
+    step = max(_TRIES_AT_ONCE // max(len(starts), 1), 1)
+    for first in range(0, len(shorter), step):
+        part = shorter[first : first + step, None]
+        trials = (starts - part if subtracting else starts + part).ravel()
+        at = np.flatnonzero(sieve[trials & (_SIEVE - 1)])
+        places = np.minimum(in_order.searchsorted(trials[at]), len(targets) - 1)
+        at = at[in_order[places] == trials[at]]
+        found.append(keys[at % len(keys)] if subtracting else trials[at])
+    return np.isin(keys, np.concatenate(found))
