@@ -121,6 +121,11 @@ def compare_services(
         lack = f"the candidate is warming up. {describe_warm_up(live.feature_schema, candidate)}"
     else:
         lack = _lack_of_labels(theirs.tally, aim)
+    if lack and _has_expired(cluster, candidate):
+        lack += (
+            " Kafka has deleted the candidate's oldest predictions. If labels take longer to come,"
+            " raise retention.ms of the inputs and of both services' predictions."
+        )
     if not lack:
         result, _ = compare_models(judge, aim, ours, theirs)
         if result != "beats":
@@ -174,6 +179,12 @@ def _add_candidates(cluster: Cluster, candidate: Config, pairs: Pairs) -> tuple[
         first = min(first, int(predictions.times.min()))
         last = max(last, int(predictions.times.max()))
     return first, last
+
+
+def _has_expired(cluster: Cluster, config: Config) -> bool:
+    """Return True if some of a service's predictions are no longer in their topic."""
+    partitions = partitions_of(cluster, [config.predictions_topic])
+    return any(cluster.offsets(partitions, "earliest").values())
 
 
 def _trial_start(

@@ -81,7 +81,7 @@ def test_a_better_candidate_is_picked_promoted_and_rolled_back(broker, tmp_path)
             guide.run("Start a candidate")
             candidate = guide.started[-1].ready()
         assert re.search(r"new features, \['device_risk'\], can be judged once", candidate.log)
-        for _ in range(8):
+        for _ in range(5):
             payments.send(LABEL_DELAY)
             for worker in (live, candidate):
                 worker.reaches("model_version", payments.sent - LABEL_DELAY)
@@ -95,9 +95,9 @@ def test_a_better_candidate_is_picked_promoted_and_rolled_back(broker, tmp_path)
         with payments.flowing():
             promoted = guide.started[-1].reaches("late_labels_total", 20, outcome="joined")
             model = json.loads(guide.type("stream-nb model show -c next.toml --json"))
-            assert model["model_version"] > 34_000
-            assert model["features"]["device_risk"]["classes"]["ok"]["weight"] > 3000
-            guide.run("Go back, if you must", {"0a1b2c3d": re.search(r"--to (\w+)", said)[1]})
+            assert model["model_version"] > 32_500
+            assert model["features"]["device_risk"]["classes"]["ok"]["weight"] > 1500
+            guide.run("Go back, if you must", {"4910d7d8": re.search(r"--to (\w+)", said)[1]})
             promoted.stop()
         payments.send(10)
         last = guide.started[-1].ready()

@@ -203,6 +203,17 @@ def test_late_and_assumed_labels_are_those_that_the_services_scored(simulate):
     assert result.scores["trial"]["false_alarms"] == flagged.count("ok")
 
 
+def test_a_trial_that_outlasts_its_topics_says_so(simulate):
+    service = simulate(WEAK, **CLASSIC)
+    service.start()
+    live = become_candidate(service)
+    service.start()
+    service.send(payments(0, 20))
+    assert "retention.ms" not in compared(service, live).verdict
+    service.cluster.trim("trial.predictions", 10)
+    assert "raise retention.ms" in compared(service, live).verdict
+
+
 def test_unknown_outcomes_are_not_scored(simulate):
     service = simulate(WEAK, labels={"wait": "1h"}, **CLASSIC)
     service.start()
