@@ -12,9 +12,9 @@ from stream_nb.formats.decoder import Decoded
 from stream_nb.formats.envelopes import Change, open_envelopes
 from stream_nb.formats.parser import Parser, Schemas
 from stream_nb.records.columns import Coded, Column
-from stream_nb.records.fields import match_columns
+from stream_nb.records.fields import match_columns, outer_names
 from stream_nb.records.messages import Messages
-from stream_nb.records.wrappings import wrapped_fields
+from stream_nb.records.wrappings import wrapped_fields, wrapping_note
 
 from .service import Config
 
@@ -78,7 +78,8 @@ class AbsentFields:
 
     def _hidden_in(self, field: str) -> list[str]:
         """Say how the sampled records hide a dotted field, if they do."""
-        return [how for outer, how in self._wrapped.items() if field.startswith(f"{outer}.")]
+        outers = [outer for outer in outer_names(field)[1:] if outer in self._wrapped]
+        return [wrapping_note(outer, self._wrapped[outer]) for outer in outers]
 
     def _note(self, decoded: Decoded) -> None:
         """Tick off the fields that have a value, and sample the records' names for suggestions."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_nb.errors import InputError
+from stream_nb.errors import InputError, quote
 from stream_nb.formats.envelopes import Change, Envelope, open_envelopes
 from stream_nb.formats.parsed import Parsed, as_parsed
 from stream_nb.formats.parser import Parser, Schemas
@@ -21,6 +21,7 @@ from stream_nb.records.fields import NO_TYPES, field_values, match_names
 from stream_nb.records.messages import WHOLE_FILE, DeadLetter, Message, Messages, Partition
 from stream_nb.records.sources import field_times
 from stream_nb.records.times import TimeReader
+from stream_nb.records.wrappings import with_wrapping
 
 from .order_check import OrderCheck
 
@@ -185,8 +186,16 @@ def _with_given_times(
         if faults and (strict or np.isnan(last)):
             raise InputError(f"{unit} {offsets[min(faults)]}: {faults[min(faults)].error}")
         if len(stamps) and np.isnan(last):
-            raise InputError(
-                f"no record from {unit} {offsets[0]} on has a time in {field!r}; name its"
-                " field with --time"
-            )
+            raise InputError(_why_no_time(piece, field, unit))
         yield piece, stamps.astype(np.int64)
+
+
+def _why_no_time(piece: Piece, field: str, unit: str) -> str:
+    """Say why no record of a piece has a time: the first is unreadable, or has other fields."""
+    where = f"{unit} {piece.messages.offsets[0]}"
+    parsed = piece.parsed()
+    if 0 in parsed.rejections:
+        return f"{where}: {parsed.rejections[0].error}"
+    row = piece.objects()[0]
+    error = f"no record from {where} on has a time in {field!r}; name its field with --time"
+    return with_wrapping(f"{error}. The fields are {quote(list(row))}", row)

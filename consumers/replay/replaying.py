@@ -11,7 +11,7 @@ from stream_nb.errors import InputError, quote
 from stream_nb.join.clock import MAX_SLACK
 from stream_nb.model.classifier import DecidingModel
 from stream_nb.model.model import Model
-from stream_nb.offline.autoconfig.dates import file_time_format
+from stream_nb.offline.autoconfig.dates import file_time_format, format_note, shared_format
 from stream_nb.offline.autoconfig.source_sample import infer_source
 from stream_nb.offline.backtest.conditions import Conditions, Delay
 from stream_nb.offline.backtest.label_order import LabelOrder
@@ -345,9 +345,12 @@ def _with_time_format(
 ) -> Config:
     """Return the config with the format of the source's times: as given, or as a file shows it."""
     time_format = request.csv.time_format or config.record.time_format
-    fields = [request.time_field or config.record.time, *config.feature_schema.time_fields]
-    for field in filter(None, [] if source.topics else fields):
-        time_format = time_format or file_time_format(field, source.preview(field), tell)
+    if not (time_format or source.topics):
+        fields = [request.time_field or config.record.time, *config.feature_schema.time_fields]
+        found = (file_time_format(field, source.preview(field)) for field in fields if field)
+        time_format = shared_format(found)
+        if time_format:
+            tell(format_note(time_format))
     record = config.record.model_copy(update={"time_format": time_format})
     return config.model_copy(update={"record": record})
 

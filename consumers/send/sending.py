@@ -10,7 +10,7 @@ import msgspec
 
 from stream_nb.errors import InputError, quote
 from stream_nb.formats.json_values import parse_each
-from stream_nb.offline.autoconfig.dates import file_time_format
+from stream_nb.offline.autoconfig.dates import file_time_format, format_note
 from stream_nb.offline.files.chunks import Chunk, JsonChunk, TableChunk
 from stream_nb.offline.files.reader import RecordFile
 from stream_nb.records.fields import field_values, match_names, outer_names
@@ -76,7 +76,10 @@ class Outbox:
                 self._held.append(chunk)
                 yield field_values(self._objects(chunk), field)
 
-        return self._time and file_time_format(self._time, columns(self._time), self._tell)
+        found = self._time and file_time_format(self._time, columns(self._time))
+        if found:
+            self._tell(format_note(found))
+        return found
 
     def messages(self, timestamps: Timestamps | None) -> Iterator[FileRows]:
         """Yield each chunk of the file as messages. JSON lines are sent just as they stand."""

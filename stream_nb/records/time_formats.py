@@ -61,13 +61,19 @@ def number_format(number: float) -> str | None:
     if _SPREADSHEET_DAYS[0] <= number <= _SPREADSHEET_DAYS[1]:
         return SPREADSHEET
     digits = f"{number:.0f}"
-    if number % 1 or len(digits) not in DIGITS or not digits.startswith(("19", "20")):
+    time_format = digits_format(digits)
+    if number % 1 or not time_format:
         return None
     try:
-        datetime.strptime(digits, DIGITS[len(digits)])
+        datetime.strptime(digits, time_format)
     except ValueError:
         return None
-    return DIGITS[len(digits)]
+    return time_format
+
+
+def digits_format(digits: str) -> str | None:
+    """Return the format of so many digits, if they begin as a year does."""
+    return DIGITS.get(len(digits)) if digits.startswith(("19", "20")) else None
 
 
 def text_formats(text: str) -> list[str]:

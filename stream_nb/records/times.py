@@ -18,6 +18,7 @@ from stream_nb.records.time_formats import (
     DIGITS,
     SPREADSHEET,
     date_order,
+    digits_format,
     number_format,
     text_formats,
 )
@@ -108,7 +109,7 @@ class TimeReader:
     def _read_number(self, number: float, digits: str) -> float:
         """Read a number as a date or as a count, or raise ValueError."""
         time_format = self._format
-        if time_format and time_format == DIGITS.get(len(digits)):
+        if time_format and time_format == digits_format(digits):
             return _parse(digits, time_format)
         if time_format and time_format not in (*COUNTS, *DIGITS.values()):
             with suppress(ValueError):

@@ -25,16 +25,21 @@ def wrapping(value: object) -> str | None:
 
 
 def wrapped_fields(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Yield the dotted name of each field that hides others, with a sentence that says how."""
+    """Yield the dotted name of each field that hides others, with how it does."""
     for key, value in row.items():
         name = f"{prefix}{key}"
         if isinstance(value, dict) and prefix.count(".") < _MAX_DEPTH:
             yield from wrapped_fields(value, f"{name}.")
         elif how := wrapping(value):
-            yield name, f"The field {quote(name)} is {how}"
+            yield name, how
+
+
+def wrapping_note(name: str, how: str) -> str:
+    """Return the sentences that tell the user of a field that hides others."""
+    return f"The field {quote(name)} is {how}"
 
 
 def with_wrapping(error: str, row: Mapping[str, Any]) -> str:
     """Return an error about fields that a row lacks, with the likely cause if it hides some."""
-    causes = (cause for _, cause in wrapped_fields(row))
-    return ". ".join(filter(None, (error, next(causes, None))))
+    notes = [wrapping_note(name, how) for name, how in wrapped_fields(row) if how not in error]
+    return ". ".join([error, *notes[:1]])

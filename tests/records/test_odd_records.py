@@ -8,6 +8,8 @@ import pytest
 from support.streams import as_messages
 
 from stream_nb import NaiveBayes
+from stream_nb.consumers.config.absent_fields import AbsentFields
+from stream_nb.consumers.config.service import Config
 from stream_nb.errors import InputError
 from stream_nb.formats.decoder import Decoder, RecordFields
 from stream_nb.offline.autoconfig.infer import infer
@@ -78,12 +80,18 @@ def test_any_dot_may_be_part_of_a_key():
 @pytest.mark.parametrize(("record", "cause"), HIDDEN)
 def test_hidden_fields_are_named_as_the_cause(record, cause):
     assert cause in decode({"size": "gaussian"}, [record]).rejections[0].error
-    with pytest.raises(InputError, match=cause):
+    with pytest.raises(InputError, match=cause.partition(" is ")[2]):
         infer_source(SourceSample(rows=[record] * 9), None)
     rows = [record | {"x": n % 7 / 2, "label": n % 2} for n in range(50)]
     found, _ = infer_source(SourceSample(rows=rows), None)
     assert list(found.features) == ["x"]
     assert cause in str(found.notes)
+
+
+def test_a_configured_field_within_a_string_is_warned_of_with_the_cause():
+    decoder = AbsentFields(Config(name="m", features={"x": "gaussian", "body.size": "gaussian"}))
+    decoder.decode(as_messages([{"x": 1, "body": json.dumps(RECORD)}]))
+    assert "'body' is JSON inside a string" in decoder.take_warnings(ended=True)[0]
 
 
 def test_a_record_that_was_encoded_twice_is_named_so():

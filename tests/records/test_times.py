@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from stream_nb import NaiveBayes
 from stream_nb.formats.decoder import Decoder, RecordFields
-from stream_nb.offline.autoconfig.dates import find_times, read_times
+from stream_nb.offline.autoconfig.dates import find_times, read_times, shared_format
 from stream_nb.records.messages import Messages, Partition
 from stream_nb.records.schema import Schema
 from stream_nb.records.times import TimeReader, as_time
@@ -80,7 +80,12 @@ def test_a_format_leaves_other_plain_times_readable():
     values = ["04/03/2024 15:00", "2024-03-04", "4/3/2024", "04/03/2024 15:00:00", 1709564400]
     times = read_times(values, "%d/%m/%Y %H:%M")
     assert times.tolist() == [THREE, MIDNIGHT, MIDNIGHT, THREE, THREE]
-    assert np.isnan(read_times([20240230], "%Y%m%d")).all()
+    np.testing.assert_equal(read_times([2024023015, 1709564400], "%Y%m%d%H"), [np.nan, THREE])
+
+
+def test_fields_share_the_format_that_one_of_them_needs():
+    assert shared_format(["%d %b %Y", None, "%m/%d/%Y"]) == "%m/%d/%Y"
+    assert shared_format([None, "%Y%m%d", "%d %b %Y"]) == "%Y%m%d"
 
 
 def test_offsets_stay_seconds_as_they_pass_numbers_that_look_like_dates():

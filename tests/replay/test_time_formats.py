@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 from stream_nb.consumers.cli.main import app
 from stream_nb.errors import InputError
+from stream_nb.offline.autoconfig.dates import file_time_format
 
 MOMENTS = [datetime(2024, 3, 4) + timedelta(hours=n) for n in range(600)]
 CONFIG = """
@@ -85,3 +86,19 @@ def test_day_and_month_in_doubt_are_said(run, replay):
 def test_init_says_why_it_derives_nothing_from_an_unreadable_time(run):
     write("{0.day} mars 2024".format)
     assert "cannot be read: field 'date' is '4 mars 2024'" in init().stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [('{"Records": [{"date": 1}]}', "'Records' is a list of objects"), ('{"date', "not JSON")],
+)
+def test_a_file_without_times_is_refused_for_its_real_fault(run, line, cause):
+    Path("m.toml").write_text(CONFIG)
+    with pytest.raises(InputError, match=cause):
+        run("-", "-c", "m.toml", input=f"{line}\n")
+
+
+def test_later_rows_settle_day_and_month():
+    parts = iter([["04/03/2024"], [None], ["12/03/2024", "13/03/2024"], ["unread"]])
+    assert file_time_format("at", parts) == "%d/%m/%Y"
+    assert list(parts) == [["unread"]]

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import date
 from itertools import islice
 from typing import Any, NamedTuple
@@ -102,9 +102,7 @@ def time_format_of(name: str, values: Sequence[Any], given: str | None = None) -
     return Times(best[0])
 
 
-def file_time_format(
-    name: str, parts: Iterable[Column], tell: Callable[[str], None] | None = None
-) -> str | None:
+def file_time_format(name: str, parts: Iterable[Column]) -> str | None:
     """Return the format of a file's times, from the first of their `parts` that leaves no doubt.
 
     Raise InputError if day and month stay in doubt.
@@ -117,9 +115,25 @@ def file_time_format(
                 break
     if found.ambiguous:
         raise InputError(found.problem)
-    if found.format and tell:
-        tell(f'the times in {name!r} are read as with record.time_format = "{found.format}"')
     return found.format
+
+
+def shared_format(formats: Iterable[str | None]) -> str | None:
+    """Return the format to configure for several fields: the first that values cannot do without.
+
+    A date with its month's name, or with its year in front, is read under any format.
+    """
+    first = None
+    for each in filter(None, formats):
+        if not re.search("%[bB]|^%Y", each):
+            return each
+        first = first or each
+    return first
+
+
+def format_note(time_format: str) -> str:
+    """Tell the user which format a file's times were found to have."""
+    return f'times are read as with record.time_format = "{time_format}"'
 
 
 def read_times(values: Sequence[Any], time_format: str | None) -> Floats:

@@ -13,7 +13,7 @@ from stream_nb.formats.parsed import Parsed
 from stream_nb.offline.autoconfig.infer import Inference, find_id, find_label, infer
 from stream_nb.offline.autoconfig.sample import Row, thin
 from stream_nb.records.fields import FieldType, FieldTypes, field_value
-from stream_nb.records.wrappings import with_wrapping, wrapped_fields
+from stream_nb.records.wrappings import with_wrapping, wrapped_fields, wrapping_note
 
 _WHOLE_KEY = "whole_key"  # no column's name
 
@@ -95,7 +95,8 @@ def infer_source(
         )
     except InputError as error:
         raise InputError(with_wrapping(str(error), rows[0] if rows else {})) from None
-    notes += [how for name, how in wrapped_fields(rows[0]) if name in found.unreachable]
+    wrapped = wrapped_fields(rows[0])
+    notes += [wrapping_note(name, how) for name, how in wrapped if name in found.unreachable]
     if late:
         notes.append(
             f'{late:,} labels came in updates, so [labels] joins them, with wait = "{TABLE_WAIT}".'

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from stream_nb.errors import InputError, quote
-from stream_nb.offline.autoconfig.dates import Times, read_times, time_format_of
+from stream_nb.offline.autoconfig.dates import Times, read_times, shared_format, time_format_of
 from stream_nb.offline.autoconfig.infer import Inference
 from stream_nb.offline.autoconfig.label import find_named
 from stream_nb.offline.autoconfig.sample import SampledField, thin
@@ -45,7 +45,7 @@ def with_times(
             formats.insert(0, written.format)
         else:
             formats.append(written.format)
-    return replace(found, time_format=next(filter(None, formats), None))
+    return replace(found, time_format=shared_format(formats))
 
 
 def other_times(found: Inference) -> list[str]:

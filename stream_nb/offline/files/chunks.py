@@ -67,8 +67,10 @@ def text_blocks(stream: IO[bytes], size: int) -> Iterator[str]:
         bad = _BAD_CHARACTER.search(text) if needs_search else None
         if bad:
             line += text.count("\n", 0, bad.start())
-            fault = "has a NUL byte" if bad[0] == "\0" else "is not UTF-8 text"
-            raise InputError(f"line {line} {fault}. {NAME_THE_ENCODING}")
+            if bad[0] == "\0":
+                remedy = "Remove it, or give the file's --encoding, such as utf-16"
+                raise InputError(f"line {line} has a NUL byte. {remedy}")
+            raise InputError(f"line {line} is not UTF-8 text. {NAME_THE_ENCODING}")
         line += text.count("\n")
         yield text if text.endswith("\n") else text + "\n"
 

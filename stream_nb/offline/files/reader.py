@@ -54,8 +54,8 @@ _NOT_READABLE = {
     f" jq -c . FILE. {SPLIT_THE_LIST}",
     rb"(?:#.*\n)*[-+]?\d[\d.,]*(?:[ \t]+(?:\d+|qid):[-+.\deE]*)+[ \t]*(?:[#\r\n]|\d*\Z)": "in"
     " libsvm's format. Convert it to CSV, as with scikit-learn's load_svmlight_file",
-    rb"__label__\S+ ": "in fastText's format. Convert it with: jq -cR"
-    """ 'capture("__label__(?<label>[^ ]+) (?<text>.*)")' FILE""",
+    rb"__label__\S+ |.* __label__\w+\r?\n": "in fastText's format. Convert it with: jq -cR"
+    """ 'capture("__label__(?<label>[^ ,]+)") + {text: gsub("__label__[^ ]+"; "")}' FILE""",
 }
 
 
@@ -146,7 +146,7 @@ def _text_format(head: bytes, name: str) -> str:
     if re.match(rb"(?i)(?:\s*%.*\n)*\s*@relation\s|(?:\s*%.*\n){2,}\s*(?:%.*)?$", head):
         return "arff"
     named_json = re.search(r"\.(json|jsonl|ndjson)(\.gz)?$", name.lower())
-    return "json" if named_json or re.match(rb'\s*\{\s*(["}]|$)', head) else "csv"
+    return "json" if named_json or re.match(rb'\s*(\{\s*(["}]|$)|"\{\\")', head) else "csv"
 
 
 def _json_lines(stream: io.BufferedIOBase, size: int) -> Iterator[JsonChunk]:
