@@ -93,8 +93,8 @@ def infer_source(
             id=id,
             lost_scales=bool(sample.envelope),
         )
-    except InputError as error:
-        raise InputError(with_wrapping(str(error), rows[0] if rows else {})) from None
+    except InputError as refusal:
+        raise InputError(with_wrapping(str(refusal), rows[0] if rows else {})) from None
     wrapped = wrapped_fields(rows[0])
     notes += [wrapping_note(name, how) for name, how in wrapped if name in found.unreachable]
     if late:
