@@ -16,8 +16,8 @@ from stream_nb.records.sources import NO_KEY, hash_keys
 def apply_edits(decoded: Decoded, edits: Edits) -> Decoded:
     """Give labels their present names, and take erased values out of the records before them."""
     if edits.aliases:
-        codes, names = decoded.late.labels.codes, decoded.late.labels.values
-        labels = Coded(codes, [name and edits.current(name) for name in names])
+        given = decoded.late.labels
+        labels = Coded(given.codes, [name and edits.current(name) for name in given.values])
         batch = edits.renamed_batch(decoded.batch)
         decoded = replace(decoded, batch=batch, late=decoded.late._replace(labels=labels))
     for erasure in takewhile(lambda each: each.unread, reversed(edits.erasures)):

@@ -1,6 +1,7 @@
 """`model rename-class` and `model forget` under running workers."""
 
 import json
+import math
 from contextlib import suppress
 
 import pytest
@@ -67,6 +68,22 @@ def test_waiting_events_and_labels_with_either_name_are_scored_as_one_class(simu
     late = {cell: n for cell, n in worker.series("evaluated_total").items() if "as_served" in cell}
     assert late == {("b", "b", "as_served"): 4}
     assert (counts(service), service.dead_letters()) == ({"b": 34, "c": 30}, [])
+
+
+def test_an_event_that_waited_through_a_merge_has_both_classes_chances(simulate):
+    service = simulate({"size": "gaussian"}, labels={"wait": "1h"})
+    worker = service.start()
+    service.send([{"size": (n % 3 == 2) * 9 + n / 999, "label": "abc"[n % 3]} for n in range(300)])
+    service.send([{"id": n, "size": 0.1} for n in range(2)])
+    served = service.predictions()[-1]["probabilities"]
+    assert min(served["a"], served["b"]) > 0.01
+    service.stored().rename_class("a", "b")
+    reload(service)
+    service.send([{"id": 0, "label": "a"}, {"id": 1, "label": "b"}])
+    assert worker.series("evaluated_total") == {("b", "b", "as_served"): 2}
+    loss = -math.log(served["a"] + served["b"])
+    assert worker.metric("log_loss", "as_served") == pytest.approx(loss, abs=1e-4)
+    assert counts(service) == {"b": 202, "c": 100}
 
 
 def test_live_scores_carry_over_a_rename_and_start_again_at_a_merge(simulate):
