@@ -20,7 +20,7 @@ installed = $(shell for program in $($(1)_PROGRAMS); do command -v "$$program" |
 LEFT_OUT = $(if $(CI),,$(strip $(foreach m,$(TOOL_MARKERS),$(if $(call installed,$(m)),,$(m)))))
 SELECTION = $(if $(LEFT_OUT),-m "not ($(subst $() , or ,$(LEFT_OUT)))")
 
-.PHONY: demo test test-bounds lint compiled java constraints
+.PHONY: demo test test-bounds lint docs compiled java constraints
 
 demo: java
 	@"$(BIN)/stream-nb" demo $(ARGS)
@@ -48,6 +48,10 @@ lint: $(VENV)/.has-lint
 	@rm -rf build/imports && mkdir -p build/imports
 	@cp -R stream_nb pyproject.toml build/imports && cp -R consumers build/imports/stream_nb
 	cd build/imports && "$(abspath $(BIN))/lint-imports" --no-cache
+
+# Writes the generated parts of docs/reference/. A test fails while they are stale.
+docs: $(VENV)/.has-runtime
+	"$(BIN)/python" docs/generate.py
 
 # The local broker runs on the machine's Java where that is new enough.
 java: $(VENV)/.has-runtime

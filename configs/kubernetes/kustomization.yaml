@@ -1,4 +1,4 @@
-# kubectl apply -k configs/kubernetes, after the steps in docs/clusters.md.
+# kubectl apply -k configs/kubernetes, after the steps in docs/guides/production.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

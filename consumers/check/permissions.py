@@ -1,4 +1,4 @@
-"""The ACLs of docs/security.md, held against what the broker says that this user may do."""
+"""The documented ACLs, held against what the broker says that this user may do."""
 
 from collections.abc import Callable, Iterator
 

@@ -227,7 +227,7 @@ def refusal(doing: str, cause: object, too_large: bool = False) -> KafkaRefusalE
     error_class = TooLargeError if too_large else KafkaRefusalError
     return error_class(
         f"Kafka refused while {doing}: {cause}. Check this user's ACLs and the topic's settings"
-        " against docs/security.md."
+        " against docs/reference/kafka.md."
     )
 
 

@@ -1,18 +1,15 @@
 import math
 import re
-from collections import Counter
 from pathlib import Path
+from collections import Counter
 
 import numpy as np
 import pytest
 from sklearn.metrics import precision_recall_fscore_support
 from support.streams import FEATURES, mixed_records
 
-from stream_nb.consumers.metrics.catalogue import CATALOGUE
 from stream_nb.drift.alarm import Alarm, FeatureScore
 from stream_nb.model.scores import join_scores
-
-DOCS = Path(__file__).parents[2] / "docs"
 
 
 def baseline_hits(labels):
@@ -73,8 +70,9 @@ def test_counters_start_at_zero_and_ratios_wait_for_data(monitored):
     kinds = ("concept", "feature", "prediction")
     assert worker.series("drift_events_total", "kind") == dict.fromkeys(kinds, 0)
     assert worker.series("feature_drift_events_total", "feature") == dict.fromkeys(FEATURES, 0)
-    table = (DOCS / "records.md").read_text().partition("| `reason` |")[2].partition("\n\n")[0]
-    reasons = re.findall(r"^\| `(\w+)`", table, re.MULTILINE)
+    page = (Path(__file__).parents[2] / "docs/reference/records.md").read_text()
+    rows = page.partition("| `reason` |")[2].partition("\n\n")[0].splitlines()[2:]
+    reasons = [name for row in rows for name in re.findall(r"`(\w+)`", row.split("|")[1])]
     assert worker.series("rejections_total", "reason") == dict.fromkeys(reasons, 0)
     for name in ("correct_total", "recoveries_total", "damaged_snapshots_total", "ready"):
         assert worker.value(name) == 0
@@ -162,13 +160,3 @@ def test_classes_keep_their_names_when_late_or_reordered_by_a_recovery(monitored
     }
     assert worker.series("recall_ratio", "class") == {"first": 1, "late": 0.5}
     assert worker.series("cap_reached", "cap")["series"] == 0
-
-
-def test_the_docs_list_the_catalogue():
-    rows = (
-        f"| `{m.name}` | {m.type} | {', '.join(f'`{label}`' for label in m.labels)} | {m.help} |"
-        for m in CATALOGUE
-    )
-    table = "\n".join(["| metric | type | labels | meaning |", "|---|---|---|---|", *rows])
-    docs = (DOCS / "monitoring.md").read_text()
-    assert f"\n\n{table}\n\n" in docs, f"docs/monitoring.md should have this table:\n{table}"

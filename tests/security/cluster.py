@@ -1,4 +1,4 @@
-"""One broker with every kind of listener, and an administrator who follows docs/security.md."""
+"""One broker with every kind of listener, and an administrator who follows the manual."""
 
 import os
 import re
@@ -26,7 +26,7 @@ USER = "classifier"
 PASSWORD = "pä55 word-7c1f"
 PLAIN_PASSWORD = "plain-secret-7c1f"
 KEY_PASSWORD = "key-secret-7c1f"
-MANUAL = (Path(__file__).parents[2] / "docs/security.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/reference/kafka.md").read_text()
 # Spares each refused connection most of the usual wait.
 IMPATIENT = {"kafka-python": {"bootstrap_timeout_ms": 2000}}
 

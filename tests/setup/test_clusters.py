@@ -1,4 +1,4 @@
-"""The manifests in configs/kubernetes, and the configs in docs/clusters.md."""
+"""The manifests in configs/kubernetes, and the configs in docs/reference/clusters.md."""
 
 import re
 import shutil
@@ -17,7 +17,7 @@ from stream_nb.consumers.http.server import http_server
 
 ROOT = Path(__file__).parents[2]
 MANIFESTS = ROOT / "configs" / "kubernetes"
-PAGE = (ROOT / "docs" / "clusters.md").read_text()
+PAGE = (ROOT / "docs/reference/clusters.md").read_text()
 VENDORS = {
     section.partition("\n")[0]: re.findall(r"```toml\n(.*?)```", section, re.S)
     for section in PAGE.split("\n## ")

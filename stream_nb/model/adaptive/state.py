@@ -1,6 +1,6 @@
 """The layout of the adaptive model's arrays, which lie beside the classic statistics.
 
-The arrays use these terms, as docs/adaptive.md does:
+The arrays use these terms:
 
 - A *memory* is a half-life with which counts fade. The first, the *lasting* one, never fades.
 - A *source* is the prior, a numeric feature's bins, a discrete feature, or a numeric feature's
