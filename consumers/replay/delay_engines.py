@@ -6,21 +6,29 @@ record. `WithheldLabels` sends them through the real join, where that has more t
 """
 
 from dataclasses import replace
+from pathlib import Path
 
 from stream_nb.errors import InputError
 from stream_nb.formats.ids import Id
 from stream_nb.offline.backtest.conditions import Delay
 from stream_nb.offline.backtest.results import Results
 
+from ..config.loading import load_config
 from ..config.service import Config
+from .replayed_model import names_config
 from .source import Source
 
 
-def needs_join(config: Config, delay: Delay, source: Source, warnings: list[str]) -> bool:
+def needs_join(
+    config: Config, delay: Delay, source: Source, compare: list[str], warnings: list[str]
+) -> bool:
     """Tell whether the replay must run the join. It may sample the source, and add `warnings`."""
     if not (config.labels and delay):
         return bool(config.labels)
     if config.labels.otherwise or config.labels.unknown or config.record.envelope:
+        return True
+    rivals = (load_config(Path(other)) for other in compare if names_config(other))
+    if any(rival.labels and rival.labels.otherwise for rival in rivals):
         return True
     if config.label_shapes.keys() & set(source.topics):
         return True

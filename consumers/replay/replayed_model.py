@@ -267,6 +267,11 @@ class ReplayedModel:
         return right
 
 
+def names_config(other: str) -> bool:
+    """Tell whether `--compare` names a config file, and not a mode or a river classifier."""
+    return other not in get_args(Mode) and (other.endswith(".toml") or Path(other).is_file())
+
+
 def challenger(other: str, config: Config, delay: Delay, schemas: Schemas | None) -> ReplayedModel:
     """Set up what `--compare` names: a mode, a config file, or a river classifier.
 
@@ -277,7 +282,7 @@ def challenger(other: str, config: Config, delay: Delay, schemas: Schemas | None
     if other in get_args(Mode):
         settings = config.model.model_copy(update={"mode": other})
         config = config.model_copy(update={"model": settings})
-    elif other.endswith(".toml") or Path(other).is_file():
+    elif names_config(other):
         config = _rival_config(Path(other), config)
     else:
         from stream_nb.offline.backtest.challengers import (

@@ -92,7 +92,7 @@ def run_replay(
         early_notes = list(source.notes)
         for note in early_notes:
             tell(note)
-        joining = needs_join(config, request.label_delay, source, warnings)
+        joining = needs_join(config, request.label_delay, source, request.compare, warnings)
         warnings += _check_columns(config, source) + _check_join(request, config, source, joining)
         schema = config.feature_schema
         delay = request.label_delay

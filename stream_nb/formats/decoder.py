@@ -132,6 +132,7 @@ class Decoder:
         if may_be_late.any():  # only decoding can tell
             rows = np.flatnonzero(may_be_late)
             decoded = self.decode(messages.take(rows))
+            assert decoded.batch.times is not None
             own[rows] = stamps[rows]
             own[rows[decoded.positions]] = decoded.batch.times
         return np.where(stamps < 0, own, np.minimum(own, stamps))  # -1 is "no timestamp"

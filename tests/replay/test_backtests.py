@@ -150,6 +150,12 @@ def test_a_repeated_id_teaches_once_as_in_a_worker(payments, replay):
     assert (found["labelled"], found["late_labels"]["events_repeated"]) == (100, 50)
 
 
+def test_a_challenger_keeps_its_own_otherwise(payments, replay):
+    words = "in.csv", "-c", "late.toml", "--time", "at", "--label-delay", 10, "--to", 700
+    found = replay(*words, "--compare", "assuming.toml")
+    assert found["compared"]["assuming.toml"]["labelled"] < 150 < found["labelled"]
+
+
 def test_late_labels_past_the_sample_are_not_left_out_in_silence(payments, run, monkeypatch):
     monkeypatch.setattr("stream_nb.consumers.replay.source.Source.first_pieces", lambda _: [])
     with_an_orphan()
