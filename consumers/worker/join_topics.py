@@ -92,12 +92,15 @@ class JoinTopics:
         limit = self._expiry_limit()
         # Looked up after the log was read, so they cover all that those steps forwarded.
         ends = self._cluster.offsets([*rebuilt, *map(self._changes, rebuilt)], "latest")
-        read = self._replica.offsets
-        late = any(read[inbox] < self._inbox_ends.get(inbox, 0) for inbox in rebuilt)
-        self._inbox_ends = {inbox: ends[inbox] for inbox in rebuilt}
-        self._overdue_ends = self._inbox_ends if late else {}
+        read = {inbox: self._replica.offsets[inbox] for inbox in rebuilt}
+        # Requests keep coming while the inputs wait, so neither target moves until it is reached.
+        if not self.is_behind(read):
+            late = any(at < self._inbox_ends.get(inbox, 0) for inbox, at in read.items())
+            self._inbox_ends = {inbox: ends[inbox] for inbox in rebuilt}
+            self._overdue_ends = self._inbox_ends if late else {}
+        if not self._pending:
+            self._pending = {inbox: _PendingLimit(ends[inbox], limit) for inbox in rebuilt}
         for inbox, owned in rebuilt.items():
-            self._pending.setdefault(inbox, _PendingLimit(ends[inbox], limit))
             owned.changes_end = ends[self._changes(inbox)]
         if self._clock.monotonic() - self._trimmed_at >= _TRIM_EVERY_S:
             self._trim()

@@ -266,6 +266,25 @@ def test_todays_events_neither_expire_a_backfill_nor_hold_expiry_up(service):
     assert service.model()["class_counts"] == {"fraud": 10, "ok": 20}
 
 
+def test_a_trickle_of_requests_does_not_starve_the_backlog_of_a_slow_worker(simulate):
+    service = simulate(FEATURES | COUNTED, partitions=2, http={"events": True})
+    service.configure(labels={"wait": "1h"}, model={"mode": "classic"})
+    worker = service.start()
+    member = worker._session._member
+    yesterday = round(service.clock.now * 1000) - 24 * HOUR
+    for n in range(600):
+        service.cluster.produce("in", [event(n)], partition=n % 2, timestamp=yesterday + n * 9000)
+    for turn in range(40):
+        # Each turn takes a second, and its poll misses one of the join's partitions.
+        member._in_focus = [
+            p for p in worker._session._intake._reading if p != ("m.join", turn % 2)
+        ]
+        request(service, *(event(f"{turn}-{n}") for n in range(6)))
+        service.clock.now += 1
+        worker.turn()
+    assert sum(each["source"]["topic"] == "in" for each in service.predictions()) == 600
+
+
 def test_a_replay_and_a_candidate_count_each_event_once(service, tmp_path):
     service.start()
     request(service, event(1, label="a"), event(2), event(1, label="a"))
@@ -286,6 +305,16 @@ def test_a_replay_and_a_candidate_count_each_event_once(service, tmp_path):
     for start, ids in ((None, [b"1", b"2", b"3"]), ("2", [b"3"])):
         pieces = MergedTopics(service.cluster, ["in", "m.events"], start).pieces()
         assert [key for piece in pieces for key in piece.messages.keys] == ids
+
+
+def test_an_erasure_covers_requests_that_are_still_unread(service):
+    service.start().stop()
+    request(service, event(1, label="a"))
+    service.stored().forget(["colour=new"])
+    service.stored().forget(["colour=other"])
+    service.start()
+    assert service.model()["features"]["colour"]["classes"]["a"]["counts"] == {}
+    assert (len(answers(service)), seen(service)) == (1, 0)
 
 
 def test_a_users_own_topic_of_that_name_is_left_alone(simulate):
