@@ -94,6 +94,10 @@ def run_replay(
             tell(note)
         joining = needs_join(config, request.label_delay, source, request.compare, warnings)
         warnings += _check_columns(config, source) + _check_join(request, config, source, joining)
+        if config.http.events and source.topics and config.events_topic not in source.topics:
+            warnings.append(
+                f"the topic of POST /events, {config.events_topic!r}, is not in the source"
+            )
         schema = config.feature_schema
         delay = request.label_delay
         model = saved.reconfigured(schema, config.model) if saved else Model(schema, config.model)
