@@ -234,8 +234,8 @@ class Field(NamedTuple):
         """Apply `read` once to each distinct value. Return each row's code, and the results."""
         coded = self.column
         if isinstance(coded, np.ndarray) and coded.dtype.kind == "f":
-            numbers, codes = np.unique(coded, return_inverse=True)
-            coded = Coded(codes, numbers.tolist())
+            numbers, places = np.unique(coded, return_inverse=True)
+            coded = Coded(places.astype(np.int32), numbers.tolist())
         if isinstance(coded, Coded):
             codes, distinct = self._by_code(coded, lambda field: field._distinct(read))
             return codes[coded.codes], distinct

@@ -184,3 +184,22 @@ def test_a_saved_model_keeps_its_times(tmp_path):
     loaded = NaiveBayes.load(tmp_path / "model.snb")
     assert loaded.predict_one({"at": "05/01/2024", "due": "05/25/2024"}) is True
     assert loaded.predict_one({"at": "05/01/2024", "due": "05/03/2024"}) is False
+
+
+def test_a_service_learns_other_times_from_late_labels_across_a_restart(simulate):
+    record = {"time": "at", "time_format": "%d/%m/%Y"}
+    service = simulate(OTHER_TIMES, record=record, labels={"wait": "1d"})
+    worker = service.start()
+    days = [2 + n % 26 for n in range(200)]
+    service.send([{"id": n, "at": "01/03/2023", "due": f"{d}/03/2023"} for n, d in enumerate(days)])
+    service.settle()
+    worker.stop()
+    service.start()
+    service.send([{"id": n, "label": "far" if day > 14 else "near"} for n, day in enumerate(days)])
+    service.settle()
+    service.send(
+        [{"id": due, "at": "01/05/2023", "due": due} for due in ("2023-05-03", "25/05/2023")]
+    )
+    service.settle()
+    assert [each["prediction"] for each in service.predictions()[-2:]] == ["near", "far"]
+    assert not service.dead_letters()

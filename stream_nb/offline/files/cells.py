@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -102,13 +102,13 @@ class CellReader:
         return Coded(encoded.indices.to_numpy(), distinct.tolist())
 
 
-def _plain_numbers(cells: pa.Array, decimal: str) -> Any:
+def _plain_numbers(cells: pa.Array, decimal: str) -> np.ndarray:
     """Convert the cells that Arrow reads just as `CellReader.value` does. The others give NaN."""
     if decimal == ".":
         # Most columns are all numerals, and converting those takes a third of the time of a match.
         with suppress(pa.ArrowInvalid):
             filled = pc.if_else(pc.equal(cells, ""), None, cells)
-            numbers = filled.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
+            numbers = np.array(filled.cast(pa.float64()))
             # Codes such as 007 or +15551234567 sort before "1", unlike other whole numbers but 0.
             is_padded = np.asarray(pc.less(cells, "1")) & (numbers > 0)
             is_padded |= np.asarray(pc.starts_with(cells, "00"))
@@ -117,7 +117,7 @@ def _plain_numbers(cells: pa.Array, decimal: str) -> Any:
             return numbers
     digits = pc.if_else(pc.match_substring_regex(cells, _PLAIN % decimal), cells, None)
     digits = pc.replace_substring(digits, ",", ".") if decimal == "," else digits
-    return digits.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
+    return np.array(digits.cast(pa.float64()))
 
 
 def is_number(cell: str) -> bool:
