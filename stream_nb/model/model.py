@@ -231,7 +231,7 @@ class Model:
 
     def describe(self) -> dict[str, Any]:
         """Return the class counts and each feature's statistics, ready for JSON."""
-        return self._tables.export().describe(self.schema)
+        return self._tables.export().describe(self.schema.expanded)
 
     def _walk_to_the_end(
         self,

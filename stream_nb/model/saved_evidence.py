@@ -41,9 +41,8 @@ class EvidenceTable:
             slots, _, evidence_bytes = self.levels.shape
             levels = np.full((slots, room, evidence_bytes), UNKNOWN_CLASS, np.uint8)
             columns = {name: column for column, name in enumerate(self.classes)}
-            for column, name in enumerate(classes):
-                if name in columns:
-                    levels[:, column] = self.levels[:, columns[name]]
+            kept = [column for column, name in enumerate(classes) if name in columns]
+            levels[:, kept] = self.levels.take([columns[classes[column]] for column in kept], 1)
             self.levels = levels
         self.classes = classes
 

@@ -177,3 +177,14 @@ def test_with_a_constant_label_a_key_and_an_empty_object_are_enough(joining):
     assert worker.metric("records_total", "tombstone") == 1
     reasons = [dict(letter.headers)["reason"] for letter in service.dead_letters()]
     assert reasons == [b"invalid_json", b"invalid_json", b"bad_label"]
+
+
+def test_a_waiting_event_keeps_its_words_in_order(joining):
+    service = joining(features={"note": {"kind": "multinomial", "word_pairs": True}})
+    service.start()
+    service.send([{"id": 1, "note": "to be or to be"}, {"id": 2, "note": {"x": 2, "y": 1}}])
+    service.send([{"id": 1, "label": "a"}, {"id": 2, "label": "a"}], "labels")
+    learned = service.model()["features"]
+    tokens = {name: each["classes"]["a"]["top_tokens"] for name, each in learned.items()}
+    assert tokens["note"] == {"to": 2, "be": 2, "or": 1, "x": 2, "y": 1}
+    assert tokens["note (word pairs)"] == {"to be": 2, "be or": 1, "or to": 1, "x y": 1}

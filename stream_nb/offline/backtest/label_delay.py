@@ -44,9 +44,9 @@ class LabelDelay:
         self._labelled = self._learned = self._turns = 0
         width = self.model.evidence_bytes
         slots = _SAVED_BYTES_PER_CLASS // max(width, 1)
-        self._table = EvidenceTable.blank(
-            (slots if by_time else min(slots, delay + 2)) if width else 0, width
-        )
+        self._most_slots = (slots if by_time else min(slots, delay + 2)) if width else 0
+        self._table = EvidenceTable.blank(0, width)  # a ring, which grows with the rows that wait
+        self._oldest_turn = 0  # whose label has not arrived
 
     def derive(self, history: History, batch: Batch, now: int) -> HistoryUpdate:
         """Fill in the batch's features from the labels that have arrived, before `start`."""
@@ -140,7 +140,7 @@ class LabelDelay:
         Where more rows wait than there are slots, only every so-many-th saves it.
         """
         numbers = self._labelled + np.arange(len(queued))
-        slots = len(self._table.levels)
+        slots = self._most_slots
         reached = self._reached(queued, clocks)
         dues = np.concatenate([[_LONG_AGO], *(rows.raw[_DUE] for rows in reached)])
         waiting = numbers - self._learned - (dues.searchsorted(clocks[labelled]) - 1)
@@ -151,10 +151,24 @@ class LabelDelay:
     def _evidence(self, turns: Indices, late: Mask) -> SavedEvidence:
         """Give each row the slot of its saved evidence. Slots are reused, so some find it gone."""
         taken = self._turns + ((turns >= 0) & ~late).cumsum()
+        arrived = late & (turns >= 0)
+        self._oldest_turn = int(turns[arrived].max(initial=self._oldest_turn - 1)) + 1
+        newest = int(taken.max(initial=self._turns))
+        self._grow_table(int((taken - turns)[arrived].max(initial=newest - self._oldest_turn)))
+        self._turns = newest
         slots = max(len(self._table.levels), 1)
-        self._turns = int(taken[-1]) if len(taken) else self._turns
         kept = (turns >= 0) & (taken - turns <= slots)
         return SavedEvidence(late, np.where(kept, turns % slots, -1), self._table)
+
+    def _grow_table(self, waiting: int) -> None:
+        """Make the ring hold the evidence of this many rows at once, as far as its limit allows."""
+        old = self._table.levels
+        if len(old) >= min(waiting, self._most_slots):
+            return
+        slots = min(max(waiting, 2 * len(old)), self._most_slots)
+        self._table.levels = np.zeros((slots, *old.shape[1:]), np.uint8)
+        turns = np.arange(max(self._turns - len(old), 0), self._turns)
+        self._table.levels[turns % slots] = old[turns % max(len(old), 1)]
 
     def _forget(self, count: int) -> None:
         """Drop the oldest `count` waiting rows, whose labels have now arrived."""
