@@ -12,12 +12,12 @@ import re
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import psutil
 from harness import verdict
 from support.service import COMMAND, Service, as_toml
 
@@ -62,11 +62,16 @@ def replay(command, folder, records):
     arguments = ["replay", "records.csv", "-c", "config.toml", "--json", "--save", "model.snb"]
     process = subprocess.Popen([*command, *arguments], stdout=subprocess.PIPE, cwd=folder)
     results = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, command
+    usage = used_by(process)
     size = (folder / "model.snb").stat().st_size
-    cost = Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6, size / 1e6)
-    return cost, 100 * json.loads(results)["accuracy"]
+    return Cost(*usage, size / 1e6), 100 * json.loads(results)["accuracy"]
+
+
+def used_by(process):
+    """Wait for its end, and return its CPU seconds and peak megabytes."""
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, process.args
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
 
 
 def serve(command, folder, records, bootstrap):
@@ -81,14 +86,16 @@ def serve(command, folder, records, bootstrap):
     labels = [{"id": record["id"], "label": record["label"]} for record in records[::3]]
     with closing(Service(bootstrap, folder, FEATURES, **settings)) as service:
         service.send(events + labels)
-        worker = service.start(command=command)
-        worker.wait_until(lambda: f"model_version={len(records)}" in worker.log, "a snapshot", 900)
+        worker = service.start(command=command).ready()
+        while worker.metric("model_version") < len(records):
+            assert worker.process.poll() is None, worker.log
+            time.sleep(2)  # scrapes cost the worker time too
         status, _ = worker.get("/predict", json.dumps(records[0]).encode())
         assert status == 200, status
-        times = psutil.Process(worker.process.pid).cpu_times()
-        peak = Path(f"/proc/{worker.process.pid}/status").read_text().partition("VmHWM:")[2]
+        worker.process.terminate()
+        usage = used_by(worker.process)
         size = re.findall(r"snapshot bytes=(\d+)", worker.log)[-1]
-    return Cost(times.user + times.system, int(peak.split()[0]) * 1024 / 1e6, int(size) / 1e6)
+    return Cost(*usage, int(size) / 1e6)
 
 
 def compare(what, ours, theirs):
