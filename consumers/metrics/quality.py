@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 
 import numpy as np
 
 from stream_nb.records.batch import Floats, Mask
+from stream_nb.records.columns import factorize
 from stream_nb.records.edits import Erased
 from stream_nb.scoring.baselines import Baselines
 from stream_nb.scoring.class_codes import ClassCodes
 from stream_nb.scoring.judge import Aim, Held, Judge, Verdict
 from stream_nb.scoring.names import NO_PREDICTION, OTHER_CLASSES, class_key
 from stream_nb.scoring.outcomes import NO_MARKS, Basis, Marks, Outcomes, Totals, join_marks
-from stream_nb.scoring.ranking import Ranks
+from stream_nb.scoring.ranking import average_precision
 from stream_nb.scoring.scorekeeper import Scorekeeper
 from stream_nb.scoring.segments import Segments, WeakSegment, weak_segments
 from stream_nb.scoring.tally import BaselineCounts, Tally
@@ -60,13 +62,17 @@ class Probabilities:
             {name: np.concatenate(each)[-LONG_WINDOW:] for name, each in columns.items()},
         )
 
-    def average_precisions(self) -> Iterator[tuple[str, float]]:
-        """Yield each class's key and exact average precision, over rows that had probabilities."""
+    @cached_property
+    def average_precisions(self) -> dict[str, float]:
+        """Each class's exact average precision by its key, over rows that had probabilities."""
         informed = self.marks.confidence > 0
-        actual = np.array(self.actual, object)[informed]
-        for name in self.chances.keys() & set(actual):
-            ranks = Ranks.exact(self.chances[name][informed], actual == name)
-            yield class_key(name), ranks.average_precision or 0.0
+        codes, names = factorize(self.actual)
+        codes = codes[informed]
+        return {
+            class_key(name): average_precision(self.chances[name][informed], codes == code)
+            for code, name in enumerate(names)
+            if name in self.chances and code in codes
+        }
 
 
 @dataclass(frozen=True)
@@ -131,7 +137,7 @@ class Assessment:
             for name, whole in wholes.items():
                 if name not in (OTHER_CLASSES, NO_PREDICTION):
                     yield metric, (name, basis), long.hits.get(name, 0) / whole
-        for name, score in self.probabilities.average_precisions():
+        for name, score in self.probabilities.average_precisions.items():
             if name in long.confusion:
                 yield "average_precision_ratio", (name, basis), score
 

@@ -23,12 +23,6 @@ class Ranks(NamedTuple):
     records: Indices
 
     @classmethod
-    def exact(cls, chances: Floats, is_class: Mask) -> "Ranks":
-        """Rank with a level for each distinct probability."""
-        _, levels, records = np.unique(chances, return_inverse=True, return_counts=True)
-        return cls(np.bincount(levels[is_class], minlength=len(records)), records)
-
-    @classmethod
     def of_bins(cls, own: Indices, rest: Indices, support: int, informed: int) -> "Ranks":
         """Complete a histogram of `informed` records, `support` of them the class's.
 
@@ -51,6 +45,14 @@ class Ranks(NamedTuple):
         others = self.records - self.hits
         pairs = float(self.hits.sum()) * float(others.sum())
         return float(self.hits @ (others.cumsum() - others / 2) / pairs) if pairs else None
+
+
+def average_precision(chances: Floats, is_class: Mask) -> float:
+    """Return the exact average precision, without bins, of a class that has some record."""
+    own = np.sort(chances[is_class])
+    hits = len(own) - own.searchsorted(own)
+    flagged = len(chances) - np.sort(chances).searchsorted(own)
+    return float((hits / flagged).mean())
 
 
 class Histogram(NamedTuple):

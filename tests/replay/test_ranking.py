@@ -9,7 +9,7 @@ from stream_nb.consumers.metrics.quality import LONG_WINDOW, Quality
 from stream_nb.scoring.class_codes import ClassCodes
 from stream_nb.scoring.judge import Judge
 from stream_nb.scoring.outcomes import mark_predictions
-from stream_nb.scoring.ranking import Ranking, Ranks
+from stream_nb.scoring.ranking import Ranking, Ranks, average_precision
 
 # Each lies in a bin of its own.
 LEVELS = [0, 1e-300, 1e-200, 1e-9, 0.01, 0.011, 0.5, 0.51, 1 - 1e-9, 1 - 1e-13, 1]
@@ -29,9 +29,10 @@ def test_ties_and_extremes_rank_as_in_scikit_learn(rows):
     ranking.add(outcomes(is_yes[:1], chances[:1]))
     ranking.add(outcomes(is_yes[1:], chances[1:], ("no", "yes")))
     rest, own = ranking.counts("yes")
-    for ranks in Ranks.of_bins(own, rest, is_yes.sum(), len(is_yes)), Ranks.exact(chances, is_yes):
-        assert ranks.average_precision == pytest.approx(average_precision_score(is_yes, chances))
-        assert ranks.roc_auc == pytest.approx(roc_auc_score(is_yes, chances))
+    ranks = Ranks.of_bins(own, rest, is_yes.sum(), len(is_yes))
+    for score in ranks.average_precision, average_precision(chances, is_yes):
+        assert score == pytest.approx(average_precision_score(is_yes, chances))
+    assert ranks.roc_auc == pytest.approx(roc_auc_score(is_yes, chances))
 
 
 @pytest.mark.parametrize("count", [900, 7000])
