@@ -3,7 +3,7 @@
 import math
 
 from stream_nb.kernels.jit import compiled
-from stream_nb.kernels.lanes import lane
+from stream_nb.kernels.lanes import doubles, lane, quad
 from stream_nb.model.adaptive.blend import PLAIN, WEIGHED
 from stream_nb.model.adaptive.evidence import FARTHEST, SOFTNESS, TEXTBOOK_FARTHEST
 from stream_nb.model.adaptive.fading import age_of
@@ -19,8 +19,9 @@ from stream_nb.model.adaptive.state import (
     Scratch,
 )
 from stream_nb.model.adaptive.text import (
+    faded_shares,
+    lift,
     log_floor,
-    log_lift,
     token_pseudo_count,
     token_scale,
     token_smoothing,
@@ -161,9 +162,9 @@ def _score_word(
     start, end = block_of(state.terms, slot)
     for cell in range(start, end):
         c = state.terms.owners[cell]
-        if state.terms.counts[cell] > 0:
-            lift = log_lift(state.terms, cell, age, pseudo_count, model.mass[c, view] + smoothing)
-            scores[c] += rows.counts[entry] * lane(lift, memory)
+        faded = doubles(quad(state.terms.memories, (cell, 0))) * faded_shares(age)
+        own = lift(state.terms.counts[cell], faded, pseudo_count, model.mass[c, view] + smoothing)
+        scores[c] += rows.counts[entry] * math.log(lane(own, memory))
 
 
 @compiled

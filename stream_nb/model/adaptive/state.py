@@ -143,6 +143,7 @@ class Scratch(NamedTuple):
     evidence: Singles  # (classes, views+) likelihoods, then their logarithms, then evidence
     textbook: Singles  # (classes, views+) that model's terms, unsoftened
     squares: Floats  # (classes, bell views) squared distances from the means, in variances
+    lifts: Floats  # (classes, MEMORIES) a product over one text's tokens
     erring: Indices  # (classes,) those whose error is worth a cell in each of a feature's terms
     direct: Floats  # (features, classes+), numeric then discrete
     weighed: Floats  # (classes+,) the adaptive score

@@ -233,6 +233,7 @@ class AdaptiveTables:
             evidence=np.zeros((classes, views), np.float32),
             textbook=np.zeros((classes, views), np.float32),
             squares=np.zeros((classes, numeric * MEMORIES)),
+            lifts=np.zeros((classes, MEMORIES)),
             erring=np.zeros(classes, np.int64),
             direct=np.zeros((features, by_class)),
             weighed=np.zeros(by_class),

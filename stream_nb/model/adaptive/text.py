@@ -7,7 +7,7 @@ With a pseudo-count for each token, and `smoothing` their sum, P(token | class) 
 
 A fading memory has seen few tokens, which is why it is smoothed toward the lasting one. Each of
 these is the product of three factors. One is the same for all classes, and so is left out. One is
-the same for all tokens: `log_floor`. And one is 1 unless the class has seen the token: `log_lift`.
+the same for all tokens: `log_floor`. And one is 1 unless the class has seen the token: `lift`.
 So a text costs what its tokens' cells cost, and not its tokens times the classes. A few classes
 take the whole product instead, whose rounding their stored models were made with.
 """
@@ -15,7 +15,7 @@ take the whole product instead, whose rounding their stored models were made wit
 import math
 
 from stream_nb.kernels.jit import inlined
-from stream_nb.kernels.lanes import Lanes, doubles, logarithm, put, quad, singles
+from stream_nb.kernels.lanes import Lanes, doubles, logarithm, put, quad, singles, summed
 from stream_nb.model.adaptive.fading import age_of
 from stream_nb.model.adaptive.state import (
     DIRECT,
@@ -55,6 +55,7 @@ def text_likelihoods(
     length = 0.0
     for c in range(classes):
         put(scratch.evidence, (c, view), quad(ZEROS, (0,)))
+        put(scratch.lifts, (c, 0), quad(ZEROS, (0,)) + 1)
     for entry in range(rows.starts[column, row], rows.starts[column, row + 1]):
         slot = term_slot(rows, column, entry)
         if slot < 0:
@@ -64,20 +65,57 @@ def text_likelihoods(
         times = rows.counts[entry]
         length += times
         start, end = block_of(terms, slot)
+        owners = terms.owners
+        memories = terms.memories
+        direct = scratch.direct[feature]
         for cell in range(start, end):
-            c = terms.owners[cell]
-            scratch.direct[feature, c] += terms.memories[cell, DIRECT] * times * scale
-            if factored and terms.counts[cell] > 0:
-                lift = log_lift(terms, cell, age, pseudo_count, model.mass[c, view] + smoothing)
-                _add_to_view(scratch, c, view, times * lift)
-        if not factored:
+            direct[owners[cell]] += memories[cell, DIRECT] * times * scale
+        if factored:
+            _add_lifts(terms, model, slot, view, age, times, pseudo_count, smoothing, scratch)
+        else:
             for c in range(classes):
                 whole = _log_likelihoods(state, model, slot, c, view, age, pseudo_count, smoothing)
                 _add_to_view(scratch, c, view, times * whole)
     put(scratch.present, (view,), quad(ZEROS, (0,)) + int(length > 0))
     if factored:
         for c in range(classes):
-            _add_to_view(scratch, c, view, length * log_floor(model, c, view, smoothing))
+            floor = length * log_floor(model, c, view, smoothing)
+            _add_to_view(scratch, c, view, floor + _log(quad(scratch.lifts, (c, 0))))
+
+
+@inlined
+def _add_lifts(
+    terms: TermTable,
+    model: Adaptive,
+    slot: int,
+    view: int,
+    age: int,
+    times: float,
+    pseudo_count: float,
+    smoothing: float,
+    scratch: Scratch,
+) -> None:
+    """Raise the likelihoods of the classes that have a cell of this token.
+
+    Logarithms are slow, so lifts are multiplied into `scratch.lifts` for as long as they fit.
+    """
+    # Locals, so that the loop need not look them up again after each store.
+    owners = terms.owners
+    counts = terms.counts
+    memories = terms.memories
+    mass = model.mass
+    lifts = scratch.lifts
+    fading = faded_shares(age)
+    start, end = block_of(terms, slot)
+    for cell in range(start, end):
+        c = owners[cell]
+        faded = doubles(quad(memories, (cell, 0))) * fading
+        own = lift(counts[cell], faded, pseudo_count, mass[c, view] + smoothing)
+        product = quad(lifts, (c, 0)) * own
+        if times == 1 and summed(product) < _MOST_LIFT:
+            put(lifts, (c, 0), product)
+        else:
+            _add_to_view(scratch, c, view, times * _log(own))
 
 
 @inlined
@@ -108,7 +146,7 @@ def _log_likelihoods(
     seen = quad(model.mass, (c, view)) + _BORROWED_TOKENS
     fades = quad(FADES, (0,))
     shares = (faded + _BORROWED_TOKENS * lasting) / seen * fades + lasting * (1 - fades)
-    return doubles(logarithm(singles(shares + TINY_SINGLE)))
+    return _log(shares + TINY_SINGLE)
 
 
 @inlined
@@ -146,18 +184,29 @@ def log_floor(model: Adaptive, c: int, view: int, smoothing: float) -> Lanes:
     """
     faded_mass = quad(model.mass, (c, view)) * quad(FADES, (0,))
     seen = (model.mass[c, view] + smoothing) * (faded_mass + _BORROWED_TOKENS)
-    return doubles(logarithm(singles(smoothing * _BORROWED_TOKENS / seen + TINY_SINGLE)))
+    return _log(smoothing * _BORROWED_TOKENS / seen + TINY_SINGLE)
 
 
 @inlined
-def log_lift(terms: TermTable, cell: int, age: int, pseudo_count: float, seen: float) -> Lanes:
-    """Return how far a cell's counts raise its class's log-likelihood above the floor.
+def lift(count: float, faded: Lanes, pseudo_count: float, seen: float) -> Lanes:
+    """Return the factor by which a cell's counts raise its class's likelihood above the floor.
 
-    `age` is the labels since they were faded, and `seen` the class's mass plus the smoothing.
+    `seen` is the class's mass plus the smoothing.
     """
-    faded = doubles(quad(terms.memories, (cell, 0))) * quad(FADING, (age, 0)) * quad(FADES, (0,))
-    counts = terms.counts[cell] + faded * (seen * (1 / _BORROWED_TOKENS))
-    return doubles(logarithm(singles(min(1 + counts * (1 / pseudo_count), _MOST_LIFT))))
+    counts = count + faded * (seen * (1 / _BORROWED_TOKENS))
+    return min(1 + counts * (1 / pseudo_count), _MOST_LIFT)
+
+
+@inlined
+def faded_shares(age: int) -> Lanes:
+    """Return what is left of a cell's memories after `age` labels, with 0 for its direct score."""
+    return quad(FADING, (age, 0)) * quad(FADES, (0,))
+
+
+@inlined
+def _log(lanes: Lanes) -> Lanes:
+    """Return the logarithm of doubles that fit a float32, to that type's precision."""
+    return doubles(logarithm(singles(lanes)))
 
 
 @inlined
