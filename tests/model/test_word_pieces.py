@@ -9,6 +9,7 @@ from model.streams import batch_of, learned, taught
 
 from stream_nb import NaiveBayes
 from stream_nb.errors import InputError
+from stream_nb.model.adaptive.state import MEMORIES, SUMS
 from stream_nb.model.file import dump_model, load_model
 from stream_nb.model.saved_evidence import converted_levels
 from stream_nb.model.telling import telling_values
@@ -112,8 +113,9 @@ def test_telling_values_leave_out_runs_of_letters():
 def test_waiting_evidence_keeps_its_pieces_when_a_feature_is_added():
     before = Schema.parse({"note": BOTH})
     after = Schema.parse({"a": "categorical", "note": BOTH})
-    levels = np.arange(1, 19, dtype=np.uint8).reshape(1, 1, -1)
-    assert converted_levels(levels, before, after).ravel().tolist() == [0] * 4 + [*range(1, 19)]
+    saved = list(range(1, 1 + 4 * MEMORIES + SUMS))
+    levels = np.array([[saved]], np.uint8)
+    assert converted_levels(levels, before, after).ravel().tolist() == [0] * MEMORIES + saved
 
 
 @pytest.mark.parametrize("invisible", "\u00ad\u200b\u200c\u200d\u2060\ufeff\u200e")
