@@ -31,7 +31,9 @@ _ZONED_DATE = re.compile(r"\A(\d{4}-\d\d-\d\d)(Z|[+-]\d\d:\d\d)\Z")
 # What BigQuery, PostgreSQL, Go and Java add to ISO 8601: a space before the offset, a zone's name.
 _NAMED_ZONE = re.compile(r"(?: ?(Z|[+-]\d\d:?\d\d)(?: [A-Z]{3,5}|\[[\w/+-]+\])?| ?(?:UTC|GMT))\Z")
 _NUMERAL = re.compile(r"-?\d+(\.\d+)?")
-_AFTER_YEAR = itemgetter(slice(4, 5))
+# What follows the year and the date. Python would take other texts for ISO 8601 too.
+_MARKS = itemgetter(slice(4, 11, 6))
+_ISO_MARKS = {"-", "-T", "- "}
 _LONGEST_TEXT = 100
 _LAST_MILLISECONDS = 253_402_300_800_000  # the year 10000
 # A count since 1970 has the first unit whose limit it is below: seconds, down to nanoseconds.
@@ -99,7 +101,7 @@ class TimeReader:
                 if numbers.dtype.kind in "iuf" and self._format not in DIGITS.values():
                     times = _read_counts(numbers, self._format)
                     return times if (np.isnan(times) == np.isnan(numbers)).all() else None
-            elif types == {str} and not self._format and set(map(_AFTER_YEAR, column)) == {"-"}:
+            elif types == {str} and not self._format and set(map(_MARKS, column)) <= _ISO_MARKS:
                 moments = list(map(datetime.fromisoformat, column))
                 epoch = datetime(1970, 1, 1, tzinfo=moments[0].tzinfo and UTC)
                 elapsed = map(sub, moments, repeat(epoch))  # fails if only some have a zone
