@@ -78,7 +78,7 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
 
     Like every kernel, it may not allocate arrays.
     """
-    return _part(function)
+    return _part(function, forceinline=False)  # or it would inherit its caller's setting
 
 
 def inlined(function: Callable[P, R]) -> Callable[P, R]:
