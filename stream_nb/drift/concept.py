@@ -124,15 +124,17 @@ class ConceptDrift:
     ) -> list[_Test]:
         """Extend the series of each watched class, and return the tests that are due."""
         tests = []
-        codes, first_rows = np.unique(labels, return_index=True)
-        # In the order of arrival, so that batching does not decide which classes are watched.
-        for code in codes[first_rows.argsort()].tolist():
+        codes = np.bincount(labels).nonzero()[0].tolist()
+        if not all(classes[code] in self._classes for code in codes):
+            # In the order of arrival, so that batching does not decide which classes are watched.
+            codes = list(dict.fromkeys(labels.tolist()))
+        for code in codes:
             name = classes[code]
             if name not in self._classes:
                 if len(self._classes) >= MAX_WATCHED_CLASSES:
                     continue
                 self._classes[name] = ErrorSeries(_ONE_CLASS)
-            own = labels == code
+            own = (labels == code).nonzero()[0]
             if self._classes[name].add(numbers[own], wrong[own]):
                 measure = f"the error rate on {quote(name)}"
                 tests.append(_Test(self._classes[name], measure, _SETTLING, label=name))

@@ -1,28 +1,26 @@
 """One series of right and wrong answers: its recent errors, and how bursty they usually are."""
 
-from collections import deque
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
-from river.stats import RollingQuantile
 
 from stream_nb.drift.rises import (
     BLOCK_GROUPS,
     GROUP,
     LONGEST_BASELINE,
     NONE,
+    PAIRS_REMEMBERED,
+    Differences,
     Series,
-    compare_neighbours,
     first_rise,
+    learn_burstiness,
 )
-from stream_nb.records.batch import Floats, Indices, Mask
+from stream_nb.records.batch import Indices, Mask
 
 _CRITICAL_G = 32.0  # for errors that are independent of each other
 _INDEPENDENT_G = 2.0  # their usual rise from one block to the next is seldom more
-_USUAL_QUANTILE = 0.875  # half of all blocks fall, so this is the upper quartile of the rises
-_PAIRS_REMEMBERED = 64  # of each block size
 # A new series is taken to be calm, so that one change does not pass for burstiness.
 _CALM_START = (0.0,) * 6
 
@@ -51,22 +49,6 @@ class StoredErrors(msgspec.Struct, array_like=True):
     differences: list[list[int]]  # for each block size, the latest G statistics in tenths
 
 
-class _UsualDifference:
-    """How far errors usually rise from one block of some size to the next, as a G statistic."""
-
-    def __init__(self, differences: Iterable[float] = _CALM_START) -> None:
-        self.latest = deque[float](maxlen=_PAIRS_REMEMBERED)  # river does not hand them back
-        self._quantile = RollingQuantile(_USUAL_QUANTILE, _PAIRS_REMEMBERED)
-        self.value = 0.0
-        for difference in differences:
-            self.add(difference)
-
-    def add(self, difference: float) -> None:
-        self.latest.append(difference)
-        self._quantile.update(difference)
-        self.value = self._quantile.get() or 0.0
-
-
 class ErrorSeries:
     """Errors counted in groups of labels, and tested for a rise that their bursts do not explain.
 
@@ -76,7 +58,7 @@ class ErrorSeries:
 
     def __init__(self, strictness: Strictness) -> None:
         self._strictness = strictness
-        self._usual = [_UsualDifference() for _ in BLOCK_GROUPS]
+        self._differences = _differences([_CALM_START] * len(BLOCK_GROUPS))
         self._groups = 0
         self._unfinished = np.empty(0, np.bool_)
         self._series = _without_new_groups(np.zeros(1, np.int64))
@@ -102,15 +84,18 @@ class ErrorSeries:
         series._series = _without_new_groups(np.cumsum([0, *stored.errors], dtype=np.int64))
         series._baseline = len(stored.errors) - stored.baseline
         series._groups = stored.groups
-        series._usual = [
-            _UsualDifference(tenths / 10 for tenths in latest) for latest in stored.differences
-        ]
+        series._differences = _differences(
+            [[tenths / 10 for tenths in latest] for latest in stored.differences]
+        )
         return series
 
     def store(self) -> StoredErrors:
         """Return what `restore` takes. Whole tenths keep hundreds of classes within one message."""
         errors = np.diff(self._series.sums).tolist()
-        differences = [[round(10 * g) for g in usual.latest] for usual in self._usual]
+        differences = []
+        for ring, added in zip(self._differences.latest, self._differences.added, strict=True):
+            oldest_first = np.roll(ring[:added], -added).tolist()
+            differences.append([round(10 * g) for g in oldest_first])
         return StoredErrors(errors, len(errors) - self._baseline, self._groups, differences)
 
     def add(self, labels: Indices, wrong: Mask) -> bool:
@@ -161,28 +146,24 @@ class ErrorSeries:
     def _add_groups(self, errors: Indices) -> None:
         """Append groups with these errors, each with the critical G that applies to it."""
         old = self._series.sums
-        sums = np.concatenate([old, old[-1] + np.cumsum(errors)])
-        burstiness = np.maximum(self._learn_burstiness(sums, len(errors)) - _INDEPENDENT_G, 0)
+        sums = np.concatenate([old, old[-1] + errors.cumsum()])
+        usual = np.empty(len(errors))
+        learn_burstiness(sums, self._groups, self._differences, usual)
+        burstiness = np.maximum(usual - _INDEPENDENT_G, 0)
         critical = _CRITICAL_G + self._strictness.burst_factor * burstiness
         # Only every second group is tested, as the shortest span is two groups long.
         critical[self._groups % 2 :: 2] = np.inf
         self._series = Series(sums, np.full(len(errors), self._baseline, np.int64), critical)
         self._groups += len(errors)
 
-    def _learn_burstiness(self, sums: Indices, new: int) -> Floats:
-        """Learn from the new groups, and return the largest usual difference before each one."""
-        differences = np.empty((len(BLOCK_GROUPS), new))
-        compare_neighbours(sums, self._groups, differences)
-        largest = np.zeros(new)
-        for usual, of_size in zip(self._usual, differences, strict=True):
-            block_ends = np.flatnonzero(of_size != NONE)
-            values = [usual.value]
-            for difference in of_size[block_ends].tolist():
-                usual.add(difference)
-                values.append(usual.value)
-            blocks_before = block_ends.searchsorted(np.arange(new))
-            largest = np.maximum(largest, np.take(values, blocks_before))
-        return largest
+
+def _differences(by_size: Sequence[Sequence[float]]) -> Differences:
+    """Return the kernel's record of these differences, oldest first for each block size."""
+    latest = np.full((len(by_size), PAIRS_REMEMBERED), np.inf)
+    kept = [values[-PAIRS_REMEMBERED:] for values in by_size]
+    for ring, values in zip(latest, kept, strict=True):
+        ring[: len(values)] = values
+    return Differences(latest, np.sort(latest), np.array(list(map(len, kept)), np.int64))
 
 
 def _without_new_groups(sums: Indices) -> Series:

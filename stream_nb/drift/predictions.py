@@ -20,7 +20,7 @@ from stream_nb.drift.windows import (
 )
 from stream_nb.kernels.jit import entry_point
 from stream_nb.model.scores import Scores
-from stream_nb.records.batch import Codes, Floats, Indices, recode
+from stream_nb.records.batch import Codes, Floats, Indices
 
 _WINDOW_BLOCKS = (2, 6, 16)  # a rare class needs the long ones
 # A class's counts: its predictions, those of other classes, and the sum of its probabilities.
@@ -63,7 +63,7 @@ class PredictionDrift:
             scores = scores.take(rows)
         slots = np.arange(len(scores.classes), dtype=np.int32)
         class_bins = self.classes.of(slots, scores.classes)
-        said = recode(scores.predicted, class_bins) % BINS
+        said = np.append(class_bins, np.int32(MISSING_BIN)).take(scores.predicted)
         chances = np.require(scores.probabilities, np.float64, ["C", "W"])
         alarms = []
         end = 0

@@ -16,6 +16,8 @@ LONGEST_BASELINE = 512
 _SHORTEST_BASELINE = 16
 
 _CONFIRMING_G = 12.0
+PAIRS_REMEMBERED = 64  # of neighbouring blocks, for each block size
+_USUAL_QUANTILE = 0.875  # half of all blocks fall, so this is the upper quartile of the rises
 
 
 class Series(NamedTuple):
@@ -26,25 +28,64 @@ class Series(NamedTuple):
     critical: Floats  # for each new group, the G statistic that a change must reach
 
 
-@entry_point
-def compare_neighbours(sums: Indices, seen: int, out: Floats) -> None:
-    """Write the G statistic between each block that a new group ends and the block before it.
+class Differences(NamedTuple):
+    """For each block size, how far errors rose from one block to the next, as G statistics."""
 
-    `out` is (block sizes, new groups), and NONE where no block ends. A fall gets 0, since a model
-    that is learning is not bursty. Blocks are counted off from the first of the `seen` earlier
-    groups, so that it does not matter how labels are batched.
+    latest: Floats  # (block sizes, PAIRS_REMEMBERED), a ring
+    ordered: Floats  # the same values, from the least
+    added: Indices  # how many each ring has taken
+
+
+@entry_point
+def learn_burstiness(sums: Indices, seen: int, differences: Differences, out: Floats) -> None:
+    """Write the largest usual difference before each new group, and learn from the blocks it ends.
+
+    A fall counts as 0, since a model that is learning is not bursty. Blocks are counted off from
+    the first of the `seen` earlier groups, so that it does not matter how labels are batched.
     """
-    new = out.shape[1]
-    for size in range(len(BLOCK_GROUPS)):
-        block = BLOCK_GROUPS[size]
-        for group in range(new):
-            end = len(sums) - new + group
-            out[size, group] = NONE
+    for group in range(len(out)):
+        end = len(sums) - len(out) + group
+        out[group] = 0.0
+        for size in range(len(BLOCK_GROUPS)):
+            out[group] = max(out[group], _usual(differences, size))
+            block = BLOCK_GROUPS[size]
             if (seen + group + 1) % block == 0 and end >= 2 * block:
                 _, before, after = _split(sums, end - 2 * block, end, block)
-                out[size, group] = (
-                    _g_statistic(block, block, before, after) if after > before else 0.0
-                )
+                rise = _g_statistic(block, block, before, after) if after > before else 0.0
+                _remember(differences, size, rise)
+
+
+@compiled
+def _usual(differences: Differences, size: int) -> float:
+    """Return the usual quantile of one block size's differences, by linear interpolation."""
+    last = min(differences.added[size], PAIRS_REMEMBERED) - 1
+    if last < 0:
+        return 0.0
+    place = _USUAL_QUANTILE * last
+    low: float = differences.ordered[size, int(place)]
+    high: float = differences.ordered[size, min(int(place) + 1, last)]
+    return low + (high - low) * float(place - int(place))
+
+
+@compiled
+def _remember(differences: Differences, size: int, difference: float) -> None:
+    """Add a difference to one block size's, in the place of the oldest if the ring is full."""
+    latest, ordered, added = differences
+    last = min(added[size], PAIRS_REMEMBERED - 1)
+    free = last
+    if added[size] >= PAIRS_REMEMBERED:
+        while free > 0 and ordered[size, free] > latest[size, added[size] % PAIRS_REMEMBERED]:
+            free -= 1
+    # Move the free place to where the new value belongs.
+    while free > 0 and ordered[size, free - 1] > difference:
+        ordered[size, free] = ordered[size, free - 1]
+        free -= 1
+    while free < last and ordered[size, free + 1] < difference:
+        ordered[size, free] = ordered[size, free + 1]
+        free += 1
+    ordered[size, free] = difference
+    latest[size, added[size] % PAIRS_REMEMBERED] = difference
+    added[size] += 1
 
 
 @entry_point

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from stream_nb.errors import quote
-from stream_nb.records.batch import Codes, Indices, recode
+from stream_nb.records.batch import Codes, Indices
 
 BINS = 64
 MISSING_BIN = BINS - 1
@@ -44,7 +44,7 @@ class TermBins:
                 self.admit(hashes[code], names[code])
         shared = MISSING_BIN - _OWN_BINS
         by_code = [bins.get(hashed, _OWN_BINS + hashed % shared) for hashed in hashes]
-        return recode(codes, by_code) % BINS  # a missing value, -1, wraps to the last bin
+        return np.array([*by_code, MISSING_BIN], np.int32).take(codes)  # a missing value is -1
 
     def name(self, bin: int, codes: Codes, names: Sequence[str]) -> str:
         """Return what a message calls a bin. A shared bin goes by its commonest term in `codes`."""

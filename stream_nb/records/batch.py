@@ -202,8 +202,9 @@ def rename_codes(
 
 def recode(codes: NDArray[Any], new_codes: Sequence[int] | NDArray[Any]) -> Codes:
     """Replace each code by its entry in `new_codes`. MISSING, which is -1, stays MISSING."""
-    table = np.full(len(new_codes) + 1, MISSING, np.int32)
+    table = np.empty(len(new_codes) + 1, np.int32)
     table[:-1] = new_codes
+    table[-1] = MISSING
     return table.take(codes)
 
 
