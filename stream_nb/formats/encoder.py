@@ -255,6 +255,7 @@ def _ranked(scores: Scores, top: int | None) -> tuple[Codes, list[float], Indice
     if not known.all():
         chances = np.where(known, chances, -1.0)
         counts = np.minimum(known.sum(axis=1), counts)
-    likeliest = by_name.take(np.argsort(-chances.take(by_name, 1), kind="stable")[:, :top])
-    cells = likeliest + np.arange(len(chances))[:, None] * len(by_name)
-    return likeliest, chances.take(cells.ravel()).tolist(), counts
+    likeliest = np.empty(chances.shape, np.int64)
+    ordered = np.empty(chances.shape)
+    kernel.sort_rows(np.require(chances, np.float64, ["C", "W"]), by_name, ordered, likeliest)
+    return by_name.take(likeliest[:, :top]), ordered[:, :top].ravel().tolist(), counts

@@ -7,13 +7,14 @@ import numpy as np
 from stream_nb.kernels.buffers import Octets, Spans
 from stream_nb.kernels.jit import entry_point, inlined
 from stream_nb.kernels.spans import copy_bytes
-from stream_nb.records.batch import Indices
+from stream_nb.records.batch import Codes, Floats, Indices
 
 _ID_KEY, _VERSION_KEY = range(2)  # the first of `Pieces.texts`
 # The rows of `Pieces.fields`. Those up to SOURCE are indices of texts, and a source may be empty.
 PREDICTED, LABEL, SOURCE, OFFSET, VERSION, KNOWN = range(6)
 
 _COMMA, _BRACE, _ZERO = b",}0"
+_GAPS = np.array([1750, 701, 301, 132, 57, 23, 10, 4, 1])  # Ciura's, for Shellsort
 
 
 class Pieces(NamedTuple):
@@ -23,6 +24,34 @@ class Pieces(NamedTuple):
     probabilities: Spans  # one for each of `ranked`
     ids: Spans
     explanations: Spans  # each with its key and a comma before it
+
+
+@entry_point
+def sort_rows(table: Floats, order: Codes, values: Floats, columns: Indices) -> None:
+    """Sort each row of `table` into `values`, largest first, with equal ones as `order` lists them.
+
+    `columns` gets each value's place in `order`. NumPy's `argsort` is slow on many short rows.
+    """
+    count, width = values.shape
+    for row in range(count):
+        for column in range(width):
+            values[row, column] = table[row, order[column]]
+            columns[row, column] = column
+    for gap in _GAPS:
+        for row in range(count if gap < width else 0):
+            for start in range(gap, width):
+                value = values[row, start]
+                column = columns[row, start]
+                to = start
+                while to >= gap and (
+                    values[row, to - gap] < value
+                    or (values[row, to - gap] == value and columns[row, to - gap] > column)
+                ):
+                    values[row, to] = values[row, to - gap]
+                    columns[row, to] = columns[row, to - gap]
+                    to -= gap
+                values[row, to] = value
+                columns[row, to] = column
 
 
 @entry_point

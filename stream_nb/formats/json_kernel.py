@@ -47,6 +47,7 @@ _TO_CLOSING = CLOSE_ARRAY - OPEN_ARRAY  # and likewise from `{` to `}`
 _LOWER_N = ord("n")
 _FNV_PRIME = 16777619
 _MAX_PROBES = 16
+_SHORT_VALUE = len("false")
 _ARRAY_OF_NULL = tuple(b"[null")
 
 
@@ -159,8 +160,7 @@ def _scan_message(
                     return False
                 seen[len(plan.keys) + column] = row
                 if column >= plan.numeric:
-                    found.starts[column - plan.numeric, row] = start
-                    found.sizes[column - plan.numeric, row] = at - start
+                    _store_span(found, column - plan.numeric, row, data, start, at - start)
                 elif not np.isnan(number) or (data[start] | TO_LOWER) == _LOWER_N:  # null or NaN
                     found.numbers[column, row] = number
                 else:
@@ -197,6 +197,22 @@ def _scan_message(
             if byte_at(data, at) != COLON:
                 return False
             at = skip_whitespace(data, at + 1)
+
+
+@inlined
+def _store_span(found: Found, column: int, row: int, data: Octets, start: int, size: int) -> None:
+    """Store where a value lies. A short one that repeats the last row's is given that one's place.
+
+    `distinct` then need not read it, which in a wide message would miss the processor's cache.
+    """
+    earlier = found.starts[column, row - 1] if row else start
+    repeats = size <= _SHORT_VALUE and earlier < start and found.sizes[column, row - 1] == size
+    at = 0
+    while repeats and at < size:
+        repeats = data[earlier + at] == data[start + at]
+        at += 1
+    found.starts[column, row] = earlier if repeats else start
+    found.sizes[column, row] = size
 
 
 @inlined
@@ -279,6 +295,9 @@ def distinct(values: Spans, codes: Codes, slots: NDArray[np.int32], out: Octets)
     to = len(_ARRAY_OF_NULL)
     count = 1
     for row in range(len(sizes)):
+        if row and starts[row] == starts[row - 1] and sizes[row] == sizes[row - 1]:
+            codes[row] = codes[row - 1]
+            continue
         codes[row] = 0
         own = data[starts[row] : starts[row] + sizes[row]]
         if len(own) == 0:
