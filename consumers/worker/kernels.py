@@ -86,8 +86,8 @@ def _decoded(schema: Schema) -> Decoded:
 
 def _scores() -> Scores:
     """Return predictions for `_batch`, without running a model."""
-    known = np.ones((BLOCK, 1), np.bool_)
-    return Scores(["a"], known, known * 1.0, np.zeros(BLOCK, np.int32), np.zeros(BLOCK, np.int64))
+    chances = np.ones((BLOCK, 1))
+    return Scores(["a"], chances > 0, chances, np.zeros(BLOCK, np.int32), np.zeros(BLOCK, np.int64))
 
 
 def _load_model(mode: Mode) -> None:

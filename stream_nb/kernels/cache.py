@@ -17,7 +17,7 @@ class KernelCache(FunctionCache):
     """One kernel's cache. A process that misses it either compiles, or waits for one that does."""
 
     def __init__(self, function: Any, claim: ExitStack) -> None:
-        super().__init__(function)
+        super().__init__(function)  # type: ignore[no-untyped-call]
         self._claim = claim  # to be closed once the kernel is saved, or has failed
 
     def load_overload(self, sig: object, target_context: object) -> object:

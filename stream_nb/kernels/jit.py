@@ -63,7 +63,8 @@ class _Helper(CPUDispatcher):
 
     def get_overload(self, signature: Any) -> Any:
         """Return the key under which `add_overload` registered a specialisation."""
-        return self.overloads[tuple(signature)].fndesc
+        result: Any = self.overloads[tuple(signature)]
+        return result.fndesc
 
 
 def entry_point(function: Callable[P, R]) -> Callable[P, R]:

@@ -1,4 +1,4 @@
-"""SIMD vectors for kernels, called lanes: four memories, four classes or eight views at once.
+"""SIMD vectors for kernels, called lanes: four memories, four classes or 16 views at once.
 
 Lanes take `+ - * /`, `min` and `max`, with lanes of their own type or with a number. A comparison
 gives 1 or 0 in each lane. Every lane rounds just as a single number would.
@@ -20,7 +20,7 @@ from stream_nb.kernels.jit import CHECKING_BOUNDS, inlined
 
 Lanes: TypeAlias = Any
 QUAD = 4
-OCTET = 8
+WIDE = 16
 _ROOT_HALF_BITS = 0x3F3504F3  # sqrt(1 / 2) as a float32
 _MANTISSA_BITS = 23  # of a float32
 # An intrinsic's function is given numba's types, and returns a signature and a function that emits
@@ -109,7 +109,7 @@ def _caster(dtype: Any) -> Callable[[Lanes], Lanes]:
 
 # `quad(array, index)` is four items from that index on, along the last axis.
 quad = _loader(QUAD)
-octet = _loader(OCTET)
+wide = _loader(WIDE)
 # `singles(lanes)` converts to float32, and `doubles(lanes)` to float64.
 singles = _caster(types.float32)
 doubles = _caster(types.float64)

@@ -18,6 +18,8 @@ from stream_nb.kernels.linking import HelperLibrary, KernelLibrary, VectorHelper
 from stream_nb.kernels.progress import report_compiling
 from stream_nb.kernels.references import Reference
 
+_NumbaLower: Any = lowering.Lower  # its methods have no annotations
+
 # These serve closures, `with` blocks and whole-array arithmetic, none of which a kernel has.
 _NEEDLESS_PASSES = (
     untyped_passes.WithLifting,
@@ -26,7 +28,7 @@ _NEEDLESS_PASSES = (
 )
 
 
-class _Lower(lowering.Lower):
+class _Lower(_NumbaLower):  # type: ignore[misc]
     """numba's lowering to LLVM, with unsigned array indices and, by default, plain loops."""
 
     def pre_lower(self) -> None:
@@ -35,7 +37,7 @@ class _Lower(lowering.Lower):
         Unless the function is to be vectorised, also have LLVM optimise it for size, which leaves
         its loops as written.
         """
-        super().pre_lower()  # type: ignore[no-untyped-call]
+        super().pre_lower()
         if not self.metadata.get("vectorise"):
             self.builder.function.attributes.add("optsize")
         self._describe_references()
@@ -45,6 +47,13 @@ class _Lower(lowering.Lower):
                 array, index, *value = call.args
                 del calls[step]
                 calls[step] = call.replace(args=(array, _unsigned(index), *value))
+
+    def post_lower(self) -> None:
+        """Tell LLVM that nobody reads the `errno` that C's mathematical functions may set."""
+        super().post_lower()
+        for function in self.module.functions:
+            if function.name in ("sqrt", "sqrtf", "exp", "log"):
+                function.attributes.add("readnone")
 
     def _describe_references(self) -> None:
         """Tell LLVM that no store changes a referenced tuple, so its fields are read only once."""
@@ -87,7 +96,7 @@ def _picks_number(call: Any) -> bool:
     array, index = call.args[:2]
     if not isinstance(array, types.Array) or not isinstance(array.dtype, types.Number):
         return False
-    parts = list(index) if isinstance(index, types.BaseTuple) else [index]
+    parts = list(index.types) if isinstance(index, types.Tuple | types.UniTuple) else [index]
     return parts == [types.uintp] * array.ndim
 
 
@@ -115,6 +124,7 @@ class _Lowering(typed_passes.NativeLowering):
 
     def run_pass(self, state: Any) -> Any:
         """Lower the function into the kind of module that suits it."""
+        library: Any
         if not state.flags.no_cpython_wrapper:
             library = KernelLibrary
         else:
@@ -122,7 +132,7 @@ class _Lowering(typed_passes.NativeLowering):
             state.flags.no_compile = True
         state.library = library(state.targetctx.codegen(), state.func_id.func_qualname)
         state.library.enable_object_caching()
-        return super().run_pass(state)
+        return super().run_pass(state)  # type: ignore[no-untyped-call]
 
 
 class ScalarCompiler(compiler.Compiler):
@@ -155,7 +165,8 @@ def remembering_call_types() -> Iterator[None]:
 
     Otherwise it tries every overload of `+` or `max` again at each use, in each round of typing.
     """
-    resolve = types.Function.get_call_type
+    builtin: Any = types.Function
+    resolve = builtin.get_call_type
     known: dict[Any, Any] = {}
 
     def remember(function: Any, context: Any, args: Any, keywords: Any) -> Any:
@@ -164,8 +175,8 @@ def remembering_call_types() -> Iterator[None]:
             known[key] = resolve(function, context, args, keywords)
         return known[key]
 
-    types.Function.get_call_type = remember
+    builtin.get_call_type = remember
     try:
         yield
     finally:
-        types.Function.get_call_type = resolve
+        builtin.get_call_type = resolve

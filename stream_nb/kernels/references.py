@@ -51,7 +51,7 @@ class _ReferenceModel(models.PrimitiveModel):
         super().__init__(manager, reference, pointer)  # type: ignore[no-untyped-call]
 
 
-@extending.unbox(Reference)
+@extending.unbox(Reference)  # type: ignore[untyped-decorator]
 def _unbox(reference: Reference, value: Any, unboxer: Any) -> Any:
     """Emit code that lays a Python tuple's fields out on the stack, for the length of the call."""
     native = unboxer.unbox(reference.target, value)
@@ -65,12 +65,12 @@ class _FieldTyper(templates.AttributeTemplate):
 
     key = Reference
 
-    def generic_resolve(self, reference: Reference, field: str) -> Any:
+    def generic_resolve(self, reference: Reference, field: str) -> Any:  # type: ignore[override]
         """Return the field's type, or None if the tuple has no such field."""
         return dict(zip(reference.target.fields, reference.target.types, strict=True)).get(field)
 
 
-@imputils.lower_getattr_generic(Reference)
+@imputils.lower_getattr_generic(Reference)  # type: ignore[untyped-decorator]
 def _read_field(context: Any, builder: Any, reference: Reference, pointer: Any, field: str) -> Any:
     """Emit code for `reference.field`."""
     index = reference.target.fields.index(field)

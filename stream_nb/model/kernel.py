@@ -124,8 +124,8 @@ def lacks_room(state: State, rows: Rows, row: int) -> bool:
     """Return whether learning a row could overfill the table of terms, and if so note the row."""
     if rows.labels[row] < 0:
         return False
-    entries = 0
-    for feature in range(len(state.sizes)):
+    entries = state.first_text
+    for feature in range(state.first_text, len(state.sizes)):
         entries += rows.starts[feature, row + 1] - rows.starts[feature, row]
     free = len(state.terms.owners) - state.terms.usage[USED]
     if entries * MOST_TAKEN * len(state.class_weights) <= free:

@@ -43,6 +43,8 @@ def block_of(table: TermTable, slot: int) -> tuple[int, int]:
 def _place_of(table: TermTable, slot: int, c: int) -> tuple[int, bool]:
     """Return where a class's cell belongs in a term's block, and whether it is there."""
     low, end = block_of(table, slot)
+    if low + c < end and table.owners[low + c] == c:  # a common term has a cell for every class
+        return low + c, True
     high = end
     while low < high:
         middle = (low + high) >> 1

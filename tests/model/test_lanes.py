@@ -8,12 +8,12 @@ from stream_nb.kernels.lanes import (
     doubles,
     lane,
     logarithm,
-    octet,
     put,
     quad,
     root,
     singles,
     summed,
+    wide,
 )
 
 RNG = np.random.default_rng(0)
@@ -32,8 +32,8 @@ def combine(given, out):
 
 @njit
 def logarithms(values, out):
-    for at in range(0, len(values), 8):
-        put(out, (at,), logarithm(octet(values, (at,))))
+    for at in range(0, len(values), 16):
+        put(out, (at,), logarithm(wide(values, (at,))))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

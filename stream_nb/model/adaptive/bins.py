@@ -6,7 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from stream_nb.kernels.jit import compiled, inlined, vectorised
-from stream_nb.kernels.lanes import OCTET, octet, summed
+from stream_nb.kernels.lanes import WIDE, summed, wide
 from stream_nb.model.adaptive.bin_edits import end_trial, merge_bins, split_bin
 from stream_nb.model.adaptive.fading import fade
 from stream_nb.model.adaptive.state import (
@@ -36,9 +36,9 @@ def find_bin(edges: Floats, feature: int, x: float) -> int:
     The index is the number of edges below `x`. Counting them all beats a binary search, whose
     branches the processor cannot predict.
     """
-    below = x > octet(edges, (feature, 0))
-    for first in range(OCTET, BINS, OCTET):
-        below += x > octet(edges, (feature, first))
+    below = x > wide(edges, (feature, 0))
+    for first in range(WIDE, BINS, WIDE):
+        below += x > wide(edges, (feature, first))
     return int(summed(below))
 
 

@@ -4,15 +4,15 @@ import math
 
 from stream_nb.kernels.jit import inlined
 from stream_nb.kernels.lanes import (
-    OCTET,
+    WIDE,
     Lanes,
     doubles,
     logarithm,
-    octet,
     put,
     quad,
     singles,
     summed,
+    wide,
 )
 from stream_nb.model.adaptive.bins import find_bin
 from stream_nb.model.adaptive.fading import age_of
@@ -79,8 +79,8 @@ def gather_evidence(
     _bell_curves(state, model, rows, row, classes, scratch)
     # Take the logarithms of all views at once.
     for c in range(classes):
-        for view in range(0, len(model.weights), OCTET):
-            put(scratch.evidence, (c, view), logarithm(octet(scratch.evidence, (c, view))))
+        for view in range(0, len(model.weights), WIDE):
+            put(scratch.evidence, (c, view), logarithm(wide(scratch.evidence, (c, view))))
     # A bell curve's log-likelihood is -(log(variance) + squared distance) / 2, up to a constant.
     for c in range(classes):
         for bell in range(0, numeric * MEMORIES, MEMORIES):
@@ -283,28 +283,26 @@ def _soften(classes: int, scratch: Scratch) -> None:
 
     Small gaps pass almost unchanged, and no one view can overrule the rest.
     """
-    for view in range(0, len(scratch.best), OCTET):
-        best = octet(scratch.evidence, (0, view))
+    for view in range(0, len(scratch.best), WIDE):
+        best = wide(scratch.evidence, (0, view))
         for c in range(1, classes):
-            best = max(best, octet(scratch.evidence, (c, view)))
+            best = max(best, wide(scratch.evidence, (c, view)))
         put(scratch.best, (view,), best)
     for c in range(classes):
-        plain = octet(ZEROS, (0,))
-        for view in range(0, len(scratch.best), OCTET):
-            behind = min(
-                octet(scratch.best, (view,)) - octet(scratch.evidence, (c, view)), FARTHEST
-            )
-            behind *= octet(scratch.present, (view,))
+        plain = wide(ZEROS, (0,))
+        for view in range(0, len(scratch.best), WIDE):
+            behind = min(wide(scratch.best, (view,)) - wide(scratch.evidence, (c, view)), FARTHEST)
+            behind *= wide(scratch.present, (view,))
             put(scratch.evidence, (c, view), 1 + behind * (1 / SOFTNESS))
-            terms = 0 - min(behind, TEXTBOOK_FARTHEST) * octet(scratch.in_textbook, (view,))
+            terms = 0 - min(behind, TEXTBOOK_FARTHEST) * wide(scratch.in_textbook, (view,))
             put(scratch.textbook, (c, view), terms)
             plain += doubles(terms)
         scratch.plain[c] = summed(plain)
     # Apart from the loop above, since the processor overlaps short chains of steps better.
     for c in range(classes):
-        for view in range(0, len(scratch.best), OCTET):
+        for view in range(0, len(scratch.best), WIDE):
             put(
                 scratch.evidence,
                 (c, view),
-                -SOFTNESS * logarithm(octet(scratch.evidence, (c, view))),
+                -SOFTNESS * logarithm(wide(scratch.evidence, (c, view))),
             )

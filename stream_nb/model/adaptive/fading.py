@@ -3,7 +3,7 @@
 import numpy as np
 
 from stream_nb.kernels.jit import inlined
-from stream_nb.kernels.lanes import doubles, put, quad
+from stream_nb.kernels.lanes import Lanes, doubles, put, quad, singles
 from stream_nb.model.adaptive.state import FADES, FADING, NEGLIGIBLE, OLDEST, Terms
 from stream_nb.model.term_cells import TermTable, block_of, find_cell
 from stream_nb.records.batch import Indices
@@ -18,6 +18,13 @@ def age_of(touched: Indices, slot: int, now: int) -> int:
 
 
 @inlined
+def _faded(cell: Lanes, fading: Lanes) -> Lanes:
+    """Return a cell times the fading factors, with 0 for its negligible counts."""
+    faded = cell * singles(fading)
+    return faded * (faded > singles(quad(_FLOORS, (0,))))
+
+
+@inlined
 def fade(terms: Terms, slot: int, now: int, classes: int) -> None:
     """Bring a term's counts up to the model version `now`: count *= 2 ** (-age / half-life).
 
@@ -26,8 +33,7 @@ def fade(terms: Terms, slot: int, now: int, classes: int) -> None:
     fading = quad(FADING, (age_of(terms.touched, slot, now), 0))
     terms.touched[slot] = now
     for c in range(classes):
-        faded = doubles(quad(terms.cells, (slot, c, 0))) * fading
-        put(terms.cells, (slot, c, 0), faded * (faded > quad(_FLOORS, (0,))))
+        put(terms.cells, (slot, c, 0), _faded(quad(terms.cells, (slot, c, 0)), fading))
 
 
 @inlined
@@ -45,8 +51,7 @@ def add_term_count(terms: TermTable, slot: int, c: int, amount: float, now: int)
     terms.touched[slot] = now
     start, end = block_of(terms, slot)
     for cell in range(start, end):
-        faded = doubles(quad(terms.memories, (cell, 0))) * fading
-        put(terms.memories, (cell, 0), faded * (faded > quad(_FLOORS, (0,))))
+        put(terms.memories, (cell, 0), _faded(quad(terms.memories, (cell, 0)), fading))
     cell = find_cell(terms, slot, c)
     counts = doubles(quad(terms.memories, (cell, 0))) + amount * quad(FADES, (0,))
     put(terms.memories, (cell, 0), counts)

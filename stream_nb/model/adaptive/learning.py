@@ -3,7 +3,7 @@
 import math
 
 from stream_nb.kernels.jit import inlined
-from stream_nb.kernels.lanes import OCTET, QUAD, doubles, octet, put, quad, root, singles
+from stream_nb.kernels.lanes import QUAD, WIDE, doubles, put, quad, root, singles, wide
 from stream_nb.model.adaptive.bins import find_bin, note_value
 from stream_nb.model.adaptive.fading import add_count, add_term_count
 from stream_nb.model.adaptive.review import labels_seen
@@ -73,9 +73,9 @@ def _train_view_weights(model: Adaptive, classes: int, pace: float, scratch: Scr
     scratch.gradient[:] = 0
     for c in range(classes):
         if abs(scratch.errors[c]) > _NEGLIGIBLE_ERROR:
-            for view in range(0, len(scratch.gradient), OCTET):
-                slope = scratch.errors[c] * octet(scratch.evidence, (c, view))
-                put(scratch.gradient, (view,), octet(scratch.gradient, (view,)) + slope)
+            for view in range(0, len(scratch.gradient), WIDE):
+                slope = scratch.errors[c] * wide(scratch.evidence, (c, view))
+                put(scratch.gradient, (view,), wide(scratch.gradient, (view,)) + slope)
     rate = _WEIGHT_RATE * (_USUAL_VIEWS / max(len(model.weights), _FEWEST_VIEWS)) ** _VIEWS_POWER
     rate *= pace
     for view in range(0, len(model.weights), QUAD):

@@ -63,7 +63,7 @@ OLDEST = 2**14  # labels, after which every fading memory has faded to 0
 FADING = np.exp2(-np.arange(OLDEST + 1)[:, None] / np.array(HALF_LIVES))
 FADING[FADING < 1e-9] = 0
 FADES = np.isfinite(HALF_LIVES) * 1.0  # by memory: 1 if it fades, 0 for the lasting one
-ZEROS = np.zeros(8)  # to load lanes of 0 from
+ZEROS = np.zeros(16)  # to load lanes of 0 from
 
 
 class Terms(NamedTuple):

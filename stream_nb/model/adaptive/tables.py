@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_nb.kernels.lanes import OCTET, QUAD, padded
+from stream_nb.kernels.lanes import QUAD, WIDE, padded
 from stream_nb.model.adaptive.blend import FIRST_BLEND
 from stream_nb.model.adaptive.pair_tables import (
     export_pairs,
@@ -218,7 +218,7 @@ class AdaptiveTables:
         numeric = len(self._schema.numeric)
         features = len(self._schema.features)
         classes = len(self.state.mass)
-        views = padded(len(self.state.weights), OCTET)
+        views = padded(len(self.state.weights), WIDE)
         in_textbook = np.zeros(views, np.float32)
         by_class = padded(classes, QUAD)
         # The textbook model has the lasting view of every source but the bins, which come first.
