@@ -32,7 +32,7 @@ from stream_nb.records.segment_values import SegmentValues
 from stream_nb.scoring.outcomes import Basis, Outcomes, mark_predictions
 from stream_nb.step_result import Scored, StepResult
 
-_PART_RECORDS = 4000
+_PART_RECORDS = 8000
 _PART_BYTES = 2 * 2**20
 _STEP_OUTPUT_BYTES = 16 * 2**20
 _BLIND_GOAL = (
