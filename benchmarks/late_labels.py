@@ -317,7 +317,7 @@ def sparse_backlog(bench):
         with bench.service(**config, topics={"inputs": [topic]}) as service:
             bench.rig.topics.create(output_of(service))
             workers = [service.start(command=command) for _ in range(count)]
-            workers[0].wait_until(lambda: shared_evenly(workers, topic, 6), "the group to settle")
+            workers[0].wait_until(lambda: shared_evenly(workers, topic, 6), "a settled group", 600)
             bench.fill(topic, timed)
             return drain_rate(bench.rig, service, workers, len(timed))
 
