@@ -115,6 +115,7 @@ def compare_services(
     ours = scores.candidate.entry(_SCORED, aim.sought)
     theirs = scores.live.entry(_SCORED, aim.sought)
     winner = None
+    lack: str | None
     if not both_served:
         lack = "the two have served no record in common. Are both running?"
     elif not scores.settled:

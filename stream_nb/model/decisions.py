@@ -60,10 +60,10 @@ def explain_decisions(batch: Batch, scores: Scores, top: int) -> Reasons:
 
     Where the model abstained, the class that is explained is the likeliest.
     """
-    assert scores.contributions is not None
-    assert scores.terms is not None
     decided = explained_classes(scores)
     scores = replace(scores, predicted=decided)
+    assert scores.contributions is not None
+    assert scores.terms is not None
     rows = np.arange(len(decided))
     others = scores.probabilities.copy()
     leads = np.zeros(scores.contributions.shape[:2])
