@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,13 +30,14 @@ LESS_MEMORY = 2.5
 SMALLER = 5
 MOST_ACCURACY_LOST = 0.1
 WORDS = 60_000
-WARM_UP = 300  # records, which leave the kernels compiled
+FEW = 300  # records
 
 
 class Cost(NamedTuple):
     cpu_seconds: float
     peak_megabytes: float
     model_megabytes: float
+    accuracy: float  # in per cent
 
 
 def made_up_records(count, classes):
@@ -52,8 +54,8 @@ def made_up_records(count, classes):
     return records
 
 
-def replay(command, folder, records):
-    """The whole process's cost, and its accuracy in per cent."""
+def replay(folder, command, records):
+    """The whole process's cost, with the model saved."""
     with (folder / "records.csv").open("w", newline="") as file:
         writer = csv.DictWriter(file, list(records[0]))
         writer.writeheader()
@@ -64,7 +66,7 @@ def replay(command, folder, records):
     results = process.stdout.read()
     usage = used_by(process)
     size = (folder / "model.snb").stat().st_size
-    return Cost(*usage, size / 1e6), 100 * json.loads(results)["accuracy"]
+    return Cost(*usage, size / 1e6, 100 * json.loads(results)["accuracy"])
 
 
 def used_by(process):
@@ -74,7 +76,7 @@ def used_by(process):
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
 
 
-def serve(command, folder, records, bootstrap):
+def serve(folder, bootstrap, command, records):
     """The worker's whole cost, from its start until it has saved all that it learned."""
     settings = {
         "model": {"mode": None},
@@ -92,23 +94,34 @@ def serve(command, folder, records, bootstrap):
             time.sleep(2)  # scrapes cost the worker time too
         status, _ = worker.get("/predict", json.dumps(records[0]).encode())
         assert status == 200, status
+        accuracy = 100 * worker.metric("correct_total") / worker.metric("scored_total")
         worker.process.terminate()
         usage = used_by(worker.process)
         size = re.findall(r"snapshot bytes=(\d+)", worker.log)[-1]
-    return Cost(*usage, int(size) / 1e6)
+    return Cost(*usage, int(size) / 1e6, accuracy)
 
 
-def compare(what, ours, theirs):
-    measures = [("CPU", "s", FASTER), ("peak memory", "MB", LESS_MEMORY), ("model", "MB", SMALLER)]
-    return [
-        verdict(
-            f"{what}, {measure}",
-            f"{mine:.1f} {unit} against {other:.1f}, {other / mine:.1f} times less",
-            target,
-            other / mine >= target,
-        )
-        for (measure, unit, target), mine, other in zip(measures, ours, theirs, strict=True)
+def compare(what, run, commands, records):
+    """Run both releases, and also on a few records, whose cost is that of starting."""
+    for command in commands:
+        run(command, records[:FEW])  # compiles the kernels
+    starts = [run(command, records[:FEW]).cpu_seconds for command in commands]
+    ours, theirs = (run(command, records) for command in commands)
+    working = ours.cpu_seconds - starts[0], theirs.cpu_seconds - starts[1]
+    figures = [
+        ("CPU seconds", ours.cpu_seconds, theirs.cpu_seconds, FASTER),
+        ("CPU seconds without the start", *working, FASTER),
+        ("peak MB", ours.peak_megabytes, theirs.peak_megabytes, LESS_MEMORY),
+        ("MB of the saved model", ours.model_megabytes, theirs.model_megabytes, SMALLER),
     ]
+    met = []
+    for measure, mine, other, target in figures:
+        measured = f"{mine:.1f} against {other:.1f}, {other / mine:.1f} times less"
+        met.append(verdict(f"{what}, {measure}", measured, target, other / mine >= target))
+    measured = f"{ours.accuracy:.2f}% against {theirs.accuracy:.2f}"
+    kept = ours.accuracy >= theirs.accuracy - MOST_ACCURACY_LOST
+    met.append(verdict(f"{what}, accuracy", measured, f"at most {MOST_ACCURACY_LOST} less", kept))
+    return all(met)
 
 
 def main():
@@ -120,26 +133,15 @@ def main():
     options = parser.parse_args()
     records = made_up_records(options.records, options.classes)
     commands = [COMMAND, [options.other.absolute()]]
-    met = []
+    met = True
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         if options.only != "serve":
-            for command in commands:
-                replay(command, folder, records[: 10 * WARM_UP])
-            ours, accuracy = replay(commands[0], folder, records)
-            theirs, other = replay(commands[1], folder, records)
-            met += compare("replay", ours, theirs)
-            measured = f"{accuracy:.2f}% against {other:.2f}"
-            kept = accuracy >= other - MOST_ACCURACY_LOST
-            met.append(verdict("accuracy", measured, f"at most {MOST_ACCURACY_LOST} less", kept))
+            met &= compare("replay", partial(replay, folder), commands, records)
         if options.only != "replay":
             with LocalBroker() as broker:
-                for command in commands:
-                    serve(command, folder, records[:WARM_UP], broker.bootstrap)
-                met += compare(
-                    "serve", *(serve(c, folder, records, broker.bootstrap) for c in commands)
-                )
-    return 0 if all(met) else 1
+                met &= compare("serve", partial(serve, folder, broker.bootstrap), commands, records)
+    return 0 if met else 1
 
 
 if __name__ == "__main__":

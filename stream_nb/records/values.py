@@ -90,7 +90,7 @@ def _as_amount(value: object) -> float:
 
 def as_count(value: object) -> float:
     """Read a weight or a token's count, which must not be negative or huge. NaN is missing."""
-    count = as_number(value)
+    count = value if type(value) is float else as_number(value)
     if count < 0 or count > MAX_COUNT:
         raise BadValueError("out_of_range", value, f"is not between 0 and {MAX_COUNT:g}")
     return count
