@@ -7,7 +7,7 @@ from pathlib import Path
 
 import harness  # noqa: F401
 from real_streams import folder
-from wire_parts import formats, latency, load, releases, requests, throughput, upkeep
+from wire_parts import events, formats, latency, load, releases, requests, throughput, upkeep
 from wire_parts.rig import Rig, other_release
 
 from stream_nb.consumers.dev.local_broker import LocalBroker
@@ -19,6 +19,7 @@ PARTS = {
         releases.releases,
         latency.latency,
         requests.requests,
+        events.events,
         load.backlog,
         load.shapes,
         load.variants,

@@ -31,7 +31,8 @@ def delays(rig, service, messages):
                 producer.produce(service.input, messages[sent][1], repr(time.monotonic()))
                 producer.poll(0)
                 sent += 1
-            if (message := reader.poll(1 / RATE)) is not None:
+            message = reader.poll(1 / RATE)
+            if message is not None and not message.key().startswith(b"e"):  # not a request's
                 found.append(1000 * (time.monotonic() - float(message.key())))
     return found
 
