@@ -2,22 +2,35 @@
 
 import itertools
 import random
+import re
 import shutil
 import signal
 import threading
 import time
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 
 from stream_nb.consumers.dev.local_broker import LocalBroker, new_cluster_id
 from stream_nb.consumers.dev.ports import free_port
 from stream_nb.model.file import read_model
+from stream_nb.model.held_threshold import read_observations
+from support.checkout import Callers
+from support.edits import MARKED_SHARE, Marks, Operator
 from support.histories import COUNTED, counts_in
+from support.streams import mixed_records
 from support.topics import wait_for
 from support.traffic import Feeder, LateFeeder, Tail
-from support.verifier import model_faults, output_faults, parsed, with_late_labels
+from support.verifier import (
+    edited,
+    goal_faults,
+    model_faults,
+    output_faults,
+    parsed,
+    with_late_labels,
+)
 
 FAULTS = ("kill", "pause", "join", "leave", "broker", "kill", "kill", "pause")
+EDITS = ("rename", "forget")
 WORKERS = 3
 SESSION_TIMEOUT_S = 6
 
@@ -50,7 +63,10 @@ def broker_cluster(size):
 
 
 class Chaos:
-    """Labels come late if the service has `[labels]`. Workers take turns among the `clients`."""
+    """Labels come late if the service has `[labels]`, and callers post if it has `http.events`.
+
+    Workers take turns among the `clients`.
+    """
 
     def __init__(self, service, brokers, seed, report=lambda line: None, clients=()):
         self._service, self._brokers, self._report = service, brokers, report
@@ -61,6 +77,8 @@ class Chaos:
         self._disks = {}
         self._pauses = {}
         self._broker_restart = None
+        self._urls = {}
+        self.callers = None
         self.injected = Counter()
         self.records = 0
 
@@ -70,8 +88,16 @@ class Chaos:
         for _ in range(WORKERS):
             self._start()
         self._running[0].ready()
+        if "goal" in service.settings or "rename" in faults:
+            self._teach_every_class()
+        marks = Marks(MARKED_SHARE if "forget" in faults else 0)
+        self._operator = Operator(service, marks)
+        feeder = (LateFeeder if self._labels else Feeder)(service, rate, self._seed, marks)
+        self._feeder = feeder
+        if service.settings["http"].get("events"):
+            self.callers = Callers(service, self._addresses, self._seed, marks)
         with Tail(service) as tail:
-            with (LateFeeder if self._labels else Feeder)(service, rate, self._seed) as feeder:
+            with self.callers or nullcontext(), feeder:
                 for number, fault in enumerate(faults):
                     # Most faults hit a working group; the rest pile on the one before.
                     if number == 0 or self._random.random() < 0.6:
@@ -80,6 +106,7 @@ class Chaos:
                     getattr(self, f"_{fault}")()
                     self.injected[fault] += 1
                     self._report(f"{number + 1} {fault}: {feeder.sent} in, {tail.count} out")
+                self._operator.finish()
             feeder.feed(max(0, records - feeder.sent))
             self._settle()
             feeder.flush()
@@ -91,28 +118,55 @@ class Chaos:
         faults = [f"exit status {s}" for w in self._leaving if (s := w.process.wait(90)) != 0]
         return faults + self._verify()
 
+    def _teach_every_class(self):
+        """Only a known class can be renamed, and only then does each late label's score count."""
+        records = mixed_records(30, first_id=-30, labelled=1)
+        self._service.send(records)
+        for worker in self._running:
+            worker.reaches("model_version", len(records))
+
     def _verify(self):
         service = self._service
-        records = inputs = list(map(parsed, service.topics.read(service.input)))
-        routes = service.settings.get("output", {}).get("routes")
+        aliases = self._operator.aliases
+        inputs = [record for record in map(parsed, service.topics.read(service.input)) if record]
+        inputs += self.callers.records if self.callers else []
+        routes = service.settings.get("output", {}).get("routes", {})
         features = service.settings["features"]
         plain = {name: kind for name, kind in features.items() if name not in COUNTED}
+        records = inputs
         if self._labels:
             labels = map(parsed, service.topics.read(service.labels))
-            records = with_late_labels(records, labels, self._labels.get("otherwise"))
-        return [
-            *output_faults(service.topics, [service.input], service.name, routes),
+            records = with_late_labels(inputs, labels, self._labels.get("otherwise"))
+        records = list(edited(records, aliases, self._operator.erased))
+        faults = [
+            *output_faults(
+                service.topics, [service.input], service.name, routes, aliases, self.callers
+            ),
             *model_faults(records, plain, service.model()),
-            *(self._history_faults(inputs) if plain != features else []),
         ]
+        goal = service.settings.get("goal")
+        model = self._exported() if goal or plain != features else None
+        if plain != features:
+            faults += self._history_faults(model, records)
+        if goal:
+            topics = [f"{service.name}.predictions", *routes.values()]
+            predictions = (parsed(each) for topic in topics for each in service.topics.read(topic))
+            late = {each["id"] for each in records if "label" in each}
+            late -= {each["id"] for each in inputs if "label" in each}
+            unfinished = len(read_observations(model.threshold.export().pending))
+            faults += goal_faults(predictions, goal["find"], aliases, late, unfinished)
+        return faults
 
-    def _history_faults(self, records):
-        """Each key's count in an export must be the number of its records."""
+    def _exported(self):
         path = self._service.path.with_suffix(".snb")
         exported = self._service.model_command("export", path)
         assert exported.returncode == 0, exported.stderr
-        sent = Counter(record["colour"] for record in records if record)
-        counts = counts_in(read_model(path)[0], list(sent))
+        return read_model(path)[0]
+
+    def _history_faults(self, model, records):
+        """Each key's count in an export must be the number of its records, or 0 once erased."""
+        sent = Counter(record["colour"] for record in records if record["colour"])
+        counts = counts_in(model, [*sent, *self._operator.erased])
         return [] if counts == sent else [f"keys' counts: {counts} for {dict(sent)}"]
 
     def _drained(self):
@@ -129,6 +183,8 @@ class Chaos:
             waiting = (worker.metric("waiting_records", kind="event") for worker in self._running)
             if "otherwise" in self._labels and any(waiting):
                 return False
+        if self.callers:
+            topics = [*topics, f"{service.name}.events"]
         partitions = sum(len(service.topics.partitions(topic)) for topic in topics)
         return len(lags) >= partitions and not any(lags.values())
 
@@ -144,6 +200,14 @@ class Chaos:
             env["STREAM_NB_KAFKA__CLIENT"] = client
         self._running.append(self._service.start(env=env))
         self._disks[self._running[-1]] = disk
+
+    def _addresses(self):
+        """Those of the workers that listen, as a load balancer without probes would have them."""
+        running = list(self._running)
+        for worker in running:
+            if worker not in self._urls and (url := re.search(r"http://[\d.]+:\d+\s", worker.log)):
+                self._urls[worker] = url[0].strip()
+        return [self._urls[worker] for worker in running if worker in self._urls]
 
     def _victim(self):
         """A worker that is past its start-up and not paused. None may have died by itself."""
@@ -186,6 +250,12 @@ class Chaos:
         self._leaving.append(victim)
         if len(self._running) < WORKERS:
             self._start()
+
+    def _rename(self):
+        self._operator.rename(self._random)
+
+    def _forget(self):
+        self._operator.forget(self._feeder.await_delivery)
 
     def _broker(self):
         self._await_brokers()

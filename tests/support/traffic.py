@@ -8,6 +8,7 @@ import time
 
 from confluent_kafka import TopicPartition
 
+from support.edits import Marks
 from support.streams import mixed_records
 from support.topics import as_bytes
 
@@ -27,9 +28,12 @@ class _Background:
 class Feeder(_Background):
     """Keyed records at a steady rate, one in 200 of them not JSON."""
 
-    def __init__(self, service, rate, seed=0):
+    def __init__(self, service, rate, seed=0, marks=None):
         self._service, self._rate, self._seed = service, rate, seed
+        self._random = random.Random(seed)
+        self._marks = marks or Marks()
         self._producer = service.topics.producer(**{"queue.buffering.max.messages": 0})
+        self._feeding = threading.Lock()
         self.sent = 0
 
     def feed(self, count):
@@ -43,45 +47,57 @@ class Feeder(_Background):
         self.sent += count
 
     def flush(self):
-        assert self._producer.flush(120) == 0
+        self.await_delivery()
+
+    def await_delivery(self):
+        """Any thread may call it. Feeding pauses meanwhile, or it might never end."""
+        with self._feeding:
+            assert self._producer.flush(120) == 0
 
     def _send(self, record):
-        self._producer.produce(self._service.input, as_bytes(record), str(record["id"]))
+        self._send_now(record)
+
+    def _send_now(self, record):
+        with self._marks.marking([record], self._random) as (marked,):
+            self._producer.produce(self._service.input, as_bytes(marked), str(record["id"]))
 
     def _run(self):
         while not self._stop.wait(0.05):
-            self.feed(max(1, round(self._rate * 0.05)))
+            with self._feeding:
+                self.feed(max(1, round(self._rate * 0.05)))
 
 
 class LateFeeder(Feeder):
     """Most labels go to `service.labels`, up to 10 s late. Some come early, and some twice."""
 
-    def __init__(self, service, rate, seed=0):
-        super().__init__(service, rate, seed)
-        self._random = random.Random(seed)
-        self._held = []  # a heap of (the id that it follows, topic, key, value)
+    def __init__(self, service, rate, seed=0, marks=None):
+        super().__init__(service, rate, seed, marks)
+        self._held = []  # a heap of (the id that it follows, a tie-breaker, the event or label)
 
     def flush(self):
         self._release(float("inf"))
         super().flush()
 
     def _send(self, record):
-        rng, service, id = self._random, self._service, record["id"]
+        rng, id = self._random, record["id"]
         delays = [0]  # the event's, then its labels'
         if "label" in record and rng.random() < 0.8:
-            late = as_bytes({"id": id, "label": record.pop("label")})
+            late = {"id": id, "label": record.pop("label")}
             delays = [rng.uniform(0, 10 * self._rate) for _ in range(2 + (rng.random() < 0.1))]
             if rng.random() < 0.85:
                 delays[0] = 0
             for delay in delays[1:]:
-                heapq.heappush(self._held, (id + delay, service.labels, str(rng.random()), late))
-        heapq.heappush(self._held, (id + delays[0], service.input, str(id), as_bytes(record)))
+                heapq.heappush(self._held, (id + delay, rng.random(), late))
+        heapq.heappush(self._held, (id + delays[0], rng.random(), record))
         self._release(id)
 
     def _release(self, id):
         while self._held and self._held[0][0] <= id:
-            _, topic, key, value = heapq.heappop(self._held)
-            self._producer.produce(topic, value, key)
+            _, key, record = heapq.heappop(self._held)
+            if "colour" in record:
+                self._send_now(record)
+            else:
+                self._producer.produce(self._service.labels, as_bytes(record), str(key))
 
 
 class Tail(_Background):
