@@ -37,8 +37,7 @@ _PART_BYTES = 2 * 2**20
 _STEP_OUTPUT_BYTES = 16 * 2**20
 _BLIND_GOAL = (
     "the goal of {} sees no event with a label of labels.unknown. If those are the model's own"
-    " alerts, a held recall flags ever more, and a held precision needs some of them to get real"
-    " labels. goal.alerts needs none"
+    " alerts, let some through to get real labels, or set goal.alerts, which needs none"
 )
 _Predicted = tuple[Decoded, Scores, Arrivals | None]
 

@@ -165,6 +165,16 @@ class Config(BaseSettings):
         return self
 
     @model_validator(mode="after")
+    def _recall_can_be_measured(self) -> Self:
+        """Refuse a held recall beside unknown outcomes, since it would flag ever more records."""
+        if self.goal.recall is not None and self.labels and self.labels.unknown:
+            raise InputError(
+                "goal.recall cannot be held beside labels.unknown: once alerts are blocked, only"
+                " the misses get labels, so it would flag ever more. Set goal.alerts instead"
+            )
+        return self
+
+    @model_validator(mode="after")
     def _one_rule_decides(self) -> Self:
         """Refuse fixed decision rules beside a goal, which moves the threshold by itself."""
         fixed = [k for k in ("thresholds", "costs", "abstain_below") if getattr(self.decisions, k)]

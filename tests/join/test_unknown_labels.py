@@ -46,7 +46,7 @@ def test_a_replay_neither_learns_nor_scores_them(tmp_path, monkeypatch, options)
     ]
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
     labels = as_toml({"wait": "1h", "unknown": ["blocked"]})
-    goal = as_toml({"find": "fraud", "recall": 0.5})
+    goal = as_toml({"find": "fraud", "precision": 0.5})
     config = f'name = "m"\nfeatures = {as_toml(FEATURES)}\nlabels = {labels}\ngoal = {goal}'
     (tmp_path / "m.toml").write_text(config)
     words = ["replay", "a.jsonl", "-c", "m.toml", "--json", "--predictions", "p", *options]
@@ -54,7 +54,13 @@ def test_a_replay_neither_learns_nor_scores_them(tmp_path, monkeypatch, options)
     results = json.loads(run.stdout)
     assert (results["labelled"], results["late_labels"]["events_unknown"]) == (200, 100)
     assert "blocked" not in (tmp_path / "p").read_text().replace('"label":"blocked"', "")
-    assert "a held recall flags ever more" in run.stderr
+    assert "let some through to get real labels" in run.stderr
+
+
+def test_a_recall_cannot_be_held_beside_them():
+    settings = {"name": "m", "features": FEATURES, "labels": LABELS}
+    with pytest.raises(InputError, match=r"goal\.recall cannot be held beside labels\.unknown"):
+        make_config(settings | {"goal": {"find": "fraud", "recall": 0.5}}, "m.toml")
 
 
 @pytest.mark.parametrize(
