@@ -5,6 +5,10 @@ Usage: python benchmarks/real_events.py REAL [--no-peers] [--only NAME ...] [--c
 REAL holds NAME.csv.gz for each stream, in order of time. `init` sees the first 70% of the rows. Its
 config is replayed on all of them, and the last 30% are scored: by the ROC AUC of the class 1, or by
 accuracy where there are many classes.
+
+The peers take the same test: LightGBM on hand-made features, or for many classes a linear SVM; and
+Vowpal Wabbit, at the better of plain and with all pairs. They need
+`pip install lightgbm vowpalwabbit`.
 """
 
 import argparse
@@ -13,6 +17,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,15 +33,51 @@ SEEN_BY_INIT = 0.7
 class Stream:
     delay: str  # after which a label is known
     target: float
+    # The rest is what a person who knows the stream tells the peers.
+    categories: Sequence[str] = ()
+    numbers: Sequence[str] = ()
+    keys: Sequence[str] = ()  # a key of two fields has a space between them
+    due: str | None = None
+    text: str | None = None
 
 
 STREAMS = {
-    "talkingdata": Stream("1h", 0.975),
-    "noshow": Stream("14d", 0.70),
-    "flights": Stream("4h", 0.715),
-    "algebra": Stream("0", 0.822),
-    "incidents": Stream("1d", 0.675),
-    "clinc150": Stream("0", 0.952),
+    "talkingdata": Stream(
+        "1h",
+        0.975,
+        categories=["ip", "app", "device", "os", "channel"],
+        keys=["ip", "app", "channel", "ip app"],
+    ),
+    "noshow": Stream(
+        "14d",
+        0.70,
+        categories=["PatientId", "Gender", "Neighbourhood"],
+        numbers=["Age", "Scholarship", "Hipertension", "Diabetes", "Alcoholism", "Handcap"],
+        keys=["PatientId", "Neighbourhood"],
+        due="AppointmentDay",
+    ),
+    "flights": Stream(
+        "4h",
+        0.715,
+        categories=["carrier", "flight", "tailnum", "origin", "dest"],
+        numbers=["sched_dep_time", "sched_arr_time", "distance", "hour", "minute"],
+        keys=["carrier", "carrier flight", "tailnum", "origin", "dest"],
+    ),
+    "algebra": Stream(
+        "0",
+        0.822,
+        categories=["user_id", "item_id", "skill_id"],
+        keys=["user_id", "item_id", "skill_id", "user_id skill_id"],
+    ),
+    "incidents": Stream(
+        "1d",
+        0.675,
+        categories=[
+            *("caller_id", "opened_by", "contact_type", "location", "category", "subcategory"),
+            *("u_symptom", "cmdb_ci", "impact", "urgency", "priority"),
+        ],
+    ),
+    "clinc150": Stream("0", 0.952, text="text"),
 }
 
 
@@ -80,6 +121,18 @@ def from_init(path, rows, stream, config):
     return score(rows["label"], answers), seconds
 
 
+def peers_scores(rows, stream):
+    """Return each peer's score, in words."""
+    from real_peers import svm, trees, vowpal_wabbit  # only they need LightGBM and Vowpal Wabbit
+
+    first = int(len(rows) * SEEN_BY_INIT)
+    labels = rows["label"]
+    peer = trees if labels.nunique() == 2 else svm
+    fitted = score(labels, peer(rows, stream, first))
+    online = max(score(labels, vowpal_wabbit(rows, stream, first, pairs=p)) for p in (False, True))
+    return f"{peer.__name__} {fitted:.4f}, Vowpal Wabbit {online:.4f}"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("real", type=folder)
@@ -97,6 +150,8 @@ def main():
             ours, seconds = from_init(path, rows, stream, config)
         measured = f"{ours:.4f}, after {seconds:.0f} s of CPU in init"
         all_met &= verdict(name, measured, stream.target, ours >= stream.target)
+        if not options.no_peers:
+            print(f"  peers: {peers_scores(rows, stream)}", flush=True)
     return 0 if all_met else 1
 
 
