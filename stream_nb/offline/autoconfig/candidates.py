@@ -34,7 +34,7 @@ Candidates = dict[str, Candidate]  # by the feature's name
 
 def find_keys(records: TrialRecords, fields: list[str]) -> list[Key]:
     """Return those of the fields whose values recur, as a customer's id does, most values first."""
-    keys = [(name,) for name in fields if _recurs(records, (name,))]
+    keys: list[Key] = [(name,) for name in fields if _recurs(records, (name,))]
     return sorted(keys, key=lambda key: -records.count_keys(key))[:MAX_KEYS]
 
 

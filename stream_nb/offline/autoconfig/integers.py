@@ -58,11 +58,14 @@ def _has_spikes(field: SampledField) -> bool:
     below = count(commonest - steps)
     above = count(commonest + steps)
     # Among neighbours that do occur, a count of 0 is only chance.
-    least = min(np.mean([below, above]), 1)
+    least = min(float(np.mean([below, above])), 1)
     beside = np.sqrt((below + least) * (above + least)).max(axis=0)
     # A count's root has a standard error of 0.5, and the largest of many counts is a lucky one.
     luck = np.sqrt(np.log(len(counts)) / 2) + 0.3
     own = count(commonest)
+    # A rounded measurement is jagged too, but its commonest values are level, and among others.
+    if least == 1 and len(own) == _COMMONEST and own[0] < 2 * own[-1]:
+        return False
     spikes = (own > 2 * beside) & (np.sqrt(own) > np.sqrt(beside) + luck) & (commonest % 5 != 0)
     could_be_spikes = np.sqrt(own) > np.sqrt(least) + luck
     return bool(spikes.sum() >= max(_MIN_SPIKES, _MIN_SHARE_OF_SPIKES * could_be_spikes.sum()))

@@ -30,7 +30,13 @@ def saving(before: Floats, after: Floats, errors: float = 0) -> float:
     return float(saved.sum() - errors * saved.std() * len(saved) ** 0.5)
 
 
-def binned(batch: Batch, rows: Mask) -> dict[str, Bins]:
+def interleaved(rows: Indices) -> Indices:
+    """Reorder rows so that each half has every other stretch."""
+    stretches = np.arange(len(rows)) * _STRETCHES // max(len(rows), 1)
+    return rows[np.argsort(stretches % 2, kind="stable")]
+
+
+def binned(batch: Batch, rows: Indices) -> dict[str, Bins]:
     """Return these rows' bins of each feature but texts. Missing values get bin 0."""
     bins: dict[str, Bins] = {}
     for feature, numbers in zip(batch.schema.numeric, batch.numbers[rows].T, strict=True):

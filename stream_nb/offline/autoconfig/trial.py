@@ -4,7 +4,7 @@ Every choice starts from its likeliest answer, and another must clearly lower th
 a quick stand-in for the model. So where labels are too few to tell, the likeliest answer stands.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from stream_nb.offline.autoconfig import candidates
@@ -17,11 +17,11 @@ from stream_nb.offline.autoconfig.trial_records import Key, TrialRecords
 
 MAX_DERIVED = 10
 MAX_PAIRED_KEYS = 4
+MAX_FITTED = 100  # fields that the stand-in takes into account; the rest just stay
+MAX_WHOLE_NUMBERS = 40  # fields whose other reading is tried
 CLEARLY = 2.5  # standard errors
+_MODEL_ERRORS = 1  # fewer will do for the real model, which makes only a few choices
 _MIN_SAVING = 0.001  # of the loss, for a derived feature to be worth its cost
-# The model weighs each feature by how it did when served. Under a long delay that is slow to learn,
-# and meanwhile a weak feature does harm, so each must save this share of the loss.
-_COST_UNDER_LONG_DELAY = 0.005
 _MIN_RECORDS_PER_CODE = 5  # with fewer, most codes are too rare to learn one by one
 # Categories have more freedom than a number, so they must save this many times as much.
 _CODES_ADVANTAGE = 1.5
@@ -37,7 +37,6 @@ class Trial:
         self._records = records
         self._progress = progress
         self._fit = Fit.of_base_rates(records.targets)
-        self._cost = 0 if records.judges_shares else _COST_UNDER_LONG_DELAY
         self._in_use: dict[str, Bins] = {}
         self._tried: Candidates = {}
         self._bins: dict[str, Bins] = {}  # of those that were tried
@@ -45,25 +44,22 @@ class Trial:
 
     def run(self, other_times: list[str], *, with_history: bool) -> Inference:
         """Return the inference with the best features, and a note on how they were tried."""
-        numbers = {name: self.found.assessments[name] for name in whole_numbers(self.found)}
-        for name in numbers:
-            self.found = self.found.assessing(name, likeliest_reading(self.found, name))
-        numbers = {name: own for name, own in numbers.items() if name in self.found.features}
-        plain = {name: kind for name, kind in self.found.features.items() if kind != "multinomial"}
-        self._use(self._binned(plain))
+        numbers = self._read_whole_numbers()
+        if not (numbers or other_times or self.found.time):
+            return self.found
+        kinds = self.found.features
+        plain = [name for name in kinds if kinds[name] != "multinomial"][:MAX_FITTED]
+        self._use(self._binned({name: kinds[name] for name in (*plain, *numbers)}))
         if with_history:
             for key in filter(self._is_sparse, self._keys([])):
                 # How common a rare code is says more than which one it is.
                 self._use(self._derive(candidates.frequency(self.found, self._records, key)))
         if numbers:
-            self._progress(
-                f"trying {len(numbers):,} fields of whole numbers as codes and as numbers"
-            )
+            self._progress("trying whole numbers as codes and as measurements")
         for name, measurement in numbers.items():
             self._try_other_reading(name, measurement)
-        keys = (
-            self._keys([name for name in numbers if not self._helps(name)]) if with_history else []
-        )
+        unexplained = [name for name in numbers if not self._helps(name)]  # they may be ids
+        keys = self._keys(unexplained) if with_history else []
         self._try_derived(keys, other_times)
         for name in numbers:
             if self._is_sparse((name,)) and not self._helps(name):
@@ -73,6 +69,17 @@ class Trial:
         if self._tried:
             self._note_outcome()
         return self.found
+
+    def _read_whole_numbers(self) -> dict[str, Assessment]:
+        """Give whole numbers their likeliest reading. Return those to try, as measurements."""
+        measurements = self.found.assessments
+        names = whole_numbers(self.found)
+        likeliest = {name: likeliest_reading(self.found, name) for name in names}
+        read = replace(self.found, assessments=measurements | likeliest)
+        self.found = read if read.features else self.found
+        kinds = self.found.features
+        codes_first = sorted(filter(kinds.get, names), key=lambda name: kinds[name] == "gaussian")
+        return {name: measurements[name] for name in codes_first[:MAX_WHOLE_NUMBERS]}
 
     def _try_other_reading(self, name: str, measurement: Assessment) -> None:
         """Read codes as a measurement, or the reverse, if that is clearly better."""
@@ -101,7 +108,7 @@ class Trial:
         for key in candidates.paired_keys(self._records, promising):
             savings |= self._try_history(key)
         while len(self._tried.keys() & self._in_use.keys()) < MAX_DERIVED:
-            least = max(_MIN_SAVING, self._cost) * self._fit.losses.sum()
+            least = _MIN_SAVING * self._fit.losses.sum()
             # What saves too little now will seldom save more beside further features.
             left = [name for name, saved in savings.items() if saved > least]
             clear = (
@@ -130,26 +137,32 @@ class Trial:
 
         A field that is of no use alone may still tell in a pair, which only the model can see.
         """
-        fields = list(self.found.features)
         derived = {name: spec for name, (spec, _) in self.found.derived.items()}
+        fields = list(self.found.features)
         weak = [name for name in fields if name in self._in_use and not self._helps(name)]
-        strong = [name for name in (*fields, *derived) if name not in weak]
-        if not (derived or (weak and strong)):
+        if not (derived or weak):
             return
         self._progress("checking the choice with the model")
         batch = self._records.batch(self.found.features | derived)
         losses = self._records.model_losses(batch, [*fields, *derived])
         checked = self.found
-        if weak and strong:
-            fewer = self._records.model_losses(batch, strong)
-            # A field has the benefit of the doubt, unless weak ones do harm.
-            if saving(losses, fewer, -1 if self._cost else 1) > 0:
-                losses = fewer
-                for name in weak:
-                    checked = _without(checked, name, "the sample scored as well without it")
+        shared = [spec["by"] for spec in derived.values() if spec["derive"] == "label_share"]
+        for doubtful, objection in (
+            (weak, "the sample scored better without it"),
+            (shared, "a key: the sample scored better with its history alone"),
+        ):
+            fewer = checked
+            for name in filter(doubtful.__contains__, checked.features):
+                fewer = _without(fewer, name, objection)
+            if fewer is checked:
+                continue
+            lower = self._records.model_losses(batch, [*fewer.features, *derived])
+            if saving(losses, lower, _MODEL_ERRORS) > 0:
+                checked = fewer
+                losses = lower
         if derived:
             plain = self._records.model_losses(batch, fields)
-            if saving(losses, plain, 1) > 0:
+            if saving(losses, plain, _MODEL_ERRORS) > 0:
                 checked = replace(self.found, derived={})
             elif not self._records.shortens_delay:  # or the figures would flatter
                 self._outcome = (
@@ -185,7 +198,7 @@ class Trial:
         is_rare = len(field.values) < _MIN_RECORDS_PER_CODE * len(field.counts)
         return is_rare and self.found.features[field.name] == "categorical"
 
-    def _binned(self, specs: dict[str, object]) -> dict[str, Bins]:
+    def _binned(self, specs: Mapping[str, object]) -> dict[str, Bins]:
         return binned(self._records.batch(specs), self._records.screened) if specs else {}
 
     def _derive(self, tried: Candidates) -> dict[str, Bins]:
@@ -208,10 +221,7 @@ class Trial:
 
     def _helps(self, name: str) -> bool:
         """Tell whether the fit would be worse without one of its features."""
-        return (
-            saving(self._fit.without(name).losses, self._fit.losses)
-            > self._cost * self._fit.losses.sum()
-        )
+        return saving(self._fit.without(name).losses, self._fit.losses) > 0
 
 
 def _without(found: Inference, name: str, objection: str) -> Inference:

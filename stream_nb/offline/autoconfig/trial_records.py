@@ -11,6 +11,7 @@ import numpy as np
 from stream_nb.offline.autoconfig.dates import read_times
 from stream_nb.offline.autoconfig.infer import Inference
 from stream_nb.offline.autoconfig.sample import Row
+from stream_nb.offline.autoconfig.screening import interleaved
 from stream_nb.offline.backtest.conditions import Delay
 from stream_nb.records.batch import Batch, Floats, Indices, Mask
 from stream_nb.records.columns import Coded, Field
@@ -64,6 +65,8 @@ class TrialRecords:
         self.shared_classes = [self._classes[at] for at in shared]
         scored = ranked[:MAX_SCORED_CLASSES] if len(ranked) > 2 else ranked[1:]
         self.screened = _thinned(self.labels, judged, _MAX_SCREENED // max(len(scored), 1))
+        if not found.time:  # a table may be sorted or pieced together, so mix its halves
+            self.screened = interleaved(self.screened)
         self.targets: Mask = self.labels[self.screened] == np.array(scored).reshape(-1, 1)
 
     def __len__(self) -> int:
@@ -145,13 +148,13 @@ def _labels(found: Inference, rows: list[Row]) -> list[Any]:
     return [late.get(id, label) for id, label in zip(ids, labels, strict=True)]
 
 
-def _thinned(labels: Any, rows: Mask, limit: int) -> Mask:
+def _thinned(labels: Any, rows: Mask, limit: int) -> Indices:
     """Return about `limit` of these rows at most. A rare class keeps all of its own."""
     sizes = np.bincount(labels[rows], minlength=1)
     kept = min(1, limit / max(sizes.sum(), 1))
     shares = np.where(sizes * 20 < limit, 1, kept)
     draws = np.random.default_rng(0).random(len(rows))
-    return np.asarray(rows & (draws < shares.take(labels, mode="clip")))
+    return np.flatnonzero(rows & (draws < shares.take(labels, mode="clip")))
 
 
 def _delayed_model(schema: Schema, delay: Delay) -> "LabelDelay":
