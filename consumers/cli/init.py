@@ -63,7 +63,7 @@ def init(
     from ..runtime.compiling import showing_progress
 
     configure_logs("warning")
-    kafka = kafka_settings(None, bootstrap)
+    kafka = kafka_settings(None, bootstrap, registry)
     delay = parse_delay(label_delay)
     options = file_options(delimiter, decimal, header, encoding, time_format)
     schemas = registry_settings(None, registry)

@@ -21,7 +21,7 @@ from .service import Config
 MAX_CONFIG_BYTES = 2**20
 
 
-def load_config(path: Path) -> Config:
+def load_config(path: Path, registry_url: str | None = None) -> Config:
     """Read and validate a TOML config, with the environment's overrides. Errors name the file."""
     try:
         with path.open("rb") as file:
@@ -33,11 +33,16 @@ def load_config(path: Path) -> Config:
         raise InputError(f"cannot read the config {path}: {error.strerror}") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from None
-    return make_config(settings, str(path))
+    return make_config(settings, str(path), registry_url)
 
 
-def make_config(settings: dict[str, Any], origin: str) -> Config:
-    """Validate parsed settings, with the environment's overrides. Errors start with `origin`."""
+def make_config(settings: dict[str, Any], origin: str, registry_url: str | None = None) -> Config:
+    """Validate parsed settings, with the environment's overrides. Errors start with `origin`.
+
+    `registry_url` stands in for a missing [registry], whose credentials may be in the environment.
+    """
+    if registry_url:
+        settings = {"registry": {"url": registry_url}} | settings
     # BaseSettings would take these as its own switches, such as _env_file.
     private = [key for key in settings if key.startswith("_")]
     if private:
@@ -50,12 +55,14 @@ def make_config(settings: dict[str, Any], origin: str) -> Config:
         raise InputError(f"a STREAM_NB_ environment variable is not valid: {error}") from None
 
 
-def kafka_settings(config: Config | None, bootstrap: str | None) -> KafkaSettings:
+def kafka_settings(
+    config: Config | None, bootstrap: str | None, registry_url: str | None = None
+) -> KafkaSettings:
     """Return [kafka] for a command whose config is optional, with `--bootstrap` applied.
 
     Without a config, the environment's variables still count.
     """
-    settings = (config or _environment_config()).kafka
+    settings = (config or _environment_config(registry_url)).kafka
     if bootstrap is None:
         return settings
     try:
@@ -78,12 +85,11 @@ def registry_settings(config: Config | None, url: str | None) -> RegistrySetting
         raise InputError(f"--registry: {_describe_invalid(error)}") from None
 
 
-def _environment_config(registry_url: str | None = None) -> Config:
+def _environment_config(registry_url: str | None) -> Config:
     """Build a placeholder config, to get the environment's [kafka] and [registry] validated."""
     blank: dict[str, Any] = {"name": "none", "features": {"none": "gaussian"}}
-    if registry_url:  # or its credentials would lack one
-        blank["registry"] = {"url": registry_url}
-    return make_config(blank, "--registry" if registry_url else "the environment")
+    origin = "--registry or the environment" if registry_url else "the environment"
+    return make_config(blank, origin, registry_url)
 
 
 def _describe_invalid(error: ValidationError) -> str:

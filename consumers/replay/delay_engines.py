@@ -27,7 +27,8 @@ def needs_join(
         return bool(config.labels)
     if config.labels.otherwise or config.labels.unknown or config.record.envelope:
         return True
-    rivals = (load_config(Path(other)) for other in compare if names_config(other))
+    registry_url = config.registry.url if config.registry else None
+    rivals = (load_config(Path(other), registry_url) for other in compare if names_config(other))
     if any(rival.labels and rival.labels.otherwise for rival in rivals):
         return True
     if config.label_shapes.keys() & set(source.topics):

@@ -305,7 +305,7 @@ def challenger(other: str, config: Config, delay: Delay, schemas: Schemas | None
 
 def _rival_config(path: Path, config: Config) -> Config:
     """Load a challenger's config, and make it read the same records and labels as the main one."""
-    rival = load_config(path)
+    rival = load_config(path, config.registry.url if config.registry else None)
     own = {key: getattr(rival.record, key) for key in rival.record.model_fields_set}
     if own.get("label", config.record.label) != config.record.label:
         raise InputError(

@@ -71,9 +71,9 @@ def run_replay(
     `tell` gets notes for the user, and `on_progress` the records so far and the share done.
     """
     _check(request)
-    given = load_config(request.config) if request.config else None
+    given = load_config(request.config, request.registry) if request.config else None
     saved, learned_to = read_with_offsets(request.model) if request.model else (None, Ledger())
-    kafka = kafka_settings(given, request.bootstrap)
+    kafka = kafka_settings(given, request.bootstrap, request.registry)
     start = request.start or learned_to
     slack = given.slack_ms if given else MAX_SLACK
     registry = registry_settings(given, request.registry)
@@ -329,7 +329,7 @@ def _configure(
             for line in _describe_choices(inferred.features, inferred.left_out, label):
                 tell(line)
         settings["record"] = settings.get("record", {}) | {"label": label or "label"}
-        config = make_config(settings, "the inferred config")
+        config = make_config(settings, "the inferred config", request.registry)
     if label in config.features:
         raise InputError(f"--label {label} is one of the features; remove it from them")
     record = {"label": label or config.record.label}

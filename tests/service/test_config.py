@@ -2,7 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.service import run_command
+from support.streams import mixed_records
+from support.topics import as_bytes
+from typer.testing import CliRunner
 
+from stream_nb.consumers.cli.main import app
 from stream_nb.consumers.config.loading import load_config
 from stream_nb.consumers.config.moments import parse_moment
 from stream_nb.errors import InputError
@@ -80,3 +84,17 @@ def test_an_age_is_that_long_ago(count, unit):
 
 def test_a_time_is_utc_unless_it_says():
     assert parse_moment("1970-01-02", 0) == parse_moment("1970-01-02T01:00+01:00", 0) == 86_400_000
+
+
+@pytest.mark.parametrize("command", ["init", "replay", "replay -c a.toml --compare a.toml"])
+def test_the_registry_option_goes_with_credentials_in_the_environment(
+    command, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("STREAM_NB_REGISTRY__TOKEN", "secret")
+    (tmp_path / "a.toml").write_text('name = "a"\nfeatures.size = "gaussian"\n')
+    (tmp_path / "a.jsonl").write_bytes(b"\n".join(map(as_bytes, mixed_records(200))))
+    # A file needs no schema, so nothing is asked of this address.
+    arguments = [*command.split(), "a.jsonl", "--registry", "https://registry.invalid"]
+    ran = CliRunner().invoke(app, arguments)
+    assert ran.exit_code == 0, ran.output
