@@ -18,6 +18,7 @@ from stream_nb.consumers.http.server import http_server
 ROOT = Path(__file__).parents[2]
 MANIFESTS = ROOT / "configs" / "kubernetes"
 PAGE = (ROOT / "docs/reference/clusters.md").read_text()
+GUIDE = (ROOT / "docs/guides/production.md").read_text()
 VENDORS = {
     section.partition("\n")[0]: re.findall(r"```toml\n(.*?)```", section, re.S)
     for section in PAGE.split("\n## ")
@@ -57,7 +58,7 @@ def test_the_config_loads_and_its_files_are_where_the_pod_mounts_them(tmp_path):
     config = make_config(settings_with_secrets(CONFIG, tmp_path), "config.toml")
     assert config.topics.inputs
     assert config.http.address[1] == WORKER["ports"][0]["containerPort"]
-    assert secret_names(CONFIG) == set(re.findall(r"--from-file=(\S+)", PAGE))
+    assert secret_names(CONFIG) == set(re.findall(r"--from-file=(\S+)", GUIDE))
     assert f"{MOUNTS['config']['mountPath']}/config.toml" in WORKER["args"]
 
     scratch = [volume["name"] for volume in POD["volumes"] if "emptyDir" in volume]

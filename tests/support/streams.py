@@ -28,3 +28,15 @@ def as_messages(records, keys=None, times=None, topic="in"):
     count, values = len(records), list(map(as_bytes, records))
     times, keys = times or [-1] * count, keys or [None] * count
     return Messages.of(Partition(topic, 0), range(count), times, keys, values)
+
+
+def orders(count):
+    """Labelled orders, as in the guides. Large ones are more often returned."""
+    draw = random.Random(0)
+    records = []
+    for id in range(count):
+        returned = draw.random() < 0.3
+        amount = round(draw.lognormvariate(3.5 + returned, 0.5), 2)
+        country = draw.choice(["DE", "FR", "NL"])
+        records.append({"id": id, "amount": amount, "country": country, "returned": returned})
+    return records

@@ -56,7 +56,7 @@ spec:
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: 90
-          # Neither probe fails in a Kafka outage, as /readyz would.
+          # Neither probe fails in a Kafka outage, as /readyz and /readyz/events would.
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 10
@@ -100,10 +100,11 @@ spec:
             sources:
               - secret:
                   name: stream-nb
-        # Rebuilt from Kafka at every start, so it needs no persistent volume.
+        # Rebuilt from Kafka at every start, so it needs no persistent volume. Its file is unlinked,
+        # so the kubelet's usual count misses it: reserve room with ephemeral-storage.
         - name: waiting-events
           emptyDir: {}
-        # For the kernels, and for compiling Protobuf schemas.
+        # For the kernels, for compiling Protobuf schemas, and for the last 11 minutes' answers to
+        # POST /events. Those grow with the traffic, so a size limit could evict a busy worker.
         - name: tmp
-          emptyDir:
-            sizeLimit: 256Mi
+          emptyDir: {}

@@ -39,7 +39,8 @@ from .options import failure, open_client, translated
 from .reader import ConfluentMember, ConfluentReader
 from .writer import ConfluentWriter
 
-# The client insists on a group's name, though it joins none without a subscription.
+# The client insists on a group's name, though it joins none without a subscription. It still
+# looks up that group's coordinator, which a broker with ACLs logs as a harmless denial.
 _UNUSED_GROUP = "stream-nb-unused"
 _SIGN_IN_ERRORS = {KafkaError._AUTHENTICATION, KafkaError._SSL}
 _NOT_FOUND = {KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.GROUP_ID_NOT_FOUND}
