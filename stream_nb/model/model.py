@@ -310,8 +310,14 @@ class Model:
         adaptive = self._adaptive
         if adaptive:
             evidence = evidence_arrays(saved, len(batch), self.classes, room, self.evidence_bytes)
-            arrays = {"model": adaptive.state, "saved": evidence, "scratch": adaptive.scratch()}
-            kernel = partial(walk_adaptive, rows=rows, output=output, **arrays)
+            kernel = partial(
+                walk_adaptive,
+                model=adaptive.state,
+                rows=rows,
+                saved=evidence,
+                scratch=adaptive.scratch(),
+                output=output,
+            )
         run = partial(tables.walk, kernel, rows)
         wait = _in_background(run) if background else run
 

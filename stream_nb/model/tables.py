@@ -286,7 +286,7 @@ class Tables:
         """
         terms = self.state.terms
         slots = np.arange(self.state.tallies[SLOTS])
-        alone = (term_counts(terms, slots, classes) > 0) & (
+        alone: Mask = (term_counts(terms, slots, classes) > 0) & (
             term_counts(terms, slots, ~classes) == 0
         )
         for feature, vocabulary in zip(self._schema.discrete, self.vocabularies, strict=True):
