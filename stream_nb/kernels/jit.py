@@ -1,11 +1,12 @@
 """How every kernel is compiled."""
 
+import gc
 import inspect
 import re
 import sys
 import zlib
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
@@ -45,7 +46,7 @@ class _Kernel(CPUDispatcher):
 
     def compile(self, signature: Any) -> Any:
         """Load or compile the kernel, and then give up any claim to it."""
-        with global_compiler_lock, self._claim, remembering_call_types():
+        with global_compiler_lock, self._claim, remembering_call_types(), _without_gc():
             return super().compile(signature)
 
 
@@ -65,6 +66,18 @@ class _Helper(CPUDispatcher):
         """Return the key under which `add_overload` registered a specialisation."""
         result: Any = self.overloads[tuple(signature)]
         return result.fndesc
+
+
+@contextmanager
+def _without_gc() -> Iterator[None]:
+    """Pause the garbage collector, which would walk the compiler's objects over and over."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def entry_point(function: Callable[P, R]) -> Callable[P, R]:
