@@ -215,6 +215,63 @@ def test_the_gap_to_another_time_is_found_under_a_delay_longer_than_the_records(
     assert [spec for spec, _ in found.derived.values()] == [{"derive": "between", "of": "due"}]
 
 
+GAPS = np.random.default_rng(8).integers(86_400, size=1_000)
+LATER = (START + 60 * np.arange(1_000) + GAPS).astype("datetime64[s]").astype(str)
+
+
+@pytest.mark.parametrize(
+    ("chance", "closed"),
+    [
+        (GAPS % 2, np.where(GAPS % 2, LATER, "")),
+        (GAPS % 2, np.where((GAPS % 2) | (GAPS < 500), LATER, "NA")),
+        (GAPS > 50_000, LATER),
+    ],
+)
+def test_nothing_is_derived_from_a_time_that_tells_the_label(chance, closed):
+    found = proposed(events(chance, 1_000, closed=closed, noise=GAPS % 7 / 2), time="seen")
+    assert not found.derived
+    assert "gives the label away" in found.left_out["closed"]
+
+
+def test_a_time_that_is_sometimes_missing_is_used():
+    due = np.where(GAPS % 5, LATER, "NA")
+    found = proposed(events(GAPS / 86_400, 1_000, due=due, noise=GAPS % 7 / 2), time="seen")
+    assert {"derive": "between", "of": "due"} in [spec for spec, _ in found.derived.values()]
+
+
+def test_dates_with_many_ties_are_in_order():
+    rows = [row | {"seen": f"2024-03-0{4 + row['id'] // 150}"} for row in ROWS[:200]]
+    assert proposed(rows).time == "seen"
+
+
+def test_plain_dates_have_no_hour():
+    days = np.arange(400) // 8
+    dates = (np.datetime64("2024-03-04") + days).astype(str).tolist()
+    rows = events(days % 7 == 0, 400, noise=GAPS[:400] / 7)
+    found = proposed([row | {"seen": date} for row, date in zip(rows, dates, strict=True)])
+    assert list(found.derived) == ["weekday"]
+
+
+def test_a_field_whose_values_recur_is_not_the_records_id():
+    rows = [row | {"id": row["pump"], "device": f"d{row['id'] % 190}"} for row in ROWS[:200]]
+    found = proposed(rows, "1h")
+    assert found.id == "no_id"
+    assert found.features["id"] == "categorical"
+
+
+def test_labels_that_stop_early_do_not_stop_the_trial():
+    rows = [row | {"label": row["label"] if row["id"] < 1_900 else None} for row in ROWS]
+    assert kept(proposed(rows))
+
+
+def test_without_enough_labels_codes_are_still_told_from_prices():
+    random = np.random.default_rng(5)
+    app = random.permutation(200)[random.zipf(1.3, 3_000) % 200]
+    cents = random.lognormal(3, 1, 3_000) // 1 * 100 + 99
+    found = proposed(events(0.002, 3_000, app=app, cents=cents))
+    assert found.features == {"app": "categorical", "cents": "gaussian"}
+
+
 @pytest.mark.parametrize(
     ("delay", "time", "wait"),
     [("7d", 1, "14d"), ("90m", 1, "3h"), ("1s", 1, "1m"), ("100", 1, "4h"), ("100", None, "30d")],

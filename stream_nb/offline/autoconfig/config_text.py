@@ -19,7 +19,7 @@ def config_text(
     notes: list[str],
     registry: str | None = None,
 ) -> str:
-    """`topics` is empty for a file. `notes` are what its reader decided."""
+    """Write the config. `topics` is empty for a file, and `notes` are what its reader decided."""
     lines = [f"# Inferred from {found.records:,} records. Check the label and each kind."]
     for note in (*notes, *found.notes):
         lines += [f"# {line}" for line in textwrap.wrap(_printable(f"Note: {note}"), 98)]
@@ -38,13 +38,13 @@ def config_text(
         lines.append(_line("time", found.time))
     if found.time_format and (found.time or found.derived):
         lines.append(_line("time_format", found.time_format))
-    lines.append(_line("label", found.label, found.classes))
+    lines.append(_line("label", found.label, found.classes.describe()))
     if found.wait:
         lines += ["", "[labels]", _line("wait", found.wait, "a guess: how late a label may come")]
-    if found.class_count > MANY_CLASSES:
-        why = f"a prediction lists these, and not all {found.class_count:,} classes"
+    if len(found.classes.names) > MANY_CLASSES:
+        why = f"a prediction lists these, and not all {len(found.classes.names):,} classes"
         lines += ["", "[output]", _line("top_classes", TOP_CLASSES, why)]
-    lines += ["", *_suggested_goal(found.rare_class), "", "[features]"]
+    lines += ["", *_suggested_goal(found.classes.rare_class()), "", "[features]"]
     for key, kind in found.features.items():
         options = found.text_options.get(key)
         value = _inline({"kind": kind, **options}) if options else kind
@@ -74,7 +74,7 @@ def _suggested_goal(rare_class: str | None) -> list[str]:
 
 
 def _line(key: str, value: object, comment: str | None = None) -> str:
-    """Line by line, because filling one tomlkit table takes quadratic time."""
+    """Write one setting. Filling a whole tomlkit table would take quadratic time."""
     setting = tomlkit.dumps({key: value}).removesuffix("\n")
     return f"{setting:<34}  # {comment}" if comment else setting
 
@@ -86,7 +86,7 @@ def _inline(spec: dict[str, Any]) -> object:
 
 
 def _printable(text: str) -> str:
-    """With TOML's escape for whatever could end a line or steer a terminal."""
+    """Escape, as TOML does, whatever could end a line or steer a terminal."""
     return "".join(char if char.isprintable() else _escape(ord(char)) for char in text)
 
 

@@ -31,6 +31,8 @@ from stream_nb.offline.backtest.doubtful_labels import doubtful_labels
 from stream_nb.records.batch import Mask
 from stream_nb.records.fields import NO_TYPES, FieldType, FieldTypes
 
+NO_ID = "no_id"  # for `record.id`, where its default would name a field that is no id
+_MIN_DISTINCT_IDS = 0.99  # as a share of the records, since a few may have been sent twice
 _REASONS_SHOWN = 5
 _FIELDS_SHOWN = 30
 # A field is no feature if it has both fewer values than this, and a smaller share of the records.
@@ -48,11 +50,9 @@ class Inference:
     unreachable: dict[str, str]  # fields that no feature could name, and why
     notes: list[str]
     records: int
-    classes: str  # what was seen of the label
+    classes: RowClasses
     fields: dict[str, SampledField]  # those of `assessments`
     has_late_labels: bool  # whether some come alone with an id
-    rare_class: str | None = None  # the one that a goal would probably be about
-    class_count: int = 0
     time: str | None = None
     time_format: str | None = None
     envelope: Envelope | None = None
@@ -113,7 +113,6 @@ def infer(
     fields = {name: field.without_missing_words() for name, field in fields.items()}
 
     classes = read_classes(target, len(rows))
-    described = classes.describe() if target.values else "not in the sample"
     if len(classes.names) == 1:
         notes.append(f"every label in the sample is {quote(classes.names[0])}; is it sorted?")
     labelled = classes.of_row >= 0
@@ -143,9 +142,9 @@ def infer(
     id_field = id or late_id or _choose_id(fields, assessments, len(rows))
     if id_field in assessments and not assessments[id_field].is_id:
         assessments[id_field] = replace(assessments[id_field], objection="the record's id")
-    if id_field is None and any(isinstance(row.get("id"), dict | list) for row in thin(rows)):
-        id_field = "no_id"
-        notes.append("'id' holds lists or objects, so record.id names a field that is not there")
+    if id_field is None and any(row.get("id") not in (None, "") for row in thin(rows)):
+        id_field = NO_ID
+        notes.append("'id' does not identify a record, so record.id names a field that is absent")
     _leave_out_leaks(fields, assessments, classes, notes)
     notes += _stray_warnings(assessments)
     found = Inference(
@@ -155,11 +154,9 @@ def infer(
         unreachable,
         notes,
         len(rows),
-        described,
+        classes,
         fields,
         bool(late_id),
-        rare_class=classes.rare_class(),
-        class_count=len(classes.names),
     )
     if not found.features:
         shown = list(found.left_out.items())[:_REASONS_SHOWN]
@@ -239,12 +236,13 @@ def _assess(
     assessment = assess(field, declared)
     if is_only_true(field) and records - len(field.rows) >= _MIN_FILLED:
         assessment = Assessment("bernoulli", "a flag that is true or absent")
+    enough = min(len(field.rows), (~labelled).sum()) >= ENOUGH_ROWS
+    only_labelled = enough and len(field.rows) == labelled.sum() and labelled[field.rows].all()
+    if only_labelled and (assessment.is_time or not assessment.objection):
+        objection = "only labelled records have it, so it is not there when a prediction is needed"
+        return replace(assessment, objection=objection, is_time=False)
     if assessment.objection:
         return assessment
-    enough = min(len(field.rows), (~labelled).sum()) >= ENOUGH_ROWS
-    if enough and len(field.rows) == labelled.sum() and labelled[field.rows].all():
-        objection = "only labelled records have it, so it is not there when a prediction is needed"
-        return replace(assessment, objection=objection)
     if len(field.rows) < min(_MIN_FILLED, _MIN_FILLED_SHARE * len(labelled)):
         objection = f"filled in only {len(field.rows)} of {len(labelled):,} sampled records"
         return replace(assessment, objection=objection)
@@ -258,12 +256,24 @@ def _choose_id(
     fields: dict[str, SampledField], assessments: dict[str, Assessment], size: int
 ) -> str | None:
     """Return the field named "id", or else the most distinct id that half of the records have."""
-    for name, field in fields.items():
-        if name.strip().casefold() == "id" and field.values and field.is_scalar:
-            return name
-    ids = [f for name, f in fields.items() if assessments[name].is_id and len(f.rows) * 2 >= size]
+    unique = [field for field in fields.values() if _tells_records_apart(field)]
+    for field in unique:
+        if field.name.strip().casefold() == "id":
+            return field.name
+    ids = [
+        field for field in unique if assessments[field.name].is_id and len(field.rows) * 2 >= size
+    ]
     best = max(ids, key=lambda field: (len(field.counts), named_as_id(field)), default=None)
     return best.name if best else None
+
+
+def _tells_records_apart(field: SampledField) -> bool:
+    """Tell whether a field's values hardly repeat, since the join learns an id only once."""
+    if not (field.values and field.is_scalar):
+        return False
+    # A late label repeats its record's id.
+    twice_at_most = named_as_id(field) and max(field.counts.values()) <= 2
+    return twice_at_most or len(field.counts) >= _MIN_DISTINCT_IDS * len(field.values)
 
 
 def _leave_out_decimals(

@@ -27,7 +27,14 @@ def whole_numbers(found: Inference) -> list[str]:
     ]
 
 
-def likeliest_reading(found: Inference, name: str) -> Assessment:
+def with_likeliest_readings(found: Inference) -> Inference:
+    """Return the inference with each field of whole numbers read as its values alone suggest."""
+    for name in whole_numbers(found):
+        found = found.assessing(name, _likeliest_reading(found, name))
+    return found
+
+
+def _likeliest_reading(found: Inference, name: str) -> Assessment:
     """Assess a field of whole numbers as a counter, as codes, or else as a measurement."""
     field = found.fields[name]
     assessment = found.assessments[name]
@@ -48,7 +55,7 @@ def _has_spikes(field: SampledField) -> bool:
     """Tell whether many of the commonest numbers are far commoner than their neighbours.
 
     Shop 17 may be ten times as busy as shop 18, but age 17 is about as common as age 18. Round
-    numbers do not count, since people favour those in amounts too.
+    numbers and prices such as 1999 do not count, since people favour those in amounts too.
     """
     counts = dict(zip(distinct_numbers(field).tolist(), field.counts.values(), strict=True))
     commonest = np.array(sorted(counts, key=lambda number: -counts[number])[:_COMMONEST])
@@ -66,6 +73,7 @@ def _has_spikes(field: SampledField) -> bool:
     # A rounded measurement is jagged too, but its commonest values are level, and among others.
     if least == 1 and len(own) == _COMMONEST and own[0] < 2 * own[-1]:
         return False
-    spikes = (own > 2 * beside) & (np.sqrt(own) > np.sqrt(beside) + luck) & (commonest % 5 != 0)
+    favoured = (commonest % 5 == 0) | (commonest % 100 == 99)
+    spikes = (own > 2 * beside) & (np.sqrt(own) > np.sqrt(beside) + luck) & ~favoured
     could_be_spikes = np.sqrt(own) > np.sqrt(least) + luck
     return bool(spikes.sum() >= max(_MIN_SPIKES, _MIN_SHARE_OF_SPIKES * could_be_spikes.sum()))

@@ -45,6 +45,8 @@ class RowClasses:
     def describe(self) -> str:
         """Return the number of classes and the shares of the commonest, to show in the config."""
         sizes = Counter(self.of_row[self.of_row >= 0].tolist())
+        if not sizes:
+            return "not in the sample"
         shares = [
             f"{quote(self.names[index])} {size / sizes.total():.1%}"
             for index, size in sizes.most_common(_CLASSES_SHOWN)

@@ -8,7 +8,8 @@ import numpy as np
 
 from stream_nb.formats.envelopes import TABLE_WAIT
 from stream_nb.offline.autoconfig.dates import read_times
-from stream_nb.offline.autoconfig.infer import Inference
+from stream_nb.offline.autoconfig.infer import NO_ID, Inference
+from stream_nb.offline.autoconfig.integers import with_likeliest_readings
 from stream_nb.offline.autoconfig.sample import Row, thin
 from stream_nb.offline.autoconfig.text_trial import text_options
 from stream_nb.offline.autoconfig.times import in_order, other_times
@@ -47,7 +48,7 @@ def propose(
         notes.append("no field is the records' time, so no history was tried; --time names one")
     if delay:
         found = replace(found, wait=_wait(delay, times, found.records) or found.wait or TABLE_WAIT)
-        if found.id is None and not found.envelope:
+        if found.id in (None, NO_ID) and not found.envelope:
             notes.append(
                 "a late label finds its record by an id, and no field is one. For `serve`, give"
                 " the records an id in record.id, or in their Kafka keys"
@@ -66,6 +67,8 @@ def propose(
     found = replace(found, notes=notes)
     if records.targets.size:
         found = Trial(found, records, progress).run(other_times(found), with_history=ordered)
+    else:
+        found = with_likeliest_readings(found)
     options = {}
     texts = [name for name, kind in found.features.items() if kind == "multinomial"]
     for name in texts[:MAX_TEXTS]:

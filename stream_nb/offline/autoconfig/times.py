@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import filterfalse
 
 import numpy as np
 
@@ -9,11 +10,13 @@ from stream_nb.errors import InputError, quote
 from stream_nb.offline.autoconfig.dates import Times, read_times, shared_format, time_format_of
 from stream_nb.offline.autoconfig.infer import Inference
 from stream_nb.offline.autoconfig.label import find_named
+from stream_nb.offline.autoconfig.leaks import find_leak, suspect_leak
 from stream_nb.offline.autoconfig.sample import SampledField, thin
 from stream_nb.records.batch import Floats
+from stream_nb.records.values import is_missing_word
 
 _MIN_TIMED_SHARE = 0.9  # of the records
-_MIN_RANK_CORRELATION = 0.9  # of times with their records' positions
+_MIN_RANK_CORRELATION = 0.9  # of the times as they come, with the same times sorted
 
 
 def with_times(
@@ -23,7 +26,7 @@ def with_times(
 
     Unless `--time` has `named` it, that is the first timestamp that nearly all records have and are
     in order of, unlike a date of birth. `format_of` gives a field's format where the user knows
-    it, or more than the sample shows.
+    it, or more than the sample shows. Another time that tells the label is marked as a leak.
     """
     if named is not None:
         found = _with_named_time(found, named, format_of)
@@ -45,7 +48,15 @@ def with_times(
             formats.insert(0, written.format)
         else:
             formats.append(written.format)
-    return replace(found, time_format=shared_format(formats))
+    found = replace(found, time_format=shared_format(formats))
+    for name in other_times(found):
+        gaps = _gaps(found, name)
+        how = find_leak(gaps, "gaussian", found.classes) or suspect_leak(gaps, found.classes)
+        if how:
+            objection = f"a time that gives the label away: {how}"
+            leak = replace(found.assessments[name], objection=objection, is_time=False)
+            found = found.assessing(name, leak)
+    return found
 
 
 def other_times(found: Inference) -> list[str]:
@@ -56,7 +67,9 @@ def other_times(found: Inference) -> list[str]:
         if found.assessments[name].is_time
         and name != found.time
         and field.is_scalar
-        and not np.isnan(read_times(list(field.counts), found.time_format)).any()
+        and not np.isnan(
+            read_times(list(filterfalse(is_missing_word, field.counts)), found.time_format)
+        ).any()
     ]
 
 
@@ -65,7 +78,20 @@ def in_order(times: Floats) -> bool:
     ranks = np.unique(times[~np.isnan(times)], return_inverse=True)[1]
     if not ranks.any():  # all are the same
         return False
-    return bool(np.corrcoef(ranks, np.arange(len(ranks)))[0, 1] > _MIN_RANK_CORRELATION)
+    return bool(np.corrcoef(ranks, np.sort(ranks))[0, 1] > _MIN_RANK_CORRELATION)
+
+
+def _gaps(found: Inference, name: str) -> SampledField:
+    """Return, as a field, the milliseconds from each record's own time, if any, to another."""
+
+    def times_in(field: SampledField) -> Floats:
+        times = np.full(found.records, np.nan)
+        times[field.rows] = read_times(field.values, found.time_format)
+        return times
+
+    gaps = times_in(found.fields[name]) - (times_in(found.fields[found.time]) if found.time else 0)
+    rows = np.flatnonzero(~np.isnan(gaps))
+    return SampledField(name, rows, gaps[rows].tolist())
 
 
 def _with_named_time(

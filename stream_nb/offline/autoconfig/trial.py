@@ -10,7 +10,7 @@ from dataclasses import replace
 from stream_nb.offline.autoconfig import candidates
 from stream_nb.offline.autoconfig.candidates import Candidates
 from stream_nb.offline.autoconfig.infer import Inference
-from stream_nb.offline.autoconfig.integers import as_codes, likeliest_reading, whole_numbers
+from stream_nb.offline.autoconfig.integers import as_codes, whole_numbers, with_likeliest_readings
 from stream_nb.offline.autoconfig.kinds import Assessment
 from stream_nb.offline.autoconfig.screening import Bins, Fit, binned, saving
 from stream_nb.offline.autoconfig.trial_records import Key, TrialRecords
@@ -74,9 +74,7 @@ class Trial:
         """Give whole numbers their likeliest reading. Return those to try, as measurements."""
         measurements = self.found.assessments
         names = whole_numbers(self.found)
-        likeliest = {name: likeliest_reading(self.found, name) for name in names}
-        read = replace(self.found, assessments=measurements | likeliest)
-        self.found = read if read.features else self.found
+        self.found = with_likeliest_readings(self.found)
         kinds = self.found.features
         codes_first = sorted(filter(kinds.get, names), key=lambda name: kinds[name] == "gaussian")
         return {name: measurements[name] for name in codes_first[:MAX_WHOLE_NUMBERS]}
@@ -102,7 +100,7 @@ class Trial:
         best = {}
         for key in keys:
             own = self._try_history(key)
-            best[key] = max(own.values())
+            best[key] = max(own.values(), default=0)
             savings |= own
         promising = sorted(keys, key=lambda key: -best[key])[:MAX_PAIRED_KEYS]
         for key in candidates.paired_keys(self._records, promising):
@@ -140,7 +138,7 @@ class Trial:
         derived = {name: spec for name, (spec, _) in self.found.derived.items()}
         fields = list(self.found.features)
         weak = [name for name in fields if name in self._in_use and not self._helps(name)]
-        if not (derived or weak):
+        if not ((derived or weak) and self._records.checked.size):
             return
         self._progress("checking the choice with the model")
         batch = self._records.batch(self.found.features | derived)
@@ -202,8 +200,9 @@ class Trial:
         return binned(self._records.batch(specs), self._records.screened) if specs else {}
 
     def _derive(self, tried: Candidates) -> dict[str, Bins]:
-        """Derive candidates, and return their bins."""
+        """Derive candidates. Return the bins of those that vary, unlike the hour of a date."""
         bins = self._binned({name: each.spec for name, each in tried.items()})
+        bins = {name: own for name, own in bins.items() if own.min() < own.max()}
         self._tried |= tried
         self._bins |= bins
         return bins

@@ -53,21 +53,24 @@ class TrialRecords:
         self.timing = f"labels {delay.text} late" if delay else "labels arriving at once"
 
         # Label shares begin after one delay, are counted after two, and are weighed after three.
-        self._lag = self._count_waiting()
-        self.judges_shares = 3 * self._lag < len(self)
-        self.shortens_delay = 2 * self._lag > len(self)
+        lag = self._count_waiting()
+        self.judges_shares = 3 * lag < len(self)
+        self.shortens_delay = 2 * lag > len(self)
         judged = self.labels >= 0
-        judged[: self._lag if self.judges_shares else 0] = False
+        judged[: lag if self.judges_shares else 0] = False
         sizes = np.bincount(self.labels[judged], minlength=len(self._classes))
         ranked = [at for at in np.argsort(-sizes, kind="stable") if sizes[at] >= MIN_LABELS]
         # A share of the commonest class is what the others' leave.
         shared = ranked[1 : 1 + MAX_SHARED_CLASSES] if self.judges_shares else []
         self.shared_classes = [self._classes[at] for at in shared]
         scored = ranked[:MAX_SCORED_CLASSES] if len(ranked) > 2 else ranked[1:]
+        # The rows that the stand-in is fitted to, and which of them have each scored class.
         self.screened = _thinned(self.labels, judged, _MAX_SCREENED // max(len(scored), 1))
         if not found.time:  # a table may be sorted or pieced together, so mix its halves
             self.screened = interleaved(self.screened)
         self.targets: Mask = self.labels[self.screened] == np.array(scored).reshape(-1, 1)
+        warm_up = int(np.clip(3 * lag, len(self) // 4, 3 * len(self) // 4))
+        self.checked = warm_up + np.flatnonzero(self.labels[warm_up:] >= 0)  # by the real model
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -99,7 +102,7 @@ class TrialRecords:
         return replace(batch, raw={})
 
     def model_losses(self, batch: Batch, features: list[str]) -> Floats:
-        """Run the real model on some of a batch's features. Return the later rows' log losses.
+        """Run the real model on some of a batch's features. Return the `checked` rows' log losses.
 
         A delay that is long for so few records is shortened, or the model would learn nothing. The
         batch's label shares stay as late as they really are.
@@ -111,8 +114,7 @@ class TrialRecords:
         delay = Delay(len(self) // 2) if self.shortens_delay else self._delay
         model = _delayed_model(schema, delay) if delay else Model(schema, ModelSettings())
         scores = model.start(batch.with_schema(schema))()
-        first = int(np.clip(3 * self._lag, len(self) // 4, 3 * len(self) // 4))
-        rows = first + np.flatnonzero(batch.labelled[first:])
+        rows = self.checked
         places = {name: at for at, name in enumerate(scores.classes)}
         own = np.array([places.get(name, -1) for name in batch.classes])[batch.labels[rows]]
         chances = np.where(own >= 0, scores.probabilities[rows, own], 0)
