@@ -5,10 +5,13 @@ ids, and is many times as fast, so it serves wherever the join would only hand e
 record. `WithheldLabels` sends them through the real join, where that has more to decide.
 """
 
+from array import array
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from stream_nb.errors import InputError
+import numpy as np
+
 from stream_nb.formats.ids import Id
 from stream_nb.offline.backtest.conditions import Delay
 from stream_nb.offline.backtest.results import Results
@@ -17,6 +20,27 @@ from ..config.loading import load_config
 from ..config.service import Config
 from .replayed_model import names_config
 from .source import Source
+
+
+class JoinNeededError(Exception):
+    """A source that was replayed without the join turned out to need it."""
+
+
+class SeenIds:
+    """The records' ids so far, at 8 bytes each. Two with one hash only cost a needless join."""
+
+    def __init__(self) -> None:
+        self._hashes = array("q")
+
+    def add(self, ids: Iterable[Id]) -> None:
+        self._hashes.extend(hash(str(id)) for id in ids if id is not None)
+
+    def __len__(self) -> int:
+        return len(self._hashes)
+
+    def any_repeats(self) -> bool:
+        """Tell whether an id came twice, which the join would learn only once."""
+        return not np.diff(np.sort(self._hashes)).all()
 
 
 def needs_join(
@@ -34,30 +58,28 @@ def needs_join(
     if config.label_shapes.keys() & set(source.topics):
         return True
     decoder = config.decoder(source.schemas)
-    ids: list[Id] = []
+    ids = SeenIds()
+    records = 0
     for piece in source.first_pieces():
         decoded = decoder.decode(piece.messages)
         if decoded.late.ids:
             return True
-        ids += decoded.ids
-    given = [id for id in ids if id is not None]
-    if len(set(given)) < len(given):  # the join learns an id once
+        ids.add(decoded.ids)
+        records += len(decoded.ids)
+    if ids.any_repeats():
         return True
-    if len(given) < len(ids):
+    if len(ids) < records:
         warnings.append(
-            f"{len(ids) - len(given):,} of the first {len(ids):,} records have no id. Their labels"
+            f"{records - len(ids):,} of the first {records:,} records have no id. Their labels"
             " count here, but a worker joins a label only by record.id or by the message's key"
         )
     return False
 
 
-def as_if_joined(results: Results, labels: int) -> Results:
-    """Count the delayed labels as joined, or refuse a source that needed the join after all."""
-    if late := results.rejections.get("late_label"):
-        raise InputError(
-            f"the source has late labels of its own ({late:,}), though none among its first"
-            " records. Replay it without --label-delay, or begin nearer to them with --from"
-        )
+def as_if_joined(results: Results, ids: SeenIds, labels: int) -> Results:
+    """Count the delayed labels as joined, or raise JoinNeededError if the join would differ."""
+    if results.rejections.get("late_label") or ids.any_repeats():
+        raise JoinNeededError("the source has late labels or repeated ids after its first records")
     return replace(
         results, late_labels={"joined": labels, "events_waiting": 0, "labels_waiting": 0}
     )

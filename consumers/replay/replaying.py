@@ -12,6 +12,7 @@ from stream_nb.join.clock import MAX_SLACK
 from stream_nb.model.classifier import DecidingModel
 from stream_nb.model.model import Model
 from stream_nb.offline.autoconfig.dates import file_time_format, format_note, shared_format
+from stream_nb.offline.autoconfig.integers import with_likeliest_readings
 from stream_nb.offline.autoconfig.source_sample import infer_source
 from stream_nb.offline.backtest.conditions import Conditions, Delay
 from stream_nb.offline.backtest.label_order import LabelOrder
@@ -25,7 +26,7 @@ from ..config.loading import kafka_settings, load_config, make_config, registry_
 from ..config.service import Config
 from ..model_store.ledger import Ledger
 from ..model_store.model_files import read_with_offsets, save_with_offsets
-from .delay_engines import as_if_joined, needs_join
+from .delay_engines import JoinNeededError, SeenIds, as_if_joined, needs_join
 from .order_check import OrderCheck
 from .pieces import Piece, timed
 from .reordering import Reordered
@@ -71,6 +72,23 @@ def run_replay(
     `tell` gets notes for the user, and `on_progress` the records so far and the share done.
     """
     _check(request)
+    try:
+        return _replay(request, tell, on_progress, joining=False)
+    except JoinNeededError as needed:
+        if not (request.source.startswith("kafka:") or Path(request.source).is_file()):
+            raise InputError(f"{needed}. Replay it from a file, which can be read again") from None
+        tell(f"{needed}, so the replay starts again, through the join")
+        return _replay(request, tell, on_progress, joining=True)
+
+
+def _replay(
+    request: Request,
+    tell: Callable[[str], None],
+    on_progress: Callable[[int, float | None], None],
+    *,
+    joining: bool,
+) -> Results:
+    """Replay once. Unless told that it is `joining`, the source's first records decide that."""
     given = load_config(request.config, request.registry) if request.config else None
     saved, learned_to = read_with_offsets(request.model) if request.model else (None, Ledger())
     kafka = kafka_settings(given, request.bootstrap, request.registry)
@@ -92,7 +110,8 @@ def run_replay(
         early_notes = list(source.notes)
         for note in early_notes:
             tell(note)
-        joining = needs_join(config, request.label_delay, source, request.compare, warnings)
+        joining |= needs_join(config, request.label_delay, source, request.compare, warnings)
+        ids = SeenIds() if config.labels and not joining else None
         warnings += _check_columns(config, source) + _check_join(request, config, source, joining)
         if config.http.events and source.topics and config.events_topic not in source.topics:
             warnings.append(
@@ -124,6 +143,7 @@ def run_replay(
             rivals,
             conditions,
             insights=insights,
+            ids=ids,
             with_thresholds=request.with_thresholds,
             predictions=predictions,
             unit=source.unit,
@@ -145,8 +165,8 @@ def run_replay(
         if not (delay or source.topics):
             warnings += _flattered(config, trial.labelled_on_arrival)
         results = trial.finish(warnings)
-    if config.labels and not joining:
-        results = as_if_joined(results, trial.labelled_on_arrival)
+    if ids is not None:
+        results = as_if_joined(results, ids, trial.labelled_on_arrival)
     if results.rejections and sum(results.rejections.values()) == results.records:
         raise InputError(f"every record was rejected. The first, at {results.first_rejections[0]}")
     if request.save:
@@ -319,6 +339,7 @@ def _configure(
             settings |= {"features": saved.schema.specs, "model": saved.settings.model_dump()}
         else:
             inferred, _ = infer_source(source.sample(), label)
+            inferred = with_likeliest_readings(inferred)
             label = inferred.label
             warnings = list(inferred.notes)
             settings |= {

@@ -33,6 +33,8 @@ from .replayed_model import ReplayedModel
 if TYPE_CHECKING:
     from stream_nb.offline.backtest.insights import Insights
 
+    from .delay_engines import SeenIds
+
 _SKIPPED = ("delete", "idle_update", "tombstone")
 _SHOWN_REJECTIONS = 5
 
@@ -48,6 +50,7 @@ class Trial:
         conditions: Conditions,
         *,
         insights: "Insights | None",
+        ids: "SeenIds | None",
         with_thresholds: bool,
         predictions: BinaryIO | None,
         unit: str,
@@ -84,6 +87,7 @@ class Trial:
             warm_up=WarmUp(second_round=second_round, learning=conditions.learning),
         )
         self._insights = insights
+        self._ids = ids
         self.label_order = LabelOrder()
         self._coverage = DriftCoverage()
         self._drift: list[DriftMark] = []
@@ -170,6 +174,8 @@ class Trial:
             self.label_order.add(scored.batch)
         if self._insights:
             self._insights.add(scored.batch)
+        if self._ids is not None:
+            self._ids.add(scored.ids)
 
     def finish(self, warnings: Iterable[str]) -> Results:
         """Let the labels that are still on their way arrive, and sum up."""

@@ -156,11 +156,26 @@ def test_a_challenger_keeps_its_own_otherwise(payments, replay):
     assert found["compared"]["assuming.toml"]["labelled"] < 150 < found["labelled"]
 
 
-def test_late_labels_past_the_sample_are_not_left_out_in_silence(payments, run, monkeypatch):
+@pytest.mark.parametrize(
+    ("last", "counted"),
+    [
+        ({"id": "lost", "label": "ok"}, "labels_waiting"),
+        ({"id": 99, "amount": 1}, "events_repeated"),
+    ],
+)
+def test_what_needs_the_join_past_the_sample_gets_it(payments, replay, monkeypatch, last, counted):
+    lines = Path("in.jsonl").read_text().splitlines()[:100]
+    text = "\n".join([*lines, json.dumps(last)])
+    Path("in.jsonl").write_text(text)
+    words = "-c", "late.toml", "--label-delay", 10
+    sampled = replay("in.jsonl", *words)
     monkeypatch.setattr("stream_nb.consumers.replay.source.Source.first_pieces", lambda _: [])
-    with_an_orphan()
-    with pytest.raises(InputError, match=r"late labels of its own \(1\).*without --label-delay"):
-        run("in.jsonl", "-c", "late.toml", "--label-delay", 10)
+    found = replay("in.jsonl", *words)
+    assert found["predictions"] == sampled["predictions"]
+    assert found["late_labels"] == sampled["late_labels"]
+    assert found["late_labels"][counted] == 1
+    with pytest.raises(InputError, match="Replay it from a file"):
+        replay("-", *words, input=text)
 
 
 @pytest.mark.parametrize("delay", ["5h", "300"])

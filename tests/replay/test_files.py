@@ -219,3 +219,10 @@ def test_help_loads_nothing_heavy():
     imported = run_command("replay", "--help", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert " typer" in imported
     assert not re.search(r"\| +(numpy|river|kafka|pyarrow)$", imported, re.MULTILINE)
+
+
+def test_without_a_config_whole_numbers_that_look_like_codes_are_categories(replay, tmp_path):
+    apps = [app for app in (12, 47, 83, 131) for _ in range(60)] + list(range(200, 240))
+    rows = "".join(f"{app},{n % 2}\n" for n, app in enumerate(apps))
+    (tmp_path / "apps.csv").write_text(f"app,label\n{rows}")
+    assert "categorical: app" in replay("apps.csv")["said"]
