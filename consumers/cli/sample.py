@@ -8,14 +8,20 @@ import typer
 
 
 def sample(
-    days: Annotated[int, typer.Option(min=1, max=3650, help="Of 2,000 payments each.")] = 30,
+    tickets: Annotated[
+        bool, typer.Option("--tickets", help="Print support tickets in place of payments.")
+    ] = False,
+    days: Annotated[
+        int, typer.Option(min=1, max=3650, help="Of 2,000 payments or 200 tickets each.")
+    ] = 30,
     after: Annotated[int, typer.Option(min=0, max=3650, help="Leave out so many days.")] = 0,
-    seed: Annotated[int, typer.Option(min=0, help="Another seed gives other payments.")] = 1,
+    seed: Annotated[int, typer.Option(min=0, help="Another seed gives other rows.")] = 1,
 ) -> None:
-    """Print made-up card payments as CSV, to try the other commands on."""
-    from ..dev.payments import COLUMNS, payments  # numpy is slow to import
+    """Print made-up card payments or support tickets as CSV, to try the other commands on."""
+    from ..dev import payments  # numpy is slow to import
+    from ..dev import tickets as support
 
-    rows = payments(range(after, after + days), seed)
+    make_rows = support.tickets if tickets else payments.payments
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(COLUMNS)
-    writer.writerows(rows)
+    writer.writerow(support.COLUMNS if tickets else payments.COLUMNS)
+    writer.writerows(make_rows(range(after, after + days), seed))
