@@ -109,6 +109,13 @@ def input_partitions(cluster: Cluster, config: Config, topic: str) -> int:
     return len(partitions_of(cluster, [topic]))
 
 
+def create_event_topics(cluster: Cluster, config: Config) -> None:
+    """Create the missing topics of events, for a service that nothing has been sent to yet."""
+    for topic in config.topics.inputs:
+        if topic not in config.label_shapes:
+            _create_or_check(cluster, TopicSpec(topic, 1, {}, {}))
+
+
 def create_label_topics(cluster: Cluster, config: Config) -> None:
     """Create the missing label topics, as wide as the widest topic of events, which must exist."""
     events = [topic for topic in config.topics.inputs if topic not in config.label_shapes]
