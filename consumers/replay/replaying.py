@@ -204,6 +204,7 @@ def _conditions(
         joining=bool(config.labels),
         seed=request.seed,
         sorted_by_time=request.sort,
+        holds_goal=bool(config.goal.held),
         decisions=config.decisions.model_dump(exclude_defaults=True, exclude={"top_features"}),
     )
 

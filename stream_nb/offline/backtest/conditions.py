@@ -38,6 +38,7 @@ class Conditions:
     seed: int | None = None  # of a shuffle
     sorted_by_time: bool = False
     decisions: dict[str, Any] = field(default_factory=dict)  # those that change a prediction
+    holds_goal: bool = False  # whether [goal] moves the threshold
 
     @property
     def skipped(self) -> int:
@@ -51,13 +52,14 @@ class Conditions:
             f"{k} = {json.dumps(v, ensure_ascii=False, separators=(', ', ' = '))}"
             for k, v in self.decisions.items()
         )
+        otherwise = "a threshold that holds the goal" if self.holds_goal else "the likeliest class"
         return {
             "Label": self.label,
             "Range": self._range(records),
             "Config": settings,
             "Model": self._model(),
             "Delay": self._delay(),
-            "Decisions": "; ".join(rules) or "the likeliest class",
+            "Decisions": "; ".join(rules) or otherwise,
         }
 
     @property
