@@ -59,7 +59,7 @@ _SAMPLING_FROM = 3000  # labels
 _MAX_TRAINING_WEIGHT = 100.0  # in mean weights
 # A late label takes smaller steps. Large ones follow whatever the latest labels share by chance,
 # which tells nothing of the records that are served a whole delay later.
-_LATE_PACE = 0.4
+_LATE_PACE = 0.55
 
 
 @entry_point
