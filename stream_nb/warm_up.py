@@ -5,8 +5,10 @@ from enum import IntEnum
 
 import numpy as np
 
+from stream_nb.records.batch import Mask
 from stream_nb.records.schema import Schema
 from stream_nb.scoring.goal import GoalSettings
+from stream_nb.scoring.outcomes import Outcomes
 from stream_nb.step_result import Scored
 
 FEWEST_LEARNED = 100  # labels
@@ -53,18 +55,17 @@ class WarmUp:
             if self._labels >= FEWEST_LEARNED or not self._learning:
                 self.needed = 0
         if self.needed is None:
-            self._count(scored, self._labels)
-            self._labels += len(scored.outcomes.rows)
+            self.count(scored.outcomes, scored.scores.informed[scored.outcomes.rows])
         if self.needed is None or scored.basis != "on_arrival":
             return None
         rows = np.flatnonzero(versions >= self.needed)
         return int(scored.positions[rows[0]]) if len(rows) else None
 
-    def _count(self, scored: Scored, before: int) -> None:
-        """Count labels by class, and stop at the one that makes them enough."""
-        outcomes = scored.outcomes
+    def count(self, outcomes: Outcomes, informed: Mask) -> None:
+        """Count labels by class until they are enough. `informed` ones followed the first label."""
+        before = self._labels or 0
+        self._labels = before + len(informed)
         counts = self._counts
-        informed = scored.scores.informed[outcomes.rows]
         total = counts.total()
         commonest = max(counts.values(), default=0)
         for at in np.flatnonzero(informed | (not self._second_round)).tolist():

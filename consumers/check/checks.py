@@ -11,9 +11,8 @@ from ..config.kafka import KafkaSettings
 from ..config.service import Config
 from ..kafka.connect import connect
 from ..kafka.port import Cluster, SignInError
-from ..model_store.snapshots import SnapshotStore
 from ..model_store.stored_config import StoredConfig
-from ..model_store.stored_model import StoredModel
+from ..model_store.stored_model import stored_ledger
 from ..model_store.transactional_ids import spare_id
 from ..registry.client import RegistryClient
 from .findings import Finding, Result, findings
@@ -114,10 +113,7 @@ def _check_transactions(cluster: Cluster, config: Config) -> Iterator[Result]:
 
 def _check_stored_model(cluster: Cluster, config: Config) -> Iterator[Result]:
     """Check that a model stored under this name, if any, could be carried over to this config."""
-    owner = None
-    if all(map(cluster.partition_count, (config.log_topic, config.snapshots_topic))):
-        with closing(SnapshotStore(cluster, config)) as snapshots:
-            owner = StoredModel(cluster, config, snapshots).owner()
+    owner = stored_ledger(cluster, config).owner
     if owner is None:
         yield "ok", "there is none yet"
         return

@@ -16,7 +16,6 @@ from ..runtime.logs import configure_logs
 from .options import ConfigFile
 
 if TYPE_CHECKING:
-    from ..config.service import Config
     from ..model_store.snapshots import Manifest
     from ..model_store.stored_model import StoredModel
 
@@ -39,7 +38,7 @@ def show(
     from ..model_store.learning_log import store_offsets
     from .model_view import print_model, print_snapshots, print_telling_values
 
-    with _open(_load(config_file)) as stored:
+    with open_model(config_file) as stored:
         snapshots = list(map(_describe_snapshot, stored.snapshots.kept()))
         try:
             model, ledger = stored.current()
@@ -90,13 +89,14 @@ def compare(
     as_json: Annotated[bool, typer.Option("--json", help="The result, as JSON.")] = False,
 ) -> None:
     """Say whether the live service or a candidate did better on the records that both served."""
+    from ..config.loading import load_config
     from ..kafka.connect import connect
     from ..served.comparing import compare_services, require_comparable
     from .model_view import print_comparison
 
     configure_logs("warning")
-    live = _load(config_file)
-    rival = _load(candidate_file)
+    live = load_config(config_file)
+    rival = load_config(candidate_file)
     require_comparable(live, rival)
     with closing(connect(live.kafka)) as cluster:
         comparison = compare_services(cluster, live, rival)
@@ -111,9 +111,9 @@ def export(config_file: ConfigFile, file: ModelFile) -> None:
     """Save the model, with the input offsets that it has learned, to a file."""
     from ..model_store.model_files import save_with_offsets
 
-    config = _load(config_file)
-    with _open(config) as stored:
+    with open_model(config_file) as stored:
         model, ledger = stored.current()
+    config = stored.config
     save_with_offsets(file, model, ledger)
     print(f"Saved model_version {model.version:,} to {file}.")
     if config.labels:
@@ -148,11 +148,10 @@ def import_(
     from ..model_store.import_warnings import import_warnings, refuse_large_loss
     from ..model_store.model_files import read_with_offsets
 
-    config = _load(config_file)
     model, learned_to = read_with_offsets(file)
     if trust_offsets:
         learned_to.topic_ids.clear()
-    with _open(config, create=True) as stored:
+    with open_model(config_file, create=True) as stored:
         if not discard_learned:
             refuse_large_loss(model, stored.served_version())
         replaced = stored.replace(model, "import", learned_to)
@@ -162,7 +161,7 @@ def import_(
             f"`stream-nb model rollback --to {before.id}`, with the former config, goes back to"
             " the model before."
         )
-    for warning in import_warnings(config, model, learned_to, replaced):
+    for warning in import_warnings(stored.config, learned_to, replaced):
         print(f"warning: {warning}", file=sys.stderr)
 
 
@@ -178,7 +177,7 @@ def rollback(
     ] = False,
 ) -> None:
     """Go back to a kept snapshot. The input is not read again."""
-    with _open(_load(config_file)) as stored:
+    with open_model(config_file) as stored:
         target = _describe_snapshot(stored.roll_back(to, undo_renames=undo_renames))
     print("Rolled back to {id} of {created}, model_version {model_version:,}.".format_map(target))
 
@@ -197,24 +196,19 @@ def drop_class(
     """Forget classes, and keep all else that was learned."""
     if bool(classes) == bool(keep):
         raise InputError("name either the classes to drop, or with --except those to keep")
-    with _open(_load(config_file)) as stored:
+    with open_model(config_file) as stored:
         dropped, before = stored.drop_classes(classes or keep or [], others=bool(keep))
     count = "1 class" if len(dropped) == 1 else f"{len(dropped):,} classes"
     print(f"Dropped {count}: {quote(dropped)}.")
     print(f"`stream-nb model rollback --to {before.id}` goes back to the model before.")
 
 
-def _load(config_file: Path) -> "Config":
-    """Load the config. Its module is imported only now, so that `--help` is quick."""
-    from ..config.loading import load_config
-
-    return load_config(config_file)
-
-
-def _open(config: "Config", *, create: bool = False) -> AbstractContextManager["StoredModel"]:
+def open_model(config_file: Path, *, create: bool = False) -> AbstractContextManager["StoredModel"]:
     """Connect to the service's stored model. `create` makes its topics if they are missing."""
+    from ..config.loading import load_config  # only now, so that `--help` is quick
     from ..model_store.stored_model import open_stored_model
 
+    config = load_config(config_file)
     configure_logs("warning")
     return open_stored_model(config, create=create)
 

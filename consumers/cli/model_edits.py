@@ -6,7 +6,7 @@ import typer
 
 from stream_nb.errors import quote
 
-from ..runtime.logs import configure_logs
+from .model import open_model
 from .options import ConfigFile
 
 
@@ -16,12 +16,7 @@ def rename_class(
     new: Annotated[str, typer.Argument(metavar="NEW", help="Its new name, or a class to join.")],
 ) -> None:
     """Rename a class, or merge it into another. Labels may go on using the old name."""
-    from ..config.loading import load_config
-    from ..model_store.stored_model import open_stored_model
-
-    config = load_config(config_file)
-    configure_logs("warning")
-    with open_stored_model(config) as stored:
+    with open_model(config_file) as stored:
         done = stored.rename_class(old, new)
     verb = "Merged {} into {}" if done.merged else "Renamed {} to {}"
     print(f"{verb.format(quote(old), quote(new))}. Labels with the old name count as the new one.")
@@ -41,15 +36,11 @@ def forget(
     ],
 ) -> None:
     """Erase a key's histories and a category, so that no rollback brings them back."""
-    from ..config.loading import load_config
-    from ..model_store.stored_model import open_stored_model
     from ..worker.drift_keeper import erase_from_references
 
-    config = load_config(config_file)
-    configure_logs("warning")
-    with open_stored_model(config) as stored:
+    with open_model(config_file) as stored:
         erased, report = stored.forget(values)
-        erase_from_references(stored.cluster, config, erased)
+        erase_from_references(stored.cluster, stored.config, erased)
     for field, lines in report.items():
         print(f"{field}:", *lines, sep="\n  ")
     print(

@@ -30,6 +30,8 @@ class EventsRoute(PostRoute):
     def __init__(self, config: Config, relay: Relay, monitor: Monitor) -> None:
         super().__init__(config, monitor.count_requests("event_"))
         self._relay = relay
+        self._monitor = monitor
+        self._config = config
         self._decoder = config.decoder()
         self._no_id = Rejection(
             "no_id", f"the record has no id in the field {config.record.id!r}, to know a retry by"
@@ -74,6 +76,9 @@ class EventsRoute(PostRoute):
             return posted
         if not posted.messages:
             return posted, Waiter([], [])
+        if self._config is not self._monitor.config:  # a rename changes which labels are allowed
+            self._config = self._monitor.config
+            self._decoder = self._config.decoder()
         decoded = self._decoder.decode(posted.messages)
         if fault := first_fault(posted, decoded.positions, decoded.dead_letters):
             return fault

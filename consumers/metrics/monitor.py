@@ -47,7 +47,7 @@ class Monitor:
 
     def __init__(self, config: Config, clock: Callable[[], float] = time.time) -> None:
         self.health = Health(clock)
-        self._config = config
+        self.config = config  # with each class under its present name
         self.clock = clock
         self._started = clock()
         self._lags: Offsets = {}
@@ -101,7 +101,7 @@ class Monitor:
 
     def _start_scores(self) -> None:
         """Begin the tallies by class and by segment, with nothing in them."""
-        config = self._config
+        config = self.config
         judge = Judge(config.goal, config.decisions, _STANDARD_ERRORS)
         self._classes = ClassCodes(CLASS_SERIES, reserved=judge.named_classes)
         self._predictions = np.zeros(len(self._classes.keys()), np.int64)  # by class code
@@ -120,7 +120,7 @@ class Monitor:
         if undone or len(set(map(edits.current, names))) < len(names):
             self._start_scores()
             return
-        judge = Judge(self._config.goal, self._config.decisions, _STANDARD_ERRORS)
+        judge = Judge(self.config.goal, self.config.decisions, _STANDARD_ERRORS)
         for quality in self._quality.values():
             quality.rename(edits.current, judge)
         self._classes.rename(edits.current)
@@ -131,7 +131,7 @@ class Monitor:
         self._last_erasure = edits.last_erasure
         with self._lock:
             if edits.aliases != self._aliases:
-                self._config = config
+                self.config = config
                 self._rename_scores(edits)
                 self._aliases = edits.aliases
             for quality in self._quality.values():
@@ -225,7 +225,7 @@ class Monitor:
     def restored(self, model: Model, damaged_snapshots: int) -> None:
         """Note the model that a start-up loaded, and the damaged snapshots that it skipped."""
         self._evicted_keys = model.history.evicted if model.history else 0  # not this process's
-        self._settling = Settling(self._config, model.version)
+        self._settling = Settling(self.config, model.version)
         self.model(model)
         with self._lock:
             self._add("damaged_snapshots_total", damaged_snapshots)
@@ -270,7 +270,7 @@ class Monitor:
             status = self.health.status()
             measured = status.ready and self._lags_assignment == self.health.assignments
             reading = Reading(
-                config=self._config,
+                config=self.config,
                 time=now,
                 series={name: dict(values) for name, values in self._series.items()},
                 histograms=dict(self._histograms),
@@ -313,7 +313,7 @@ class Monitor:
         series = reading.series
         features_capped = len(self._feature_series) > MAX_FEATURE_SERIES
         series["cap_reached"]["series",] = self._classes.capped or features_capped
-        if self._config.labels:
+        if self.config.labels:
             series["cap_reached"]["waiting",] = series["unlearned_events_total"]["evicted",] > 0
         if not reading.status.ready:  # a peer may be counting the same events by now
             for name in ("waiting_records", "blocked_records", "blocked_seconds"):

@@ -6,6 +6,7 @@ from stream_nb.errors import InputError, quote
 from stream_nb.model.model import Model
 from stream_nb.warm_up import FEWEST_LEARNED
 
+from ..config.renaming import renamed_config
 from ..config.service import Config
 from .ledger import Ledger
 from .stored_model import Replacement
@@ -21,13 +22,10 @@ def refuse_large_loss(model: Model, served_version: int) -> None:
         )
 
 
-def import_warnings(
-    config: Config, model: Model, learned_to: Ledger, replaced: Replacement
-) -> Iterator[str]:
-    """Yield a warning for each way in which an imported file does not fit the service.
-
-    `model` and `learned_to` are the file's.
-    """
+def import_warnings(config: Config, learned_to: Ledger, replaced: Replacement) -> Iterator[str]:
+    """Yield a warning for each way in which an imported file does not fit the service."""
+    config = renamed_config(config, replaced.ledger.edits)
+    model = replaced.model
     if lacking := [name for name in model.schema.specs if name not in config.features]:
         yield (
             f"the config lacks {len(lacking):,} of the file's features, {quote(lacking)}, so a"
@@ -51,7 +49,7 @@ def import_warnings(
     learned = learned_to.offsets_within(replaced.ledger.topic_ids)
     passed = 0
     for partition, offset in replaced.ledger.offsets.items():
-        if partition.topic in config.inputs:
+        if partition.topic in (*config.inputs, config.events_topic):
             passed += max(0, offset - learned.get(partition, offset))
         if offset < learned.get(partition, 0):
             yield (

@@ -311,9 +311,8 @@ class Replica:
 
     def _forget(self, order: Forget) -> None:
         """Erase values. Own rows that follow in the log were learned already, and lose them too."""
-        before = self.edits.last_erasure
         self.ledger.note(order)
-        forget(self.model, self.edits.erased_after(before))
+        forget(self.model, order.erasure.erased)
         log.info("erased values", fields=list(order.erasure.hashes))
 
     def _require_kinds(self, logged: Schema) -> None:

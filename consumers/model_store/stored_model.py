@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -21,7 +21,7 @@ from ..config.renaming import former_names
 from ..config.service import Config
 from ..kafka.connect import connect
 from ..kafka.partition_log import scan, span
-from ..kafka.port import Cluster, Partition, Reader, Writer
+from ..kafka.port import Cluster, Partition, Reader, Writer, partitions_of
 from ..kafka.service_topics import prepare_state_topics
 from .editing import (
     check_rename,
@@ -43,6 +43,7 @@ from .transactional_ids import admin_writer, fence_format_1
 class Replacement:
     """What an import or a rollback found, and left."""
 
+    model: Model  # the given one, after the service's renames and erasures
     ledger: Ledger  # how far the service goes on from, and under which config
     former_config: StoredConfig | None
     former_classes: list[str]
@@ -63,7 +64,7 @@ class StoredModel:
 
     def __init__(self, cluster: Cluster, config: Config, snapshots: SnapshotStore) -> None:
         self.cluster = cluster
-        self._config = config
+        self.config = config
         self._given = StoredConfig.of(config)
         self._log = Partition(config.log_topic, 0)
         self.snapshots = snapshots
@@ -79,10 +80,6 @@ class StoredModel:
         with suppress(StateLostError, InputError), closing(self._served(self.ledger())) as replica:
             return replica.model.version
         return 0
-
-    def owner(self) -> StoredConfig | None:
-        """Return the config that the name belongs to, even if its model is lost."""
-        return self.ledger().owner
 
     def drop_classes(self, names: Sequence[str], *, others: bool) -> tuple[list[str], Chunks]:
         """Drop these classes, or all others. Return those that go, and a snapshot with them."""
@@ -101,7 +98,9 @@ class StoredModel:
         old = read_name(old, "the old name")
         new = read_name(new, "the new name")
         with self._editing() as (replica, writer), closing(self.cluster.writer()) as uploader:
-            check_rename(self._config, replica.edits, old, new)
+            if replica.edits.aliases.get(old) == new:  # its run may have been cut short
+                replica.save(uploader, "rename")
+            check_rename(self.config, replica.edits, old, new)
             classes = replica.model.classes
             _known_classes([old], classes, listed=False)
             notes = list(merged_shares(replica.model.schema, old, new)) if new in classes else []
@@ -111,25 +110,25 @@ class StoredModel:
             # A config whose goal or label share has the new name fits no older snapshot.
             with closing(self._served(self.ledger())) as after:
                 after.save(uploader, "rename")
-        return Renaming(new in classes, before, former_names(self._config, after.edits) + notes)
+        return Renaming(new in classes, before, former_names(self.config, after.edits) + notes)
 
     def forget(self, values: Sequence[str]) -> tuple[Erased, dict[str, list[str]]]:
         """Erase each FIELD=VALUE. Return their hashes, and by field what was removed, in words."""
         cluster = self.cluster
-        segments = self._config.goal.segments
+        segments = self.config.goal.segments
         with self._editing() as (replica, writer):
             model = replica.model
-            edits = replica.edits
             schema = Schema.parse(self._given.features | model.schema.specs)
             hashes = hash_values(values, schema, segments)
-            topics = {*self._config.subscriptions, *replica.built_for.inputs}
-            inputs = self._partitions(topics - {self._config.join_topic})
+            topics = {*self.config.subscriptions, *replica.built_for.inputs} - {
+                self.config.join_topic
+            }
+            inputs = partitions_of(cluster, filter(cluster.partition_count, topics))
             ends = store_offsets(cluster.offsets(inputs, "latest") if inputs else {})
             order = Forget(Erasure(secrets.randbits(62) + 1, hashes, ends))
-            before = edits.last_erasure
             replica.ledger.note(order)
-            require_room(edits)
-            erased = edits.erased_after(before)
+            require_room(replica.edits)
+            erased = order.erasure.erased
             removed = forget(model, erased)  # from this copy, only to count
             self._commit(writer, order)
         return erased, {f: list(describe_erasure(f, removed, model, segments)) for f in hashes}
@@ -152,7 +151,7 @@ class StoredModel:
                 f"snapshot {fitting[0].chunks.id} is damaged ({error}); pick another with --to"
             ) from None
         if model.schema.specs.keys().isdisjoint(self._given.features):
-            self._given.require_related(self.owner(), self._config.name)
+            self._given.require_related(self.ledger().owner, self.config.name)
         edits = fitting[0].edits
         aliases = edits.aliases if undo_renames else None
         self.replace(model, "rollback", Ledger(file_erasure=edits.last_erasure), aliases=aliases)
@@ -172,7 +171,7 @@ class StoredModel:
         partitions that the service has never read. Renames and later erasures apply to `model`.
         With `aliases`, those replace the service's renames.
         """
-        config = self._config
+        config = self.config
         cluster = self.cluster
         store = self.snapshots
         # The writer fences other commands, so no other reset comes between the upload and this one.
@@ -192,7 +191,7 @@ class StoredModel:
                 raise InputError(
                     f"{misfit}. Give -c the config that it was learned with, under this `name`."
                 )
-            model = newest.build(model)
+            built = newest.build(model)
             history_to = math.inf
             classes = []
             saved = None
@@ -204,9 +203,9 @@ class StoredModel:
                         classes = old.model.classes
                         saved = old.save(uploader, "replaced")
                     if old.built_for.is_related(newest):
-                        _keep_records(old.model, model)
+                        _keep_records(old.model, built)
                         history_to = old.position
-                chunks = store.upload(uploader, model)
+                chunks = store.upload(uploader, built)
             # Most of it before the transaction, which has little time.
             end = cluster.offsets([self._log], "stable")[self._log]
             missed = self._read_into(ledger, reader, end, history_to)
@@ -215,7 +214,7 @@ class StoredModel:
             at = writer.append(self._log, b"reset", ENTRY.seal(Reset(chunks.id)))
             missed += self._read_into(ledger, reader, at, history_to)
             # Records that workers entered during the upload count again, on top of the snapshot.
-            for entry in [*missed, ENTRY.seal(Step([], model.mode))] if missed else []:
+            for entry in [*missed, ENTRY.seal(Step([], built.mode))] if missed else []:
                 writer.send(self._log.topic, b"reset", entry, partition=self._log.number)
             self._adopt_offsets(ledger, learned_to)
             ledger.config = newest
@@ -224,14 +223,14 @@ class StoredModel:
             for manifest in stale:
                 store.delete(writer, manifest.chunks)
             writer.commit()
-        return Replacement(ledger, former, classes, saved)
+        return Replacement(model, ledger, former and former.renamed(edits), classes, saved)
 
     @contextmanager
     def _editing(self) -> Iterator[tuple[Replica, Writer]]:
         """Yield the served model, and a writer that fences other commands until its commit."""
-        with closing(admin_writer(self.cluster, self._config.name)) as writer:
+        with closing(admin_writer(self.cluster, self.config.name)) as writer:
             ledger = self.ledger()
-            self._given.require_related(ledger.owner, self._config.name)
+            self._given.require_related(ledger.owner, self.config.name)
             with closing(self._served(ledger)) as replica:
                 yield replica, writer
 
@@ -239,11 +238,6 @@ class StoredModel:
         writer.begin()
         writer.append(self._log, b"edit", ENTRY.seal(edit))
         writer.commit()
-
-    def _partitions(self, topics: Iterable[str]) -> list[Partition]:
-        """Return the partitions of those topics that exist."""
-        counts = {topic: self.cluster.partition_count(topic) or 0 for topic in topics}
-        return [Partition(topic, number) for topic in counts for number in range(counts[topic])]
 
     def _served(self, ledger: Ledger) -> Replica:
         """Return a replica of the model as the newest config serves it.
@@ -258,7 +252,7 @@ class StoredModel:
         """Return a replica at the log's end. Start again if the model is replaced meanwhile."""
         while True:
             with suppress(StateReplacedError):
-                replica = Replica(self.cluster, self._config, self.snapshots, built_for=built_for)
+                replica = Replica(self.cluster, self.config, self.snapshots, built_for=built_for)
                 try:
                     replica.catch_up("latest")
                 except BaseException:
@@ -284,7 +278,7 @@ class StoredModel:
 
     def _adopt_offsets(self, ledger: Ledger, learned_to: Ledger) -> None:
         """Let partitions that the service has never read start where a model file left off."""
-        inputs = self._config.inputs
+        inputs = self.config.inputs
         offsets = learned_to.offsets_within(ledger.topic_ids)
         unread = set(inputs) - ledger.topics
         ids = {topic: id for topic, id in learned_to.topic_ids.items() if topic in unread}
@@ -314,8 +308,10 @@ class StoredModel:
             with suppress(ValueError):
                 ledger.last_features = self.snapshots.load(kept[0].chunks).schema.specs
         if not whole or not ledger.offsets:
-            inputs = self._partitions(self._config.subscriptions)
-            committed = cluster.committed_positions(self._config.name, inputs)
+            inputs = partitions_of(
+                cluster, filter(cluster.partition_count, self.config.subscriptions)
+            )
+            committed = cluster.committed_positions(self.config.name, inputs)
             ledger.offsets |= {partition: at.offset for partition, at in committed.items()}
         return ledger, [manifest for manifest in kept if manifest.log_position > end]
 
@@ -361,6 +357,14 @@ def _known_classes(names: Sequence[str], classes: list[str], *, listed: bool) ->
             hint = f"The nearest are {nearest}" if classes else "It has none yet"
             raise InputError(f"the model has no class {quote(name)}; nothing was changed. {hint}.")
     return list(names)
+
+
+def stored_ledger(cluster: Cluster, config: Config) -> Ledger:
+    """Return a service's ledger, which is empty if the service has never run."""
+    if not all(map(cluster.partition_count, (config.log_topic, config.snapshots_topic))):
+        return Ledger()
+    with closing(SnapshotStore(cluster, config)) as snapshots:
+        return StoredModel(cluster, config, snapshots).ledger()
 
 
 @contextmanager

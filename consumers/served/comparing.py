@@ -25,12 +25,11 @@ from ..config.renaming import renamed_config
 from ..config.service import Config
 from ..kafka.port import Cluster, Offsets, partitions_of
 from ..model_store.candidate import describe_warm_up, new_features, seconds_to_fill
-from ..model_store.snapshots import SnapshotStore
-from ..model_store.stored_model import StoredModel
+from ..model_store.stored_model import stored_ledger
 from ..replay.merged_topics import MergedTopics
 from ..runtime.clock import Clock
 from .labelling import Labeller
-from .pairs import Pairs, open_pairs
+from .pairs import open_pairs
 from .reading import output_topics, read_output
 from .scoring import PairedScores
 
@@ -82,7 +81,7 @@ def compare_services(
     cluster: Cluster, live: Config, candidate: Config, clock: Clock = time
 ) -> Comparison:
     """Compare two services by the live one's goal."""
-    edits = _renames(cluster, live)
+    edits = _renames(cluster, live, candidate)
     live = renamed_config(live, edits)
     candidate = renamed_config(candidate, edits)
     judge = Judge(live.goal.model_copy(update={"segments": []}), live.decisions, _STANDARD_ERRORS)
@@ -94,11 +93,12 @@ def compare_services(
         closing(Labeller(labelled_by, edits, pairs.number_of)) as labeller,
     ):
         scores = PairedScores(pairs, judge, second_round=needs_served_labels(candidate.goal, new))
-        first_served, last_served = _add_candidates(cluster, candidate, pairs)
+        for predictions in read_output(cluster, candidate, "predictions"):
+            pairs.add_candidates(predictions)
         start, began = _trial_start(cluster, labelled_by, topics, pairs.first_offsets())
         if start:
             outputs = partitions_of(cluster, output_topics(cluster, live, "predictions"))
-            since = cluster.offsets(outputs, max(min(began, first_served) - _CLOCK_ERROR_MS, 0))
+            since = cluster.offsets(outputs, max(min(began, pairs.first_time) - _CLOCK_ERROR_MS, 0))
             for predictions in read_output(cluster, live, "predictions", since):
                 pairs.add_live(predictions)
             now = round(clock.time() * 1000)
@@ -106,7 +106,10 @@ def compare_services(
             for messages in _steps(inputs, began):
                 for batch in labeller.step(messages):
                     scores.add(batch, labeller.position)
-            if now - last_served >= _QUIET_MS and cluster.offsets([*start], "latest") == inputs.end:
+            if (
+                now - pairs.last_time >= _QUIET_MS
+                and cluster.offsets([*start], "latest") == inputs.end
+            ):
                 for batch in labeller.expire(now):
                     scores.add(batch, labeller.position)
         both_served = pairs.count()
@@ -122,7 +125,8 @@ def compare_services(
         lack = f"the candidate is warming up. {describe_warm_up(live.feature_schema, candidate)}"
     else:
         lack = _lack_of_labels(theirs.tally, aim)
-    if lack and _has_expired(cluster, candidate):
+    published = partitions_of(cluster, [candidate.predictions_topic])
+    if lack and any(cluster.offsets(published, "earliest").values()):
         lack += (
             " Kafka has deleted the candidate's oldest predictions. If labels take longer to come,"
             " raise retention.ms of the inputs and of both services' predictions."
@@ -163,29 +167,16 @@ def _labelling_config(live: Config, candidate: Config) -> Config:
     return live.model_copy(update={"labels": live.labels.model_copy(update={"unknown": unknown})})
 
 
-def _renames(cluster: Cluster, live: Config) -> Edits:
-    """Return the classes that the live service has renamed, if it has run."""
-    if not all(map(cluster.partition_count, (live.log_topic, live.snapshots_topic))):
-        return Edits()
-    with closing(SnapshotStore(cluster, live)) as snapshots:
-        return Edits(StoredModel(cluster, live, snapshots).ledger().edits.aliases)
-
-
-def _add_candidates(cluster: Cluster, candidate: Config, pairs: Pairs) -> tuple[int, int]:
-    """Add the candidate's predictions, and return the times of its first and its last."""
-    first = FOREVER
-    last = 0
-    for predictions in read_output(cluster, candidate, "predictions"):
-        pairs.add_candidates(predictions)
-        first = min(first, int(predictions.times.min()))
-        last = max(last, int(predictions.times.max()))
-    return first, last
-
-
-def _has_expired(cluster: Cluster, config: Config) -> bool:
-    """Return True if some of a service's predictions are no longer in their topic."""
-    partitions = partitions_of(cluster, [config.predictions_topic])
-    return any(cluster.offsets(partitions, "earliest").values())
+def _renames(cluster: Cluster, live: Config, candidate: Config) -> Edits:
+    """Return the live service's renames. Refuse a candidate that has made others."""
+    edits = Edits(stored_ledger(cluster, live).edits.aliases)
+    for old, new in stored_ledger(cluster, candidate).edits.aliases.items():
+        if edits.current(old) != edits.current(new):
+            raise InputError(
+                f"{candidate.name!r} counts {quote(old)} as {quote(new)} and {live.name!r} does"
+                " not, so they predict different labels. Run `model rename-class` on both."
+            )
+    return edits
 
 
 def _trial_start(

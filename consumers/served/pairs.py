@@ -7,16 +7,9 @@ from contextlib import closing, contextmanager
 import msgspec
 
 from stream_nb.errors import StreamNBError
+from stream_nb.join.clock import FOREVER
 from stream_nb.records.edits import Edits
 from stream_nb.records.messages import Messages, Offsets, Partition
-
-
-class Answer(msgspec.Struct, array_like=True, gc=False):
-    """What a service said of one record."""
-
-    prediction: str | None
-    probabilities: dict[str, float]
-    model_version: int
 
 
 class _Source(msgspec.Struct, gc=False):
@@ -25,16 +18,16 @@ class _Source(msgspec.Struct, gc=False):
     offset: int
 
 
-class _Published(msgspec.Struct, gc=False):
+class Answer(msgspec.Struct, gc=False):
+    """What a service published for one record."""
+
     prediction: str | None
     probabilities: dict[str, float]
     model_version: int
     source: _Source
 
 
-_read_published = msgspec.json.Decoder(_Published).decode
-_pack = msgspec.msgpack.Encoder().encode
-_unpack = msgspec.msgpack.Decoder(Answer).decode
+_read_answer = msgspec.json.Decoder(Answer).decode
 
 
 class Pairs:
@@ -45,6 +38,8 @@ class Pairs:
         self._edits = edits
         self._database = database
         self._numbers: dict[tuple[str, int], int] = {}
+        self.first_time = FOREVER  # at which the candidate published
+        self.last_time = 0
         database.execute(
             "CREATE TABLE pairs (input, position, candidate, live, PRIMARY KEY (input, position))"
             " WITHOUT ROWID"
@@ -55,6 +50,8 @@ class Pairs:
         return self._numbers.setdefault(partition, len(self._numbers))
 
     def add_candidates(self, predictions: Messages) -> None:
+        self.first_time = min(self.first_time, int(predictions.times.min()))
+        self.last_time = max(self.last_time, int(predictions.times.max()))
         statement = "REPLACE INTO pairs (candidate, input, position) VALUES (?, ?, ?)"
         self._database.executemany(statement, self._rows(predictions))
 
@@ -80,29 +77,31 @@ class Pairs:
         """Return the candidate's and the live answer at each partition's number and offset."""
         query = "SELECT candidate, live FROM pairs WHERE input = ? AND position = ?"
         rows = (self._database.execute(query, at).fetchone() or (None, None) for at in places)
-        return [(ours and _unpack(ours), theirs and _unpack(theirs)) for ours, theirs in rows]
+        return [
+            (ours and _read_answer(ours), theirs and _read_answer(theirs)) for ours, theirs in rows
+        ]
 
     def _rows(self, predictions: Messages) -> Iterator[tuple[bytes, int, int]]:
         """Yield each prediction's packed answer, its partition's number and its offset."""
         for value in predictions.values:
             try:
-                said = _read_published(value or b"")
+                answer = _read_answer(value or b"")
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
                 continue  # others may write to a route's topic too
-            answer = Answer(said.prediction, said.probabilities, said.model_version)
             if self._edits.aliases:
-                answer = self._renamed(answer)
-            source = said.source
-            yield _pack(answer), self.number_of((source.topic, source.partition)), source.offset
+                self._rename(answer)
+            source = answer.source
+            number = self.number_of((source.topic, source.partition))
+            yield msgspec.json.encode(answer), number, source.offset
 
-    def _renamed(self, answer: Answer) -> Answer:
-        """Return the answer in present names. Merged classes' probabilities add up."""
+    def _rename(self, answer: Answer) -> None:
+        """Give an answer the present names. Merged classes' probabilities add up."""
         current = self._edits.current
         chances: dict[str, float] = {}
         for name, chance in answer.probabilities.items():
             chances[current(name)] = chances.get(current(name), 0) + chance
-        prediction = answer.prediction and current(answer.prediction)
-        return Answer(prediction, chances, answer.model_version)
+        answer.probabilities = chances
+        answer.prediction = answer.prediction and current(answer.prediction)
 
 
 @contextmanager

@@ -5,12 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from stream_nb.join.clock import FOREVER
-from stream_nb.model.scores import Scores
 from stream_nb.offline.backtest.scorecard import Scorecard
 from stream_nb.records.batch import MISSING, Batch
 from stream_nb.scoring.judge import Judge
 from stream_nb.scoring.outcomes import mark_predictions
-from stream_nb.step_result import Scored
 from stream_nb.warm_up import Phase, WarmUp
 
 from .pairs import Answer, Pairs
@@ -27,13 +25,13 @@ class PairedScores:
 
     def __init__(self, pairs: Pairs, judge: Judge, *, second_round: bool) -> None:
         self._pairs = pairs
-        self._judge = judge
         self._warm_up = WarmUp(second_round=second_round, learning=True)
         self._first_label_at = FOREVER
         self._settled_at = FOREVER
         self._first_version = FOREVER
         self.candidate = Scorecard("candidate", judge, paired=True)
         self.live = Scorecard("live", judge, paired=True)
+        self._columns = {name: at for at, name in enumerate(judge.named_classes)}
         self.left_out = 0
         self.versions = 0, 0  # the candidate's and the live one's, at the last scored record
 
@@ -74,18 +72,14 @@ class PairedScores:
         batch = labelled.where(np.array([answer is not None for answer in answers]))
         self._first_version = min(self._first_version, *versions)
         self._first_label_at = min(self._first_label_at, position)
-        informed = batch.numbers[:, 2:] >= self._first_label_at
-        nothing = np.zeros(len(batch), np.int64)
-        predicted = np.full(len(batch), MISSING, np.int32)
-        scores = Scores([""], informed, np.zeros(informed.shape), predicted, nothing)
-        outcomes = mark_predictions(batch, [], predicted)
-        self._warm_up.first_settled(Scored("as_served", batch, scores, outcomes, []))
+        outcomes = mark_predictions(batch, [], np.full(len(batch), MISSING, np.int32))
+        self._warm_up.count(outcomes, batch.numbers[outcomes.rows, 2] >= self._first_label_at)
         if self._warm_up.needed is not None:
             self._settled_at = position
 
     def _score(self, card: Scorecard, batch: Batch, answers: Sequence[Answer]) -> None:
         """Hold one service's answers against the batch's labels."""
-        columns = {name: at for at, name in enumerate(self._judge.named_classes)}
+        columns = self._columns
         predicted = [
             MISSING
             if said.prediction is None
@@ -103,7 +97,7 @@ class PairedScores:
         if cells:
             rows, places, values = zip(*cells, strict=True)
             chances[rows, places] = values
-        # Under output.top_classes, the classes that are left out share what remains.
+        # Under output.top_classes, all other classes so far share what remains.
         omitted = np.isnan(chances)
         rest = 1 - np.nansum(chances, axis=1, keepdims=True)
         rest[(rest < _ROUNDING) | omitted.all(axis=1, keepdims=True)] = 0

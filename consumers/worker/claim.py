@@ -37,7 +37,7 @@ class Claim:
         if self.made or not self._replace:
             return
         stored = StoredModel(cluster, self._config, snapshots)
-        owner = stored.owner()
+        owner = stored.ledger().owner
         if owner and not owner.is_related(self._own):
             stored.replace(self._own.build(), "import", Ledger())
             log.warning("took the name over, with an empty model", former_inputs=owner.inputs)

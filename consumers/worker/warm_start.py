@@ -2,23 +2,31 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import replace
 
 import structlog
 
 from stream_nb.errors import InputError
+from stream_nb.records.edits import Erasure
 from stream_nb.records.schema import Schema
 
 from ..config.renaming import renamed_config
 from ..config.service import Config
-from ..kafka.port import Cluster, KafkaRefusalError, KafkaTroubleError, Partition, partitions_of
+from ..kafka.port import (
+    Cluster,
+    KafkaRefusalError,
+    KafkaTroubleError,
+    Partition,
+    Writer,
+    partitions_of,
+)
 from ..kafka.service_topics import prepare_join, prepare_state_topics
 from ..model_store.candidate import describe_warm_up
-from ..model_store.learning_log import ENTRY, Configured, Reset
+from ..model_store.learning_log import ENTRY, Configured, Reset, store_offsets
+from ..model_store.ledger import Ledger
 from ..model_store.replica import Replica
 from ..model_store.snapshots import SnapshotStore
 from ..model_store.stored_config import StoredConfig
-from ..model_store.stored_model import StoredModel
+from ..model_store.stored_model import stored_ledger
 from ..model_store.transactional_ids import admin_writer
 from ..runtime.clock import Clock
 from .join_copy import read_join
@@ -70,29 +78,29 @@ class _WarmStart:
 
     def is_needed(self) -> bool:
         """Return True if the candidate has no model, and has read nothing."""
-        stored = StoredModel(self._cluster, self._config, self._snapshots)
-        return not (self._snapshots.kept() or stored.ledger().offsets)
+        return not (self._snapshots.kept() or stored_ledger(self._cluster, self._config).offsets)
 
     def run(self) -> None:
         """Copy the live state, or warn that there is none that this config could use."""
         cluster = self._cluster
         live = self._live
-        if not all(map(cluster.partition_count, (live.log_topic, live.snapshots_topic))):
+        owner = stored_ledger(cluster, live).owner
+        if not owner:
             self._warn_cold(f"no service named {live.name!r} is stored")
             return
         with closing(SnapshotStore(cluster, live)) as snapshots:
-            owner = StoredModel(cluster, live, snapshots).owner()
             replica = Replica(cluster, live, snapshots, self._on_progress, self._clock, owner)
             with closing(replica):
                 load_kernels(replica.model, self._config, self._on_progress)
-                replica.catch_up("stable")
-                model = replica.model
-                if self._config.model.mode not in (None, model.mode):
-                    self._warn_cold(f"the live model was learned in {model.mode} mode")
+                replica.catch_up("latest")  # anywhere else may be in the middle of a step
+                reason = None
+                if self._config.model.mode not in (None, replica.model.mode):
+                    reason = f"the live model was learned in {replica.model.mode} mode"
                 elif not self._shared_features(replica).features:
-                    self._warn_cold("it has no feature of the live model")
-                else:
-                    self._copy(replica)
+                    reason = "it has no feature of the live model"
+                if reason:
+                    self._warn_cold(reason)
+                self._copy(replica, warm=not reason)
 
     def _warn_cold(self, reason: str) -> None:
         log.warning(
@@ -105,55 +113,65 @@ class _WarmStart:
         own = set(replica.edits.renamed_schema(self._config.feature_schema).features)
         return Schema(tuple(each for each in replica.model.schema.features if each in own))
 
-    def _copy(self, replica: Replica) -> None:
-        """Copy the waiting events, and then store the model that goes with them."""
+    def _copy(self, replica: Replica, *, warm: bool) -> None:
+        """Store the live state as the candidate's. A cold one gets only renames and erasures."""
         cluster = self._cluster
         self._yield_to_a_peer()
         # Taking this writer fences any other worker that copies.
         with closing(admin_writer(cluster, self._config.name)) as writer:
             if not self.is_needed():
                 return
-
-            def begin() -> None:
-                """Begin a transaction, with an entry that shows peers that the copy goes on."""
-                self._on_progress()
-                writer.begin()
-                writer.append(self._log, b"config", ENTRY.seal(Configured(self._own)))
-
-            targets = self._prepare_join()
-            # An attempt that was cut short may have left a part of its copy. The commit shows that
-            # no peer had taken over by the time of this look-up.
-            leftovers = cluster.offsets(partitions_of(cluster, targets.values()), "latest")
-            begin()
-            writer.commit()
-            for partition, end in leftovers.items():
-                if end:
-                    cluster.delete_before(partition, end)
-            if targets:
-                for messages in read_join(cluster, self._live, replica, self._on_progress):
-                    begin()
-                    for (topic, number), part in messages.by_partition():
-                        writer.send_many(targets[topic], [None] * len(part), part.values, number)
-                    writer.commit()
-            live = replica.model
-            shared = live.reconfigured(self._shared_features(replica), live.settings)
+            inputs = self._config.inputs
+            ledger = Ledger(config=self._own, edits=replica.edits)
+            shared = None
+            if warm:
+                self._copy_join(replica, writer)
+                live = replica.model
+                shared = live.reconfigured(self._shared_features(replica), live.settings)
+                ledger.offsets = {p: at for p, at in replica.offsets.items() if p.topic in inputs}
+                ledger.topic_ids = {
+                    t: i for t, i in replica.ledger.topic_ids.items() if t in inputs
+                }
+            elif erased := replica.edits.erased_after(0):  # it reads their records again
+                ends = store_offsets(cluster.offsets(partitions_of(cluster, inputs), "latest"))
+                hashes = {field: each.tolist() for field, each in erased.items()}
+                ledger.edits.erasures = [Erasure(replica.edits.last_erasure, hashes, ends)]
             model = self._own.renamed(replica.edits).build(shared)
             with closing(cluster.writer()) as uploader:
                 chunks = self._snapshots.upload(uploader, model)
-            inputs = self._config.inputs
-            ledger = replace(  # the live renames and erasures stay
-                replica.ledger,
-                offsets={p: at for p, at in replica.offsets.items() if p.topic in inputs},
-                topic_ids={t: id for t, id in replica.ledger.topic_ids.items() if t in inputs},
-                config=self._own,
-            )
-            begin()
+            self._begin(writer)
             at = writer.append(self._log, b"reset", ENTRY.seal(Reset(chunks.id)))
             log_id = cluster.topic_id(self._log.topic)
             self._snapshots.publish(writer, chunks, "import", at + 1, log_id, ledger)
             writer.commit()
-        log.info(f"started warm from {self._live.name!r}", model_version=model.version)
-        log.info(describe_warm_up(live.schema, renamed_config(self._config, replica.edits)))
+        if warm:
+            log.info(f"started warm from {self._live.name!r}", model_version=model.version)
+            log.info(describe_warm_up(live.schema, renamed_config(self._config, replica.edits)))
+
+    def _copy_join(self, replica: Replica, writer: Writer) -> None:
+        """Copy the waiting events, and move the replica on to where its model goes with them."""
+        cluster = self._cluster
+        targets = self._prepare_join()
+        # An attempt that was cut short may have left a part of its copy. The commit shows that
+        # no peer had taken over by the time of this look-up.
+        leftovers = cluster.offsets(partitions_of(cluster, targets.values()), "latest")
+        self._begin(writer)
+        writer.commit()
+        for partition, end in leftovers.items():
+            if end:
+                cluster.delete_before(partition, end)
+        if targets:
+            for messages in read_join(cluster, self._live, replica, self._on_progress):
+                self._begin(writer)
+                for (topic, number), part in messages.by_partition():
+                    writer.send_many(targets[topic], [None] * len(part), part.values, number)
+                writer.commit()
+
+    def _begin(self, writer: Writer) -> None:
+        """Begin a transaction, with an entry that shows peers that the copy goes on."""
+        self._on_progress()
+        writer.begin()
+        writer.append(self._log, b"config", ENTRY.seal(Configured(self._own)))
 
     def _yield_to_a_peer(self) -> None:
         """Raise a retriable error while another worker is copying, so that neither starts over."""

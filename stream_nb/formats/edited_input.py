@@ -33,7 +33,7 @@ def _without_erased(decoded: Decoded, erasure: Erasure) -> Decoded:
     rows = (messages.offsets < limits[messages.partition_codes])[decoded.positions]
     if not rows.any():
         return decoded
-    erased = {field: np.array(hashes, np.int64) for field, hashes in erasure.hashes.items()}
+    erased = erasure.erased
     raw = dict(decoded.batch.raw)
     for column, keys in decoded.batch.raw.items():
         is_key = keys.dtype.kind == "i" and column != ARRIVAL

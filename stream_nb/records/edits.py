@@ -30,6 +30,10 @@ class Erasure(msgspec.Struct, array_like=True):
     # The ends of the input partitions at the time, until the service has read that far.
     unread: list[tuple[str, int, int]] = []
 
+    @property
+    def erased(self) -> Erased:
+        return {field: np.array(hashes, np.int64) for field, hashes in self.hashes.items()}
+
 
 class Edits(msgspec.Struct, omit_defaults=True):
     """A service's renames and erasures so far."""

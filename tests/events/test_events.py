@@ -328,3 +328,15 @@ def test_a_users_own_topic_of_that_name_is_left_alone(simulate):
         make_config(settings, "it")
     with pytest.raises(InputError, match="has 2 partitions, and must have 1"):
         prepare_topics(service.cluster, make_config(settings | {"topics": {"inputs": ["in"]}}, ""))
+
+
+def test_a_renamed_class_is_allowed_under_either_name(service, door):
+    service.configure(model={"classes": ["a", "c"]})
+    worker = service.start()
+    entrance = door(worker)
+    first = entrance.ask(event(0, label="a"))
+    service.stored().rename_class("a", "b")
+    service.recover(worker, monitor=worker.monitor)
+    assert entrance.ask(event(0, label="a")) == first
+    assert [entrance.ask(event(n, label=x))[0] for n, x in enumerate("abz", 1)] == [200, 200, 400]
+    assert service.model()["class_counts"] == {"b": 3}

@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from contextlib import suppress
 
 import pytest
@@ -314,3 +315,43 @@ def test_a_field_that_cannot_be_erased_stops_the_whole_erasure(simulate, argumen
     with pytest.raises(InputError, match=error):
         service.stored().forget(["shop=x", argument])
     assert service.stored().current()[1].edits.erasures == []
+
+
+@pytest.mark.parametrize("mode", ["classic", "adaptive"])
+def test_a_merge_and_an_erasure_among_many_classes_and_word_pairs(simulate, mode):
+    features = {"text": {"kind": "multinomial", "word_pairs": True}, "card": "categorical"}
+    service = simulate(features, model={"mode": mode})
+    tickets = [
+        {"text": f"about w{n % 12} now", "card": CARD if n % 5 else 7, "label": f"c{n % 12}"}
+        for n in range(600)
+    ]
+    service.start()
+    service.send(tickets)
+    service.stored().rename_class("c9", "c2")
+    reload(service)
+    service.stored().forget([f"card={CARD}"])
+    service.wait(2)
+    service.send([ticket | {"card": 7} for ticket in tickets[:12]])
+    assert [p["prediction"] for p in service.predictions()[-12:]] == [
+        ticket["label"].replace("c9", "c2") for ticket in tickets[:12]
+    ]
+    assert service.model()["features"]["card"]["classes"]["c2"]["counts"] == {"7": 22}
+    model = service.stored().current()[0]
+    assert traces(model) == 0
+    assert dump_model(model) == dump_model(service.workers[-1]._session._replica.model)
+
+
+def test_a_rename_that_was_cut_short_is_finished_by_running_it_again(simulate, monkeypatch):
+    service = simulate({"risk": share("a")})
+    worker = service.start()
+    service.send([{"shop": 1, "label": label} for label in "aac"])
+    worker.stop()
+    stored = service.stored()
+    commit = stored._commit
+    monkeypatch.setattr(stored, "_commit", lambda *entry: commit(*entry) or sys.exit())
+    with pytest.raises(SystemExit):
+        stored.rename_class("a", "b")
+    with pytest.raises(InputError, match="already renamed"):
+        service.stored().rename_class("a", "b")
+    service.configure(features={"risk": share("b")})
+    assert counts(service) == {"b": 2, "c": 1}

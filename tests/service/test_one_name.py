@@ -62,7 +62,7 @@ def test_of_two_unrelated_configs_that_start_at_once_the_first_keeps_the_name(se
     service.start(settle=False)
     service.cluster.produce(log, [claim.value])
     service.wait(2)
-    assert service.stored().owner().inputs == ["other"]
+    assert service.stored().ledger().owner.inputs == ["other"]
 
 
 def test_a_worker_on_an_older_config_erases_nothing_even_after_recovering(service):

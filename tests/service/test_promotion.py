@@ -177,7 +177,7 @@ def warnings_of(service, features, labels, learned_to=None):
     prepare_state_topics(service.cluster, service.config)
     learned_to = learned_to or Ledger()
     replaced = promote(service, (model, learned_to))
-    return list(import_warnings(service.config, model, learned_to, replaced))
+    return list(import_warnings(service.config, learned_to, replaced))
 
 
 def test_an_import_warns_of_what_may_not_be_meant(simulate):

@@ -26,10 +26,19 @@ from stream_nb.consumers.model_store.stored_config import StoredConfig
 from stream_nb.errors import StreamNBError
 from stream_nb.features.stored import unpack_update
 from stream_nb.join.arrivals import Items
-from stream_nb.join.events import labels_for_history, unpack_events
+from stream_nb.join.events import edited_context, labels_for_history, unpack_events
 from stream_nb.join.formats import CHANGES, FORWARD, forward_messages
 from stream_nb.join.origins import refusal
-from stream_nb.join.rules_kernel import EARLY, GONE, JOINED, LABELLED, LEARNED, ROW_LABEL, WAITING
+from stream_nb.join.rules_kernel import (
+    EARLY,
+    GONE,
+    JOINED,
+    LABELLED,
+    LEARNED,
+    ROW_LABEL,
+    UNKNOWN,
+    WAITING,
+)
 from stream_nb.join.slots import Slots
 from stream_nb.model.held_threshold import read_observations
 from stream_nb.model.model import Model
@@ -274,3 +283,14 @@ def test_damage_and_newer_versions_are_told_apart():
             ENTRY.open(damaged)
     with pytest.raises(StreamNBError, match="Upgrade"):
         ENTRY.open(entry[:4] + struct.pack("<H", 99) + entry[6:])
+
+
+def test_an_unknown_label_after_an_erasure_opens_whole():
+    entry, waiting = messages("unknown-label-v3.msgpack")
+    step = ENTRY.open(entry)
+    assert (step.last_erasure, len(step.id)) == (9, 8)
+    change = CHANGES.open(waiting)
+    (slot,) = listed(Slots.unpack(change.data()))
+    assert (slot.id, slot.state, slot.label) == ("1", UNKNOWN, "blocked")
+    (context,) = change.contexts.values()
+    assert edited_context(context, Edits(erasures=[ERASURE]))[1] == {}

@@ -2,16 +2,23 @@
 
 import random
 
+import numpy as np
 import pytest
+import tomlkit
+from support.histories import COUNTED, counts_in
 from support.late_streams import split_labels
 from support.simulation import logged
 from support.streams import mixed_records
+from typer.testing import CliRunner
 
+from stream_nb.consumers.cli.main import app
 from stream_nb.consumers.config.service import Config
-from stream_nb.consumers.kafka.port import KafkaTroubleError
+from stream_nb.consumers.kafka.port import KafkaTroubleError, Partition
+from stream_nb.consumers.model_store import stored_model
 from stream_nb.consumers.model_store.import_warnings import refuse_large_loss
 from stream_nb.consumers.served.comparing import compare_services, require_comparable
 from stream_nb.consumers.served.labelling import Labeller
+from stream_nb.consumers.served.scoring import PairedScores
 from stream_nb.consumers.worker import join_copy, warm_start
 from stream_nb.errors import InputError
 
@@ -308,3 +315,119 @@ def test_an_import_may_not_lose_most_of_what_was_learned(simulate):
     service.send(mixed_records(1, labelled=1))
     with pytest.raises(InputError, match=r"299 labels and the file only 149.* --discard-learned"):
         refuse_large_loss(older, service.stored().served_version())
+
+
+def test_a_warm_start_copies_no_half_of_a_step(simulate, monkeypatch):
+    service = simulate(WEAK | COUNTED, **CLASSIC)
+    cluster = service.cluster
+    worker = service.start()
+    look_up = cluster.offsets
+
+    def serve_a_step(*_):
+        """As if a peer's open transaction lay between the step's records and its offsets."""
+        service.send([{"size": 1, "colour": "new"}] * 5)
+        worker.kill()
+        middle = {Partition("m.learning-log", 0): cluster.read("m.learning-log")[-1].offset}
+
+        def offsets(partitions, at):
+            return middle if at == "stable" and partitions == [*middle] else look_up(partitions, at)
+
+        monkeypatch.setattr(cluster, "offsets", offsets)
+
+    monkeypatch.setattr(warm_start, "load_kernels", serve_a_step)
+    monkeypatch.setattr("stream_nb.consumers.kafka.partition_log.scan_all", one_at_a_time)
+    become_candidate(service)
+    service.start()
+    assert counts_in(service.stored().current()[0], ["new"]) == {"new": 5}
+
+
+def one_at_a_time(reader, ends):
+    while any(reader.position(partition) < end for partition, end in ends.items()):
+        if polled := reader.poll(0, 1):
+            yield polled
+
+
+def test_a_candidate_that_must_start_empty_keeps_renames_and_erasures(simulate):
+    service = simulate(WEAK | {"card": "categorical"}, **CLASSIC)
+    worker = service.start()
+    service.send(payments(0, 70))
+    worker.stop()
+    for card in (3, 4):
+        service.stored().forget([f"card={card}"])
+    service.stored().rename_class("ok", "fine")
+    become_candidate(service, model={"mode": "adaptive"})
+    service.start()
+    assert service.model()["model_version"] == 70
+    by_class = service.model()["features"]["card"]["classes"]
+    assert set(by_class) == {"fine", "fraud"}
+    assert set(by_class["fine"]["counts"]) == set("01256")
+
+
+def test_a_rename_of_the_candidate_alone_is_not_scored_against_it(simulate):
+    service = simulate(WEAK, **CLASSIC)
+    service.start()
+    service.send(payments(0, 20))
+    live = become_candidate(service)
+    service.start()
+    service.stored().rename_class("fraud", "theft")
+    with pytest.raises(InputError, match="'trial' counts 'fraud' as 'theft' and 'm' does not"):
+        compared(service, live)
+
+
+@pytest.mark.parametrize(
+    "rule", [{"decisions": {"abstain_below": 0.8}}, {"goal": {"find": "fraud", "precision": 0.8}}]
+)
+def test_the_better_model_wins_with_abstentions_and_under_a_held_goal(simulate, rule):
+    service = simulate(WEAK, **CLASSIC, **rule)
+    service.start()
+    service.send(payments(0, 500))
+    live = become_candidate(service, **STRONG)
+    service.start()
+    service.send(payments(500, 1000))
+    result = compared(service, live)
+    assert result.winner == "trial"
+    served = zip(service.predictions(), payments(500, 1000), strict=True)
+    right = [said["prediction"] == record["label"] for said, record in served][-result.labelled :]
+    assert result.scores["trial"]["accuracy"] == sum(right) / len(right)
+
+
+def test_import_takes_the_flag_and_reads_old_names_quietly(simulate, monkeypatch, tmp_path):
+    service = simulate(WEAK, model={"mode": "classic", "classes": ["ok", "fraud"]})
+    monkeypatch.setattr(stored_model, "connect", lambda _: service.cluster)
+    (tmp_path / "m.toml").write_text(tomlkit.dumps(service.settings))
+
+    def run(*words):
+        words = ["model", *words, "-c", tmp_path / "m.toml"]
+        return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).output
+
+    service.start()
+    service.send(payments(0, 20))
+    run("export", tmp_path / "small")
+    service.send(payments(20, 100))
+    run("rename-class", "fraud", "theft")
+    with pytest.raises(InputError, match="120 labels and the file only 20"):
+        run("import", tmp_path / "small")
+    assert service.model()["model_version"] == 120
+    said = run("import", tmp_path / "small", "--discard-learned")
+    assert "has the classes" not in said
+    assert service.model()["model_version"] == 20
+    assert set(service.model()["class_counts"]) == {"ok", "theft"}
+
+
+def test_omitted_classes_get_the_same_share_whichever_labels_come_together(simulate, monkeypatch):
+    service = simulate(WEAK, goal={"find": "0"}, output={"top_classes": 1}, **CLASSIC)
+    service.start()
+    live = become_candidate(service)
+    service.start()
+    rng = random.Random(0)
+    service.send([{"size": rng.gauss(n % 8, 2), "label": n % 8} for n in range(1500)])
+    before = compared(service, live).scores["m"]["average_precision"]
+    add = PairedScores.add
+
+    def add_singly(scores, labelled, position):
+        for row in range(len(labelled)):
+            add(scores, labelled.take(np.array([row])), position)
+
+    monkeypatch.setattr(PairedScores, "add", add_singly)
+    after = compared(service, live).scores["m"]["average_precision"]
+    assert after == pytest.approx(before, abs=0.01)
