@@ -65,8 +65,7 @@ class Source:
 
         Raises InputError if a file has none, or if most records need a schema that is missing.
         """
-        self._hold_first_pieces()
-        parsed = [piece.parsed() for piece in self._sampled]
+        parsed = [piece.parsed() for piece in self.first_pieces()]
         rows = [row for each in parsed for row in each.objects() if row][:SAMPLE_RECORDS]
         faults = Counter(why for each in parsed for why in each.rejections.values())
         framed = {why: n for why, n in faults.items() if why.reason in UNREAD_FRAMES}
@@ -87,8 +86,15 @@ class Source:
 
     def first_pieces(self) -> list[Piece]:
         """Return a sample's worth of pieces, which will be read again."""
-        if not self._sampled:
-            self._hold_first_pieces()
+        records = sum(map(len, self._sampled))
+        size = sum(piece.size for piece in self._sampled)
+        while records < SAMPLE_RECORDS and size < SAMPLE_BYTES:
+            piece = next(self.pieces, None)
+            if piece is None:
+                break
+            self._sampled.append(piece)
+            records += len(piece)
+            size += piece.size
         return list(self._sampled)
 
     def preview(self, field: str) -> Iterator[Column]:
@@ -98,17 +104,6 @@ class Source:
         for piece in self.pieces:
             self._sampled.append(piece)
             yield replace(piece, envelope=self.envelope).column(field)
-
-    def _hold_first_pieces(self) -> None:
-        """Read a sample's worth of pieces, and keep them to be read again."""
-        records = 0
-        size = 0
-        for piece in self.pieces:
-            self._sampled.append(piece)
-            records += len(piece)
-            size += piece.size
-            if records >= SAMPLE_RECORDS or size >= SAMPLE_BYTES:
-                return
 
     def _sample_changes(self, envelope: Envelope) -> SourceSample:
         """Return the sample of a table's change events, taken out of their envelope."""

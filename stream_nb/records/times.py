@@ -163,11 +163,6 @@ class TimeReaders(dict[str, TimeReader]):
         ]
 
 
-def as_time(value: object) -> float:
-    """Read a time that stands alone, as a new `TimeReader` would."""
-    return TimeReader().read(value)
-
-
 def _read_counts(numbers: Any, time_format: str | None) -> Any:
     """Return counts as times, with NaN for any out of range. Without a unit, their size tells."""
     times = numbers * _UNIT_MS[_UNIT_LIMITS.searchsorted(numbers, "right")]

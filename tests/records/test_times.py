@@ -10,10 +10,15 @@ from hypothesis import strategies as st
 
 from stream_nb import NaiveBayes
 from stream_nb.formats.decoder import Decoder, RecordFields
-from stream_nb.offline.autoconfig.dates import find_times, read_times, shared_format
+from stream_nb.offline.autoconfig.dates import (
+    holds_times,
+    read_times,
+    shared_format,
+    time_format_of,
+)
 from stream_nb.records.messages import Messages, Partition
 from stream_nb.records.schema import Schema
-from stream_nb.records.times import TimeReader, as_time
+from stream_nb.records.times import TimeReader
 from stream_nb.records.values import BadValueError
 
 THREE = datetime(2024, 3, 4, 15, tzinfo=UTC).timestamp() * 1000
@@ -25,6 +30,14 @@ OTHER_TIMES = {
     "day": {"derive": "weekday", "of": "due"},
     "late": {"derive": "hour", "of": "left", "zone": "Europe/Paris"},
 }
+
+
+def as_time(value):
+    return TimeReader().read(value)
+
+
+def find_times(name, words, values):
+    return time_format_of(name, values) if holds_times(words, values) else None
 
 
 def messages(*records):

@@ -169,8 +169,9 @@ def test_what_needs_the_join_past_the_sample_gets_it(payments, replay, monkeypat
     Path("in.jsonl").write_text(text)
     words = "-c", "late.toml", "--label-delay", 10
     sampled = replay("in.jsonl", *words)
-    monkeypatch.setattr("stream_nb.consumers.replay.source.Source.first_pieces", lambda _: [])
+    monkeypatch.setattr("stream_nb.consumers.replay.source.SAMPLE_RECORDS", 0)
     found = replay("in.jsonl", *words)
+    assert "starts again" in found["said"]
     assert found["predictions"] == sampled["predictions"]
     assert found["late_labels"] == sampled["late_labels"]
     assert found["late_labels"][counted] == 1

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_nb.errors import InputError, quote
+from stream_nb.offline.autoconfig.sample import thin
 from stream_nb.records.batch import Floats
 from stream_nb.records.columns import Column, Field, Rejection
 from stream_nb.records.sources import field_times
@@ -18,7 +19,6 @@ from stream_nb.records.times import TimeReader
 from stream_nb.records.values import is_missing_word
 
 _NEARLY_ALL = 0.9
-_SAMPLED = 1000  # distinct values
 _MAX_PARTS = 100  # of a file, which are held in memory meanwhile
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _TIME_WORDS = {"date", "datetime", "timestamp", "ts", "at", "epoch", "created", "updated"}
@@ -51,7 +51,7 @@ _CLOCK = r"(?:[T :]|, | at )\d\d?:\d\d[\d:.,]*[\w\s:+-]{0,16}"
 _DATE = re.compile(rf"(?:{_WEEKDAY})?(?:{'|'.join(_DAYS)})(?:{_CLOCK}|Z)?|{_MONTHS}", re.IGNORECASE)
 
 
-class Times(NamedTuple):
+class TimeFormat(NamedTuple):
     """How a column's times are written, or why they cannot be read."""
 
     format: str | None = None  # for `record.time_format`; ISO 8601 and epoch time need none
@@ -59,23 +59,21 @@ class Times(NamedTuple):
     ambiguous: bool = False  # the problem is the order of day and month, which more rows may settle
 
 
-def find_times(
-    name: str, words: Sequence[str], values: Sequence[Any], given: str | None = None
-) -> Times | None:
-    """Return how a column's times are written, or None if it holds no times.
+def holds_times(words: Sequence[str], values: Sequence[Any]) -> bool:
+    """Tell whether a column holds times, even ones that cannot be read.
 
     `words` are those of its name. Numbers may be amounts, so most need a word such as "date".
     """
     sample = _sample(values)
     numbers = _numbers(sample)
     if numbers is not None:
-        return time_format_of(name, sample, given) if _are_times(numbers, words) else None
+        return _are_times(numbers, words)
     texts = [value.strip() for value in sample if isinstance(value, str)]
     dated = sum(map(_looks_like_date, texts)) + sum(isinstance(value, date) for value in sample)
-    return time_format_of(name, sample, given) if dated >= _NEARLY_ALL * len(sample) else None
+    return dated >= _NEARLY_ALL * len(sample)
 
 
-def time_format_of(name: str, values: Sequence[Any], given: str | None = None) -> Times:
+def time_format_of(name: str, values: Sequence[Any], given: str | None = None) -> TimeFormat:
     """Return the format of a column that is meant to hold times, unless the user has `given` one.
 
     >>> time_format_of("at", ["04/03/2024", "13/03/2024"]).format
@@ -89,7 +87,7 @@ def time_format_of(name: str, values: Sequence[Any], given: str | None = None) -
     if unread[best[0]] > len(sample) / 2:
         faults: dict[int, Rejection] = {}
         field_times(Field(name, sample, faults), TimeReader(given or best[0]))
-        return Times(problem=faults[min(faults)].error)
+        return TimeFormat(problem=faults[min(faults)].error)
     if len(best) > 1:
         best = _one_place_for_the_year({each: readings[each] for each in best})
     if len(best) > 1:
@@ -98,8 +96,8 @@ def time_format_of(name: str, values: Sequence[Any], given: str | None = None) -
             f' or the month comes first. Give --time-format "{best[0]}" or "{best[1]}", or set'
             " record.time_format"
         )
-        return Times(problem=problem, ambiguous=True)
-    return Times(best[0])
+        return TimeFormat(problem=problem, ambiguous=True)
+    return TimeFormat(best[0])
 
 
 def file_time_format(name: str, parts: Iterable[Column]) -> str | None:
@@ -107,7 +105,7 @@ def file_time_format(name: str, parts: Iterable[Column]) -> str | None:
 
     Raise InputError if day and month stay in doubt.
     """
-    found = Times()
+    found = TimeFormat()
     for values in islice(parts, _MAX_PARTS):
         if sample := _sample(values):
             found = time_format_of(name, sample)
@@ -141,12 +139,11 @@ def read_times(values: Sequence[Any], time_format: str | None) -> Floats:
     return field_times(Field("", values, {}), TimeReader(time_format))
 
 
-def _sample(values: Column) -> list[Any]:
+def _sample(values: Column) -> Sequence[Any]:
     """Return an even sample of the distinct plain values that are not missing."""
     listed = values.tolist() if isinstance(values, np.ndarray) else values
     plain = (value for value in listed if not isinstance(value, dict | list | None))
-    distinct = [v for v in dict.fromkeys(plain) if v == v and not is_missing_word(v)]
-    return distinct[:: len(distinct) // _SAMPLED + 1]
+    return thin([v for v in dict.fromkeys(plain) if v == v and not is_missing_word(v)])
 
 
 def _looks_like_date(text: str) -> bool:
@@ -157,7 +154,7 @@ def _looks_like_date(text: str) -> bool:
     return bool(has_clock) and not np.isnan(read_times([text], None)[0])
 
 
-def _numbers(sample: list[Any]) -> Floats | None:
+def _numbers(sample: Sequence[Any]) -> Floats | None:
     """Return the sample's numbers other than 0, or None unless it is nearly all numbers."""
     numbers = Field("", sample, {}).numbers()
     numbers = numbers[~np.isnan(numbers)]
@@ -188,7 +185,7 @@ def _are_times(numbers: Floats, words: Sequence[str]) -> bool:
     return any(first * unit <= numbers.min() and numbers.max() <= last * unit for unit in units)
 
 
-def _likely_formats(sample: list[Any]) -> list[str | None]:
+def _likely_formats(sample: Sequence[Any]) -> list[str | None]:
     """Return the formats that the commonest shape among the values may have."""
     numbers = _numbers(sample)
     if numbers is not None:

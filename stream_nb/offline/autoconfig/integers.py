@@ -40,7 +40,7 @@ def _likeliest_reading(found: Inference, name: str) -> Assessment:
     assessment = found.assessments[name]
     if found.time and in_order(Field(name, list(thin(field.values)), {}).numbers()):
         return replace(assessment, objection="a counter: it rises with the records' time")
-    is_signed = np.nanmin(distinct_numbers(field)) < -1  # which may stand for "none"
+    is_signed = np.nanmin(distinct_numbers(field)) < -1  # -1 may be the code for "none"
     return as_codes(assessment, field) if _has_spikes(field) and not is_signed else assessment
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_nb.errors import quote
-from stream_nb.offline.autoconfig.dates import find_times
+from stream_nb.offline.autoconfig.dates import holds_times
 from stream_nb.offline.autoconfig.sample import SampledField, thin
 from stream_nb.records.fields import FieldType
 from stream_nb.records.schema import Kind
@@ -210,7 +210,7 @@ def _ends_in_id(field: SampledField) -> bool:
 
 def _is_time(field: SampledField) -> bool:
     """Tell whether a field holds dates or timestamps, going by its name too."""
-    return find_times(field.name, field.words, thin(field.values)) is not None
+    return holds_times(field.words, thin(field.values))
 
 
 def _are_mixed_codes(field: SampledField, numbers: NDArray[np.float64]) -> bool:

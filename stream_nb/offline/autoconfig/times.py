@@ -7,7 +7,7 @@ from itertools import filterfalse
 import numpy as np
 
 from stream_nb.errors import InputError, quote
-from stream_nb.offline.autoconfig.dates import Times, read_times, shared_format, time_format_of
+from stream_nb.offline.autoconfig.dates import TimeFormat, read_times, shared_format, time_format_of
 from stream_nb.offline.autoconfig.infer import Inference
 from stream_nb.offline.autoconfig.label import find_named
 from stream_nb.offline.autoconfig.leaks import find_leak, suspect_leak
@@ -61,16 +61,13 @@ def with_times(
 
 def other_times(found: Inference) -> list[str]:
     """Return the fields of times beside the record's own, but none that would cost it a record."""
-    return [
-        name
-        for name, field in found.fields.items()
-        if found.assessments[name].is_time
-        and name != found.time
-        and field.is_scalar
-        and not np.isnan(
-            read_times(list(filterfalse(is_missing_word, field.counts)), found.time_format)
-        ).any()
-    ]
+
+    def is_readable(field: SampledField) -> bool:
+        given = list(filterfalse(is_missing_word, field.counts))
+        return field.is_scalar and not np.isnan(read_times(given, found.time_format)).any()
+
+    times = [name for name in found.fields if found.assessments[name].is_time]
+    return [name for name in times if name != found.time and is_readable(found.fields[name])]
 
 
 def in_order(times: Floats) -> bool:
@@ -110,9 +107,9 @@ def _with_named_time(
     return replace(found, time=field.name, time_format=written.format)
 
 
-def _how_written(field: SampledField, format_of: Callable[[str], str | None]) -> Times:
+def _how_written(field: SampledField, format_of: Callable[[str], str | None]) -> TimeFormat:
     """Return the format of a field's times, or why they cannot be read."""
     try:
         return time_format_of(field.name, field.values, format_of(field.name))
     except InputError as error:
-        return Times(problem=str(error))
+        return TimeFormat(problem=str(error))

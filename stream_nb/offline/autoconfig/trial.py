@@ -197,6 +197,7 @@ class Trial:
         return is_rare and self.found.features[field.name] == "categorical"
 
     def _binned(self, specs: Mapping[str, object]) -> dict[str, Bins]:
+        """Read or derive features, and return their bins in the stand-in's rows."""
         return binned(self._records.batch(specs), self._records.screened) if specs else {}
 
     def _derive(self, tried: Candidates) -> dict[str, Bins]:
@@ -213,6 +214,7 @@ class Trial:
         self._fit = self._fit.improved(features).improved(self._in_use)
 
     def _saving(self, name: str, bins: Bins, errors: float = 0) -> float:
+        """Return how much loss one more feature would save, less so many standard errors."""
         return saving(self._fit.losses, self._fit.adding(name, bins).losses, errors)
 
     def _savings(self, features: dict[str, Bins]) -> dict[str, float]:
