@@ -192,7 +192,8 @@ def print_summary(results: Results) -> None:
     if results.skipped:
         print("Skipped:", ", ".join(f"{n:,} {kind}" for kind, n in results.skipped.items()))
     if results.late_labels:
-        print("Late labels:", ", ".join(f"{n:,} {what}" for what, n in results.late_labels.items()))
+        counts = results.late_labels.items()
+        print("Late labels:", ", ".join(f"{n:,} {what.replace('_', ' ')}" for what, n in counts))
     if results.threshold:
         print(printable(f"At the end: {results.threshold.sentence}"))
     for sentence in results.scope:

@@ -445,7 +445,7 @@ def _check_join(request: Request, config: Config, source: Source, joining: bool)
         if topic not in source.topics and not delay
     ]
     if request.save and joining:
-        warnings.append("--save leaves out the events that still wait")
+        warnings.append("the saved model has not learned the newest events, which still wait")
     return warnings
 
 

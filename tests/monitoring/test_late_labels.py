@@ -22,7 +22,7 @@ def test_the_outcomes_start_at_zero_only_with_a_join(monitored):
     assert plain.series("late_labels_total", "outcome") == {}
     assert plain.value("label_delay_seconds_count") is plain.live()["late_labels"] is None
     assert list(joining.series("late_labels_total", "outcome").values()) == [0] * 5
-    assert list(joining.series("unlearned_events_total", "reason").values()) == [0] * 6
+    assert list(joining.series("unlearned_events_total", "reason").values()) == [0] * 7
     assert joining.series("scored_total", "basis") == {"on_arrival": 0, "as_served": 0}
     assert joining.series("cap_reached", "cap")["waiting"] == 0
     assert joining.live()["late_labels"]["coverage"] is None

@@ -39,7 +39,7 @@ def test_clear_tickets_are_routed_and_vague_ones_are_left_to_people(broker, tmp_
         assert answers("to-shipping") == {"new-1": "shipping"}
         assert answers("tickets.predictions") == {"new-2": None}
 
-        guide.run("Report who closed a ticket")
+        guide.run("Report which group closed a ticket")
         worker.reaches("model_version", 6001)
 
         guide.run("Rename a group")

@@ -20,7 +20,7 @@ def config_text(
     registry: str | None = None,
 ) -> str:
     """Write the config. `topics` is empty for a file, and `notes` are what its reader decided."""
-    lines = [f"# Inferred from {found.records:,} records. Check the label and each kind."]
+    lines = [f"# The kinds come from {found.records:,} records. Check the label and each kind."]
     for note in (*notes, *found.notes):
         lines += [f"# {line}" for line in textwrap.wrap(_printable(f"Note: {note}"), 98)]
     lines.append(_line("name", name, "the consumer group, and the prefix of its own topics"))

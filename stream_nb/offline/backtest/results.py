@@ -164,7 +164,7 @@ class Results:
             said.append(
                 f"Scores leave out a warm-up of {count_of(self.left_out, 'labelled record')},"
                 f" predicted before {until}. With them, accuracy is"
-                f" {self.model.metrics.accuracy:.1%}."
+                f" {self.model.metrics.accuracy:.1%}, where no answer counts as wrong."
             )
         if self.settled_from is None:
             said.append(
@@ -207,7 +207,8 @@ class Results:
         if left and "feature" not in untested:
             names = ", ".join(map(repr, short_names(left[:_FEATURES_TOLD]).values()))
             more = ", ..." if len(left) > _FEATURES_TOLD else ""
-            said.append(f"{count_of(len(left), 'feature')} could not be tested: {names}{more}.")
+            features = count_of(len(left), "feature")
+            said.append(f"{features} had too few settled values to test for drift: {names}{more}.")
         return said
 
     @property
