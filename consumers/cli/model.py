@@ -158,8 +158,8 @@ def import_(
     print(f"Imported model_version {model.version:,} from {file}.")
     if before := replaced.former_snapshot:
         print(
-            f"`stream-nb model rollback --to {before.id}`, with the former config, goes back to"
-            " the model before."
+            f"`stream-nb model rollback -c CONFIG --to {before.id}`, with the former config, goes"
+            " back to the model before."
         )
     for warning in import_warnings(stored.config, learned_to, replaced):
         print(f"warning: {warning}", file=sys.stderr)
@@ -200,7 +200,7 @@ def drop_class(
         dropped, before = stored.drop_classes(classes or keep or [], others=bool(keep))
     count = "1 class" if len(dropped) == 1 else f"{len(dropped):,} classes"
     print(f"Dropped {count}: {quote(dropped)}.")
-    print(f"`stream-nb model rollback --to {before.id}` goes back to the model before.")
+    print(f"`stream-nb model rollback -c CONFIG --to {before.id}` goes back to the model before.")
 
 
 def open_model(config_file: Path, *, create: bool = False) -> AbstractContextManager["StoredModel"]:

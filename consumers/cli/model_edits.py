@@ -23,8 +23,8 @@ def rename_class(
     for note in done.notes:
         print(f"{note}.")
     print(
-        f"`stream-nb model rollback --to {done.before.id} --undo-renames` goes back to the model"
-        " before."
+        f"`stream-nb model rollback -c CONFIG --to {done.before.id} --undo-renames` goes back to"
+        " the model before, and loses what was learned since."
     )
 
 

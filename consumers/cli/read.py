@@ -23,6 +23,9 @@ def read(
     id: Annotated[
         str | None, Option("--id", metavar="ID", help="Only what concerns the record with this id.")
     ] = None,
+    topic: Annotated[
+        str | None, Option(help="Only one route's topic, or the topic of unrouted predictions.")
+    ] = None,
     start: Annotated[
         str | None,
         Option("--from", metavar="TIME", help="Published since a time, or an age such as 7d."),
@@ -49,7 +52,7 @@ def read(
     config = load_config(config_file)
     found = False
     with closing(connect(config.kafka)) as cluster:
-        batches = read_output(cluster, config, output, start, end, follow=follow)
+        batches = read_output(cluster, config, output, start, end, follow=follow, topic=topic)
         with closing(batches):
             for messages in batches:
                 lines = json_lines(messages, config, output, id)

@@ -148,7 +148,7 @@ class SnapshotSettings(_Section):
     keep: int = Field(default=3, ge=2)
     """How many of the newest snapshots are kept; at least 2."""
     keep_hourly: int = Field(default=24, ge=0)
-    """For how many active hours the first snapshot, and any replaced model, is kept."""
+    """For how many hours with traffic each hour's first snapshot, and any replaced model, stays."""
 
 
 class HistorySettings(_Section):

@@ -35,14 +35,17 @@ def read_output(
     end: str | None = None,
     *,
     follow: bool = False,
+    topic: str | None = None,
 ) -> Generator[Messages]:
     """Yield an output's messages in the order of their publication. Predictions include routes.
 
     With `follow` it never ends, and yields an empty batch whenever nothing has come for a moment.
+    With `topic` it reads only that one of the output's topics.
     """
-    merged = MergedTopics(
-        cluster, output_topics(cluster, config, output), start, end, slack=FOREVER
-    )
+    topics = output_topics(cluster, config, output)
+    if topic is not None and topic not in topics:
+        raise InputError(f"--topic must be one of: {', '.join(topics)}")
+    merged = MergedTopics(cluster, [topic] if topic else topics, start, end, slack=FOREVER)
     with closing(merged.pieces()) as pieces:
         yield from (piece.messages for piece in pieces)
     if follow:

@@ -35,7 +35,7 @@ def test_clear_tickets_are_routed_and_vague_ones_are_left_to_people(broker, tmp_
         worker = guide.started[-1].ready()
         guide.run("Send tickets")
         worker.reaches("records_total", 2)
-        guide.run("Read the answers")
+        assert guide.run("Read the answers").count('"id":') == 2
         assert answers("to-shipping") == {"new-1": "shipping"}
         assert answers("tickets.predictions") == {"new-2": None}
 

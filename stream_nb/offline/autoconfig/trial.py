@@ -147,7 +147,7 @@ class Trial:
         shared = [spec["by"] for spec in derived.values() if spec["derive"] == "label_share"]
         for doubtful, objection in (
             (weak, "the sample scored better without it"),
-            (shared, "a key: the sample scored better with its history alone"),
+            (shared, "a key: the features derived from it do better without it"),
         ):
             fewer = checked
             for name in filter(doubtful.__contains__, checked.features):

@@ -164,7 +164,7 @@ class Results:
             said.append(
                 f"Scores leave out a warm-up of {count_of(self.left_out, 'labelled record')},"
                 f" predicted before {until}. With them, accuracy is"
-                f" {self.model.metrics.accuracy:.1%}, where no answer counts as wrong."
+                f" {self.model.metrics.accuracy:.1%}, counting unanswered records as wrong."
             )
         if self.settled_from is None:
             said.append(
