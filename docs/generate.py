@@ -103,12 +103,21 @@ def _commands(group, prefix):
 
 
 def _placeholder(parameter):
-    return parameter.metavar or parameter.name.upper()
+    is_path = parameter.name.startswith("config")
+    return parameter.metavar or ("CONFIG" if is_path else parameter.name.upper())
 
 
 def _parameters(command):
     """Return a list item for each argument and option."""
-    return [f"- `{_spelling(p)}`: {p.help}" for p in command.params if not p.hidden]
+    shown = [parameter for parameter in command.params if not parameter.hidden]
+    return [f"- `{_spelling(p)}`: {p.help}{_option_default(p)}" for p in shown]
+
+
+def _option_default(parameter):
+    """Return a sentence that names a default number or address, or else nothing."""
+    default = parameter.default
+    is_told = type(default) is int or (isinstance(default, str) and ":" in default)
+    return f" The default is {default}." if is_told and default else ""
 
 
 def _spelling(parameter):

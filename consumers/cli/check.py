@@ -13,7 +13,7 @@ from .options import ConfigFile
 
 def check(
     config_file: ConfigFile,
-    as_json: Annotated[bool, typer.Option("--json", help="The report, as JSON.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
     """Try all that `serve` will need. It changes nothing, and running workers are not disturbed."""
     from ..check.checks import run_checks

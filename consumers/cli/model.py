@@ -30,7 +30,7 @@ ModelFile = Annotated[Path, typer.Argument(metavar="FILE", help="A model file.")
 @app.command()
 def show(
     config_file: ConfigFile,
-    as_json: Annotated[bool, typer.Option("--json", help="Every statistic, as JSON.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print every statistic as JSON.")] = False,
 ) -> None:
     """Print the model's state and the snapshots that it can be rolled back to."""
     from stream_nb.model.telling import telling_values
@@ -86,7 +86,7 @@ def compare(
     candidate_file: Annotated[
         Path, typer.Argument(metavar="CANDIDATE", help="The candidate's TOML config.")
     ],
-    as_json: Annotated[bool, typer.Option("--json", help="The result, as JSON.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Say whether the live service or a candidate did better on the records that both served."""
     from ..config.loading import load_config

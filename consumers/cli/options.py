@@ -13,14 +13,16 @@ Source = Annotated[str, typer.Argument(help="A file, - for stdin, or kafka:TOPIC
 Label = Annotated[str | None, typer.Option(metavar="FIELD", help="The field to predict.")]
 Bootstrap = Annotated[
     str | None,
-    typer.Option(metavar="HOST:PORT", help="By default the config's, or 127.0.0.1:9092."),
+    typer.Option(
+        metavar="HOST:PORT", help="The brokers; by default the config's, or 127.0.0.1:9092."
+    ),
 ]
 Registry = Annotated[
     str | None,
     typer.Option(metavar="URL", help="Schema Registry, for topics; by default the config's."),
 ]
 Delimiter = Annotated[str | None, typer.Option(help="CSV: what separates cells.")]
-Decimal = Annotated[str | None, typer.Option(help="CSV: the decimal mark, . or ,")]
+Decimal = Annotated[str | None, typer.Option(help="CSV: the decimal mark, a dot or a comma.")]
 Header = Annotated[
     bool | None, typer.Option("--header/--no-header", help="CSV: whether it has column names.")
 ]
@@ -29,7 +31,7 @@ Encoding = Annotated[
 ]
 TimeFormat = Annotated[
     str | None,
-    typer.Option(metavar="FORMAT", help='As record.time_format, such as "%d/%m/%Y", if in doubt.'),
+    typer.Option(metavar="FORMAT", help='How times are written, such as "%d/%m/%Y".'),
 ]
 
 

@@ -18,20 +18,22 @@ def read(
     config_file: ConfigFile,
     output: Annotated[
         Literal["predictions", "dead-letters", "drift"],
-        Argument(help="What to print. Predictions include those of output.routes."),
+        Argument(help="One of predictions (the default; routed ones too), dead-letters or drift."),
     ] = "predictions",
     id: Annotated[
-        str | None, Option("--id", metavar="ID", help="Only what concerns the record with this id.")
+        str | None, Option("--id", metavar="ID", help="Print only what concerns this record.")
     ] = None,
     topic: Annotated[
         str | None, Option(help="Only one route's topic, or the topic of unrouted predictions.")
     ] = None,
     start: Annotated[
         str | None,
-        Option("--from", metavar="TIME", help="Published since a time, or an age such as 7d."),
+        Option(
+            "--from", metavar="TIME", help="Start at this time of publishing, or an age such as 7d."
+        ),
     ] = None,
     end: Annotated[
-        str | None, Option("--to", metavar="TIME", help="Published before a time or an age.")
+        str | None, Option("--to", metavar="TIME", help="Stop before this time or age.")
     ] = None,
     follow: Annotated[
         bool, Option("--follow", "-f", help="Then wait for more, until Ctrl-C.")

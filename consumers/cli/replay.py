@@ -33,10 +33,11 @@ class Mode(StrEnum):
 def replay(
     source: Source,
     config: Annotated[
-        Path | None, Option("--config", "-c", help="Without one, the features are inferred.")
+        Path | None,
+        Option("--config", "-c", help="A TOML config. Without one, features are inferred."),
     ] = None,
     label: Label = None,
-    mode: Annotated[Mode | None, Option(help="Overrides the config's.")] = None,
+    mode: Annotated[Mode | None, Option(help="The model's mode; by default the config's.")] = None,
     label_delay: Annotated[
         str,
         Option(
@@ -50,41 +51,53 @@ def replay(
         ),
     ] = None,
     start: Annotated[
-        str | None, Option("--from", metavar="X", help='An offset, a time, or an age such as "7d".')
+        str | None,
+        Option(
+            "--from",
+            metavar="X",
+            help='Start at an offset or a record number, a time, or an age such as "7d".',
+        ),
     ] = None,
     end: Annotated[
-        str | None, Option("--to", metavar="X", help="Likewise; itself left out.")
+        str | None, Option("--to", metavar="X", help="Stop before this; written as for --from.")
     ] = None,
     compare: Annotated[
         list[str] | None,
-        Option(metavar="OTHER", help="A config, a mode or a river classifier. May be repeated."),
+        Option(
+            metavar="OTHER",
+            help="Also run a config, a mode or a river classifier. May be repeated.",
+        ),
     ] = None,
     model: Annotated[Path | None, Option(metavar="F", help="Start from this saved model.")] = None,
-    learn: Annotated[bool, Option(help="--no-learn only scores --model.")] = True,
+    learn: Annotated[bool, Option(help="With --no-learn, only score the model of --model.")] = True,
     shuffle: Annotated[
         bool,
-        Option("--shuffle", help="A file's rows in random order; up to 1,000,000 and 256 MiB."),
+        Option(
+            "--shuffle", help="Replay a file in random order; up to 1,000,000 rows and 256 MiB."
+        ),
     ] = False,
     seed: Annotated[
-        int | None, Option(min=0, metavar="N", help="For --shuffle; by default 0.")
+        int | None, Option(min=0, metavar="N", help="The seed for --shuffle; by default 0.")
     ] = None,
     sort: Annotated[
-        bool, Option("--sort", help="A file's rows in order of time; as many as for --shuffle.")
+        bool, Option("--sort", help="Replay a file in order of time, within --shuffle's limits.")
     ] = False,
     keep_order: Annotated[
         bool,
-        Option("--keep-order", help="The order is real, though grouped by class or not by time."),
+        Option("--keep-order", help="Accept rows that are grouped by class, or out of time order."),
     ] = False,
     as_json: Annotated[bool, Option("--json", help="Print the results as JSON.")] = False,
     predictions: Annotated[
         Path | None, Option(metavar="F.jsonl", help="Write every prediction.")
     ] = None,
-    report: Annotated[Path | None, Option(metavar="F.html", help="Write charts.")] = None,
+    report: Annotated[
+        Path | None, Option(metavar="F.html", help="Write a report with charts.")
+    ] = None,
     save: Annotated[
         Path | None, Option(metavar="F", help="Save the model, for `model import`.")
     ] = None,
     time: Annotated[
-        str | None, Option(metavar="FIELD", help="A file's record times; by default record.time.")
+        str | None, Option(metavar="FIELD", help="The field with the time; by default record.time.")
     ] = None,
     bootstrap: Bootstrap = None,
     registry: Registry = None,

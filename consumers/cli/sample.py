@@ -12,9 +12,9 @@ def sample(
         bool, typer.Option("--tickets", help="Print support tickets in place of payments.")
     ] = False,
     days: Annotated[
-        int, typer.Option(min=1, max=3650, help="Of 2,000 payments or 200 tickets each.")
+        int, typer.Option(min=1, max=3650, help="How many days, of 2,000 payments or 200 tickets.")
     ] = 30,
-    after: Annotated[int, typer.Option(min=0, max=3650, help="Leave out so many days.")] = 0,
+    after: Annotated[int, typer.Option(min=0, max=3650, help="Start so many days later.")] = 0,
     seed: Annotated[int, typer.Option(min=0, help="Another seed gives other rows.")] = 1,
 ) -> None:
     """Print made-up card payments or support tickets as CSV, to try the other commands on."""

@@ -19,15 +19,16 @@ def send(
     file: Annotated[
         str, Argument(help="CSV, JSON, Parquet, ARFF or Excel, plain or gzipped; - for stdin.")
     ],
-    topic: Annotated[str, Option(help="Created if it does not exist.")],
+    topic: Annotated[str, Option(help="The topic, which is created if it does not exist.")],
     bootstrap: Bootstrap = None,
-    rate: Annotated[float | None, Option(metavar="N", help="Rows a second.")] = None,
-    key: Annotated[str | None, Option(metavar="FIELD", help="The message key.")] = None,
+    rate: Annotated[float | None, Option(metavar="N", help="Send N rows a second.")] = None,
+    key: Annotated[str | None, Option(metavar="FIELD", help="The key's field.")] = None,
     time: Annotated[
-        str | None, Option(metavar="FIELD", help="The Kafka timestamp; by default the present.")
+        str | None,
+        Option(metavar="FIELD", help="The field with the Kafka timestamp; by default now."),
     ] = None,
     partitions: Annotated[
-        int | None, Option(min=1, metavar="N", help="For a new topic; 1 by default.")
+        int | None, Option(min=1, metavar="N", help="A new topic's partitions; 1 by default.")
     ] = None,
     config_path: Annotated[
         Path | None,

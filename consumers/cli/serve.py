@@ -27,7 +27,8 @@ class LogLevel(StrEnum):
 def serve(
     config_file: ConfigFile,
     log_level: Annotated[
-        LogLevel, typer.Option(case_sensitive=False, help="The least severe line to log.")
+        LogLevel,
+        typer.Option(case_sensitive=False, help="The least severe line to log; by default info."),
     ] = LogLevel.INFO,
     log_json: Annotated[bool, typer.Option("--log-json", help="Log JSON lines.")] = False,
     replace_config: Annotated[

@@ -87,7 +87,7 @@ class KafkaSettings(BaseModel):
     oauth_token_url: Annotated[str, AfterValidator(_token_url)] | None = None
     """The token endpoint. Redirects are not followed, and HTTPS_PROXY is honoured."""
     oauth_client_id: str | None = None
-    """The client's id, which is sent with its secret as HTTP Basic."""
+    """The client's id, sent with its secret as HTTP Basic (`client_secret_basic`)."""
     oauth_client_secret: SecretStr | None = None
     """The client's secret."""
     oauth_client_secret_file: FilePath | None = None

@@ -56,7 +56,7 @@ class TopicSettings(_Section):
     start: str | date = "earliest"
     """Where a topic is first read from: "earliest", "latest", a time or an age."""
     skip_lost_input: bool = False
-    """Go on when input has expired unread, and do not stop."""
+    """Go on when input has expired unread. By default a worker stops."""
     predictions: Topic | None = None
     """The predictions' topic; by default `<name>.predictions`."""
     dead_letters: Topic | None = None

@@ -1,4 +1,8 @@
-"""Reading version 1 of the join's messages, which has an object for each id, as packed slots."""
+"""Reading version 1 of the join's messages, which has an object for each id, as packed slots.
+
+Its labels have no time of their own, so any correction replaces them. Its events lack the keys
+that a `label_share` counts by, so they count in none.
+"""
 
 from collections.abc import Sequence
 from typing import Any

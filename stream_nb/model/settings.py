@@ -33,9 +33,9 @@ class ModelSettings(BaseModel):
     max_classes: int = Field(default=256, ge=1, le=_LARGEST_CAP)
     """The most classes. Records of further ones are predicted, but not learned."""
     max_categories: int = Field(default=10_000, ge=1, le=_LARGEST_CAP)
-    """The most categories of one feature. Further ones give no evidence."""
+    """The most categories of one feature. Adaptive mode then drops rare ones; classic, new ones."""
     max_tokens: int = Field(default=200_000, ge=1, le=_LARGEST_CAP)
-    """The most words of one feature. Further ones give no evidence."""
+    """The most words of one feature, which are limited in the same way."""
 
     def renamed(self, rename: Callable[[str], str]) -> Self:
         """Return the settings with any given priors under their classes' new names."""

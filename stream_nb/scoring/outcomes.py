@@ -1,6 +1,5 @@
 """How predictions are scored against labels, for the metrics and for a replay alike."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
@@ -11,7 +10,6 @@ from stream_nb.records.segment_values import SegmentValues, take_segments
 
 # Whether the label came with its record, or was joined later to the prediction that was served.
 Basis = Literal["on_arrival", "as_served"]
-Confusion = Counter[tuple[str, str]]  # by the actual and the predicted class
 
 CONFIDENCE_BINS = 10
 _SMALLEST_CHANCE = 1e-15  # what a class that the model had not met is charged
