@@ -54,13 +54,13 @@ class GoalSettings(BaseModel):
     find: Annotated[str | None, BeforeValidator(as_name)] = None
     """The class that matters."""
     precision: _Share | None = None
-    """With `find`: flag as many records as can be, this precisely."""
+    """With `find`: flag as many records as possible at this precision."""
     recall: _Share | None = None
-    """With `find`: catch this share, with as few alerts as can be."""
+    """With `find`: catch this share, with as few alerts as possible."""
     alerts: str | None = None
     """With `find`: flag about this many, as a rate ("50/d") or a share ("1%")."""
     accuracy: _Share | None = None
-    """In place of `find`: answer as many records as can be, this accurately."""
+    """In place of `find`: answer as many records as possible at this accuracy."""
     segments: list[str] = Field(default=[], max_length=MAX_SEGMENT_FIELDS)
     """Up to 8 fields to break the scores down by. They need not be features."""
 
