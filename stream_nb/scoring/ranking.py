@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_nb.records.batch import Floats, Indices, Mask
-from stream_nb.scoring.class_codes import TRACKED_CLASSES
+from stream_nb.scoring.class_codes import RARE, TRACKED_CLASSES
 from stream_nb.scoring.outcomes import Outcomes
 
 # Bins are even in the asinh of the log odds: fine where probabilities usually lie, and still
@@ -84,6 +84,8 @@ class Ranking:
     def add(self, outcomes: Outcomes) -> None:
         """Count each outcome in the histograms of every class that had a probability."""
         names = outcomes.classes[: outcomes.chances.shape[1]]
+        if len(self._rows.keys() | names) > len(self._counts):
+            self._drop_retired(set(names))
         for name in names:
             if len(self._rows) < TRACKED_CLASSES:
                 self._rows.setdefault(name, len(self._rows))
@@ -95,6 +97,17 @@ class Ranking:
         counted = (outcomes.chances > 0) & (rows >= 0)
         cells = (2 * rows + own)[counted] * BINS + bins_of(outcomes.chances[counted])
         np.add.at(self._counts.reshape(-1), cells, 1)
+
+    def _drop_retired(self, known: set[str]) -> None:
+        """Free the histograms of the junk classes that the model has retired."""
+        kept = {
+            name: row
+            for name, row in self._rows.items()
+            if name in known or self._counts[row, 1].sum() > RARE
+        }
+        if len(kept) < len(self._rows):
+            self._counts = self._counts[list(kept.values())]
+            self._rows = {name: row for row, name in enumerate(kept)}
 
     def counts(self, name: str) -> Indices | None:
         """Return a class's two histograms: of the other records, and of its own."""

@@ -57,7 +57,8 @@ def test_memory_does_not_grow_with_the_number_of_labels(run):
             tracemalloc.stop()
 
     peak(10)  # loads the kernel
-    assert peak(24_000) < peak(8000) + 4_000_000
+    # Both are long enough to fill the scorekeeper's buffer.
+    assert peak(44_000) < peak(22_000) + 4_000_000
 
 
 def test_hundreds_of_real_classes_are_scored_apart(replay):
