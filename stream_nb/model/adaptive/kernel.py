@@ -179,7 +179,8 @@ def _train_layers(
         served = saved.levels[saved.slots[row]]
         recall_score(served, PAIRED_BYTE, classes, outgrown, scratch.paired)
     _sum_up(weighed, plain, model.trust[TRUST], saved, row, classes, scratch)
-    train_calibration(model.curve, scratch.errors, classes, actual, pace * weight)
+    # What a far younger model served says little of today's calibration.
+    train_calibration(model.curve, scratch.errors, classes, actual, (1 - outgrown) * weight)
     if saved.late[row]:
         softmax(scratch.errors, classes)
         train_trust(model.trust, actual, weight, classes, scratch)
