@@ -2,11 +2,15 @@
 
 import asyncio
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 
 import msgspec
 
+from stream_nb.formats.ids import Id
 from stream_nb.records.columns import Rejection
+from stream_nb.records.messages import concatenate_messages
 from stream_nb.records.values import as_text
 
 from ..config.service import Config
@@ -14,6 +18,11 @@ from ..metrics.monitor import Monitor
 from .answers import Answer, Posted, failure, first_fault, read_body
 from .posting import PostRoute
 from .relay import PATIENCE_S, Relay, Waiter
+
+# Checking and sending one record costs nearly as much as for many. So requests that come in quick
+# succession wait this long for each other, and a lone one does not wait.
+_ROUND_S = 0.04
+_Checked = tuple[Posted, Waiter] | Answer
 
 _AGAIN = "send it again, with the same id"
 _NOT_CONNECTED = Rejection("not_connected", f"the worker is not connected to Kafka; {_AGAIN}")
@@ -33,6 +42,9 @@ class EventsRoute(PostRoute):
         self._monitor = monitor
         self._config = config
         self._decoder = config.decoder()
+        self._gathered: list[bytes] = []
+        self._round: asyncio.Task[list[_Checked]]
+        self._next_round = 0.0
         self._no_id = Rejection(
             "no_id", f"the record has no id in the field {config.record.id!r}, to know a retry by"
         )
@@ -43,7 +55,7 @@ class EventsRoute(PostRoute):
 
     async def _answer_body(self, body: bytes) -> Answer:
         """Send the records unless one is bad, and wait a limited time for all their answers."""
-        checked = await self._work_on(body, self._check)
+        checked = await self._check_among_others(body)
         if isinstance(checked, Answer):
             return checked
         posted, waiter = checked
@@ -66,23 +78,54 @@ class EventsRoute(PostRoute):
                 return posted.failure(422, why, index, counted="maybe")
         return posted.answer(answers)
 
-    def _check(self, body: bytes) -> tuple[Posted, Waiter] | Answer:
-        """Return the records with their ids, spelled as in the join, or the first error."""
+    async def _check_among_others(self, body: bytes) -> _Checked:
+        """Check a body together with all that come before the next round of checks."""
+        if not self._gathered:
+            self._round = asyncio.create_task(self._check_gathered())
+        place = len(self._gathered)
+        self._gathered.append(body)
+        return (await asyncio.shield(self._round))[place]
+
+    async def _check_gathered(self) -> list[_Checked]:
+        """Wait until the next round is due, and check the bodies that have gathered by then."""
+        await asyncio.sleep(self._next_round - time.monotonic())
+        self._next_round = time.monotonic() + _ROUND_S
+        bodies = self._gathered
+        self._gathered = []
+        return await self._work_on(sum(map(len, bodies)), lambda: self._check(bodies))
+
+    def _check(self, bodies: list[bytes]) -> list[_Checked]:
+        """Return, for each body, its records with their ids, or its first error."""
         room = self._relay.room
         if room is None:
-            return failure(503, _NOT_CONNECTED, counted="no")
-        posted = read_body(body, time.time_ns() // 10**6)
-        if isinstance(posted, Answer):
-            return posted
-        if not posted.messages:
-            return posted, Waiter([], [])
+            return [failure(503, _NOT_CONNECTED, counted="no")] * len(bodies)
         if self._config is not self._monitor.config:  # a rename changes which labels are allowed
             self._config = self._monitor.config
             self._decoder = self._config.decoder()
-        decoded = self._decoder.decode(posted.messages)
-        if fault := first_fault(posted, decoded.positions, decoded.dead_letters):
-            return fault
-        ids = [(str(id) if type(id) is int else as_text(id) or "").encode() for id in decoded.ids]
+        now = time.time_ns() // 10**6
+        read = [read_body(body, now) for body in bodies]
+        checked = self._check_records([each for each in read if isinstance(each, Posted)], room)
+        return [next(checked) if isinstance(each, Posted) else each for each in read]
+
+    def _check_records(self, requests: list[Posted], room: int) -> Iterator[_Checked]:
+        """Decode the requests' records at once, or request by request if one of them is bad."""
+        messages = concatenate_messages([each.messages for each in requests if each.messages])
+        decoded = self._decoder.decode(messages)
+        if len(decoded.positions) == len(messages):
+            ids = iter(decoded.ids)
+            for posted in requests:
+                yield self._with_ids(posted, islice(ids, len(posted.messages)), room)
+        elif len(requests) > 1:
+            for posted in requests:
+                yield from self._check_records([posted], room)
+        else:
+            fault = first_fault(requests[0], decoded.positions, decoded.dead_letters)
+            assert fault
+            yield fault
+
+    def _with_ids(self, posted: Posted, given: Iterable[Id], room: int) -> _Checked:
+        """Return a request's records with their ids, spelled as in the join, or the first error."""
+        ids = [(str(id) if type(id) is int else as_text(id) or "").encode() for id in given]
         values = [value or b"" for value in posted.messages.values]
         for index, (id, value) in enumerate(zip(ids, values, strict=True)):
             if not id:

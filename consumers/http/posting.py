@@ -97,16 +97,16 @@ class PostRoute(ABC):
     async def _answer_body(self, body: bytes) -> Answer:
         """Answer a whole body, from a caller who may ask."""
 
-    async def _work_on(self, body: bytes, work: Callable[[bytes], T]) -> T:
-        """Return `work(body)`, which never runs in two threads at once.
+    async def _work_on(self, size: int, work: Callable[[], T]) -> T:
+        """Return the result of work on `size` bytes, which never runs in two threads at once.
 
         A large body gets a thread, so that probes are answered meanwhile. A small one is worked on
         at once, unless that thread is busy.
         """
-        if len(body) <= _SMALL_BYTES and not self._in_thread:
-            return work(body)
+        if size <= _SMALL_BYTES and not self._in_thread:
+            return work()
         self._in_thread += 1
         try:
-            return await asyncio.wrap_future(self._thread.submit(work, body))
+            return await asyncio.wrap_future(self._thread.submit(work))
         finally:
             self._in_thread -= 1

@@ -27,7 +27,7 @@ class PredictRoute(PostRoute):
         return self._committed.pipeline is not None
 
     async def _answer_body(self, body: bytes) -> Answer:
-        return await self._work_on(body, self._predict)
+        return await self._work_on(len(body), lambda: self._predict(body))
 
     def _predict(self, body: bytes) -> Answer:
         """Return the predictions for a whole body, or 503 while there is no model."""

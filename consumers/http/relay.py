@@ -59,16 +59,18 @@ class Relay:
         self.room: int | None = None  # the bytes that a record may have; None while not connected
         self._changed = threading.Condition()
         self._waiting: set[Waiter] = set()
+        self._records = 0  # in the waiting requests
         self._by_id: dict[bytes, set[Waiter]] = {}
         self._unsent: list[Waiter] = []
 
     def enter(self, waiter: Waiter) -> bool:
         """Queue a request until it `leave`s. Return False if too many wait already."""
         with self._changed:
-            records = sum(len(each.ids) for each in self._waiting) + len(waiter.ids)
+            records = self._records + len(waiter.ids)
             if len(self._waiting) >= MAX_WAITING_REQUESTS or records > MAX_WAITING_RECORDS:
                 return False
             self._waiting.add(waiter)
+            self._records = records
             for id in waiter.ids:
                 self._by_id.setdefault(id, set()).add(waiter)
             self._unsent.append(waiter)
@@ -79,6 +81,7 @@ class Relay:
         """Stop waiting for a request's answers, and return whether it may have reached Kafka."""
         with self._changed:
             self._waiting.remove(waiter)
+            self._records -= len(waiter.ids)
             for id in set(waiter.ids):
                 self._by_id[id].remove(waiter)
                 if not self._by_id[id]:

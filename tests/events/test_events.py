@@ -340,3 +340,21 @@ def test_a_renamed_class_is_allowed_under_either_name(service, door):
     assert entrance.ask(event(0, label="a")) == first
     assert [entrance.ask(event(n, label=x))[0] for n, x in enumerate("abz", 1)] == [200, 200, 400]
     assert service.model()["class_counts"] == {"b": 3}
+
+
+@pytest.mark.parametrize("other", [event("c"), event("c", size="big"), {"size": 1.0}, []])
+def test_requests_that_are_checked_together_get_their_own_answers(
+    service, door, monkeypatch, other
+):
+    monkeypatch.setattr(events, "_ROUND_S", 0.3)
+    asked = door(service.start())
+    asked.ask(event("first"))  # so that the next ones wait for the same round
+    calls = [asked.call(body) for body in ([event("a"), event("b")], other)]
+    assert asked.ask(event("d"))[1]["id"] == "d"
+    while wait(calls, 0.002).not_done:
+        asked.clients.send(0)
+        service.settle()
+        asked.clients.listen()
+    assert [each["id"] for each in calls[0].result()[1]] == ["a", "b"]
+    assert calls[1].result()[0] == (200 if other in (event("c"), []) else 400)
+    assert seen(service) == 4 + (other == event("c"))
