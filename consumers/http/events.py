@@ -9,9 +9,9 @@ from itertools import islice
 import msgspec
 
 from stream_nb.formats.ids import Id
+from stream_nb.join.arrivals import canonical_ids
 from stream_nb.records.columns import Rejection
 from stream_nb.records.messages import concatenate_messages
-from stream_nb.records.values import as_text
 
 from ..config.service import Config
 from ..metrics.monitor import Monitor
@@ -125,7 +125,7 @@ class EventsRoute(PostRoute):
 
     def _with_ids(self, posted: Posted, given: Iterable[Id], room: int) -> _Checked:
         """Return a request's records with their ids, spelled as in the join, or the first error."""
-        ids = [(str(id) if type(id) is int else as_text(id) or "").encode() for id in given]
+        ids = [id or b"" for id in canonical_ids(list(given))]
         values = [value or b"" for value in posted.messages.values]
         for index, (id, value) in enumerate(zip(ids, values, strict=True)):
             if not id:

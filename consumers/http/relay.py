@@ -5,11 +5,11 @@ Any worker does so, in threads with clients of their own, whoever owns that topi
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, InvalidStateError
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import structlog
 
@@ -21,6 +21,7 @@ from ..kafka.port import Cluster, Partition
 from ..kafka.retries import REQUEST_HEADER, Answers
 from ..kafka.size_limits import message_room
 from ..metrics.health import Health
+from ..runtime.background import in_background
 
 log = structlog.get_logger()
 
@@ -152,20 +153,10 @@ class RelayClients:
                 self._relay.deliver(id, answer)
 
 
-@contextmanager
-def relaying(config: Config, relay: Relay, health: Health) -> Iterator[None]:
+def relaying(config: Config, relay: Relay, health: Health) -> AbstractContextManager[None]:
     """Keep the relay connected in the background, until the block ends."""
-    stop = threading.Event()
-    thread = threading.Thread(
-        target=_relay_until, args=(stop, config, relay, health), name="answers", daemon=True
-    )
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        relay.disconnect()
-        thread.join(_RETRY_S)  # a call to a dead broker must not hold up the exit
+    work = partial(_relay_until, config=config, relay=relay, health=health)
+    return in_background("answers", work, _RETRY_S, relay.disconnect)
 
 
 def _relay_until(stop: threading.Event, config: Config, relay: Relay, health: Health) -> None:

@@ -7,8 +7,8 @@ reporting when the worker's loop hangs.
 import math
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing
+from functools import partial
 
 import structlog
 
@@ -21,6 +21,7 @@ from ..kafka.partition_log import scan
 from ..kafka.port import Cluster, KafkaTroubleError, Partition, Writer, partitions_of
 from ..kafka.service_topics import MONITORING_PARTITION
 from ..metrics.health import Health
+from ..runtime.background import in_background
 from ..runtime.clock import Clock
 from .live import LiveView
 from .service import WorkerReport
@@ -97,20 +98,13 @@ class ReportExchange:
         self._sent_at = now
 
 
-@contextmanager
-def exchanging_reports(config: Config, live: LiveView, health: Health) -> Iterator[None]:
+def exchanging_reports(
+    config: Config, live: LiveView, health: Health
+) -> AbstractContextManager[None]:
     """Exchange reports with the service's other workers in the background, until the block ends."""
-    stop = threading.Event()
     live.expect(None)
-    thread = threading.Thread(
-        target=_exchange_until, args=(stop, config, live, health), name="reports", daemon=True
-    )
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join(_TURN_S)  # a call to a dead broker must not hold up the exit
+    work = partial(_exchange_until, config=config, live=live, health=health)
+    return in_background("reports", work, _TURN_S)
 
 
 def _exchange_until(stop: threading.Event, config: Config, live: LiveView, health: Health) -> None:

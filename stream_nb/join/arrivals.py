@@ -52,7 +52,7 @@ class Arrivals:
         self.decoded = decoded
         unlabelled = ~decoded.batch.labelled
         self.rows = _with_ids(decoded, unlabelled)
-        self._ids = _canonical(take_ids(decoded.ids, self.rows))
+        self._ids = canonical_ids(take_ids(decoded.ids, self.rows))
         unjoinable = np.delete(decoded.row_labels, self.rows)[np.delete(unlabelled, self.rows)]
         unknown = int(np.count_nonzero(unjoinable != MISSING))
         self.without_id = Counter(no_id=len(unjoinable) - unknown, unknown=unknown)
@@ -78,7 +78,7 @@ class Arrivals:
             groups.append(self._labels(ROW_LABEL, decoded.positions[rows], ids, labels))
         rows = _with_ids(decoded, decoded.batch.labelled)
         if len(rows):
-            keys = _canonical(take_ids(decoded.ids, rows))
+            keys = canonical_ids(take_ids(decoded.ids, rows))
             labels = classes[decoded.batch.labels[rows]]
             nothing = Blobs.nulls(len(rows))
             groups.append(_Group(LEARNED, decoded.positions[rows], keys, labels, nothing))
@@ -87,7 +87,7 @@ class Arrivals:
     def _labels(self, state: int, positions: Indices, ids: Sequence[Id], labels: Blobs) -> _Group:
         """Give each label its message, in case it conflicts and becomes a dead letter."""
         origins = pack_origins(self.decoded.messages.take(positions)) if ids else Blobs.nulls(0)
-        return _Group(state, positions, _canonical(ids), labels, origins)
+        return _Group(state, positions, canonical_ids(ids), labels, origins)
 
     def _room_for_evidence(self, model: ModelShape) -> SavedEvidence:
         """Reserve room for the waiting rows' evidence, or if that is large, for a sample's."""
@@ -134,7 +134,7 @@ def _merged(groups: list[_Group], times: Indices, context: int) -> Items:
     )
 
 
-def _canonical(ids: Sequence[Id]) -> Blobs:
+def canonical_ids(ids: Sequence[Id]) -> Blobs:
     """Return each id as the bytes that the join compares, so that 17, 17.0 and "17" are one."""
     if isinstance(ids, AsciiIds):
         return Blobs(ids.data, ids.starts, ids.sizes)
@@ -142,5 +142,5 @@ def _canonical(ids: Sequence[Id]) -> Blobs:
     if (types := set(map(type, ids))) == {int}:
         return Blobs.of_lines("\n".join([*map(str, ids), ""]).encode())
     if types == {str} and (words := AsciiIds.if_all(Blobs.of(list(map(str.encode, given))))):
-        return _canonical(words)
+        return canonical_ids(words)
     return Blobs.of([(str(id) if type(id) is int else as_text(id) or "").encode() for id in ids])
