@@ -117,7 +117,6 @@ class ReplayedModel:
         self._label_delay = 0  # the usual one lately, in the join's `progress`
         # Scores cover what arrived after this `progress` of the join; without one, any number.
         self._scoring_after: int | None = 0
-        self._pipeline.predict(NO_MESSAGES)  # loads the kernel, outside the timing
 
     def feed(self, messages: Messages, first: int) -> Iterator[StepResult]:
         """Process messages, the first of which has the position `first`, and yield each result."""

@@ -1,7 +1,7 @@
 """One pass over a source: every model predicts each record, is scored, then learns."""
 
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, BinaryIO
@@ -16,6 +16,7 @@ from stream_nb.offline.backtest.judgement import Judgement, judge_replay
 from stream_nb.offline.backtest.label_order import LabelOrder
 from stream_nb.offline.backtest.results import DRIFT_KINDS, Contender, DriftMark, Results
 from stream_nb.offline.backtest.scorecard import AFTER_EMPTY, Phases, Scorecard
+from stream_nb.records.columns import build_batch
 from stream_nb.records.messages import WHOLE_FILE, DeadLetter, Partition
 from stream_nb.scoring.baselines import WithBaselines
 from stream_nb.scoring.class_codes import TRACKED_CLASSES
@@ -96,6 +97,8 @@ class Trial:
         self._late_labels = Counter({"joined": 0} if config.labels else {})
         self._skipped = Counter[str]()
         self._warnings: dict[str, None] = {}
+        no_rows, _ = build_batch(self._model.schema, 0, defaultdict(list))
+        self._model.predict(no_rows)  # loads the kernel, outside the timing
         self._started = time.perf_counter()
         self.records = 0
         self.scoring = scoring

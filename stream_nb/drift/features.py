@@ -19,7 +19,7 @@ from stream_nb.drift.windows import (
     alarm_deviations,
 )
 from stream_nb.errors import quote
-from stream_nb.kernels.jit import entry_point, vectorised
+from stream_nb.kernels.jit import compiled, entry_point, vectorised
 from stream_nb.records.batch import MISSING, Batch, Codes, Floats, Indices, Mask
 from stream_nb.records.schema import Schema
 
@@ -249,7 +249,7 @@ def _take_rows(
             return row
 
 
-@vectorised
+@compiled
 def _test_block(
     block: _Block, windows: Windows, edges: Floats, deviations: float, peaks: Floats
 ) -> bool:

@@ -1,6 +1,6 @@
 """The address of an array's item, in a third of the LLVM code that numba emits for it."""
 
-from typing import Any
+from typing import Any, Literal
 
 from numba.core import cgutils, types
 
@@ -28,3 +28,15 @@ def index_parts(context: Any, builder: Any, kind: Any, index: Any) -> list[Any]:
         return [context.cast(builder, index, kind, types.intp)]
     given = zip(cgutils.unpack_tuple(builder, index), kind, strict=True)
     return [context.cast(builder, value, each, types.intp) for value, each in given]
+
+
+def mark_access(access: Any, kind: Literal["item", "field"]) -> Any:
+    """Tell LLVM whether a load or store is of an array's item, or of a referenced tuple's field.
+
+    It then knows that storing an item moves no array, and looks each array up outside its loops.
+    """
+    module = access.module
+    offset = cgutils.intp_t(0)
+    node = module.add_metadata([kind, module.add_metadata(["stream_nb"]), offset])
+    access.set_metadata("tbaa", module.add_metadata([node, node, offset]))
+    return access

@@ -15,7 +15,7 @@ from numba.core import cgutils, types
 from numba.core.datamodel import models
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 
-from stream_nb.kernels.items import index_parts, item_address
+from stream_nb.kernels.items import index_parts, item_address, mark_access
 from stream_nb.kernels.jit import CHECKING_BOUNDS, inlined
 
 Lanes: TypeAlias = Any
@@ -122,7 +122,8 @@ def put(_: Any, array: Any, index: Any, given: Any) -> Any:
 
     def emit(context: Any, builder: Any, call: Any, values: Any) -> None:
         address = _address(context, builder, call.args, values, lanes)
-        builder.store(_cast(context, builder, values[2], given, lanes), address, align=1)
+        store = builder.store(_cast(context, builder, values[2], given, lanes), address, align=1)
+        mark_access(store, "item")
 
     return types.none(array, index, given), emit
 

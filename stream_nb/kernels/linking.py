@@ -13,6 +13,8 @@ from numba.core import codegen
 class KernelLibrary(codegen.JITCodeLibrary):
     """The LLVM module of a kernel that Python calls."""
 
+    vectorise = False
+
     def _optimize_functions(self, module: Any) -> None:
         """Shrink new code with a few cheap passes, before it is copied into every caller."""
         module.data_layout = self._codegen._data_layout
@@ -23,13 +25,19 @@ class KernelLibrary(codegen.JITCodeLibrary):
         passes.run(module, self._codegen._pass_builder())
 
     def _optimize_final_module(self) -> None:
-        """Optimise the module, without numba's first pass, which prepares to prune refcounts."""
-        passes, builder = self._codegen._module_pass_manager()
-        passes.run(self._final_module, builder)
+        """Optimise the module, and leave its loops as they are, unless it is to `vectorise`."""
+        tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+        tuning.loop_vectorization = self.vectorise
+        tuning.loop_unrolling = self.vectorise
+        tuning.loop_interleaving = self.vectorise
+        builder = llvm.create_pass_builder(self._codegen._tm, tuning)
+        builder.getModulePassManager().run(self._final_module, builder)
 
 
 class VectorHelperLibrary(KernelLibrary):
     """The LLVM module of a helper whose loops are vectorised before its callers take it in."""
+
+    vectorise = True
 
     def _finalize_final_module(self) -> None:
         """Make no machine code, since only other modules use this one."""

@@ -13,7 +13,7 @@ from typing import Any
 from numba.core import compiler, ir, lowering, typed_passes, types, untyped_passes
 from numba.core.compiler_machinery import register_pass
 
-from stream_nb.kernels.items import index_parts, item_address
+from stream_nb.kernels.items import index_parts, item_address, mark_access
 from stream_nb.kernels.linking import HelperLibrary, KernelLibrary, VectorHelperLibrary
 from stream_nb.kernels.progress import report_compiling
 from stream_nb.kernels.references import Reference
@@ -29,17 +29,11 @@ _NEEDLESS_PASSES = (
 
 
 class _Lower(_NumbaLower):  # type: ignore[misc]
-    """numba's lowering to LLVM, with unsigned array indices and, by default, plain loops."""
+    """numba's lowering to LLVM, with unsigned array indices."""
 
     def pre_lower(self) -> None:
-        """Retype each array index as unsigned, so that numba emits no test for a negative one.
-
-        Unless the function is to be vectorised, also have LLVM optimise it for size, which leaves
-        its loops as written.
-        """
+        """Retype each array index as unsigned, so that numba emits no test for a negative one."""
         super().pre_lower()
-        if not self.metadata.get("vectorise"):
-            self.builder.function.attributes.add("optsize")
         self._describe_references()
         calls = self.fndesc.calltypes
         for step, call in list(calls.items()):
@@ -79,7 +73,8 @@ class _Lower(_NumbaLower):  # type: ignore[misc]
         if not _picks_number(call):
             return super().lower_setitem(array, index, value, call)
         number = self._cast_var(value, call.args[0].dtype)
-        return self.builder.store(number, self._address(array, index), align=1)
+        store = self.builder.store(number, self._address(array, index), align=1)
+        return mark_access(store, "item")
 
     def _address(self, array: Any, index: Any) -> Any:
         """Emit code for a pointer to `array[index]`, given those two variables."""

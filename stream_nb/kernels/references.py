@@ -15,6 +15,8 @@ from numba.core.datamodel import models
 from numba.core.typing import templates
 from numba.core.typing.typeof import typeof_impl
 
+from stream_nb.kernels.items import mark_access
+
 _MOST_FIELDS_BY_VALUE = 3
 _typeof_tuple = typeof_impl.dispatch(tuple)
 
@@ -74,4 +76,10 @@ class _FieldTyper(templates.AttributeTemplate):
 def _read_field(context: Any, builder: Any, reference: Reference, pointer: Any, field: str) -> Any:
     """Emit code for `reference.field`."""
     index = reference.target.fields.index(field)
-    return builder.load(cgutils.gep_inbounds(builder, pointer, 0, index))
+    load = builder.load(cgutils.gep_inbounds(builder, pointer, 0, index))
+    if isinstance(reference.target.types[index], Reference):
+        # So that LLVM may read its fields ahead of a loop that might not have needed them.
+        size = context.get_abi_sizeof(load.type.pointee)
+        for name, number in (("dereferenceable", size), ("align", 8)):
+            load.set_metadata(name, builder.module.add_metadata([cgutils.intp_t(number)]))
+    return mark_access(load, "field")
