@@ -42,7 +42,8 @@ _TUNING: list[_Row] = [
     ("producer", "transaction_timeout_ms", "transaction.timeout.ms", port.TRANSACTION_TIMEOUT_MS),
     ("producer", "delivery_timeout_ms", None, port.CALL_TIMEOUT_S * 1000),
     ("producer", "max_block_ms", None, port.CALL_TIMEOUT_S * 1000),
-    ("producer", "batch_size", "batch.size", 500_000),
+    # Near Kafka's default limit, since kafka-python sends a partition one batch at a time.
+    ("producer", "batch_size", "batch.size", (850_000, 500_000)),
     ("producer", "linger_ms", "linger.ms", 100),  # every step ends with a flush
     ("producer", None, "queue.buffering.max.messages", 0),  # a step is bounded already
 ]

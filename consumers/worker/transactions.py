@@ -75,10 +75,9 @@ class StepWriter:
         self, result: StepResult, watermarks: dict[Partition, Watermark] | None = None
     ) -> None:
         """Queue the step's other outputs in the same transaction."""
-        self._begin()
-        # First, so that these large messages travel while the predictions are handed over.
-        self._write_log_entries(result, watermarks or {})
+        # The log's entry wakes kafka-python's sender, which then enlists all partitions at once.
         self.write_ahead(result)
+        self._write_log_entries(result, watermarks or {})
         if result.dead_letters:
             keys, values, headers = zip(*map(self._as_sent, result.dead_letters), strict=True)
             self._writer.send_many(self._config.dead_letters_topic, keys, values, None, headers)
