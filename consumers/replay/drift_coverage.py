@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from stream_nb.drift.rises import GROUP
 from stream_nb.drift.windows import BLOCK, MIN_REFERENCE
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import Batch
@@ -18,6 +19,7 @@ class DriftCoverage:
 
     def __init__(self) -> None:
         self._labels = Counter[Basis]()  # each basis has a detector of its own
+        self._unpredicted = Counter[Basis]()  # as many of those labels raise no alarm
         self._settled = 0
         self._features: set[str] = set()
 
@@ -28,6 +30,7 @@ class DriftCoverage:
         """
         informed = scores.informed
         self._labels[basis] += int(informed[batch.labelled].sum())
+        self._unpredicted[basis] += int((~informed[batch.labelled]).sum())
         if basis == "on_arrival":
             # Predictions are watched only once twice the warm-up's records have passed.
             after_warm_up = int(informed.sum())
@@ -40,7 +43,8 @@ class DriftCoverage:
     def untested(self, features: Iterable[str]) -> dict[str, str]:
         """Say why each kind of drift was not tested. `feature` is there only if none was."""
         reasons = {}
-        if max(self._labels.values(), default=0) < FEWEST_LABELS:
+        untested = {basis: count // GROUP * GROUP for basis, count in self._unpredicted.items()}
+        if max((self._labels - Counter(untested)).values(), default=0) < FEWEST_LABELS:
             reasons["concept"] = f"it takes {FEWEST_LABELS} labels after the warm-up"
         if self._features.isdisjoint(features):
             reasons["feature"] = f"it takes {FEWEST_RECORDS:,} records of a steady feature"

@@ -11,6 +11,7 @@ import numpy as np
 
 from stream_nb.drift.alarm import Alarm
 from stream_nb.drift.error_series import ErrorSeries, Rise, StoredErrors, Strictness
+from stream_nb.drift.predictions import MOST_SETTLING
 from stream_nb.drift.rises import GROUP
 from stream_nb.errors import quote
 from stream_nb.records.batch import Codes, Indices, Mask
@@ -55,6 +56,7 @@ class ConceptDrift:
         self._classes: dict[str, ErrorSeries] = {}
         self._labels = 0  # how many it has seen, and so the number of the next
         self._restarted = 0  # the number of the first label since the last alarm
+        self._settled = 0  # and of the first after the model's warm-up
 
     @classmethod
     def restore(cls, stored: StoredConcept) -> "ConceptDrift":
@@ -85,6 +87,14 @@ class ConceptDrift:
         since_alarm = self._labels - self._restarted
         return StoredConcept(self._served.store(), self._lasting.store(), classes, since_alarm)
 
+    def settle(self, unpredicted: int) -> None:
+        """Take the number of labels that met an empty model, and raise no alarm for as many more.
+
+        Late labels take that long once more to judge the model's first predictions, and so tune it.
+        """
+        left = max(self._settled - self._labels, 0) + unpredicted
+        self._settled = self._labels + min(left, MOST_SETTLING)
+
     def update(
         self, rows: Indices, labels: Codes, classes: Sequence[str], wrong: Mask, lasting_wrong: Mask
     ) -> list[Alarm]:
@@ -98,9 +108,9 @@ class ConceptDrift:
         while found := self._first_rise(tests):
             rise, test = found
             row = rows.item(rise.label - first)
-            alarms.append(
-                Alarm(row, "concept", None, test.measure, rise.before, rise.after, label=test.label)
-            )
+            if rise.label >= self._settled:
+                change = test.measure, rise.before, rise.after
+                alarms.append(Alarm(row, "concept", None, *change, label=test.label))
             self._restarted = rise.label + 1
             for series in (self._served, self._lasting, *self._classes.values()):
                 series.restart()

@@ -28,7 +28,7 @@ _SAID, _OTHERS, _CHANCES = range(3)
 _TESTED_COUNTS = 2
 _ODDS_WORTH_AN_ALARM = 2.5
 _CONFIRMING_ODDS = 1.3
-_MOST_SETTLING = 100_000  # records
+MOST_SETTLING = 100_000  # records
 _SMALLEST_SHARE = 1e-5  # keeps the odds of a class that is never predicted finite
 
 
@@ -92,7 +92,7 @@ class PredictionDrift:
         Late labels take that long once more to judge the model's first predictions, and so tune it.
         """
         rows = np.flatnonzero(scores.informed)
-        self._settling = min(self._settling + len(scores.predicted) - len(rows), _MOST_SETTLING)
+        self._settling = min(self._settling + len(scores.predicted) - len(rows), MOST_SETTLING)
         skipped = min(self._settling, len(rows))
         self._settling -= skipped
         return rows[skipped:]

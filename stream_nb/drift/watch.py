@@ -65,12 +65,14 @@ class DriftWatch:
         if basis == "on_arrival":
             alarms += self.features.update(batch) + self._predictions.update(scores)
         informed = scores.informed[outcomes.rows]
+        if len(informed) and basis not in self._concepts:
+            self._concepts[basis] = ConceptDrift()
+        if not informed.all():
+            self._concepts[basis].settle(int((~informed).sum()))
         if informed.any():
             rows = outcomes.rows[informed]
             wrong = ~outcomes.marks.right[informed]
             lasting_wrong = _lasting_wrong(scores, outcomes)[informed]
-            if basis not in self._concepts:
-                self._concepts[basis] = ConceptDrift()
             alarms += self._concepts[basis].update(
                 rows, batch.labels[rows], batch.classes, wrong, lasting_wrong
             )

@@ -49,6 +49,15 @@ def test_the_first_labels_arrival_is_no_prediction_drift(rng, positives):
     assert [alarm for alarm in alarms if alarm.kind == "prediction"] == []
 
 
+@pytest.mark.parametrize(("rise_at", "alarms"), [(1000, 0), (6000, 1)])
+def test_errors_raise_no_alarm_until_a_second_label_delay_has_passed(rng, rise_at, alarms):
+    concept = ConceptDrift()
+    concept.settle(3000)
+    found = concept.update(*outcomes(rng, rise_at, 0.1))
+    found += concept.update(*outcomes(rng, 4000, 0.6))
+    assert len(found) == alarms
+
+
 @pytest.mark.parametrize("what", FEATURE_CHANGES)
 def test_one_change_is_one_alarm_that_names_its_feature(rng, what):
     (feature, change), drift = FEATURE_CHANGES[what], FeatureDrift(SCHEMA)

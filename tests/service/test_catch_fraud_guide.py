@@ -25,6 +25,7 @@ def test_a_file_becomes_a_service_that_flags_a_stolen_card(broker, tmp_path):
         trained = guide.run("Train the model")
         assert float(re.search(r"'fraud' \(([\d.]+)%\)", trained)[1]) > 50
         assert "the likeliest class" not in trained  # the goal decides
+        assert "Drift alarms" not in trained
 
         guide.skip("Start Kafka")
         guide.run("Start the service")
