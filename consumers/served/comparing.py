@@ -13,6 +13,7 @@ import numpy as np
 
 from stream_nb.errors import InputError, quote
 from stream_nb.join.clock import FOREVER
+from stream_nb.join.horizon import QUIET_MS
 from stream_nb.offline.backtest.pairing import compare_models
 from stream_nb.records.edits import Edits
 from stream_nb.records.messages import Messages
@@ -35,7 +36,6 @@ from .scoring import PairedScores
 
 _STANDARD_ERRORS = 3  # since users ask again and again, until there is a winner
 _CLOCK_ERROR_MS = 3_600_000  # between the inputs' producers and the workers
-_QUIET_MS = 5000  # as in a worker: without records for so long, the wall clock tells the time
 _SHORTEST_STEP = 10  # messages
 _LONGEST_STEP = 5000
 _SCORED = [Phase.SETTLED]
@@ -85,6 +85,46 @@ def compare_services(
     live = renamed_config(live, edits)
     candidate = renamed_config(candidate, edits)
     judge = Judge(live.goal.model_copy(update={"segments": []}), live.decisions, _STANDARD_ERRORS)
+    scores, both_served, seconds_read = _score_trial(cluster, live, candidate, edits, judge, clock)
+    aim = judge.aim(scores.live.tally(_SCORED))
+    ours = scores.candidate.entry(_SCORED, aim.sought)
+    theirs = scores.live.entry(_SCORED, aim.sought)
+    winner = None
+    lack: str | None
+    if not both_served:
+        lack = "the two have served no record in common. Are both running?"
+    elif not scores.settled:
+        lack = f"the candidate is warming up. {describe_warm_up(live.feature_schema, candidate)}"
+    else:
+        lack = _lack_of_labels(theirs.tally, aim)
+    if lack:
+        lack += _note_on_retention(cluster, candidate)
+    else:
+        result, _ = compare_models(judge, aim, ours, theirs)
+        if result != "beats":
+            new = new_features(live.feature_schema, candidate.feature_schema)
+            lack = _handicap(scores, new, seconds_read)
+        if not lack:
+            winner = {"beats": candidate.name, "loses": live.name}.get(result)
+    return Comparison(
+        winner,
+        bool(lack),
+        f"It is too early: {lack}" if lack else _verdict(winner, live.name, candidate.name, aim),
+        {"measure": aim.measure, "class": aim.sought},
+        both_served,
+        scores.left_out,
+        theirs.tally.labelled,
+        {live.name: judge.scores(theirs.tally, aim), candidate.name: judge.scores(ours.tally, aim)},
+    )
+
+
+def _score_trial(
+    cluster: Cluster, live: Config, candidate: Config, edits: Edits, judge: Judge, clock: Clock
+) -> tuple[PairedScores, int, float]:
+    """Score both services' predictions against the inputs' labels.
+
+    Also return how many records both served, and how many seconds of record time were read.
+    """
     new = new_features(live.feature_schema, candidate.feature_schema)
     labelled_by = _labelling_config(live, candidate)
     topics = sorted({*labelled_by.inputs, *([live.events_topic] if live.http.events else [])})
@@ -107,45 +147,22 @@ def compare_services(
                 for batch in labeller.step(messages):
                     scores.add(batch, labeller.position)
             if (
-                now - pairs.last_time >= _QUIET_MS
+                now - pairs.last_time >= QUIET_MS
                 and cluster.offsets([*start], "latest") == inputs.end
             ):
                 for batch in labeller.expire(now):
                     scores.add(batch, labeller.position)
-        both_served = pairs.count()
+        return scores, pairs.count(), labeller.seconds_read
 
-    aim = judge.aim(scores.live.tally(_SCORED))
-    ours = scores.candidate.entry(_SCORED, aim.sought)
-    theirs = scores.live.entry(_SCORED, aim.sought)
-    winner = None
-    lack: str | None
-    if not both_served:
-        lack = "the two have served no record in common. Are both running?"
-    elif not scores.settled:
-        lack = f"the candidate is warming up. {describe_warm_up(live.feature_schema, candidate)}"
-    else:
-        lack = _lack_of_labels(theirs.tally, aim)
+
+def _note_on_retention(cluster: Cluster, candidate: Config) -> str:
+    """Return a sentence to add if Kafka has deleted predictions of the trial, or else nothing."""
     published = partitions_of(cluster, [candidate.predictions_topic])
-    if lack and any(cluster.offsets(published, "earliest").values()):
-        lack += (
-            " Kafka has deleted the candidate's oldest predictions. If labels take longer to come,"
-            " raise retention.ms of the inputs and of both services' predictions."
-        )
-    if not lack:
-        result, _ = compare_models(judge, aim, ours, theirs)
-        if result != "beats":
-            lack = _handicap(scores, new, labeller.seconds_read)
-        if not lack:
-            winner = {"beats": candidate.name, "loses": live.name}.get(result)
-    return Comparison(
-        winner,
-        bool(lack),
-        f"It is too early: {lack}" if lack else _verdict(winner, live.name, candidate.name, aim),
-        {"measure": aim.measure, "class": aim.sought},
-        both_served,
-        scores.left_out,
-        theirs.tally.labelled,
-        {live.name: judge.scores(theirs.tally, aim), candidate.name: judge.scores(ours.tally, aim)},
+    if not any(cluster.offsets(published, "earliest").values()):
+        return ""
+    return (
+        " Kafka has deleted the candidate's oldest predictions. If labels take longer to come,"
+        " raise retention.ms of the inputs and of both services' predictions."
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from stream_nb.join.clock import NEVER
-from stream_nb.join.horizon import ExpiryLimit, Horizon
+from stream_nb.join.horizon import Backfill, ExpiryLimit, Horizon
 from stream_nb.join.late_join import LateJoin
 from stream_nb.join.partition import JoinPartition
 
@@ -41,6 +41,7 @@ class JoinTopics:
         self._trimmer = Trimmer(cluster)
         self._trimmed_at = clock.monotonic()
         self._horizon = Horizon()
+        self._backfill = Backfill(join.settings.wait_ms)
         self._pending: dict[Partition, _PendingLimit] = {}
         self._inbox_ends: Offsets = {}
         self._overdue_ends: Offsets = {}  # the same, if the ends before them were not reached
@@ -60,6 +61,10 @@ class JoinTopics:
         for inbox in gained:
             self.rebuild.start(self.join.own(inbox.number, whole=False), self._changes(inbox))
         self.rebuild.run_briefly()
+        for each in owned.values():  # a new input's former owner may have forwarded to it
+            each.caught_up = False
+        if self.rebuilt:
+            self._note_caught_up(self._cluster.offsets(list(self.rebuilt), "latest"))
 
     @property
     def rebuilt(self) -> dict[Partition, JoinPartition]:
@@ -92,6 +97,7 @@ class JoinTopics:
         limit = self._expiry_limit()
         # Looked up after the log was read, so they cover all that those steps forwarded.
         ends = self._cluster.offsets([*rebuilt, *map(self._changes, rebuilt)], "latest")
+        self._note_caught_up(ends)
         read = {inbox: self._replica.offsets[inbox] for inbox in rebuilt}
         # Requests keep coming while the inputs wait, so neither target moves until it is reached.
         if not self.is_behind(read):
@@ -105,6 +111,11 @@ class JoinTopics:
         if self._clock.monotonic() - self._trimmed_at >= _TRIM_EVERY_S:
             self._trim()
 
+    def _note_caught_up(self, ends: Offsets) -> None:
+        """Mark the inboxes that are committed up to these ends, which follow the last step."""
+        for inbox, owned in self.rebuilt.items():
+            owned.caught_up |= self._replica.offsets[inbox] >= ends[inbox]
+
     def _expiry_limit(self) -> ExpiryLimit:
         """Work out how far waiting events may expire without missing a label that is in Kafka."""
         replica = self._replica
@@ -116,9 +127,17 @@ class JoinTopics:
             partition: time for partition, time in replica.clocks.items() if partition in ends
         }
         unread_from = _earliest_unread(replica.watermarks, clocks)
-        return self._horizon.advance(
+        limit = self._horizon.advance(
             ends, replica.offsets, clocks, self.join.progress, now, unread_from
         )
+        backfilling = self._backfill.may_go_on(ends, replica.offsets, clocks, now)
+        return limit._replace(time=NEVER) if backfilling and self._can_put_off_expiry() else limit
+
+    def _can_put_off_expiry(self) -> bool:
+        """Tell whether expiry would only free room, of which half is still free."""
+        settings = self.join.settings
+        room = settings.max_waiting * len(self.join.owned) / settings.partitions
+        return not settings.otherwise and sum(self.join.waiting.values()) < room / 2
 
     def _trim(self) -> None:
         """Delete what no rebuild needs."""

@@ -103,6 +103,7 @@ class Session:
             settings = config.join_settings(self._topics.join_partitions, durable=True)
             known = partial(known_values, replica.model)
             join = cleanup.enter_context(closing(LateJoin(settings, replica.edits, known)))
+            join.message_bytes = self._topics.event_bytes
             self._join_topics = JoinTopics(cluster, config, replica, join, clock)
             cleanup.callback(self._join_topics.rebuild.close)
         schemas = None

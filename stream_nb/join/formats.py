@@ -1,6 +1,7 @@
 """The messages of the two topics behind the late-label join."""
 
 from collections.abc import Callable, Iterator, Mapping
+from itertools import pairwise
 
 import msgspec
 import numpy as np
@@ -48,22 +49,26 @@ FORWARD = SealedFormat("join message", b"SNBJ", 3, Forward)
 CHANGES = SealedFormat("waiting-store change", b"SNBW", 3, StoreChange)
 
 
-def forward_messages(
-    items: Items, contexts: Mapping[int, bytes], partitions: int
-) -> Iterator[tuple[int, bytes]]:
-    """Yield the messages that carry items to the join, each with the partition of their ids."""
-
-    def seal(used: dict[int, bytes], packed: bytes) -> bytes:
-        return FORWARD.seal(Forward(partitions, used, packed))
-
+def by_partition(items: Items, partitions: int) -> Iterator[tuple[int, Slots]]:
+    """Yield the number of each join partition that has some of these ids, and its packed items."""
     numbers = checksums_of(items.ids) % partitions
     order = numbers.argsort(kind="stable")
     bounds = numbers[order].searchsorted(np.arange(partitions + 1)).tolist()
     packed = Slots.pack(items.heads.take(order), *(part[order] for part in items[1:]))
-    for number in range(partitions):
-        share = range(bounds[number], bounds[number + 1])
-        for message in _in_messages(packed, share, _FORWARD_ITEMS, contexts, seal):
-            yield number, message
+    for number, (start, end) in enumerate(pairwise(bounds)):
+        if start < end:
+            yield number, packed.cut(start, end)
+
+
+def forward_messages(
+    items: Slots, contexts: Mapping[int, bytes], partitions: int
+) -> Iterator[bytes]:
+    """Yield the messages that carry one partition's packed items to the join."""
+
+    def seal(used: dict[int, bytes], packed: bytes) -> bytes:
+        return FORWARD.seal(Forward(partitions, used, packed))
+
+    return _in_messages(items, _FORWARD_ITEMS, contexts, seal)
 
 
 def change_messages(
@@ -74,27 +79,22 @@ def change_messages(
     def seal(used: dict[int, bytes], packed: bytes) -> bytes:
         return CHANGES.seal(StoreChange(used, size, packed, outages=outages))
 
-    return _in_messages(changed, range(len(changed)), _CHANGED_IDS, contexts, seal)
+    return _in_messages(changed, _CHANGED_IDS, contexts, seal)
 
 
 def _in_messages(
     slots: Slots,
-    rows: range,
     most: int,
     contexts: Mapping[int, bytes],
     seal: Callable[[dict[int, bytes], bytes], bytes],
 ) -> Iterator[bytes]:
     """Yield sealed messages of `most` slots each, or of fewer where Kafka could not take that."""
-    for start in rows[::most]:
-        end = min(start + most, rows.stop)
-        part = range(start, end)
-        used = {
-            key: contexts[key] for key in set(slots.heads["context"][start:end].tolist()) if key
-        }
-        last_byte = slots.starts[end] if end < len(slots) else None
-        message = seal(used, slots.data[slots.starts[start] : last_byte])
+    for start in range(0, len(slots), most):
+        part = slots.cut(start, start + most)
+        used = {key: contexts[key] for key in set(part.heads["context"].tolist()) if key}
+        message = seal(used, part.data)
         if len(message) <= ENTRY_BYTES or len(part) < 2:
             yield message
         else:
             fewer = max(1, len(part) // (len(message) // ENTRY_BYTES + 2))
-            yield from _in_messages(slots, part, fewer, contexts, seal)
+            yield from _in_messages(part, fewer, contexts, seal)

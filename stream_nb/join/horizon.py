@@ -9,7 +9,8 @@ from typing import NamedTuple
 from stream_nb.join.clock import BURST, FOREVER, NEVER
 from stream_nb.records.messages import Offsets, Partition
 
-_QUIET_MS = 5000
+QUIET_MS = 5000  # without records for so long, the wall clock tells the time
+_LONGEST_PAUSE_MS = 3_600_000
 
 
 class ExpiryLimit(NamedTuple):
@@ -17,6 +18,26 @@ class ExpiryLimit(NamedTuple):
 
     time: int
     progress: int
+
+
+class Backfill:
+    """Notices old records that are sent while it watches. Their labels may not be sent yet."""
+
+    def __init__(self, wait: int) -> None:
+        self._wait = wait
+        self._clocks: dict[Partition, int] = {}
+        self._first_ends: Offsets = {}
+        self._until = NEVER
+
+    def may_go_on(self, ends: Offsets, read: Offsets, clocks: Offsets, now: int) -> bool:
+        """Take what `Horizon.advance` takes, and tell whether overdue records came of late."""
+        self._first_ends = ends | self._first_ends
+        moved = clocks.items() - self._clocks.items()
+        new = [time for p, time in moved if read.get(p, 0) > self._first_ends[p]]
+        if any(NEVER < time < now - self._wait for time in new):
+            self._until = now + min(self._wait, _LONGEST_PAUSE_MS)
+        self._clocks = dict(clocks)
+        return now < self._until
 
 
 class Horizon:
@@ -52,7 +73,7 @@ class Horizon:
             self._ends = ends
             self._quiet_since = now
         # Records tell the time while they flow, however old they are. Then the wall clock does.
-        flowing = now - self._quiet_since < _QUIET_MS
+        flowing = now - self._quiet_since < QUIET_MS
         present = ExpiryLimit(max(clocks.values(), default=NEVER) if flowing else now, progress)
         limits = []
         for partition, end in ends.items():

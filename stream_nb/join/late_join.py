@@ -2,6 +2,7 @@
 
 It forwards the events and labels that it reads to the join partition of their id, and lets those
 of its own partitions meet. A worker sends them there through Kafka; a replay hands them back.
+Items for a partition of its own that is caught up skip that trip, and meet in the same step.
 """
 
 from collections import defaultdict, deque
@@ -22,7 +23,7 @@ from stream_nb.join.events import (
     pack_events,
     unpack_events,
 )
-from stream_nb.join.formats import forward_messages
+from stream_nb.join.formats import by_partition, forward_messages
 from stream_nb.join.horizon import ExpiryLimit
 from stream_nb.join.joiner import JoinResult
 from stream_nb.join.outages import OutageGuard
@@ -37,6 +38,7 @@ from stream_nb.records.blobs import Blobs
 from stream_nb.records.edits import Edits, Erased, without_categories, without_segments
 from stream_nb.records.messages import Message, Messages, Partition
 from stream_nb.records.segment_values import take_segments
+from stream_nb.sealed import ENTRY_BYTES
 
 
 class LateJoin:
@@ -54,8 +56,11 @@ class LateJoin:
         self.settings = settings._replace(aliases=self._edits.aliases)
         self.owned: dict[Partition, JoinPartition] = {}
         self.step_bytes = STEP_BYTES  # about the most that `meet` takes on at once
+        self.message_bytes = ENTRY_BYTES  # the most that the join's topics take
         self.progress = 0  # steps plus messages so far; it dates each id's arrival
         self.queued: deque[Message] = deque()  # join messages that no step has had room for yet
+        self._kept: dict[Partition, list[Slots]] = defaultdict(list)  # for this step's `meet`
+        self._kept_bytes = 0  # of the stored slots that those name
         self._guard = OutageGuard(settings.wait_ms) if settings.otherwise else None
         self._contexts: dict[int, bytes] = {}
         self._clocks: dict[Partition, RecordClock] = defaultdict(
@@ -136,9 +141,31 @@ class LateJoin:
         if len(rows):
             saved = arrivals.saved.take(rows)
             events = pack_events(batch.take(rows), scores.take(rows), saved, segments)
-        items = arrivals.items(times, key, events)
-        result.forwards += forward_messages(items, {key: context}, self.settings.partitions)
+        partitions = self.settings.partitions
+        for number, items in by_partition(arrivals.items(times, key, events), partitions):
+            if self._keep(Partition(self.settings.topic, number), items, len(context)):
+                self._contexts[key] = context
+            else:
+                sealed = forward_messages(items, {key: context}, partitions)
+                result.forwards += ((number, message) for message in sealed)
         result.unlearned += arrivals.without_id
+
+    def _keep(self, inbox: Partition, items: Slots, context_bytes: int) -> bool:
+        """Keep items for this step's `meet` if they need not travel, and tell whether it did.
+
+        They do travel if the step has no room for their events, or if one comes near the topics'
+        limit, which is checked on the way. Later ones then follow them, to stay in order.
+        """
+        owned = self.owned.get(inbox)
+        if not (owned and owned.caught_up):
+            return False
+        size = self._kept_bytes + owned.store.bytes_to_find(items)
+        largest = int(items.sizes.max()) + context_bytes
+        owned.caught_up = size <= self.step_bytes and largest <= self.message_bytes // 2
+        if owned.caught_up:
+            self._kept[inbox].append(items)
+            self._kept_bytes = size
+        return owned.caught_up
 
     def meet(self, model: ModelShape, result: JoinResult) -> Joined | None:
         """Expire what is due, take in queued messages, and return the events that got a label."""
@@ -183,9 +210,11 @@ class LateJoin:
         return contexts, erasures
 
     def _dequeue(self, result: JoinResult) -> dict[Partition, list[Slots]]:
-        """Take as many queued messages as fit in memory, with the events that they name."""
-        items: dict[Partition, list[Slots]] = defaultdict(list)
-        size = 0
+        """Take the kept items, and as many queued ones as fit in memory with their ids' events."""
+        items = self._kept
+        size = self._kept_bytes
+        self._kept = defaultdict(list)
+        self._kept_bytes = 0
         while self.queued and size < self.step_bytes:
             message = self.queued.popleft()
             owned = self.owned[Partition(message.topic, message.partition)]

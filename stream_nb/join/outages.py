@@ -118,6 +118,7 @@ class OutageGuard:
         for run in _unlabelled_runs(cohorts):
             if self._mark_if_outage(cohorts, run, until):
                 break
+        self._overdue_labels = self._labels_in_outage(cohorts, until)  # its start may have moved
         lasting = state.outage_until == FOREVER
         return min(until, state.outage_from if lasting else state.outage_until)
 
@@ -141,16 +142,15 @@ class OutageGuard:
 
     def _labels_are_catching_up(self, cohorts: Sequence[Cohort], until: int, now: int) -> bool:
         """Tell whether events that were overdue at the last review are still getting labels."""
-
-        def labels_before(deadline: int) -> int:
-            start = self.state.outage_from
-            return sum(c.labelled for c in cohorts if start <= c.last_deadline < deadline)
-
-        if labels_before(self._reviewed_until) > self._overdue_labels:
+        if self._labels_in_outage(cohorts, self._reviewed_until) > self._overdue_labels:
             self._catching_up_until = now + _CATCH_UP_MS
         self._reviewed_until = until
-        self._overdue_labels = labels_before(until)
+        self._overdue_labels = self._labels_in_outage(cohorts, until)
         return now < self._catching_up_until
+
+    def _labels_in_outage(self, cohorts: Sequence[Cohort], until: int) -> int:
+        """Count the labelled events that are due from the outage's start to `until`."""
+        return sum(c.labelled for c in cohorts if self.state.outage_from <= c.last_deadline < until)
 
     def _mark_if_outage(self, cohorts: Sequence[Cohort], run: range, until: int) -> bool:
         """Mark the outage around a run of unlabelled cohorts, if it is one and has come due.

@@ -65,6 +65,7 @@ class JoinPartition:
             unknown=settings.unknown,
         )
         self.changes_end = 0  # no change from now on can land before this offset of their log
+        self.caught_up = False  # whether the inbox has nothing unread from this process's inputs
         self._last_change = 0
         self._limit: ExpiryLimit | None = None
 

@@ -96,6 +96,12 @@ class Slots:
     def take(self, rows: Indices | slice) -> "Slots":
         return Slots(self.data, self.starts[rows], self.heads.view(_OPAQUE_HEAD)[rows].view(HEAD))
 
+    def cut(self, start: int, end: int) -> "Slots":
+        """Return these rows of packed slots, in a buffer that holds only them."""
+        first = self.starts[start]
+        last = self.starts[end] if end < len(self) else None
+        return Slots(self.data[first:last], self.starts[start:end] - first, self.heads[start:end])
+
     def packed(self) -> "Slots":
         """Return a copy in a buffer of its own, with any change that was made to `heads`."""
         return Slots.pack(self.heads, self.ids, self.labels, self.payloads)

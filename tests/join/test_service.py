@@ -6,6 +6,10 @@ from support.topics import as_bytes
 from stream_nb.consumers.kafka.port import KafkaTroubleError, Partition
 from stream_nb.errors import StreamNBError
 
+ONE_MEGABYTE = {"max.message.bytes": "1000000", "retention.ms": "-1"}
+# Near the limit of the join's topic, so it goes through that even to the worker that read it.
+LARGE_LABEL = {"label": "a", "comment": "x" * 600_000}
+
 
 @pytest.fixture
 def joining(simulate):
@@ -33,6 +37,19 @@ def test_a_restart_rebuilds_the_very_model_that_late_labels_made(joining):
     service.start()
     before, after = service.predictions()[900:]
     assert before["probabilities"] == after["probabilities"]
+
+
+@pytest.mark.parametrize("labels_first", [False, True])
+def test_a_pause_in_a_backfill_loses_no_label(joining, labels_first):
+    service, (events, labels) = joining(), split_labels(mixed_records(30, labelled=1))
+    worker = service.start()
+    parts = [(events, "in"), (labels[:20], "labels")]
+    for records, topic in parts[:: -1 if labels_first else 1]:
+        service.send(records, topic, timestamp=round(service.clock.now * 1000) - 48 * HOUR)
+        service.wait(600, in_steps_of=100)
+    assert worker.metric("late_labels_total", "joined") == 20
+    service.wait(3600, in_steps_of=600)
+    assert worker.metric("unlearned_events_total", "expired") == 10
 
 
 def test_label_topics_in_their_own_shape_with_repeats_conflicts_and_orphans(joining):
@@ -113,10 +130,46 @@ def test_a_worker_that_lost_its_place_in_the_group_cannot_commit_an_expiry(joini
     assert service.model()["class_counts"] == {"ok": 1}
 
 
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_label_skips_the_joins_topic_only_if_it_overtakes_none_there(joining, restart):
+    service = joining()
+    service.cluster.create_topic("m.join", 1, ONE_MEGABYTE)
+    worker = service.start()
+    service.send([{"id": id, "size": 1} for id in (1, 2)])
+    assert not service.cluster.read("m.join")
+    service.cluster.produce("labels", [{"id": 1, **LARGE_LABEL}])
+    worker.turn()
+    assert worker.metric("model_version") == 0
+    service.cluster.produce("labels", [{"id": 1, "label": "b"}])
+    if restart:
+        worker.kill()
+        service.start()
+    service.wait(2)
+    assert service.model()["class_counts"] == {"a": 1}
+    end = service.cluster.span("m.join")[1]
+    service.send([{"id": 2, "label": "a"}], "labels")
+    assert service.model()["class_counts"] == {"a": 2}
+    assert service.cluster.span("m.join")[1] == end > 0
+
+
+def test_a_worker_that_lost_its_place_in_the_group_cannot_commit_a_join(joining):
+    service = joining()
+    service.send([{"id": 1, "size": 1}])
+    service.start()
+    service.cluster.evict_at_next_commit()
+    with pytest.raises(KafkaTroubleError, match="another generation"):
+        service.send([{"id": 1, "label": "a"}], "labels")
+    assert service.model()["class_counts"] == {}
+    assert service.start().metric("late_labels_total", "joined") == 1
+    assert service.model()["class_counts"] == {"a": 1}
+
+
 def test_both_topics_are_trimmed_to_what_a_rebuild_needs(joining):
     service = joining()
-    worker = service.start()
+    service.cluster.create_topic("m.join", 1, ONE_MEGABYTE)
     service.send([{"id": id, "size": 1} for id in range(3)], timestamp=START)
+    service.send([{"id": "stray", **LARGE_LABEL}], "labels", timestamp=START)
+    worker = service.start()
     service.wait(1)
     service.send([{"id": id, "size": 1} for id in range(3, 8)])
     service.wait(60)

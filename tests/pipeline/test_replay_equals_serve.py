@@ -26,10 +26,14 @@ def history():
     return [record | {"at": START + 1000 * second} for second, record in enumerate(records)]
 
 
-@pytest.mark.parametrize("otherwise", [{}, {"otherwise": "b"}])
+@pytest.mark.parametrize(
+    ("otherwise", "backfill"), [({}, False), ({}, True), ({"otherwise": "b"}, False)]
+)
 def test_the_same_steps_give_the_same_predictions_outcomes_and_scores(
-    simulate, tmp_path, otherwise
+    simulate, tmp_path, monkeypatch, otherwise, backfill
 ):
+    if not (backfill or otherwise):  # these records are old, so a worker would put off expiry
+        monkeypatch.setattr("stream_nb.join.horizon._LONGEST_PAUSE_MS", 0)
     records, service = history(), simulate(labels={"wait": "1m"} | otherwise)
     worker, sent = service.start(), 0
     while sent < len(records):
@@ -55,7 +59,12 @@ def test_the_same_steps_give_the_same_predictions_outcomes_and_scores(
         {f"events_{k}": n for (k,), n in worker.series("unlearned_events_total").items()}
     )
     outcomes.update({f"{k}s_waiting": n for (k,), n in worker.series("waiting_records").items()})
-    assert +Counter(replayed["late_labels"]) == +outcomes
+    expected = Counter(replayed["late_labels"])
+    if backfill:  # what the replay has given up still waits
+        expected["events_waiting"] += expected.pop("events_expired")
+        expected["labels_waiting"] += expected["orphan"] - outcomes["orphan"]
+        expected["orphan"] = outcomes["orphan"]
+    assert +expected == +outcomes
     assert all(outcomes[outcome] for outcome in ("joined", "duplicate", "conflict", "orphan"))
     confusion = replayed["confusion"].items()
     cells = {(a, p, "as_served"): n for a, row in confusion for p, n in row.items()}

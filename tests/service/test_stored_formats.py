@@ -27,7 +27,7 @@ from stream_nb.errors import StreamNBError
 from stream_nb.features.stored import unpack_update
 from stream_nb.join.arrivals import Items
 from stream_nb.join.events import edited_context, labels_for_history, unpack_events
-from stream_nb.join.formats import CHANGES, FORWARD, forward_messages
+from stream_nb.join.formats import CHANGES, FORWARD, by_partition
 from stream_nb.join.origins import refusal
 from stream_nb.join.rules_kernel import (
     EARLY,
@@ -128,9 +128,7 @@ def test_join_message_version_1_opens_whole():
     assert_the_two_events(items, forward.contexts)
     # Stored events depend on it: another hash would send their labels elsewhere.
     two = items.take(slice(2))
-    sent = forward_messages(
-        Items(two.heads, two.ids, two.labels, two.payloads), forward.contexts, 3
-    )
+    sent = by_partition(Items(two.heads, two.ids, two.labels, two.payloads), 3)
     assert [partition for partition, _ in sent] == [0, 2]
 
 
