@@ -34,6 +34,7 @@ class MessageRoles:
     retractions: set[int] = field(default_factory=set)  # those of `labels` that take one back
     creates: list[int] = field(default_factory=list)  # new rows, which may be delivered again
     schemaless: set[int] = field(default_factory=set)  # those that declare no types
+    types: Sequence[FieldTypes] = ()  # of each message, without an envelope
     warnings: dict[str, None] = field(default_factory=dict)  # an ordered set
 
 

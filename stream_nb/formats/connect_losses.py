@@ -6,7 +6,7 @@ from stream_nb.errors import quote
 from stream_nb.formats.envelopes import Change
 from stream_nb.formats.record_fields import LabelShape
 from stream_nb.records.columns import Rejection
-from stream_nb.records.fields import FieldTypes, field_value
+from stream_nb.records.fields import FieldTypes, field_value, is_never_missing
 
 # The year 10000 in days. As seconds it is February 1970, when no table's row was written.
 _LAST_DAY = 2_932_897
@@ -33,10 +33,8 @@ def lost_nulls(label: str, types: FieldTypes) -> str | None:
     """Explain why the label's field cannot be trusted, if Protobuf writes its NULL as a class.
 
     Its other values are no use either, since alone they would teach a model without that class.
-    A text label is safe: its NULL becomes "", which is no label.
     """
-    declared = types.get(label)
-    if declared is None or declared.presence != "implicit" or declared.base in ("text", "bytes"):
+    if not is_never_missing(label, types):
         return None
     return (
         f"the label's field {label!r} is a plain proto3 field, so a NULL cannot be told from false"

@@ -23,7 +23,15 @@ from stream_nb.formats.record_fields import LabelShape, RecordFields
 from stream_nb.records.batch import ARRIVAL, MISSING, Batch, Indices, Mask
 from stream_nb.records.blobs import total_bytes
 from stream_nb.records.columns import Coded, Column, Field, Rejection
-from stream_nb.records.fields import ABSENT, field_values, find_field, match_columns, values_within
+from stream_nb.records.fields import (
+    ABSENT,
+    FieldTypes,
+    field_values,
+    find_field,
+    is_never_missing,
+    match_columns,
+    values_within,
+)
 from stream_nb.records.messages import WHOLE_FILE, Messages
 from stream_nb.records.schema import Schema
 from stream_nb.records.segment_values import read_segment, take_segments
@@ -83,6 +91,8 @@ class Decoder:
         self._rules.add_remedies(roles, bad_values)
         rejections = self._unknown_classes(batch) | bad_ids | bad_values | roles.rejections
         blank = without_evidence(batch, self._fields.time)
+        if self._label_topics is not None and self._parser.reads_frames:
+            rejections = self._cannot_wait(roles.types, blank) | rejections
         is_file = [partition.number for partition in messages.partitions] == [WHOLE_FILE]
         if is_file and messages.times.any():
             batch.raw[ARRIVAL] = messages.times
@@ -151,7 +161,7 @@ class Decoder:
             roles = self._rules.assign_roles(changes, shapes)
             return partial(field_values, roles.rows), roles.labels, roles
         parsed = self._parse(messages)
-        roles = MessageRoles(rejections=parsed.rejections)
+        roles = MessageRoles(rejections=parsed.rejections, types=parsed.types)
         _note_tombstones(messages, shapes, roles)
         return parsed.column, shapes, roles
 
@@ -265,6 +275,19 @@ class Decoder:
         }
         labels = batch.labels.tolist() if unknown else ()
         return {row: unknown[code] for row, code in enumerate(labels) if code in unknown}
+
+    def _cannot_wait(self, types: Sequence[FieldTypes], blank: Mask) -> dict[int, Rejection]:
+        """Reject each record whose schema gives it a label even while that is still to come."""
+        label = self._fields.label
+        schemas = {id(each): each for each in types}
+        unfit = {key for key, each in schemas.items() if is_never_missing(label, each)}
+        error = (
+            f"the label's field {label!r} is a plain proto3 field, so a record that waits for its"
+            " label cannot be told from one with false, 0 or an enum's first value. Declare it"
+            " `optional`, or if every record comes with its label, remove [labels]"
+        )
+        rows = np.flatnonzero(~blank).tolist() if unfit else ()
+        return {row: Rejection("bad_value", error) for row in rows if id(types[row]) in unfit}
 
     def _find_late_labels(
         self, blank: Mask, batch: Batch, ids: Sequence[Id], rejections: dict[int, Rejection]

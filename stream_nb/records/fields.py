@@ -25,6 +25,14 @@ FieldTypes = Mapping[str, FieldType]  # by dotted name
 NO_TYPES: FieldTypes = {}
 
 
+def is_never_missing(name: str, types: FieldTypes) -> bool:
+    """Tell whether a field has a value even when it is unset. A text's is "", which is missing."""
+    declared = types.get(name)
+    if declared is None or declared.base in ("text", "bytes"):
+        return False
+    return declared.presence == "implicit"
+
+
 def field_values(rows: Sequence[Mapping[str, Any]], name: str) -> list[Any]:
     """Return a field's value in each row, or None. A dotted name reaches into nested objects."""
     if "." not in name:

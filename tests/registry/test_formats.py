@@ -13,9 +13,13 @@ from google.protobuf.message_factory import GetMessageClass
 from support.registry import FORMATS, message_class
 from support.simulation import logged
 
+from stream_nb.consumers.config.registry import RegistrySettings
+from stream_nb.consumers.config.service import Config
+from stream_nb.consumers.registry.schemas import FetchedSchemas
 from stream_nb.errors import InputError
 from stream_nb.formats.connect_types import RowTypes
 from stream_nb.formats.registered import schemas
+from stream_nb.records.messages import Messages, Partition
 
 PAYMENT = """
 syntax = "proto3";
@@ -92,6 +96,33 @@ def test_protobuf_means_what_json_would_say(registry, parse, row_class, register
     np.testing.assert_equal(parse(values, ["tip"], ["tip"]).column("tip"), [0, np.nan])
     bases = [parsed.types[0][name].base for name in ("channel", "card.risk", "at", "age", "label")]
     assert bases == ["choice", "fraction", "time", "integer", "flag"]
+
+
+@pytest.mark.parametrize(
+    ("declared", "joined", "labelled"),
+    [
+        ("bool", True, []),
+        ("bool", False, [True]),
+        ("optional bool", True, [False]),
+        ("string", True, [False]),
+    ],
+)
+def test_an_event_is_refused_if_it_could_never_wait_for_its_label(
+    registry, declared, joined, labelled
+):
+    schema = 'syntax = "proto3"; message Row { int32 id = 1; %s label = 2; %s }'
+    event = registry.add(schema % (declared, "int32 size = 3;"), "PROTOBUF") + b"\0\x08\x01"
+    label = registry.add(schema % ("bool", ""), "PROTOBUF") + b"\0\x08\x01"
+    messages = Messages.of(Partition("t", 0), [0, 1], [0, 0], [None] * 2, [event, label])
+    fetched = FetchedSchemas(RegistrySettings(url=registry.url))
+    fetched.fetch(messages)
+    config = Config(
+        name="m", features={"size": "gaussian"}, labels={"wait": "1h"} if joined else None
+    )
+    decoded = config.decoder(fetched.readers).decode(messages)
+    assert decoded.batch.labelled.tolist() == labelled
+    assert labelled or "Declare it `optional`" in decoded.rejections[0].error
+    assert list(decoded.late.positions) == [1] * joined
 
 
 def test_message_indexes_pick_the_type(registry, parse):
