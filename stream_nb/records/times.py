@@ -57,8 +57,8 @@ class TimeReader:
     """Reads one field's times as milliseconds since 1970, in UTC unless they say.
 
     Whatever is not in `time_format` is still read if it can mean only one time, as ISO 8601 does.
-    A number such as 20240304 or 45355.625 is a date, until most of the field's numbers so far have
-    been none. From then on all are counts, as an offset in seconds that passes 45355 is.
+    A number such as 20240304 is a date, until most of the field's numbers so far have been none.
+    From then on all are counts. 45355.625 is a spreadsheet's date only under a format of dates.
 
     >>> [TimeReader().read(value) for value in (12.5, "1600000000000", 19700102, None)]
     [12500.0, 1600000000000.0, 86400000.0, nan]
@@ -67,7 +67,7 @@ class TimeReader:
     def __init__(self, time_format: str | None = None) -> None:
         self._format = time_format
         self._lead_of_dates = 0  # over the other numbers; once it is negative, it stays so
-        self.assumed_spreadsheet = False
+        self.may_be_spreadsheet = False
 
     def read(self, value: object) -> float:
         """Read one time, or NaN if it is missing. Raise BadValueError if it is no time."""
@@ -118,8 +118,10 @@ class TimeReader:
                 return _parse(digits, time_format)
         if time_format not in COUNTS and self._lead_of_dates >= 0 and number:  # 0 may mean "none"
             time_format = number_format(number)
+            if time_format == SPREADSHEET and not self._format:
+                self.may_be_spreadsheet = True
+                time_format = None
             self._lead_of_dates += 1 if time_format else -1
-            self.assumed_spreadsheet |= time_format == SPREADSHEET
             if time_format in DIGITS.values():
                 return _parse(f"{number:.0f}", time_format)
         time = float(_read_counts(np.float64(number), time_format))
@@ -154,12 +156,12 @@ class TimeReaders(dict[str, TimeReader]):
         return self.setdefault(field, TimeReader(self._format))
 
     def warnings(self) -> list[str]:
-        """Name each field whose numbers were taken for a spreadsheet's days without being told."""
+        """Name each field whose first number was read as seconds, but may be a spreadsheet's."""
         return [
-            f"the numbers in {quote(field)} are read as a spreadsheet's dates. Set"
-            ' record.time_format to "spreadsheet" if they are, or to "seconds"'
+            f"the numbers in {quote(field)} are read as seconds. Set record.time_format to"
+            ' "seconds" if they are, or to "spreadsheet" if they are its dates'
             for field, reader in list(self.items())
-            if reader.assumed_spreadsheet
+            if reader.may_be_spreadsheet
         ]
 
 

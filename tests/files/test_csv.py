@@ -247,9 +247,16 @@ def test_a_late_cell_without_a_name_is_reported_and_its_row_is_read(read):
     assert "column 3 has no name" in result.notes
 
 
-def test_a_row_of_totals_and_a_lone_header_are_pointed_out(read):
-    assert "line 5, 'Total', is read as a record" in read(CLEAN + "Total,,2\n").notes
-    assert read("kind,n\ntotal,1\npartial,2\ntotal,3\n").notes == ""
+def test_a_row_of_totals_is_skipped_but_no_record_that_looks_like_one(read):
+    result = read("city,size,label\nOslo,1.5,a\nLima,20,b\nTotal,21.5,\n\n")
+    assert result.column("size") == [1.5, 20]
+    assert "line 4, 'Total', is a row of totals" in result.notes
+    assert read("kind,n\ntotal,1\npartial,2\ntotal,3\n").column("n") == [1, 2, 3]
+    assert read("text,n\nhello,1\nbye,0\nTotal,1\n").column("n") == [1, 0, 1]
+    assert read("kind,n,label\nsome,1,a\nnone,2,b\ntotal,3,a\n").column("n") == [1, 2, 3]
+
+
+def test_a_lone_header_is_pointed_out(read):
     assert read("size,label\n").notes == "the file has a header, but no rows"
 
 

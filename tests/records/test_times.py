@@ -9,8 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stream_nb import NaiveBayes
+from stream_nb.errors import InputError
 from stream_nb.formats.decoder import Decoder, RecordFields
 from stream_nb.offline.autoconfig.dates import (
+    file_time_format,
     holds_times,
     read_times,
     shared_format,
@@ -53,8 +55,6 @@ def messages(*records):
         "2024030415",
         202403041500,
         20240304150000,
-        45355.625,
-        45355.624999999,
         "2024-03-04 15:00:00 UTC",
         "2024-03-04 15:00:00.000 UTC",
         "2024-03-04 16:00:00 +0100",
@@ -150,13 +150,20 @@ def test_a_column_shows_its_format(written):
 
 
 def test_only_times_are_taken_for_times():
-    assert find_times("date", ["date"], [45355.625, 45356]).format == "spreadsheet"
+    assert find_times("date", ["date"], [45355.6041667, 45356]).format == "spreadsheet"
+    assert find_times("date", ["date"], [45355.625, 45356]).ambiguous
     assert find_times("ts", ["ts"], [1709564400, 1709564401]).format is None
     assert find_times("x", ["x"], ["2024-03-04T15:00Z[UTC]"]).problem is None
     assert find_times("x", ["x"], ["04/03/2024", "05/03/2024"]).ambiguous
     assert "'4 mars 2024'" in find_times("x", ["x"], ["4 mars 2024"]).problem
     for values in ([45355.625, 45356], [1, 2, 3], ["3.1.12"], [1, 2, "4711B"], [True], [None], []):
         assert find_times("salary", ["salary"], values) is None
+
+
+def test_a_file_of_offsets_that_start_among_a_spreadsheets_days_is_not_read_as_those():
+    assert file_time_format("at", [[40_000, 40_001.5], [54_000, 55_000]]) == "seconds"
+    with pytest.raises(InputError, match="--time-format spreadsheet or seconds"):
+        file_time_format("at", [[40_000, 40_001.5], [41_000.123456]])
 
 
 def test_a_format_must_give_a_date():
@@ -182,10 +189,12 @@ def test_other_times_become_features():
     assert decoded.late.positions.tolist() == [3]
 
 
-def test_a_worker_says_when_it_takes_numbers_for_a_spreadsheets_dates():
+def test_numbers_are_a_spreadsheets_dates_only_under_a_format_of_dates():
+    for time_format in ("spreadsheet", "%d/%m/%Y"):
+        assert read_times([45355.625, 45355.624999999], time_format).tolist() == [THREE, THREE]
     decoder = Decoder(Schema.parse({"hour": {"derive": "hour"}}), RecordFields(time="at"))
     decoded = decoder.decode(messages({"at": 45355.625}))
-    assert decoded.batch.categories.tolist() == [[15]]
+    assert decoded.batch.times.tolist() == [45_355_625]
     assert "record.time_format" in decoded.warnings[0]
 
 

@@ -115,6 +115,6 @@ def test_lesser_disorder_is_named(replay, paid):
 
 
 def test_an_empty_column_is_named(run, replay):
-    Path("in.csv").write_text("time,card,tip,label\n45352.25,a,,0\n45353.5,a,,1\n")
+    Path("in.csv").write_text("time,card,tip,label\n2024-03-01,a,,0\n2024-03-02,a,,1\n")
     warnings = str(replay(*configured(count=COUNT, tip="gaussian"))["warnings"])
     assert "the field 'tip', which no record has had a value for" in warnings

@@ -56,7 +56,7 @@ class TimeFormat(NamedTuple):
 
     format: str | None = None  # for `record.time_format`; ISO 8601 and epoch time need none
     problem: str | None = None  # a sentence with the cause and the remedy
-    ambiguous: bool = False  # the problem is the order of day and month, which more rows may settle
+    ambiguous: bool = False  # the problem is a choice of two formats, which more rows may settle
 
 
 def holds_times(words: Sequence[str], values: Sequence[Any]) -> bool:
@@ -88,6 +88,13 @@ def time_format_of(name: str, values: Sequence[Any], given: str | None = None) -
         faults: dict[int, Rejection] = {}
         field_times(Field(name, sample, faults), TimeReader(given or best[0]))
         return TimeFormat(problem=faults[min(faults)].error)
+    if best == [SPREADSHEET] and not (given or _has_times_of_day(sample)):
+        problem = (
+            f"field {name!r} has numbers such as {quote(sample[0])}, which may be a spreadsheet's"
+            " dates or offsets in seconds. Give --time-format spreadsheet or seconds, or set"
+            " record.time_format"
+        )
+        return TimeFormat(problem=problem, ambiguous=True)
     if len(best) > 1:
         best = _one_place_for_the_year({each: readings[each] for each in best})
     if len(best) > 1:
@@ -103,7 +110,7 @@ def time_format_of(name: str, values: Sequence[Any], given: str | None = None) -
 def file_time_format(name: str, parts: Iterable[Column]) -> str | None:
     """Return the format of a file's times, from the first of their `parts` that leaves no doubt.
 
-    Raise InputError if day and month stay in doubt.
+    Raise InputError if it stays in doubt.
     """
     found = TimeFormat()
     for values in islice(parts, _MAX_PARTS):
@@ -169,6 +176,16 @@ def _number_format(numbers: Floats) -> str | None:
     if found and count >= (1 if found == SPREADSHEET else _NEARLY_ALL) * len(numbers):
         return found
     return "seconds" if numbers.min() >= 0 and numbers.max() < _FIRST_EPOCH_SECONDS else None
+
+
+def _has_times_of_day(sample: Sequence[Any]) -> bool:
+    """Tell whether the numbers' fractions are a day's whole seconds, and not milliseconds."""
+    numbers = Field("", sample, {}).numbers()
+
+    def are_whole(counts: Floats, tolerance: float) -> bool:
+        return not (np.abs(counts - counts.round()) > tolerance).any()
+
+    return are_whole(numbers * 86_400, 0.05) and not are_whole(numbers * 1000, 1e-4)
 
 
 def _are_times(numbers: Floats, words: Sequence[str]) -> bool:

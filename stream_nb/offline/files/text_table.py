@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_nb.offline.files.cells import CellReader, choose_readers, without_missing
+from stream_nb.offline.files.cells import CellReader, choose_readers, is_number, without_missing
 from stream_nb.offline.files.chunks import TableChunk
 from stream_nb.offline.files.layout import Layout
 from stream_nb.records.batch import Indices
@@ -70,6 +70,7 @@ def read_table(
     header = layout.header or blank
     not_records = blank, header, ["\ufeff" + header[0], *header[1:]]
     blocks = (reduce(Block.without, not_records, block) for block in blocks)
+    blocks = (_without_totals(block, notes) for block in blocks)
 
     held, is_whole = _sample(blocks, len(header))
     if not any(len(block.lines) or block.rejected for block in held):
@@ -135,19 +136,21 @@ def _chunk(block: Block, readers: dict[str, CellReader], notes: list[str]) -> Ta
             remarks.append(
                 f"column {place} has no name and starts empty, so its cells are left out"
             )
-    if word := _totals_word(block):
-        remarks.append(f"line {block.lines[-1]}, {word!r}, is read as a record. Remove any totals")
     notes[:] = dict.fromkeys(notes + remarks)  # each once
     return TableChunk(block.lines, columns, block.rejected)
 
 
-def _totals_word(block: Block) -> str | None:
-    """Return the word, such as "Total", that opens the last row and marks it as a row of sums.
+def _without_totals(block: Block, notes: list[str]) -> Block:
+    """Return the block without a last row of sums, which a word such as "Total" opens.
 
-    A word that other cells hold too is an ordinary value.
+    It is a record if it has other text, or if other rows have that word or all of its numbers.
     """
-    word = next((cell for cells in block.columns for cell in cells[-1:].tolist() if cell), "")
-    if not _TOTAL.fullmatch(word):
-        return None
-    occurrences = sum(pc.equal(cells, word).true_count for cells in block.columns)
-    return word if occurrences == 1 else None
+    filled = [(cell, cells) for cells in block.columns for cell in cells[-1:].tolist() if cell]
+    if not (filled and _TOTAL.fullmatch(filled[0][0])):
+        return block
+    word, *sums = (cell for cell, _ in filled)
+    is_new = [pc.equal(cells, cell).true_count == 1 for cell, cells in filled]
+    if not (is_new[0] and any(is_new[1:]) and all(map(is_number, sums))):
+        return block
+    notes.append(f"line {block.lines[-1]}, {word!r}, is a row of totals and was skipped")
+    return Block(block.lines[:-1], [cells[:-1] for cells in block.columns], block.rejected)
