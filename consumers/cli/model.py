@@ -140,7 +140,7 @@ def import_(
         bool,
         typer.Option(
             "--discard-learned",
-            help="Import a file that has learned under half as many labels as the served model.",
+            help="Import the file as it is, whatever labels that loses or repeats.",
         ),
     ] = False,
 ) -> None:
@@ -152,10 +152,14 @@ def import_(
     if trust_offsets:
         learned_to.topic_ids.clear()
     with open_model(config_file, create=True) as stored:
-        if not discard_learned:
+        if discard_learned:
+            learned_to.candidate_of = None
+        else:
             refuse_large_loss(model, stored.served_version())
         replaced = stored.replace(model, "import", learned_to)
     print(f"Imported model_version {model.version:,} from {file}.")
+    if replaced.carried and replaced.carried.labels:
+        print(f"It also gets the {replaced.carried.labels:,} labels learned since its export.")
     if before := replaced.former_snapshot:
         print(
             f"`stream-nb model rollback -c CONFIG --to {before.id}`, with the former config, goes"

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 from stream_nb.errors import quote
 
-from .renaming import constant_labels, named_classes
+from .renaming import named_classes
 from .service import Config
 
 _PATIENCE = 1000  # labels; until then a class may only be rare
@@ -16,7 +16,7 @@ class AbsentClasses:
 
     def __init__(self, config: Config) -> None:
         self._allowed = config.model.classes
-        self._constants = [label for _, label in constant_labels(config)]  # seen before any record
+        self._constants = [label for _, label in config.constant_labels]  # seen before any record
         self._unseen = list(named_classes(config))
 
     def take_warnings(

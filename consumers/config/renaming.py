@@ -60,20 +60,12 @@ def named_classes(config: Config) -> Iterator[tuple[str, str]]:
     return ((key, name) for key, names in named.items() for name in names)
 
 
-def constant_labels(config: Config) -> Iterator[tuple[str, str]]:
-    """Yield each label that [labels] gives by itself, after its key."""
-    if config.labels:
-        given = [("labels.sources.value", source.value) for source in config.labels.sources]
-        given.append(("labels.otherwise", config.labels.otherwise))
-        yield from ((key, label) for key, label in given if label)
-
-
 def former_names(config: Config, edits: Edits) -> list[str]:
     """Return a sentence for each place where the config names a class by a former name."""
     allowed = [("model.classes", name) for name in config.model.classes or ()]
     tables = tables_by_class(config)
     sentences = []
-    for key, name in [*named_classes(config), *constant_labels(config), *allowed]:
+    for key, name in [*named_classes(config), *config.constant_labels, *allowed]:
         new = edits.current(name)
         if new != name:
             table = tables.get(key, {})

@@ -52,6 +52,8 @@ class Config(BaseSettings):
     """The service's consumer group, the prefix of its topics, and its metrics' `model` label."""
     candidate_of: Topic | None = None
     """The live service whose model, histories and waiting events this one's first start copies."""
+    cold_start: bool = False
+    """Whether a candidate copies only the live service's renames and erasures, and starts empty."""
     features: dict[str, Any]
     """What the model learns from. Each has a kind, or is derived."""
     kafka: KafkaSettings = KafkaSettings()
@@ -139,13 +141,10 @@ class Config(BaseSettings):
     def _constant_labels_are_classes(self) -> Self:
         """Refuse a label that [labels] gives by itself, if `model.classes` would reject it."""
         classes = self.allowed_labels
-        if not (self.labels and classes):
-            return self
-        values = [("sources.value", source.value) for source in self.labels.sources]
-        for key, label in [("otherwise", self.labels.otherwise), *values]:
-            if label is not None and label not in classes:
+        for key, label in self.constant_labels:
+            if classes and label not in classes:
                 raise InputError(
-                    f"labels.{key} is {quote(label)}, which is not one of model.classes,"
+                    f"{key} is {quote(label)}, which is not one of model.classes,"
                     f" {quote(list(classes))}"
                 )
         return self
@@ -207,6 +206,15 @@ class Config(BaseSettings):
             )
             for source in (self.labels.sources if self.labels else ())
         }
+
+    @property
+    def constant_labels(self) -> list[tuple[str, str]]:
+        """Each label that [labels] gives by itself, after its key."""
+        if not self.labels:
+            return []
+        given = [("labels.otherwise", self.labels.otherwise)]
+        given += [("labels.sources.value", source.value) for source in self.labels.sources]
+        return [(key, label) for key, label in given if label is not None]
 
     @property
     def allowed_labels(self) -> tuple[str, ...] | None:

@@ -25,9 +25,10 @@ def candidate_config(path: Path, name: str, listen: str, *, warm: bool = True) -
         raise InputError(f"{name!r} is the live service's name; give the candidate another")
     document = tomlkit.parse(path.read_text("utf-8-sig"))
     document["name"] = name
-    document.pop("candidate_of", None)
-    if warm:
-        document["candidate_of"] = live.name
+    document["candidate_of"] = live.name
+    document.pop("cold_start", None)
+    if not warm:
+        document["cold_start"] = True
     document.setdefault("http", {})["listen"] = listen
     if live.http.events:
         document.setdefault("topics", {})["inputs"] = [*live.topics.inputs, live.events_topic]

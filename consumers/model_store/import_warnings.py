@@ -47,8 +47,9 @@ def import_warnings(config: Config, learned_to: Ledger, replaced: Replacement) -
             " input waits for them."
         )
     learned = learned_to.offsets_within(replaced.ledger.topic_ids)
+    carried_from = replaced.carried and replaced.carried.began_at
     passed = 0
-    for partition, offset in replaced.ledger.offsets.items():
+    for partition, offset in (carried_from or replaced.ledger.offsets).items():
         if partition.topic in (*config.inputs, config.events_topic):
             passed += max(0, offset - learned.get(partition, offset))
         if offset < learned.get(partition, 0):
@@ -65,9 +66,7 @@ def import_warnings(config: Config, learned_to: Ledger, replaced: Replacement) -
 
 def _foreign_classes(config: Config, model: Model, replaced: Replacement) -> Iterator[str]:
     """Warn of classes in the file that this service's labels never name."""
-    labels = config.labels
-    given = [labels.otherwise, *(source.value for source in labels.sources)] if labels else []
-    constants = [label for label in given if label is not None]
+    constants = [label for _, label in config.constant_labels]
     own = list(config.model.classes or dict.fromkeys([*replaced.former_classes, *constants]))
     foreign = [name for name in model.classes if name not in own]
     # The config's constant labels alone may be only some of the classes.

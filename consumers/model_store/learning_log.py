@@ -195,11 +195,13 @@ def served_entries(observations: Observations, goal: HeldGoal) -> list[bytes]:
 def step_entries(
     header: Step, learned: Sequence[tuple[Batch, SavedEvidence | None]]
 ) -> list[bytes]:
-    """Seal a step with its labelled rows, after the `Part` entries that hold what does not fit.
-
-    The rows are cut as bytes, so that even one huge row fits Kafka's message size.
-    """
+    """Seal a step with its labelled rows, after the `Part` entries that hold what does not fit."""
     packed = [Learned(pack_batch(rows), saved and _pack_evidence(saved)) for rows, saved in learned]
+    return packed_step_entries(header, packed)
+
+
+def packed_step_entries(header: Step, packed: list[Learned]) -> list[bytes]:
+    """Seal a step with rows that are packed. They are cut as bytes, so even one huge row fits."""
     data = msgspec.msgpack.encode(packed) if packed else b""
     room = max(0, ENTRY_BYTES - len(msgspec.msgpack.encode(header)))
     start = 0

@@ -38,6 +38,7 @@ class Ledger:
     config: StoredConfig | None = None  # the newest
     edits: Edits = field(default_factory=Edits)
     file_erasure: int = 0  # only from a model file: the last erasure that its model had had
+    candidate_of: str | None = None  # likewise: the service that its model was on trial for
     # Format 1 has no configs. Its last rows or its snapshot tell the features.
     last_features: dict[str, Any] = field(default_factory=dict)
 

@@ -3,7 +3,7 @@
 import math
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -23,6 +23,7 @@ from ..kafka.connect import connect
 from ..kafka.partition_log import scan, span
 from ..kafka.port import Cluster, Partition, Reader, Writer, partitions_of
 from ..kafka.service_topics import prepare_state_topics
+from .carry_over import REPEATED, CarryOver
 from .editing import (
     check_rename,
     describe_erasure,
@@ -48,6 +49,7 @@ class Replacement:
     former_config: StoredConfig | None
     former_classes: list[str]
     former_snapshot: Chunks | None  # None if that model was empty or lost
+    carried: CarryOver | None  # only for a candidate's file
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ class StoredModel:
         """Return the model as a worker starting now would have it, and how far that has read."""
         with closing(self._caught_up(self._given)) as replica:
             replica.require_own_name()
+            replica.ledger.candidate_of = self.config.candidate_of
             return replica.model, replica.ledger
 
     def served_version(self) -> int:
@@ -167,9 +170,10 @@ class StoredModel:
     ) -> Replacement:
         """Serve `model` from now on, by logging a reset to a new snapshot of it.
 
-        The former model is saved first, so that this can be undone. `learned_to` only counts for
-        partitions that the service has never read. Renames and later erasures apply to `model`.
-        With `aliases`, those replace the service's renames.
+        The former model is saved first, so that this can be undone. Partitions that the service has
+        never read start at `learned_to`. If `model` is a candidate's, it gets the labels that the
+        service has learned since then. Renames and later erasures apply to `model`. With
+        `aliases`, those replace the service's renames.
         """
         config = self.config
         cluster = self.cluster
@@ -178,6 +182,7 @@ class StoredModel:
         with (
             closing(admin_writer(cluster, config.name)) as writer,
             closing(cluster.reader()) as reader,
+            self._carrying_over(learned_to) as carried,
         ):
             ledger, stale = self._ledger_so_far(reader)
             former = ledger.owner
@@ -209,21 +214,47 @@ class StoredModel:
             # Most of it before the transaction, which has little time.
             end = cluster.offsets([self._log], "stable")[self._log]
             missed = self._read_into(ledger, reader, end, history_to)
+            if carried:
+                carried.read(end)
 
             writer.begin()
             at = writer.append(self._log, b"reset", ENTRY.seal(Reset(chunks.id)))
             missed += self._read_into(ledger, reader, at, history_to)
             # Records that workers entered during the upload count again, on top of the snapshot.
             for entry in [*missed, ENTRY.seal(Step([], built.mode))] if missed else []:
-                writer.send(self._log.topic, b"reset", entry, partition=self._log.number)
+                writer.send(self._log.topic, REPEATED, entry, partition=self._log.number)
             self._adopt_offsets(ledger, learned_to)
             ledger.config = newest
             log_id = cluster.topic_id(config.log_topic)
             store.publish(writer, chunks, origin, at + 1, log_id, ledger)
             for manifest in stale:
                 store.delete(writer, manifest.chunks)
+            if carried:
+                carried.read(at)
+                carried.write(writer)
             writer.commit()
-        return Replacement(model, ledger, former and former.renamed(edits), classes, saved)
+        return Replacement(model, ledger, former and former.renamed(edits), classes, saved, carried)
+
+    def _carrying_over(self, learned_to: Ledger) -> AbstractContextManager[CarryOver | None]:
+        """Follow the log from a file's offsets, if the file is of this service's candidate.
+
+        Any other may be a backup, whose import is meant to undo what came later.
+        """
+        if learned_to.candidate_of != self.config.name:
+            return nullcontext()
+        ledger = self.ledger()
+        theirs = learned_to.offsets_within(ledger.topic_ids)
+        shared = {partition: at for partition, at in theirs.items() if partition in ledger.offsets}
+        if behind := [p for p, at in shared.items() if ledger.offsets[p] < at]:
+            raise InputError(
+                f"the service has not read {behind[0]} as far as the file, so it would learn labels"
+                " twice. Nothing was imported. Let its workers catch up and import again, or to"
+                " accept that add --discard-learned."
+            )
+        kept = self.snapshots.kept()
+        return (
+            closing(CarryOver(self.cluster, self._log, kept, shared)) if shared else nullcontext()
+        )
 
     @contextmanager
     def _editing(self) -> Iterator[tuple[Replica, Writer]]:

@@ -94,7 +94,9 @@ class _WarmStart:
                 load_kernels(replica.model, self._config, self._on_progress)
                 replica.catch_up("latest")  # anywhere else may be in the middle of a step
                 reason = None
-                if self._config.model.mode not in (None, replica.model.mode):
+                if self._config.cold_start:
+                    reason = "its config has cold_start"
+                elif self._config.model.mode not in (None, replica.model.mode):
                     reason = f"the live model was learned in {replica.model.mode} mode"
                 elif not self._shared_features(replica).features:
                     reason = "it has no feature of the live model"

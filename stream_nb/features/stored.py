@@ -143,6 +143,11 @@ def without_labels(packed: PackedUpdate) -> PackedUpdate:
     return msgspec.structs.replace(packed, labels=none.tobytes(), classes=[])
 
 
+def without_records(packed: PackedUpdate) -> PackedUpdate:
+    """Return a stored update that adds only its labels."""
+    return msgspec.structs.replace(packed, is_record=bytes(len(packed.is_record)))
+
+
 def with_missing_slots_of(live: StoredHistory, other: StoredHistory) -> StoredHistory:
     """Return the live history, with the sums over records that only `other` has added to it.
 

@@ -12,10 +12,11 @@ from support.streams import FEATURES, mixed_records
 from stream_nb import NaiveBayes
 from stream_nb.consumers.kafka.port import Partition
 from stream_nb.consumers.kafka.service_topics import prepare_state_topics
+from stream_nb.consumers.model_store import carry_over
 from stream_nb.consumers.model_store.candidate import candidate_config
 from stream_nb.consumers.model_store.import_warnings import import_warnings
 from stream_nb.consumers.model_store.ledger import Ledger
-from stream_nb.consumers.model_store.model_files import read_with_offsets
+from stream_nb.consumers.model_store.model_files import read_with_offsets, save_with_offsets
 from stream_nb.consumers.model_store.replica import StateReplacedError
 from stream_nb.errors import InputError
 
@@ -33,7 +34,10 @@ def start_candidate(service, **change):
     """From then on the simulation has the changed config, under the live name."""
     service.configure(**change)
     service.rename("candidate")
+    service.settings |= {"candidate_of": "m", "cold_start": True}
+    service.configure()
     worker, stored = service.start(), service.stored()
+    del service.settings["candidate_of"]
     service.rename("m")
     return worker, stored
 
@@ -56,9 +60,11 @@ def test_waiting_events_and_last_steps_are_learned_once_there_and_back(simulate,
     candidate, stored = start_candidate(service, **change)
     exported = stored.current()
     candidate.stop()
-    service.send(labels[20:25])  # in between, so only the live model learns them
+    service.send(labels[20:25])  # in between, so the import carries them over
 
     def restart(worker, last_labels, last_records, replace):
+        for owned in worker._session._pipeline.join.owned.values():
+            owned.caught_up = False  # so that labels travel, as they would to a peer
         service.cluster.produce("in", last_labels)
         worker.turn()  # forwards them to the join
         replace()
@@ -74,9 +80,9 @@ def test_waiting_events_and_last_steps_are_learned_once_there_and_back(simulate,
     last = mixed_records(3, first_id=100, labelled=1)
     worker = restart(worker, labels[25:30], last, lambda: promote(service, exported))
     before_promotion = last_replaced(service)
-    assert worker.metric("model_version") == 20 + 5 + 3
+    assert worker.metric("model_version") == 20 + 5 + 5 + 3
     service.send(labels[30:50] + events[60:])
-    assert worker.metric("model_version") == service.model()["model_version"] == 48
+    assert worker.metric("model_version") == service.model()["model_version"] == 53
 
     with pytest.raises(InputError, match=r"was learned .* Give -c the config"):
         service.stored().roll_back(before_promotion)
@@ -88,6 +94,62 @@ def test_waiting_events_and_last_steps_are_learned_once_there_and_back(simulate,
     service.send(labels[50:60] + labels[65:])
     assert worker.metric("model_version") == service.model()["model_version"] == 25 + 50 + 3
     assert sorted(prediction["id"] for prediction in service.predictions()) == list(range(106))
+
+
+@pytest.mark.parametrize("transaction_bytes", [0, 2**20])
+def test_labels_between_export_and_import_are_learned_once(
+    simulate, monkeypatch, tmp_path, transaction_bytes
+):
+    monkeypatch.setattr(carry_over, "_TRANSACTION_BYTES", transaction_bytes)
+    risk = {"derive": "label_share", "of": "a", "by": "card", "half_life": 4}
+    uses = {"derive": "count", "by": "card", "half_life": "1h"}
+    service = simulate(SIZE | {"risk": risk, "uses": uses}, **CLASSIC)
+    rows = [{"id": id, "card": id % 3, "size": id, "label": "ab"[id % 7 < 2]} for id in range(60)]
+    worker = service.start()
+    service.send(rows[:20])
+    _, stored = start_candidate(service)
+    save_with_offsets(tmp_path / "file", *stored.current())
+    service.send(rows[20:30])
+    service.send(rows[30:40])
+    worker.stop()
+    for _ in range(2):
+        exported = read_with_offsets(tmp_path / "file")
+        replaced = promote(service, exported)
+        assert replaced.carried.labels == 20
+        assert list(import_warnings(service.config, exported[1], replaced)) == []
+    service.start()
+    service.send(rows[40:])
+    live = service.predictions()[40:]
+    service.rename("candidate")  # which has learned every label in its own time
+    assert [(p["model_version"], p["probabilities"]) for p in live] == [
+        (p["model_version"], pytest.approx(p["probabilities"])) for p in service.predictions()[40:]
+    ]
+
+
+def test_a_candidates_file_is_refused_once_the_labels_since_are_out_of_reach(simulate):
+    service = simulate(snapshots={"every_records": 1, "keep": 2})
+    service.start()
+    service.send(mixed_records(5, labelled=1))
+    exported = start_candidate(service)[1].current()
+    for _ in range(4):
+        service.send(mixed_records(2, labelled=1))
+        service.wait(2)
+    with pytest.raises(InputError, match=r"labels in between would be lost.* Export it again"):
+        promote(service, exported)
+    assert service.model()["model_version"] == 13
+
+
+def test_a_candidates_file_is_refused_until_the_service_has_read_as_far(simulate):
+    service = simulate()
+    service.start().stop()
+    candidate, stored = start_candidate(service)
+    service.send(mixed_records(5, labelled=1))
+    exported = stored.current()
+    with pytest.raises(InputError, match=r"would learn labels twice.* catch up"):
+        promote(service, exported)
+    service.start().stop()
+    promote(service, exported)
+    assert service.start().metric("model_version") == candidate.metric("model_version") == 5
 
 
 def test_a_waiting_event_teaches_all_but_the_features_that_changed_or_are_new(simulate):
@@ -245,6 +307,8 @@ def test_a_candidate_shares_no_output_with_the_live_service(tmp_path, monkeypatc
         "topics": {"inputs": ["in"]},
         "output": {"keep": ["tenant"]},
     }
+    cold = tomllib.loads(candidate_config(path, "trial", "127.0.0.1:1", warm=False))
+    assert cold == tomllib.loads(text) | {"cold_start": True}
     with pytest.raises(InputError, match="live service's name"):
         candidate_config(path, "m", "127.0.0.1:1")
     monkeypatch.setenv("STREAM_NB_TOPICS__PREDICTIONS", "scores")

@@ -347,7 +347,8 @@ def one_at_a_time(reader, ends):
             yield polled
 
 
-def test_a_candidate_that_must_start_empty_keeps_renames_and_erasures(simulate):
+@pytest.mark.parametrize("mode", ["adaptive", "classic"])
+def test_a_candidate_that_starts_empty_keeps_renames_and_erasures(simulate, mode):
     service = simulate(WEAK | {"card": "categorical"}, **CLASSIC)
     worker = service.start()
     service.send(payments(0, 70))
@@ -355,8 +356,10 @@ def test_a_candidate_that_must_start_empty_keeps_renames_and_erasures(simulate):
     for card in (3, 4):
         service.stored().forget([f"card={card}"])
     service.stored().rename_class("ok", "fine")
-    become_candidate(service, model={"mode": "adaptive"})
+    service.settings["cold_start"] = mode == "classic"  # another mode is reason enough
+    become_candidate(service, model={"mode": mode})
     service.start()
+    assert len(service.predictions()) == 70
     assert service.model()["model_version"] == 70
     by_class = service.model()["features"]["card"]["classes"]
     assert set(by_class) == {"fine", "fraud"}
