@@ -3,7 +3,7 @@
 import json
 from types import SimpleNamespace
 
-from support.verifier import goal_faults, output_faults
+from support.verifier import goal_faults, output_faults, with_late_labels
 
 
 def prediction(id, offset, **fields):
@@ -44,3 +44,11 @@ def test_it_catches_a_wrong_decision_and_a_score_that_is_counted_twice():
     assert goal_faults([served], "a", {"a": "a1"}, {"x"}, 2) == []
     assert len(goal_faults([served], "a", {}, {"x"}, 3)) == 1
     assert len(goal_faults([served | {"threshold": 0.7}], "a", {}, (), 1)) == 1
+
+
+def test_an_event_that_was_written_twice_is_expected_to_be_learned_once():
+    events = [{"id": 1}, {"id": 1}, {"id": 2}, {"id": 2}]
+    joined = with_late_labels(events, [{"id": 1, "label": "a"}], "b")
+    assert [each.get("label") for each in joined] == ["a", None, "b", None]
+    served = {"id": 1, "prediction": "a", "probabilities": {"a": 0.6, "b": 0.4}, "threshold": 0.5}
+    assert goal_faults([served, served], "a", {}, {1}, 3) == []

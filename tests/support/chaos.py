@@ -130,6 +130,8 @@ class Chaos:
         aliases = self._operator.aliases
         inputs = [record for record in map(parsed, service.topics.read(service.input)) if record]
         inputs += self.callers.records if self.callers else []
+        twice = len(inputs) - len({record["id"] for record in inputs})
+        self._report(f"{len(inputs):,} records were sent, of which {twice} reached Kafka twice")
         routes = service.settings.get("output", {}).get("routes", {})
         features = service.settings["features"]
         plain = {name: kind for name, kind in features.items() if name not in COUNTED}

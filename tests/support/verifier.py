@@ -76,6 +76,7 @@ def goal_faults(predictions, find, aliases, labelled_late, unfinished):
     """
     faults = []
     counted = 0
+    counted_again = set()
     find = aliases.get(find, find)
     for each in predictions:
         chances = [
@@ -85,7 +86,10 @@ def goal_faults(predictions, find, aliases, labelled_late, unfinished):
         if flagged != (sum(chances) > each["threshold"]):
             faults.append(f"against its threshold: {each}")
         if chances and len(each["probabilities"]) > 1:
-            counted += 1 + (each["id"] in labelled_late)
+            counted += 1
+            if each["id"] in labelled_late:
+                counted_again.add(each["id"])
+    counted += len(counted_again)
     if counted % 100 != unfinished:
         faults.append(f"the threshold has {unfinished} scores past a block, of {counted}")
     return faults
@@ -99,10 +103,11 @@ def edited(records, aliases, erased):
 
 
 def with_late_labels(records, labels, otherwise=None):
-    """An offline join by id."""
+    """An offline join by id. An event that its producer wrote twice gets its label only once."""
     by_id = {late["id"]: late["label"] for late in labels}
     for record in filter(None, records):
         label = record.get("label", by_id.get(record["id"], otherwise))
+        by_id[record["id"]] = None
         yield record if label is None else record | {"label": label}
 
 
