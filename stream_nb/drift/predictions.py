@@ -14,15 +14,18 @@ from stream_nb.drift.windows import (
     PSI,
     PSI_WORTH_AN_ALARM,
     SIGNIFICANCE,
+    UNTESTED,
     Windows,
     advance,
     alarm_deviations,
 )
-from stream_nb.kernels.jit import entry_point
+from stream_nb.kernels.jit import compiled, entry_point
 from stream_nb.model.scores import Scores
 from stream_nb.records.batch import Codes, Floats, Indices
 
 _WINDOW_BLOCKS = (2, 6, 16)  # a rare class needs the long ones
+_TAKEOVER_BLOCKS = 3
+_TAKEOVER_RISE = 0.5  # in a class's share
 # A class's counts: its predictions, those of other classes, and the sum of its probabilities.
 _SAID, _OTHERS, _CHANCES = range(3)
 _TESTED_COUNTS = 2
@@ -44,16 +47,21 @@ class _Change(NamedTuple):
 
 
 class PredictionDrift:
-    """Tests each class's share of the predictions against its reference, over three windows."""
+    """Tests each class's share of the predictions against its reference, over three windows.
+
+    Those tests ask much of a bursty stream, and restart at each burst. So a fourth window watches
+    for a takeover: a rise so large that it needs no test, as when the labels are swapped.
+    """
 
     def __init__(self) -> None:
         self.windows = tuple(Windows.empty(BINS, 3, blocks) for blocks in _WINDOW_BLOCKS)
+        self.takeover = Windows.empty(BINS, 3, _TAKEOVER_BLOCKS)
         self.classes = TermBins()
         self.episodes = Episodes()
         self._block = np.zeros((BINS, 3))
         self._filled = 0
         self._settling = 0  # records that are still to be left out
-        self._results = np.empty((len(self.windows), 2, BINS))
+        self._results = np.empty((len(self.windows) + 1, 2, BINS))  # the takeover's come last
 
     def update(self, scores: Scores) -> list[Alarm]:
         """Take a batch's predictions, and return the alarms of the blocks that they complete."""
@@ -74,7 +82,7 @@ class PredictionDrift:
                 class_bins,
                 self._block,
                 self._filled,
-                self.windows,
+                (*self.windows, self.takeover),
                 alarm_deviations(len(slots)),
                 self._results,
             )
@@ -99,31 +107,38 @@ class PredictionDrift:
 
     def _accept_change(self, row: int, recent: Codes, classes: Sequence[str]) -> list[Alarm]:
         """Restart the windows if the block up to `row` shows a change, and alarm if it is new."""
-        change = max(self._changes(), default=None)
+        takeover = max(_changes([self.takeover], self._results[-1:]), default=None)
+        change = takeover or max(_changes(self.windows, self._results[:-1]), default=None)
         if change is None:
             return []
+        is_new = self.episodes.add_change("predictions", row, change.psi)
+        if takeover:
+            is_new |= self.episodes.add_change("takeover", row, change.psi)
         for windows in self.windows:
             windows.restart(slice(None))
-        if not self.episodes.add_change("predictions", row, change.psi):
+        if takeover or is_new:
+            self.takeover.restart(slice(None))
+        if not is_new:
             return []
         measure = f"the share of predictions of {self.classes.name(change.bin, recent, classes)}"
         return [Alarm(row, "prediction", None, measure, change.before, change.after)]
 
-    def _changes(self) -> Iterator[_Change]:
-        """Yield the last test's significant changes that are also large, and not mere learning."""
-        for windows, result in zip(self.windows, self._results, strict=True):
-            for bin in np.flatnonzero(result[SIGNIFICANCE, :MISSING_BIN] >= 1).tolist():
-                before, chance_before = _shares(windows.reference[bin])
-                after, chance_after = _shares(windows.current[bin])
-                moved = _log_odds(after) - _log_odds(before)
-                chance_moved = _log_odds(chance_after) - _log_odds(chance_before)
-                psi = result.item(PSI, bin)
-                large = abs(moved) >= math.log(_ODDS_WORTH_AN_ALARM) or psi >= PSI_WORTH_AN_ALARM
-                # A model that is still learning grows bolder about a class, on the same traffic.
-                # Its mean probability for the class then stays where it was.
-                confirmed = math.copysign(1, moved) * chance_moved >= math.log(_CONFIRMING_ODDS)
-                if large and confirmed:
-                    yield _Change(moved > 0, abs(moved), bin, before, after, psi)
+
+def _changes(lengths: Sequence[Windows], results: Floats) -> Iterator[_Change]:
+    """Yield the last test's significant changes that are also large, and not mere learning."""
+    for windows, result in zip(lengths, results, strict=True):
+        for bin in np.flatnonzero(result[SIGNIFICANCE, :MISSING_BIN] >= 1).tolist():
+            before, chance_before = _shares(windows.reference[bin])
+            after, chance_after = _shares(windows.current[bin])
+            moved = _log_odds(after) - _log_odds(before)
+            chance_moved = _log_odds(chance_after) - _log_odds(chance_before)
+            psi = result.item(PSI, bin)
+            large = abs(moved) >= math.log(_ODDS_WORTH_AN_ALARM) or psi >= PSI_WORTH_AN_ALARM
+            # A model that is still learning grows bolder about a class, on the same traffic.
+            # Its mean probability for the class then stays where it was.
+            confirmed = math.copysign(1, moved) * chance_moved >= math.log(_CONFIRMING_ODDS)
+            if large and confirmed:
+                yield _Change(moved > 0, abs(moved), bin, before, after, psi)
 
 
 @entry_point
@@ -139,7 +154,8 @@ def _take_rows(
 ) -> tuple[int, bool]:
     """Count predictions into blocks and test each, until one has a significant result.
 
-    Return how many rows were taken, and whether it stopped at such a block.
+    Return how many rows were taken, and whether it stopped at such a block. The last of the
+    `windows` is the takeover's.
     """
     for row in range(len(said)):
         block[said[row], _SAID] += 1
@@ -152,12 +168,25 @@ def _take_rows(
         significant = False
         for length in range(len(windows)):
             advance(windows[length], block, _TESTED_COUNTS, deviations, results[length])
+            if length == len(windows) - 1:
+                _judge_by_rise(windows[length], results[length, SIGNIFICANCE])
             for bin in range(MISSING_BIN):
                 significant |= results[length, SIGNIFICANCE, bin] >= 1
         block[:] = 0
         if significant:
             return row + 1, True
     return len(said), False
+
+
+@compiled
+def _judge_by_rise(windows: Windows, significance: Floats) -> None:
+    """Replace each class's significance with the rise of its share, which is 1 at a takeover."""
+    for bin in range(MISSING_BIN):
+        if significance[bin] != UNTESTED:
+            said = windows.reference[bin, _SAID]
+            before = said / (said + windows.reference[bin, _OTHERS])
+            after = windows.current[bin, _SAID] / (_TAKEOVER_BLOCKS * BLOCK)
+            significance[bin] = (after - before) / _TAKEOVER_RISE
 
 
 def _shares(counts: Floats) -> tuple[float, float]:

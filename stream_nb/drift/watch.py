@@ -37,6 +37,7 @@ class References(msgspec.Struct, omit_defaults=True):
     concepts: dict[str, StoredConcept] = {}  # by basis
     feature_episodes: Episodes = msgspec.field(default_factory=Episodes)
     prediction_episodes: Episodes = msgspec.field(default_factory=Episodes)
+    takeover: _Stored | None = None  # its bins are those of `predictions`
     # Version 1 has these in the place of `concepts`.
     errors: dict[str, dict[str, list[int]]] = {}  # by basis, then by class
     lasting_errors: dict[str, list[int]] = {}  # by basis
@@ -99,6 +100,7 @@ class DriftWatch:
             {basis: concept.store() for basis, concept in self._concepts.items()},
             deepcopy(self.features.episodes),
             deepcopy(self._predictions.episodes),
+            _store(list(self._predictions.takeover), TermBins()),
         )
 
     def _restore(self, stored: References) -> None:
@@ -107,6 +109,8 @@ class DriftWatch:
             if feature.name in stored.features and stored.features[feature.name][0] == feature.kind:
                 _load(stored.features[feature.name][1], *self._feature_parts(source))
         _load(stored.predictions, *self._prediction_parts())
+        if stored.takeover:
+            _load(stored.takeover, list(self._predictions.takeover), TermBins())
         self.features.episodes = deepcopy(stored.feature_episodes)
         self._predictions.episodes = deepcopy(stored.prediction_episodes)
         for basis, concept in stored.concepts.items():

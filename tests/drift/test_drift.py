@@ -21,9 +21,11 @@ from support.streams import mixed_records
 from stream_nb.consumers.worker.drift_keeper import REFERENCES
 from stream_nb.drift.concept import ConceptDrift
 from stream_nb.drift.features import FeatureDrift
+from stream_nb.drift.predictions import PredictionDrift
 from stream_nb.drift.watch import DriftWatch
 from stream_nb.drift.windows import MIN_REFERENCE, Windows, advance
 from stream_nb.kernels.jit import entry_point
+from stream_nb.model.scores import Scores
 from stream_nb.records.batch import concatenate
 from stream_nb.records.columns import build_batch
 from stream_nb.records.schema import Schema
@@ -203,6 +205,38 @@ def test_a_rare_class_that_grows_is_found_without_labels(rng):
     (alarm,) = watched.feed(stationary(rng, 20_000, 0.01, gap=3).unlabelled())
     assert (alarm.kind, alarm.row < 10_000) == ("prediction", True)
     assert "'yes' rose" in alarm.message
+
+
+def stormy_predictions(rng, shares):
+    """Each share of "yes" lasts for 500 predictions."""
+    yes = rng.random(500 * len(shares)) < np.repeat(shares, 500)
+    chances = np.column_stack([0.9 - 0.8 * yes, 0.1 + 0.8 * yes])
+    known = np.ones(chances.shape, np.bool_)
+    return Scores(["no", "yes"], known, chances, yes.astype(np.int32), np.zeros(len(yes), np.int64))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_class_that_takes_over_a_bursty_stream_raises_one_alarm(seed):
+    rng = np.random.default_rng(seed)
+    storms = rng.choice([0.02, 0.1, 0.2, 0.45], 200)
+    drift = PredictionDrift()
+    drift.update(stormy_predictions(rng, storms[:150]))
+    (alarm,) = drift.update(stormy_predictions(rng, 1 - storms[150:] / 2))
+    assert alarm.row < 1500
+
+
+def test_classes_that_take_turns_soon_stop_alarming(rng):
+    turns = np.tile(np.repeat([0.1, 0.9], 10), 20)
+    alarms = PredictionDrift().update(stormy_predictions(rng, turns))
+    assert 1 <= len(alarms) <= 2
+
+
+def test_a_restart_keeps_the_usual_shares_that_a_takeover_is_held_against(rng):
+    watched = Watched()
+    watched.feed(stationary(rng, 6000))
+    stored = watched.watch.references().takeover
+    assert restarted(watched.watch).references().takeover == stored
+    assert DriftWatch(SCHEMA).references().takeover != stored
 
 
 def changing_stream():
