@@ -95,6 +95,7 @@ def walk(
         if late and not unserved:
             training = training and slot >= 0 and saved.levels[slot, actual, 0] != UNKNOWN_CLASS
         unseen = False
+        scratch.bins[:] = -1  # until the row's bins are found
         outgrown = 0.0
         if classes and (scoring or training):
             unseen = gather_evidence(state, model, rows, row, classes, scratch)
@@ -118,7 +119,7 @@ def walk(
             saved.levels[slot] = UNKNOWN_CLASS
         learned = learn_row(state, rows, row) if learnable else -1
         if learned >= 0:
-            update_memories(state, model, rows, row, learned)
+            update_memories(state, model, rows, row, learned, scratch)
         if learnable and review(state, model):
             return row + 1
     return -1

@@ -217,7 +217,9 @@ def _train_term(
 
 
 @inlined
-def update_memories(state: State, model: Adaptive, rows: Rows, row: int, c: int) -> None:
+def update_memories(
+    state: State, model: Adaptive, rows: Rows, row: int, c: int, scratch: Scratch
+) -> None:
     """Fade every memory by one label, and add a row of class `c` to its counts, means and bins.
 
     The classic statistics must have just learned the row, which gives its new terms their slots.
@@ -242,11 +244,12 @@ def update_memories(state: State, model: Adaptive, rows: Rows, row: int, c: int)
         put(mass, views, seen + weight)
         # The running mean at each memory, in which the past has the faded weight `seen`.
         put(model.means, views, x - seen / (seen + weight) * (x - quad(model.means, views)))
-        bin = find_bin(model.edges, feature, x)
-        slot = feature * BINS + bin
+        slot = scratch.bins[feature]
+        if slot < 0:  # the row was not scored, or the feature has been constant
+            slot = feature * BINS + find_bin(model.edges, feature, x)
         model.bin_counts[slot, c] += weight
         add_count(model.bins, slot, c, weight, now, classes)
-        note_value(model, feature, bin, x, c, now, classes)
+        note_value(model, feature, slot % BINS, x, c, now, classes)
     for column in range(len(state.sizes)):
         total = 0.0
         for entry in range(rows.starts[column, row], rows.starts[column, row + 1]):
