@@ -38,7 +38,7 @@ from ..config.loading import load_config
 from ..config.service import Config
 from .withheld import WithheldLabels
 
-_MAX_STEP_RECORDS = 16_000  # in a step, whose result holds each one's probability of every class
+_MAX_STEP_RECORDS = 20_000  # in a step, whose result holds each one's probability of every class
 
 
 def step_length(records_read: int, label_delay: int = 0) -> int:
@@ -107,12 +107,15 @@ class ReplayedModel:
             # It cuts no prediction, but a step ends early once its output is large.
             max_prediction_bytes=sys.maxsize if encoding else None,
             output=config.output,
+            between_parts=self._score_new_parts,
         )
         if classifier.model.history:
             classifier.model.history.limit(config.history.max_keys)
         self._forwards: list[bytes] = []
         self._clocks: Offsets = {}
         self._read = 0
+        self._first = 0  # the position of the step's first record
+        self._parts_scored = 0  # of that step
         self._step_end = 1
         self._label_delay = 0  # the usual one lately, in the join's `progress`
         # Scores cover what arrived after this `progress` of the join; without one, any number.
@@ -194,17 +197,24 @@ class ReplayedModel:
 
     def _process(self, messages: Messages, first: int) -> StepResult:
         """Run one step of the pipeline, keep its messages for the join, and score it."""
+        self._first = first
+        self._parts_scored = 0
         result = self._pipeline.process(messages, FOREVER)
         self._forwards += (message for _, message in result.join.forwards)
         self._clocks |= result.join.clocks
         if self.join and result.join.releases:
             self._label_delay = self.join.progress - median_high(result.join.born.tolist())
-        for scored in result.scored:
+        self._score_new_parts(result)
+        return result
+
+    def _score_new_parts(self, result: StepResult) -> None:
+        """Score the parts that a step has finished since the last call, while the model goes on."""
+        for scored in result.scored[self._parts_scored :]:
             if scored.basis == "as_served":  # counted where it was learned
                 scored.positions = np.zeros(len(scored.batch), np.int64)
-            scored.positions = first + scored.positions
+            scored.positions = self._first + scored.positions
             self._score(scored, result)
-        return result
+        self._parts_scored = len(result.scored)
 
     def _score(self, scored: Scored, result: StepResult) -> None:
         """Enter the outcomes that count on the scorecards, and leave only those in `scored`."""

@@ -110,10 +110,12 @@ def _plain_numbers(cells: pa.Array, decimal: str) -> np.ndarray:
             filled = pc.if_else(pc.equal(cells, ""), None, cells)
             numbers = np.array(filled.cast(pa.float64()))
             # Codes such as 007 or +15551234567 sort before "1", unlike other whole numbers but 0.
-            is_padded = np.asarray(pc.less(cells, "1")) & (numbers > 0)
-            is_padded |= np.asarray(pc.starts_with(cells, "00"))
-            may_be_code = is_padded & (numbers == np.floor(numbers))
-            numbers[may_be_code | (np.abs(numbers) >= _FIRST_LONG_CODE)] = np.nan
+            whole = np.flatnonzero(numbers == np.floor(numbers))
+            digits = cells.take(whole)
+            may_be_code = np.asarray(pc.less(digits, "1")) & (numbers[whole] > 0)
+            may_be_code |= np.asarray(pc.starts_with(digits, "00"))
+            numbers[whole[may_be_code]] = np.nan
+            numbers[np.abs(numbers) >= _FIRST_LONG_CODE] = np.nan
             return numbers
     digits = pc.if_else(pc.match_substring_regex(cells, _PLAIN % decimal), cells, None)
     digits = pc.replace_substring(digits, ",", ".") if decimal == "," else digits
