@@ -250,10 +250,22 @@ def test_a_late_cell_without_a_name_is_reported_and_its_row_is_read(read):
 def test_a_row_of_totals_is_skipped_but_no_record_that_looks_like_one(read):
     result = read("city,size,label\nOslo,1.5,a\nLima,20,b\nTotal,21.5,\n\n")
     assert result.column("size") == [1.5, 20]
-    assert "line 4, 'Total', is a row of totals" in result.notes
+    assert "line 4 is a row of totals" in result.notes
     assert read("kind,n\ntotal,1\npartial,2\ntotal,3\n").column("n") == [1, 2, 3]
     assert read("text,n\nhello,1\nbye,0\nTotal,1\n").column("n") == [1, 0, 1]
     assert read("kind,n,label\nsome,1,a\nnone,2,b\ntotal,3,a\n").column("n") == [1, 2, 3]
+    result = read("shop,amount,label\nShell,40.1,0\nAral,55.3,0\nEsso,61,1\nTotal,38.2,1\n")
+    assert result.column("amount") == [40.1, 55.3, 61, 38.2]
+    assert "line 5 is read as a record" in result.notes
+
+
+def test_only_the_last_row_can_be_one_of_totals(tmp_path):
+    amounts = [1, 1, *(2**power for power in range(1, 30))]  # each is the sum of those before
+    rows = [f"Total{' ' * 100_000},{amount}\n" for amount in amounts]  # and fills a chunk
+    (tmp_path / "a.csv").write_text("".join(["shop,amount\n", *rows]))
+    with open_records(tmp_path / "a.csv", chunk_bytes=100_000) as file:
+        found = [row["amount"] for chunk in file.chunks for row in chunk.objects()]
+    assert found == amounts[:-1]
 
 
 def test_a_lone_header_is_pointed_out(read):

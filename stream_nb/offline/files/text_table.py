@@ -1,6 +1,5 @@
 """Turning the text cells of a CSV file or a sheet into chunks of typed columns."""
 
-import re
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import chain
@@ -13,12 +12,12 @@ import pyarrow.compute as pc
 from stream_nb.offline.files.cells import CellReader, choose_readers, is_number, without_missing
 from stream_nb.offline.files.chunks import TableChunk
 from stream_nb.offline.files.layout import Layout
+from stream_nb.offline.files.totals import TOTAL, ColumnSums
 from stream_nb.records.batch import Indices
 from stream_nb.records.columns import Rejection
 
 SAMPLE_BYTES = 1 << 20
 MAX_SAMPLE_BYTES = 64 << 20
-_TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum(me)?:?|gesamt:?")
 # What str.strip removes, so that Arrow trims a cell just as `Row.trimmed` does.
 _PADDING = "".join(filter(str.isspace, map(chr, range(ord("\N{IDEOGRAPHIC SPACE}") + 1))))
 
@@ -70,10 +69,11 @@ def read_table(
     header = layout.header or blank
     not_records = blank, header, ["\ufeff" + header[0], *header[1:]]
     blocks = (reduce(Block.without, not_records, block) for block in blocks)
-    blocks = (_without_totals(block, notes) for block in blocks)
+    aside: list[Block] = []
+    blocks = _without_last_total(blocks, aside)
 
     held, is_whole = _sample(blocks, len(header))
-    if not any(len(block.lines) or block.rejected for block in held):
+    if not (aside or any(len(block.lines) or block.rejected for block in held)):
         notes.append("the file has a header, but no rows")
     lines = np.concatenate([block.lines for block in held])
     columns = [pa.concat_arrays(parts) for parts in zip(*(b.columns for b in held), strict=True)]
@@ -92,7 +92,8 @@ def read_table(
     if any(reader.decimal == "," for reader in readers.values()):
         notes.append("numbers have a decimal comma: 1,5 is one and a half")
     first = [_chunk(block, readers, notes) for block in held]
-    chunks = chain(first, (_chunk(block, readers, notes) for block in blocks))
+    rest = (_chunk(block, readers, notes) for block in blocks)
+    chunks = _with_last_row(chain(first, rest), aside, readers, notes)
     return names, (chunk for chunk in chunks if len(chunk.lines) or chunk.rejected)
 
 
@@ -140,17 +141,39 @@ def _chunk(block: Block, readers: dict[str, CellReader], notes: list[str]) -> Ta
     return TableChunk(block.lines, columns, block.rejected)
 
 
-def _without_totals(block: Block, notes: list[str]) -> Block:
-    """Return the block without a last row of sums, which a word such as "Total" opens.
+def _without_last_total(blocks: Iterator[Block], aside: list[Block]) -> Iterator[Block]:
+    """Yield the blocks, but put the table's last row `aside` if it looks like a row of totals."""
+    for block in blocks:
+        if aside and len(block.lines):
+            yield aside.pop()
+        if _ends_like_totals(block):
+            aside.append(Block(block.lines[-1:], [cells[-1:] for cells in block.columns], {}))
+            yield Block(block.lines[:-1], [cells[:-1] for cells in block.columns], block.rejected)
+        else:
+            yield block
 
-    It is a record if it has other text, or if other rows have that word or all of its numbers.
-    """
+
+def _ends_like_totals(block: Block) -> bool:
+    """Tell whether the last row is numbers after a word such as "Total", which no other row has."""
     filled = [(cell, cells) for cells in block.columns for cell in cells[-1:].tolist() if cell]
-    if not (filled and _TOTAL.fullmatch(filled[0][0])):
-        return block
-    word, *sums = (cell for cell, _ in filled)
-    is_new = [pc.equal(cells, cell).true_count == 1 for cell, cells in filled]
-    if not (is_new[0] and any(is_new[1:]) and all(map(is_number, sums))):
-        return block
-    notes.append(f"line {block.lines[-1]}, {word!r}, is a row of totals and was skipped")
-    return Block(block.lines[:-1], [cells[:-1] for cells in block.columns], block.rejected)
+    if len(filled) < 2 or not TOTAL.fullmatch(filled[0][0]):
+        return False
+    return pc.equal(*filled[0]).true_count == 1 and all(is_number(cell) for cell, _ in filled[1:])
+
+
+def _with_last_row(
+    chunks: Iterator[TableChunk],
+    aside: list[Block],
+    readers: dict[str, CellReader],
+    notes: list[str],
+) -> Iterator[TableChunk]:
+    """Yield the chunks, and then the row `aside`, unless it holds a column's sum."""
+    sums = ColumnSums()
+    yield from sums.adding(chunks)
+    for block in aside:
+        row = _chunk(block, readers, notes)
+        if sums.are_in(row):
+            notes.append(f"line {row.lines[0]} is a row of totals, and was skipped")
+        else:
+            notes.append(f"line {row.lines[0]} is read as a record. If it holds totals, remove it")
+            yield row
