@@ -112,6 +112,7 @@ class Step(msgspec.Struct, tag="step", omit_defaults=True):
     rows: PackedBatch | None = None
     late: PackedEvidence | None = None
     clocks: StoredOffsets = []  # input partitions' record times, in milliseconds
+    overdue: StoredOffsets = []  # of `offsets`, those with a record that was older than the wait
     topic_ids: TopicIds = {}
     learned: bytes = b""  # the end of a list of `Learned`, in MessagePack
     parts: int = 0  # how many entries hold its beginning

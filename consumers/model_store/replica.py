@@ -94,6 +94,7 @@ class Replica:
         self.model = self.built_for.build()
         self.ledger = Ledger()
         self.clocks: Offsets = {}  # input partitions' record times, as far as the log was read
+        self.overdue: Offsets = {}  # how far the last step with overdue records read each of those
         self.watermarks: dict[Partition, Watermark] = {}
         self.moved_by_peers: set[Partition] = set()
         self.seen_rows = 0  # entered in the keys' histories since `base`, by any worker
@@ -251,6 +252,7 @@ class Replica:
             raise DamagedEntryError(self.log, offset, error) from None
         self.moved_by_peers |= load_offsets(step.offsets).keys()
         self.clocks |= load_offsets(step.clocks)
+        self.overdue |= load_offsets(step.overdue)
         self.watermarks |= {Partition(topic, number): mark for topic, number, mark in step.levels}
         topics = [topic for topic, _, _ in step.offsets]
         owner = self.ledger.config

@@ -130,14 +130,15 @@ class JoinTopics:
         limit = self._horizon.advance(
             ends, replica.offsets, clocks, self.join.progress, now, unread_from
         )
-        backfilling = self._backfill.may_go_on(ends, replica.offsets, clocks, now)
+        backfilling = self._backfill.may_go_on(ends, replica.overdue, now)
         return limit._replace(time=NEVER) if backfilling and self._can_put_off_expiry() else limit
 
     def _can_put_off_expiry(self) -> bool:
         """Tell whether expiry would only free room, of which half is still free."""
         settings = self.join.settings
         room = settings.max_waiting * len(self.join.owned) / settings.partitions
-        return not settings.otherwise and sum(self.join.waiting.values()) < room / 2
+        used = sum(len(owned.store) for owned in self.join.owned.values())
+        return not settings.otherwise and used < room / 2
 
     def _trim(self) -> None:
         """Delete what no rebuild needs."""

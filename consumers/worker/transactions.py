@@ -127,6 +127,9 @@ class StepWriter:
         header = Step(offsets, replica.model.mode, clocks=clocks, topic_ids=ids, id=self._step_id)
         header.levels = [(*partition, mark) for partition, mark in watermarks.items()]
         header.last_erasure = replica.edits.last_erasure
+        overdue = {partition: result.offsets[partition] for partition in result.join.overdue}
+        header.overdue = store_offsets(overdue)
+        replica.overdue |= overdue
         replica.watermarks |= watermarks
         entries = []
         for update in result.history:

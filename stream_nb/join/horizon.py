@@ -24,19 +24,17 @@ class Backfill:
     """Notices old records that are sent while it watches. Their labels may not be sent yet."""
 
     def __init__(self, wait: int) -> None:
-        self._wait = wait
-        self._clocks: dict[Partition, int] = {}
-        self._first_ends: Offsets = {}
+        self._pause = min(wait, _LONGEST_PAUSE_MS)
+        self._noticed: Offsets = {}  # at first the inputs' ends, since a backlog is no backfill
         self._until = NEVER
 
-    def may_go_on(self, ends: Offsets, read: Offsets, clocks: Offsets, now: int) -> bool:
-        """Take what `Horizon.advance` takes, and tell whether overdue records came of late."""
-        self._first_ends = ends | self._first_ends
-        moved = clocks.items() - self._clocks.items()
-        new = [time for p, time in moved if read.get(p, 0) > self._first_ends[p]]
-        if any(NEVER < time < now - self._wait for time in new):
-            self._until = now + min(self._wait, _LONGEST_PAUSE_MS)
-        self._clocks = dict(clocks)
+    def may_go_on(self, ends: Offsets, overdue: Offsets, now: int) -> bool:
+        """Tell whether overdue records came of late. `overdue` has the offsets after the last."""
+        self._noticed = ends | self._noticed
+        for partition in ends.keys() & overdue.keys():
+            if overdue[partition] > self._noticed[partition]:
+                self._noticed[partition] = overdue[partition]
+                self._until = now + self._pause
         return now < self._until
 
 

@@ -50,6 +50,7 @@ class JoinResult:
     absorbed: Offsets = field(default_factory=dict)  # how far it has read its own partitions
     progress: int = 0  # of the join, which dates the events that arrived in this step
     clocks: Offsets = field(default_factory=dict)  # how far the inputs are in record time
+    overdue: set[Partition] = field(default_factory=set)  # inputs with records older than the wait
 
     @property
     def born(self) -> Indices:

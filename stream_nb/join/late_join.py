@@ -133,6 +133,8 @@ class LateJoin:
             clock = self._clocks[partition]
             times[own] = clock.read(messages.times[own], now)
             result.clocks[partition] = clock.reached
+            if times[own].min() < now - self.settings.wait_ms:
+                result.overdue.add(partition)
         events = Blobs.nulls(0)
         segments = take_segments(arrivals.decoded.segments, rows)
         key, context = describe_context(

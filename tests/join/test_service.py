@@ -52,6 +52,40 @@ def test_a_pause_in_a_backfill_loses_no_label(joining, labels_first):
     assert worker.metric("unlearned_events_total", "expired") == 10
 
 
+def test_a_backfill_is_noticed_though_live_records_follow_it_at_once(joining):
+    service, (events, labels) = joining(), split_labels(mixed_records(3003, labelled=1))
+    worker = service.start()
+    then = round(service.clock.now * 1000) - 48 * HOUR
+    service.send(events[:3000], timestamp=then)
+    service.send(events[3000:])
+    service.wait(30)
+    service.send(labels[:3000], "labels", timestamp=then)
+    assert worker.metric("late_labels_total", "joined") == 3000
+
+
+def test_a_backfill_goes_on_expiring_once_joined_ids_fill_half_the_room(joining):
+    service = joining(max_waiting=1000)
+    events, labels = split_labels(mixed_records(1500, labelled=1))
+    worker = service.start()
+    then = round(service.clock.now * 1000) - 48 * HOUR
+    for hour, start in enumerate(range(0, len(events), 100)):
+        service.cluster.produce("in", events[start : start + 100], timestamp=then + hour * HOUR)
+        service.send(labels[start : start + 90], "labels", timestamp=then + hour * HOUR)
+        service.wait(7)
+    assert worker.metric("unlearned_events_total", "evicted") == 0
+    assert worker.metric("late_labels_total", "joined") == 1350
+
+
+def test_live_records_that_are_over_a_wait_apart_are_no_backfill(joining):
+    service = joining(wait="60s")
+    service.cluster.add_partition("in")
+    worker = service.start()
+    for number, event in enumerate(split_labels(mixed_records(10, labelled=1))[0]):
+        service.send([event], partition=number % 2)
+        service.wait(40, in_steps_of=4)
+    assert worker.metric("unlearned_events_total", "expired") == 9
+
+
 def test_label_topics_in_their_own_shape_with_repeats_conflicts_and_orphans(joining):
     source = {"topic": "chargebacks", "id": "payment.id", "value": "fraud"}
     service = joining(wait="3s", sources=[source])
