@@ -12,7 +12,7 @@ from ..kafka.partition_log import span
 from ..kafka.port import Cluster, Offsets, Partition, Writer
 from .learning_log import ENTRY, Seen, Step, learned_in, packed_step_entries
 from .ledger import Ledger
-from .log_reader import LogReader
+from .log_reader import DamagedEntryError, LogReader
 from .snapshots import Manifest
 
 REPEATED = b"reset"  # the key of entries that a reset logs again
@@ -22,14 +22,15 @@ _TRANSACTION_BYTES = 8 * 2**20
 class CarryOver:
     """Collects what the log's steps taught past a file's input offsets, to log it once more.
 
-    Rows do not know their offsets, so a step that began before the file's is left out.
+    Rows do not know their offsets, so a step that began before the file's is left out. Nor do
+    offsets tell which labels were on their way through the join. `compare` finds what that costs.
     """
 
     def __init__(
         self, cluster: Cluster, log: Partition, kept: Sequence[Manifest], exported: Offsets
     ) -> None:
         self.labels = 0
-        self.began_at: Offsets | None = None  # the service's offsets before the first such step
+        self.surplus = 0  # of the file's labels and these, over those that the service had
         self._exported = exported
         self._steps: list[list[bytes]] = []
         self._seen: list[Seen] = []  # for the next step
@@ -49,6 +50,20 @@ class CarryOver:
 
     def read(self, end: int) -> None:
         """Read the log up to this offset."""
+        try:
+            self._read(end)
+        except DamagedEntryError as error:
+            raise InputError(
+                f"{error}. The labels since the file's export would be lost, so nothing was"
+                " imported. To lose them, add --discard-learned."
+            ) from None
+
+    def compare(self, file_version: int, served_version: int, position: int) -> None:
+        """Work out the `surplus`, from the version that the service had at this log offset."""
+        self.read(position)
+        self.surplus = file_version + self.labels - served_version
+
+    def _read(self, end: int) -> None:
         for _, entry in self._reader.until(end):
             before = dict(self._ledger.offsets)
             if entry:
@@ -58,7 +73,6 @@ class CarryOver:
             elif isinstance(entry, Step):
                 reached = all(before.get(p, 0) >= at for p, at in self._exported.items())
                 if reached and self._passed(self._ledger):
-                    self.began_at = self.began_at or before
                     self._keep(entry)
                 self._seen = []
 

@@ -46,10 +46,29 @@ def import_warnings(config: Config, learned_to: Ledger, replaced: Replacement) -
             f"workers on the former config now stop: {misfit}. Restart them on this config; the"
             " input waits for them."
         )
-    learned = learned_to.offsets_within(replaced.ledger.topic_ids)
-    carried_from = replaced.carried and replaced.carried.began_at
+    if replaced.carried:
+        yield from _uncarried_labels(replaced.carried.surplus)
+    else:
+        yield from _other_offsets(config, learned_to, replaced.ledger)
+
+
+def _uncarried_labels(surplus: int) -> Iterator[str]:
+    """Warn if a promoted candidate has more or fewer labels than the service had."""
+    if surplus:
+        more, fate = ("more", "learned twice") if surplus > 0 else ("fewer", "lost")
+        yield (
+            f"the model now has {abs(surplus):,} {more} labels than the one that it replaces."
+            " Unless the candidate started cold or learned other records, they were on their way"
+            f" at the export, and were {fate}. If that is too many, export and import again while"
+            " the inputs are quiet."
+        )
+
+
+def _other_offsets(config: Config, learned_to: Ledger, served: Ledger) -> Iterator[str]:
+    """Warn if the file has read further than the service, or less far."""
+    learned = learned_to.offsets_within(served.topic_ids)
     passed = 0
-    for partition, offset in (carried_from or replaced.ledger.offsets).items():
+    for partition, offset in served.offsets.items():
         if partition.topic in (*config.inputs, config.events_topic):
             passed += max(0, offset - learned.get(partition, offset))
         if offset < learned.get(partition, 0):

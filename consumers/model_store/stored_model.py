@@ -198,12 +198,14 @@ class StoredModel:
                 )
             built = newest.build(model)
             history_to = math.inf
+            served_at = None
             classes = []
             saved = None
             fence_format_1(cluster, config, ledger)
             with closing(cluster.writer()) as uploader:
                 # So that this can be undone. A model that is lost cannot be saved.
                 with suppress(StateLostError, InputError), closing(self._served(ledger)) as old:
+                    served_at = old.model.version, old.position
                     if old.model.version:
                         classes = old.model.classes
                         saved = old.save(uploader, "replaced")
@@ -211,6 +213,8 @@ class StoredModel:
                         _keep_records(old.model, built)
                         history_to = old.position
                 chunks = store.upload(uploader, built)
+            if carried and served_at:
+                carried.compare(model.version, *served_at)
             # Most of it before the transaction, which has little time.
             end = cluster.offsets([self._log], "stable")[self._log]
             missed = self._read_into(ledger, reader, end, history_to)
@@ -244,7 +248,9 @@ class StoredModel:
             return nullcontext()
         ledger = self.ledger()
         theirs = learned_to.offsets_within(ledger.topic_ids)
-        shared = {partition: at for partition, at in theirs.items() if partition in ledger.offsets}
+        topics = {partition.topic for partition in theirs}
+        # A partition that the file lacks was added after its export.
+        shared = {p: theirs.get(p, 0) for p in ledger.offsets if p.topic in topics}
         if behind := [p for p, at in shared.items() if ledger.offsets[p] < at]:
             raise InputError(
                 f"the service has not read {behind[0]} as far as the file, so it would learn labels"

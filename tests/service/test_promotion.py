@@ -126,6 +126,44 @@ def test_labels_between_export_and_import_are_learned_once(
     ]
 
 
+def test_labels_of_a_partition_that_came_after_the_export_are_carried_over(simulate):
+    service, rows = simulate(), mixed_records(60, labelled=1)
+    worker = service.start()
+    service.send(rows[:20])
+    candidate, stored = start_candidate(service)
+    exported = stored.current()
+    worker.stop()
+    candidate.stop()
+    service.cluster.add_partition("in")
+    service.start()
+    service.send(rows[20:], partition=1)
+    assert promote(service, exported).carried.labels == 40
+
+
+@pytest.mark.parametrize(("ahead", "said"), [(False, "50 fewer labels"), (True, "50 more labels")])
+def test_an_import_counts_the_labels_that_offsets_cannot_place(simulate, ahead, said):
+    service = simulate(labels={"wait": "60s", "otherwise": "ok"})
+    worker = service.start()
+    service.send(split_labels(mixed_records(50, labelled=1))[0])
+    candidate, stored = start_candidate(service)
+    (worker if ahead else candidate).stop()
+    service.wait(70)  # so that only one of them learns the events
+    exported = stored.current()
+    (warning,) = import_warnings(service.config, exported[1], promote(service, exported))
+    assert said in warning
+
+
+def test_a_candidates_file_is_refused_if_the_labels_since_are_damaged(simulate):
+    service = simulate()
+    worker = service.start()
+    service.send(mixed_records(5, labelled=1))
+    exported = start_candidate(service)[1].current()
+    worker.kill()
+    service.cluster.produce("m.learning-log", [b"junk"])
+    with pytest.raises(InputError, match=r"cannot read offset .* --discard-learned"):
+        promote(service, exported)
+
+
 def test_a_candidates_file_is_refused_once_the_labels_since_are_out_of_reach(simulate):
     service = simulate(snapshots={"every_records": 1, "keep": 2})
     service.start()
