@@ -21,8 +21,9 @@ NUMERALS = {
     ",": _numeral(",", ". " + _GAPS),
 }
 
-CURRENCY = re.compile(
-    r"(?:US|AU|CA|HK|MX|NZ|[ACRS])?\$|[£¥\u20a0-\u20c0\u0e3f\uffe5円元]|zł|Kč|kr\.?"
+# The currencies, and per cent.
+_UNIT = re.compile(
+    r"%|(?:US|AU|CA|HK|MX|NZ|[ACRS])?\$|[£¥\u20a0-\u20c0\u0e3f\uffe5円元]|zł|Kč|kr\.?"
     "|AUD|BRL|CAD|CHF|CNY|CZK|DKK|EUR|GBP|HKD|INR|JPY|KRW|MXN|NOK|NZD|PLN|SEK|SGD|USD|ZAR"
 )
 # An amount without its currency: a sign or an opening bracket, the digits, a closing bracket.
@@ -32,6 +33,7 @@ _LAKHS = re.compile(r"[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}(?:\.[0-9]+)?")
 # Those who put these signs first write a lone comma only between thousands.
 _COMMA_GROUPS = re.compile(r"[-+\u2212( ]*(?:US\$|[$£¥\uffe5₹₩])[^.]*,[^.]*")
 _MAX_AMOUNT_LENGTH = 64
+_CLOCK = re.compile(r"([0-9]{1,6}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]{1,9})?))?")
 
 
 def read_numeral(text: str, mark: str | None) -> float | None:
@@ -48,13 +50,13 @@ def amount_by_mark(text: str) -> dict[str, float]:
     """Return what an amount of money means under each decimal mark that fits it.
 
     "1,234 €" has two readings, between which the caller must choose. Text without exactly one
-    currency sign or code has none.
+    currency sign or code has none. A percentage counts as an amount.
     """
     text = text.strip()
     if len(text) > _MAX_AMOUNT_LENGTH:
         return {}
-    bare, currencies = CURRENCY.subn("  ", text)  # no numeral holds two spaces
-    if currencies != 1:
+    bare, units = _UNIT.subn("  ", text)  # no numeral holds two spaces
+    if units != 1:
         return {}
     if bare.strip() == "-":  # zero, in a spreadsheet's accounting format
         return dict.fromkeys(".,", 0.0)
@@ -82,3 +84,16 @@ def read_amount(text: str) -> float | None:
     if amounts and _COMMA_GROUPS.fullmatch(text.strip()):
         return amounts.get(".")
     return amounts.popitem()[1] if len(set(amounts.values())) == 1 else None
+
+
+def read_clock(text: str) -> float | None:
+    """Return a time of day or a duration in seconds, or None if the text is neither.
+
+    >>> [read_clock(text) for text in ("06:17", "66:05:01.5", "3:1")]
+    [22620.0, 237901.5, None]
+    """
+    match = _CLOCK.fullmatch(text.strip())
+    if not match:
+        return None
+    hours, minutes, seconds = map(float, match.groups("0"))
+    return 3600 * hours + 60 * minutes + seconds

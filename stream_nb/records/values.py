@@ -10,7 +10,7 @@ from numbers import Real
 import numpy as np
 
 from stream_nb.errors import quote
-from stream_nb.records.numerals import amount_by_mark, read_amount
+from stream_nb.records.numerals import amount_by_mark, read_amount, read_clock
 from stream_nb.records.tokens import tokenize
 
 EXACT_INTEGERS = 2**53  # a float holds every integer below this exactly
@@ -49,7 +49,7 @@ def is_missing_word(value: object) -> bool:
 
 
 def as_number(value: object) -> float:
-    """Read a number, a numeric text or an amount of money as a float, or NaN if it is missing.
+    """Read a number, or a text such as "$5", "5%" or "5:00", as a float; NaN if it is missing.
 
     Anything else raises BadValueError, as does a number so large that statistics would overflow.
     """
@@ -71,12 +71,12 @@ def as_number(value: object) -> float:
 
 
 def _as_amount(value: object) -> float:
-    """Read a value that is no plain number as an amount of money, or raise BadValueError.
+    """Read a value that is no plain number as an amount or a clock's time, or raise BadValueError.
 
     An amount such as "1,234 €" is refused, since a guess could be wrong by a factor of 1,000.
     """
     text = value if isinstance(value, str) else ""
-    amount = read_amount(text)
+    amount = read_clock(text) if ":" in text else read_amount(text)
     if amount is not None:
         return amount
     problem = "is not a number"
