@@ -261,7 +261,9 @@ class Trial:
             warnings += [f"in {rival.name}, {w}" for w in own if w not in warnings]
         warnings += self._absent_classes.take_warnings(model.classes, ended=True)
         warnings += doubtful_labels({k: score.support for k, score in main.metrics.classes.items()})
-        warnings += self.label_order.warnings(from_topics=self._conditions.from_topics)
+        conditions = self._conditions
+        at_once = conditions.learning and not conditions.delay
+        warnings += self.label_order.warnings(from_topics=conditions.from_topics, at_once=at_once)
         warnings += self._too_many_classes(labelled)
         if model.threshold and model.threshold.status.state != "holding":
             warnings.append(f"at the end: {model.threshold.status.sentence}")

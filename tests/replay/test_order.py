@@ -38,6 +38,18 @@ def examples(run):
     return "in.csv", "-c", "m.toml", "--save", "m.snb"
 
 
+@pytest.mark.parametrize(
+    ("lines", "delay", "warns"), [(3, "0", True), (3, "10", False), (1, "0", False)]
+)
+def test_rows_that_share_an_orders_label_flatter_unless_it_comes_late(replay, lines, delay, warns):
+    labels = np.random.default_rng(0).random(1000) < 0.3
+    rows = [f"o{order},{label}" for order, label in enumerate(labels) for _ in range(lines)]
+    Path("in.csv").write_text("\n".join(["order,label", *rows]))
+    Path("m.toml").write_text('name = "m"\nfeatures = { order = "categorical" }')
+    warnings = replay("in.csv", "-c", "m.toml", "--label-delay", delay)["warnings"]
+    assert ("often have the same label" in str(warnings)) == warns
+
+
 def test_no_model_is_saved_from_examples_grouped_by_class(run, examples):
     Path("m.snb").write_text("the one before")
     with pytest.raises(InputError, match=r"no model was saved.* 40 runs .*Give --shuffle"):

@@ -68,7 +68,7 @@ def test_a_sheets_serial_numbers_are_dates(replay):
         ):
             sheet.write_row(row, 0, cells)
     Path("m.toml").write_text(CONFIG)
-    results = replay("in.xlsx", "-c", "m.toml")
+    results = replay("in.xlsx", "-c", "m.toml", "--label-delay", "1")
     assert is_right(results)
     assert not results["warnings"]
 

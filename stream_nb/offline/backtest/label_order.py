@@ -11,6 +11,8 @@ _MAX_RUNS = 6  # for the average class, with those of stray labels
 # How many more changes of label a shuffle would give, if each class is one run, or a few.
 _SURE_OF_ONE_RUN = 8
 _SURE_OF_FEW_RUNS = 200
+_CHANGES_OF_SHORT_RUNS = 0.6  # as a share of a shuffle's
+_SURE_OF_SHORT_RUNS = 50  # changes fewer than that
 
 
 class LabelOrder:
@@ -53,7 +55,7 @@ class LabelOrder:
             return False
         seen = self._sizes > 0
         sizes = self._sizes[seen]
-        spared = sizes @ (1 - sizes / sizes.sum()) - self._changes
+        spared = self._shuffled_changes - self._changes
         if self._changes < len(sizes):
             return bool(spared >= _SURE_OF_ONE_RUN)
         if self._changes > _MAX_RUNS * len(sizes):
@@ -68,12 +70,29 @@ class LabelOrder:
             f" {self._changes + 1:,} runs of one class"
         )
 
-    def warnings(self, *, from_topics: bool) -> list[str]:
-        """Return a warning if the labels change far less often than a shuffle's would."""
-        if self._classes.capped or not (self.grouped or looks_sorted(self._sizes, self._changes)):
+    def warnings(self, *, from_topics: bool, at_once: bool) -> list[str]:
+        """Return a warning if the labels change far less often than a shuffle's would.
+
+        Short runs matter only if each label was learned `at_once`, before the next prediction.
+        """
+        if self._classes.capped:
             return []
-        remedy = "send them shuffled" if from_topics else "replay with --shuffle"
-        return [
-            f"{self.description}, so the scores reflect that order more than the features. Unless"
-            f" it is the order in which they really come, {remedy}"
-        ]
+        if self.grouped or looks_sorted(self._sizes, self._changes):
+            remedy = "send them shuffled" if from_topics else "replay with --shuffle"
+            return [
+                f"{self.description}, so the scores reflect that order more than the features."
+                f" Unless it is the order in which they really come, {remedy}"
+            ]
+        lacking = _CHANGES_OF_SHORT_RUNS * self._shuffled_changes - self._changes
+        if at_once and lacking >= _SURE_OF_SHORT_RUNS:
+            return [
+                "neighbouring records often have the same label, and each was learned before the"
+                " next record came. If labels really come later, that flatters every score: give"
+                " their delay, such as --label-delay 1000"
+            ]
+        return []
+
+    @property
+    def _shuffled_changes(self) -> float:
+        """About how often the label would change, if the rows were shuffled."""
+        return float(self._sizes @ (1 - self._sizes / max(self._sizes.sum(), 1)))

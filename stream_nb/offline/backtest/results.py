@@ -163,7 +163,7 @@ class Results:
                 until = f"the model had settled, at record {self.settled_from + 1:,}"
             said.append(
                 f"Scores leave out a warm-up of {count_of(self.left_out, 'labelled record')},"
-                f" predicted before {until}. With them, accuracy is"
+                f" predicted before {until}. With the warm-up, accuracy would be"
                 f" {self.model.metrics.accuracy:.1%}, counting unanswered records as wrong."
             )
         if self.settled_from is None:
