@@ -76,7 +76,8 @@ def init(
             return time_format or file_time_format(field, records.preview(field))
 
         found = with_times(found, time, format_of)
-        found = propose(found, stream, delay, time_ns() // 10**6, _show_step)
+        now = time_ns() // 10**6
+        found = propose(found, stream, delay, now, _show_step, may_sort=not records.topics)
     # As bytes, because a config is UTF-8 whatever the terminal's encoding is.
     config = config_text(
         found,

@@ -163,6 +163,24 @@ def test_a_near_match_with_the_label_is_named_as_a_likely_leak(make, how):
     assert how in note
 
 
+@pytest.mark.parametrize(
+    ("gap", "numbers", "suspects"), [(3, 1, 1), (-3, 1, 1), (1, 1, 0), (3, 3, 0)]
+)
+def test_a_lone_number_that_ranks_the_classes_is_a_likely_leak(gap, numbers, suspects):
+    draw, rows = random.Random(0), sample("x", lambda *_: 0, size=2000)
+    for row in rows:
+        row |= {f"x{n}": draw.gauss(gap * (row["label"] == "ok"), 1) for n in range(numbers)}
+    assert sum("ROC AUC of 0.9" in note for note in infer(rows, "label").notes) == suspects
+
+
+def test_a_label_that_is_blank_for_the_usual_class_is_not_taken_for_a_sorted_one():
+    rows = sample("x", lambda r, n, y: r.random())
+    rows = [row | {"label": None} if row["label"] == "ok" else row for row in rows]
+    (note,) = infer(rows, "label").notes
+    assert "records have none" in note
+    assert "otherwise" in note
+
+
 @pytest.mark.parametrize("frauds", [1, 3, 30, 500])
 @pytest.mark.parametrize("share_filled", [0.005, 0.5, 0.995])
 def test_gaps_that_ignore_the_label_are_no_leak(frauds, share_filled):

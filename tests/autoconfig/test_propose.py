@@ -65,6 +65,40 @@ def test_init_writes_what_helps_and_what_it_means(tmp_path, capsys):
     assert "labels; judged with labels arriving at once\n" in text
 
 
+def test_a_file_that_is_newest_first_gets_the_same_features(tmp_path, capsys):
+    features = []
+    for rows in (ROWS, ROWS[::-1]):
+        (tmp_path / "pumps.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        init(str(tmp_path / "pumps.jsonl"), label_delay="1h")
+        text, notes = capsys.readouterr()
+        features.append(tomllib.loads(text)["features"])
+    assert features[0] == features[1]
+    assert "pump_load_ratio" in str(features[1])
+    assert "Give `replay` --sort" in notes
+
+
+def test_nothing_is_derived_from_a_likely_leak():
+    rows = [
+        row | {"repair": 1 + n % 97 / 2 if row["label"] == "failed" and n % 5 else None}
+        for n, row in enumerate(ROWS)
+    ]
+    found = proposed(rows)
+    assert found.assessments["repair"].seen.startswith("a likely leak")
+    assert found.derived
+    assert "repair" not in str(found.derived)
+
+
+@pytest.mark.parametrize(("later", "is_used"), [(1, False), (-1, True)])
+def test_a_later_time_that_ranks_the_classes_is_a_leak_but_no_earlier_one(later, is_used):
+    random = np.random.default_rng(0)
+    gaps = (random.lognormal(8 + 3 * (row["label"] == "failed")) for row in ROWS)
+    rows = [
+        row | {"updated_at": row["seen"] + later * round(gap)}
+        for row, gap in zip(ROWS, gaps, strict=True)
+    ]
+    assert ("updated_at" in str(proposed(rows, time="seen").derived)) == is_used
+
+
 @pytest.mark.parametrize("delay", ["12h", "720"])
 def test_a_share_that_comes_too_late_to_help_is_dropped(delay):
     found = kept(proposed(ROWS, delay))

@@ -95,7 +95,7 @@ def _histories(
     this = _this(key)
 
     def most_varied(kind: str, limit: int) -> list[str]:
-        names = [name for name, own in found.features.items() if own == kind and name not in key]
+        names = [name for name, own in found.derivable.items() if own == kind and name not in key]
         return sorted(names, key=lambda name: -len(found.fields[name].counts))[:limit]
 
     yield "since_last", {}, f"seconds since {this}'s last record"

@@ -25,7 +25,12 @@ from stream_nb.offline.autoconfig.label import (
     read_classes,
     why_not_a_label,
 )
-from stream_nb.offline.autoconfig.leaks import RANGES_APART, find_leak, suspect_leak
+from stream_nb.offline.autoconfig.leaks import (
+    RANGES_APART,
+    find_leak,
+    suspect_leak,
+    suspect_ranking,
+)
 from stream_nb.offline.autoconfig.sample import Row, SampledField, split_fields, thin
 from stream_nb.offline.backtest.doubtful_labels import doubtful_labels
 from stream_nb.records.batch import Mask
@@ -33,6 +38,7 @@ from stream_nb.records.fields import NO_TYPES, FieldType, FieldTypes
 
 NO_ID = "no_id"  # for `record.id`, where its default would name a field that is no id
 _MIN_DISTINCT_IDS = 0.99  # as a share of the records, since a few may have been sent twice
+_MOST_SUSPECT_NUMBERS = 2
 _REASONS_SHOWN = 5
 _FIELDS_SHOWN = 30
 # A field is no feature if it has both fewer values than this, and a smaller share of the records.
@@ -65,6 +71,11 @@ class Inference:
     def features(self) -> dict[str, str]:
         """The kind of each field that is worth learning from."""
         return {name: v.kind for name, v in self.assessments.items() if v.objection is None}
+
+    @property
+    def derivable(self) -> dict[str, str]:
+        """The same without the likely leaks, whose removal must leave no trace in the config."""
+        return {n: kind for n, kind in self.features.items() if not self.assessments[n].is_suspect}
 
     @property
     def left_out(self) -> dict[str, str]:
@@ -114,7 +125,7 @@ def infer(
 
     classes = read_classes(target, len(rows))
     if len(classes.names) == 1:
-        notes.append(f"every label in the sample is {quote(classes.names[0])}; is it sorted?")
+        notes.append(_why_one_class(classes))
     labelled = classes.of_row >= 0
     sizes = np.bincount(classes.of_row[labelled], minlength=len(classes.names)).tolist()
     notes += doubtful_labels(dict(zip(classes.names, sizes, strict=True)))
@@ -166,6 +177,17 @@ def infer(
             " Name the features in a config"
         )
     return found
+
+
+def _why_one_class(classes: RowClasses) -> str:
+    """Return the note on a sample that has a single class, with its likeliest cause."""
+    note = f"every label in the sample is {quote(classes.names[0])}"
+    if (classes.of_row >= 0).all():
+        return f"{note}; is it sorted?"
+    return (
+        f"{note}, and {(classes.of_row < 0).sum():,} records have none. If those are of another"
+        ' class, fill it in, or name it under [labels], as in otherwise = "ok"'
+    )
 
 
 def _stray_warnings(assessments: dict[str, Assessment]) -> list[str]:
@@ -320,13 +342,22 @@ def _leave_out_leaks(
             f"each of {quote(spared)} alone tells the label in every sampled record. Check that"
             " it is known before the label is"
         )
-    for name in kept:
-        if name not in leaks and (how := suspect_leak(fields[name], classes)):
-            notes.append(
-                f"{name!r} is a likely leak: {how}. Leave it out, unless it is known before the"
-                " label is"
-            )
+    rest = [name for name in kept if name not in leaks]
+    for name, how in _suspects([fields[name] for name in rest], classes).items():
+        notes.append(
+            f"{name!r} is a likely leak: {how}. Leave it out, unless it is known before the"
+            " label is"
+        )
+        seen = f"a likely leak; {assessments[name].seen}"
+        assessments[name] = replace(assessments[name], seen=seen, is_suspect=True)
     for name in leaks.keys() - spared:
         assessments[name] = replace(
             assessments[name], objection=f"gives the label away: {leaks[name]}"
         )
+
+
+def _suspects(fields: list[SampledField], classes: RowClasses) -> dict[str, str]:
+    """Return how each likely leak shows. If many numbers rank the classes, those are just easy."""
+    ranking = {field.name: how for field in fields if (how := suspect_ranking(field, classes))}
+    others = {field.name: how for field in fields if (how := suspect_leak(field, classes))}
+    return (ranking if len(ranking) <= _MOST_SUSPECT_NUMBERS else {}) | others

@@ -56,6 +56,7 @@ class Assessment:
     objection: str | None = None  # why it is left out
     is_id: bool = False
     is_time: bool = False
+    is_suspect: bool = False  # of being a leak, so nothing is derived from it
     strays: int = 0  # values that the kind cannot read
 
 

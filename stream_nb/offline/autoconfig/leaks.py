@@ -9,14 +9,17 @@ from stream_nb.errors import quote
 from stream_nb.offline.autoconfig.kinds import distinct_numbers
 from stream_nb.offline.autoconfig.label import RowClasses
 from stream_nb.offline.autoconfig.sample import SampledField, thin
-from stream_nb.records.batch import Indices
+from stream_nb.records.batch import Floats, Indices
 from stream_nb.records.schema import Kind
+from stream_nb.scoring.ranking import Ranks
 
 # The logarithm of the highest probability at which a match is not put down to chance.
 LOG_CHANCE = math.log(1e-7)
 MIN_ROWS_PER_VALUE = 10
 MAX_VALUES = 50
 MAX_EXCEPTIONS = 0.01  # as a share of the records; one is always allowed
+_SUSPECT_AUC = 0.95
+_MIN_RANKED = 30  # records of each class
 RANGES_APART = "its ranges for the classes do not overlap"
 
 
@@ -66,6 +69,22 @@ def suspect_leak(field: SampledField, classes: RowClasses) -> str | None:
     if 0 < wrong <= min(max(MAX_EXCEPTIONS * count, 1), wrong_without / 10):
         return f"its value tells the label in all but {wrong:,} of {count:,} records"
     return None
+
+
+def suspect_ranking(field: SampledField, classes: RowClasses) -> str | None:
+    """Return how well a number alone ranks one of two classes first, if that is nearly perfect."""
+    if len(classes.names) != 2 or not (field.values and field.is_scalar):
+        return None
+    numbers, labels = _labelled_numbers(field, classes.of_row[field.rows])
+    if np.bincount(labels, minlength=2).min() < _MIN_RANKED:
+        return None
+    levels = np.unique(numbers, return_inverse=True)[1]
+    auc = Ranks(np.bincount(levels, labels).astype(np.int64), np.bincount(levels)).roc_auc
+    assert auc is not None
+    auc = max(auc, 1 - auc)
+    return (
+        f"it alone ranks the classes with a ROC AUC of {auc:.3f}" if auc >= _SUSPECT_AUC else None
+    )
 
 
 def _nearly_only_class(counts: Indices, sizes: Indices) -> int | None:
@@ -131,16 +150,20 @@ def _determines(field: SampledField, labels: Indices, classes: RowClasses) -> bo
     return chance < LOG_CHANCE
 
 
-def _separates(field: SampledField, labels: Indices) -> bool:
-    """Tell whether the classes' ranges of this number do not overlap at all, beyond chance."""
+def _labelled_numbers(field: SampledField, labels: Indices) -> tuple[Floats, Indices]:
+    """Return the field's values that are numbers and have a label, and those labels."""
     if field.types <= {int, float} and not np.isnan(distinct_numbers(field)).any():
         numbers = np.array(field.values, np.float64)
     else:
         number_of = dict(zip(field.counts, distinct_numbers(field).tolist(), strict=True))
         numbers = np.array([number_of[value] for value in field.values])
     known = (labels >= 0) & ~np.isnan(numbers)
-    numbers = numbers[known]
-    labels = labels[known]
+    return numbers[known], labels[known]
+
+
+def _separates(field: SampledField, labels: Indices) -> bool:
+    """Tell whether the classes' ranges of this number do not overlap at all, beyond chance."""
+    numbers, labels = _labelled_numbers(field, labels)
     sizes = np.bincount(labels)
     lows = np.full(len(sizes), np.inf)
     highs = np.full(len(sizes), -np.inf)

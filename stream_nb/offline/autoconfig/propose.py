@@ -32,20 +32,32 @@ def propose(
     delay: Delay,
     now: int,
     progress: Callable[[str], None] = lambda step: None,
+    *,
+    may_sort: bool = False,
 ) -> Inference:
     """Return `found` with the features that do best in a trial, and with a wait for late labels.
 
     `stream` has the records from the first on. `progress` is told of each step as it begins.
+    A file `may_sort`, unlike a topic, which a worker has to read as it is.
     """
     times = np.empty(0)
     if found.time:
         times = read_times(thin(found.fields[found.time].values), found.time_format)
-    ordered = in_order(times)
     notes = list(found.notes)
+    sorting = may_sort and not in_order(times) and in_order(np.sort(times))
+    if sorting:
+        times = np.sort(times)
+        notes.append(
+            f"the records are not in order of {found.time!r}, so they were sorted to try features."
+            " Give `replay` --sort, and sort the file before you `send` it"
+        )
+    ordered = in_order(times)
     if found.time and not ordered:
         notes.append(f"the records are not in order of {found.time!r}, so no history was tried")
     elif delay and not ordered:
-        notes.append("no field is the records' time, so no history was tried; --time names one")
+        notes.append(
+            "the records are in order of no time, so no history was tried; --time names theirs"
+        )
     if delay:
         found = replace(found, wait=_wait(delay, times, found.records) or found.wait or TABLE_WAIT)
         if found.id in (None, NO_ID) and not found.envelope:
@@ -55,7 +67,7 @@ def propose(
             )
     delay = delay if ordered else Delay()
     progress("reading records to try features on")
-    records = TrialRecords(found, _read(stream, found, delay), delay, now)
+    records = TrialRecords(found, _read(stream, found, delay), delay, now, sorting=sorting)
     if delay and not records.judges_shares:
         notes.append(
             f"the {len(records):,} records read are fewer than come in three label delays of"
@@ -102,6 +114,6 @@ def _read(stream: Iterable[list[Row]], found: Inference, delay: Delay) -> list[R
         rows += filter(None, part)
         latest = len(rows) // _DELAYS_READ
         span = time_before(len(rows)) - time_before(len(rows) - latest) if delay.by_time else latest
-        if len(rows) >= MAX_RECORDS or (len(rows) >= found.records and span >= delay.amount):
+        if len(rows) >= MAX_RECORDS or (len(rows) >= found.records and abs(span) >= delay.amount):
             break
     return rows[:MAX_RECORDS]

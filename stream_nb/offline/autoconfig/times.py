@@ -10,7 +10,7 @@ from stream_nb.errors import InputError, quote
 from stream_nb.offline.autoconfig.dates import TimeFormat, read_times, shared_format, time_format_of
 from stream_nb.offline.autoconfig.infer import Inference
 from stream_nb.offline.autoconfig.label import find_named
-from stream_nb.offline.autoconfig.leaks import find_leak, suspect_leak
+from stream_nb.offline.autoconfig.leaks import find_leak, suspect_leak, suspect_ranking
 from stream_nb.offline.autoconfig.sample import SampledField, thin
 from stream_nb.records.batch import Floats
 from stream_nb.records.values import is_missing_word
@@ -25,8 +25,9 @@ def with_times(
     """Return `found` with the records' time and its format, and notes on unreadable times.
 
     Unless `--time` has `named` it, that is the first timestamp that nearly all records have and are
-    in order of, unlike a date of birth. `format_of` gives a field's format where the user knows
-    it, or more than the sample shows. Another time that tells the label is marked as a leak.
+    in order of, either way, unlike a date of birth. `format_of` gives a field's format where the
+    user knows it, or more than the sample shows. Another time that tells the label is marked as a
+    leak.
     """
     if named is not None:
         found = _with_named_time(found, named, format_of)
@@ -42,7 +43,7 @@ def with_times(
         elif (
             found.time is None
             and len(field.rows) >= _MIN_TIMED_SHARE * records
-            and in_order(read_times(thin(field.values), written.format))
+            and _in_either_order(read_times(thin(field.values), written.format))
         ):
             found = replace(found, time=name)
             formats.insert(0, written.format)
@@ -52,6 +53,8 @@ def with_times(
     for name in other_times(found):
         gaps = _gaps(found, name)
         how = find_leak(gaps, "gaussian", found.classes) or suspect_leak(gaps, found.classes)
+        if not how and found.time and np.median(gaps.values or [0]) > 0:  # so it may be set later
+            how = suspect_ranking(gaps, found.classes)
         if how:
             objection = f"a time that gives the label away: {how}"
             leak = replace(found.assessments[name], objection=objection, is_time=False)
@@ -76,6 +79,10 @@ def in_order(times: Floats) -> bool:
     if not ranks.any():  # all are the same
         return False
     return bool(np.corrcoef(ranks, np.sort(ranks))[0, 1] > _MIN_RANK_CORRELATION)
+
+
+def _in_either_order(times: Floats) -> bool:
+    return in_order(times) or in_order(-times)
 
 
 def _gaps(found: Inference, name: str) -> SampledField:

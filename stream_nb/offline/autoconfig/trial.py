@@ -184,10 +184,11 @@ class Trial:
 
     def _keys(self, numbers: list[str]) -> list[Key]:
         """Return the keys among the categories and then, while there is room, these numbers."""
-        features = self.found.features
-        names = [name for name in features if features[name] == "categorical"]
+        kinds = self.found.derivable
+        names = [name for name in kinds if kinds[name] == "categorical"]
         keys = candidates.find_keys(self._records, names)
-        keys += candidates.find_keys(self._records, [name for name in numbers if name not in names])
+        others = [name for name in numbers if name in kinds and name not in names]
+        keys += candidates.find_keys(self._records, others)
         return keys[: candidates.MAX_KEYS]
 
     def _is_sparse(self, key: Key) -> bool:

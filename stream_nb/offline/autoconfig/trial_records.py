@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, partial
-from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,19 +34,23 @@ _LEAST_PROBABILITY = 1e-6
 class TrialRecords:
     """A stream's first records, from which any feature can be read or derived."""
 
-    def __init__(self, found: Inference, rows: list[Row], delay: Delay, now: int) -> None:
+    def __init__(
+        self, found: Inference, rows: list[Row], delay: Delay, now: int, *, sorting: bool = False
+    ) -> None:
         """Keep the rows that have a time, if the stream has one. `now` is in milliseconds."""
         labels = _labels(found, rows)
         self._time_format = found.time_format
         times = np.zeros(len(rows))
         if found.time:
             times = read_times(field_values(rows, found.time), found.time_format)
-        timed = ~np.isnan(times)
-        rows = list(compress(rows, timed))
+        timed = np.flatnonzero(~np.isnan(times))
+        if sorting:
+            timed = timed[times[timed].argsort(kind="stable")]
+        rows = [rows[at] for at in timed.tolist()]
         self.column = cache(partial(field_values, rows))
         self.key_codes = cache(self._key_codes)
         self._times = times[timed].astype(np.int64)
-        self.labels, self._classes = Field("", list(compress(labels, timed)), {}).names()
+        self.labels, self._classes = Field("", [labels[at] for at in timed.tolist()], {}).names()
         self._delay = delay
         self._now = now
         self.timing = f"labels {delay.text} late" if delay else "labels arriving at once"
