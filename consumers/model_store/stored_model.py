@@ -197,6 +197,8 @@ class StoredModel:
                     f"{misfit}. Give -c the config that it was learned with, under this `name`."
                 )
             built = newest.build(model)
+            if built.threshold:  # the former model has spent the budget of the time in between
+                built.threshold.restart_clock()
             history_to = math.inf
             served_at = None
             classes = []

@@ -155,6 +155,12 @@ class HeldThreshold:
         self._pending = queue[whole:].copy()
         return np.array(levels)[np.arange(before, len(queue) + 1) // BLOCK]
 
+    def restart_clock(self) -> None:
+        """Go on from the next records' time, so that the time until then earns no alerts."""
+        self._counts.clock = None
+        self._pending = self._pending.copy()
+        self._pending["time"] = -1
+
     def export(self) -> StoredThreshold:
         """Return all of its state, for a model file."""
         counts = self._counts

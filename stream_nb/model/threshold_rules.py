@@ -1,5 +1,6 @@
 """Faded histograms of served scores, and the rule that reads each goal's threshold off them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, NamedTuple, get_args
@@ -27,6 +28,7 @@ _MIN_SURPLUS = 1.5
 _HALF_LIFE_ALERTS = 100
 _PAYBACK = 2  # how strongly alerts over the budget lower the allowance, and the reverse
 _MAX_GAP_HALF_LIVES = 3  # a longer gap in record time is an outage, or a wrong clock
+_PAUSE_SLOWDOWN = 3  # records that took this many times as long as others hold a pause
 
 
 def _thresholds() -> Floats:
@@ -143,8 +145,10 @@ class ScoreCounts:
         half_life = max(_HALF_LIFE_ALERTS / goal.target, goal.period)
         step = float(len(bins))
         if goal.measure == "alert_rate":
-            step = self._advance_clock(times, half_life)
+            step = self._advance_clock(times, half_life, goal.period)
         kept = 0.5 ** (step / half_life)
+        if goal.measure == "alert_rate":  # a long step's beginning has faded by its end
+            step = (1 - kept) * half_life / math.log(2)
         if self.exposure:  # before that, no threshold had been chosen
             alerts = int(np.count_nonzero(bins > level))
             self.overspent = self.overspent * kept + alerts - goal.target * step
@@ -211,25 +215,31 @@ class ScoreCounts:
             return Cut(level, "unreachable", "too many records have the same score")
         return Cut(level, "holding")
 
-    def _advance_clock(self, times: Indices, half_life: float) -> float:
+    def _advance_clock(self, times: Indices, half_life: float, period: float) -> float:
         """Move the clock to these records' median time, and return the seconds that they took.
 
         The median ignores a few wrong times. The clock goes back only after a wrong jump ahead,
-        since workers' records come a little out of order.
+        since workers' records come a little out of order. A pause counts for one `period` at most,
+        or its budget would be spent in a flood of false alarms.
         """
         known = np.sort(times[times >= 0])  # -1 is Kafka's "no timestamp"
         if not len(known):
             return 0.0
-        now = int(known[len(known) // 2])
+        early, now, late = known[np.arange(1, 4) * len(known) // 4].tolist()
         if self.clock is None:
-            self.clock = now - 4 * (now - int(known[len(known) // 4]))  # a block earlier
+            self.clock = now - 4 * (now - early)  # a block earlier
         seconds = (now - self.clock) / 1000
-        longest = _MAX_GAP_HALF_LIVES * half_life
         if seconds > 0 or seconds < -half_life:
             self.clock = now
-        if seconds > longest and self.exposure:  # they count for as long as records usually take
-            return self.exposure * len(times) / float(self.histograms[_SERVED].sum())
-        return min(max(seconds, 0.0), longest)
+        seconds = max(seconds, 0.0)
+        longest = _MAX_GAP_HALF_LIVES * half_life
+        if not self.exposure:
+            return min(seconds, longest)
+        usual = self.exposure * len(times) / float(self.histograms[_SERVED].sum())
+        if seconds > longest:
+            return usual
+        present = 4 * min(now - early, late - now) / 1000  # a pause is in only one of the two
+        return min(seconds, max(period, _PAUSE_SLOWDOWN * max(usual, present)))
 
 
 def _above(histograms: Floats) -> Floats:

@@ -178,6 +178,32 @@ def test_a_rate_outlasts(fault):
     assert flagged[20_000:].mean() * 1440 == pytest.approx(50, rel=0.05)
 
 
+@pytest.mark.parametrize("days", [1.5, 3, 7, 30])
+@pytest.mark.parametrize("rate", [25, 200])
+def test_a_pause_saves_up_one_days_alerts_at_most(days, rate):
+    batch, _ = stream(30_000)
+    batch.times[20_050:] += round(days * 1440 * MINUTE)
+    held = HeldThreshold(goal(find="bad", alerts=f"{rate}/d"))
+    flagged = held.decide(batch, scores_of(batch)).predicted == 1
+    assert flagged[20_050:][: 2 * 1440].sum() < (2 + 1) * rate * 1.1
+
+
+def test_a_daily_rate_is_kept_on_nightly_batches():
+    batch, _ = stream(60_000)
+    batch.times[:] = np.arange(60_000) // 1000 * 1445 * MINUTE
+    held = HeldThreshold(goal(find="bad", alerts="50/d"))
+    flagged = held.decide(batch, scores_of(batch)).predicted == 1
+    assert flagged[20_000:].sum() / 40 == pytest.approx(50, rel=0.1)
+
+
+def test_a_rate_follows_a_stream_that_slows_down_for_good():
+    batch, _ = stream(30_000)
+    batch.times[10_000:] = 100 * batch.times[10_000:] - 99 * batch.times[10_000]
+    held = HeldThreshold(goal(find="bad", alerts="2/d"))
+    flagged = held.decide(batch, scores_of(batch)).predicted == 1
+    assert flagged[13_000:].mean() * 14.4 == pytest.approx(2, rel=0.1)
+
+
 def test_a_budget_above_the_traffic_is_out_of_reach():
     batch, _ = stream(5000)
     held = HeldThreshold(goal(find="bad", alerts="5000/d"))

@@ -54,6 +54,18 @@ def test_restarts_and_kills_change_no_threshold(simulate, goal):
     assert serve(True) == steady
 
 
+def test_an_older_model_does_not_spend_the_budget_of_the_time_since(simulate):
+    service = simulate(FEATURES, goal={"find": "bad", "alerts": "200/d"}, record={"time": "time"})
+    service.start()
+    service.send(records(8000))
+    backup, learned_to = service.stored().current()
+    service.send(records(1300, 8000))
+    service.stored().replace(backup, "import", learned_to)
+    service.send(records(720, 9300))
+    alerts = sum(each["prediction"] == "bad" for each in service.predictions()[9300:])
+    assert alerts == pytest.approx(100, rel=0.25)
+
+
 def test_three_workers_hold_a_precision_on_late_labels_through_a_kill(simulate):
     service = simulate(FEATURES, partitions=3, goal=PRECISION, labels={"wait": "1d"})
     workers = [service.start() for _ in range(3)]
