@@ -17,6 +17,8 @@ class AbsentClasses:
     def __init__(self, config: Config) -> None:
         self._allowed = config.model.classes
         self._constants = [label for _, label in config.constant_labels]  # seen before any record
+        unknown = config.labels.unknown if config.labels else ()
+        self._given = [pair for pair in config.constant_labels if pair[1] not in unknown]
         self._unseen = list(named_classes(config))
 
     def take_warnings(
@@ -28,6 +30,22 @@ class AbsentClasses:
         warned of at once. Any other may only be rare, so it waits for many `labels`, or until the
         input has `ended`.
         """
+        return self._named(classes, labels, ended) + (self._given_labels(classes) if ended else [])
+
+    def _given_labels(self, classes: Collection[str]) -> list[str]:
+        """Warn of a label that [labels] gives, if the records call their classes otherwise."""
+        others = sorted(set(classes).difference(self._constants))
+        if len(classes) < 2 or not others:
+            return []
+        return [
+            f"{key} is {quote(name)}, but no label was. In service that would be a class of its"
+            f" own, beside {quote(others)}"
+            for key, name in self._given
+            if name not in classes
+        ]
+
+    def _named(self, classes: Collection[str], labels: int, ended: bool) -> list[str]:
+        """Warn of the classes that the config singles out, such as that of a goal."""
         if not self._unseen:
             return []
         seen = [*classes, *self._constants]

@@ -83,3 +83,15 @@ def test_topics_are_joined_by_record_time_despite_an_absurd_one(make_service, re
     outcomes = replay(f"kafka:{service.input},{labels}", "-c", service.path)["late_labels"]
     assert outcomes["joined"] == frauds
     assert outcomes["assumed"] > 2000
+
+
+@pytest.mark.parametrize(("otherwise", "warns"), [("ok", True), ("FALSE", False)])
+def test_an_assumed_label_that_the_file_spells_otherwise_is_pointed_out(replay, otherwise, warns):
+    rows = [f"{n},{1_700_000_000 + n},{n % 7},{n % 5 == 0}" for n in range(300)]
+    Path("in.csv").write_text("\n".join(["id,time,size,label", *rows]))
+    Path("m.toml").write_text(
+        'name = "m"\nrecord = { time = "time" }\nfeatures = { size = "gaussian" }\n'
+        f'labels = {{ wait = "20s", otherwise = "{otherwise}" }}'
+    )
+    warnings = replay("in.csv", "-c", "m.toml", "--label-delay", "10s")["warnings"]
+    assert ("labels.otherwise is " in str(warnings)) == warns
