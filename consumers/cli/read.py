@@ -62,7 +62,7 @@ def read(
                 if not _print(lines):
                     return
     if not found:
-        tell(f"found nothing in {output}" + ("" if id is None else f" for the id {id!r}"))
+        tell(f"found nothing in {topic or output}" + ("" if id is None else f" for the id {id!r}"))
 
 
 def _print(lines: list[bytes]) -> bool:

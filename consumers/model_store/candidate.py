@@ -69,7 +69,7 @@ def describe_warm_up(live: Schema, candidate: Config) -> str:
     )
     if candidate.labels and candidate.labels.otherwise:
         wait = timedelta(seconds=round(candidate.labels.wait))
-        text += f" With labels.otherwise, that takes at least twice labels.wait ({wait})."
+        text += f" With labels.otherwise, that takes over twice the {wait} of labels.wait."
     if seconds := seconds_to_fill(new):
         text += f" New histories take {timedelta(seconds=round(seconds))} to fill."
     return text

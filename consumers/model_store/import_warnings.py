@@ -59,8 +59,7 @@ def _uncarried_labels(surplus: int) -> Iterator[str]:
         yield (
             f"the model now has {abs(surplus):,} {more} labels than the one that it replaces."
             " Unless the candidate started cold or learned other records, they were on their way"
-            f" at the export, and were {fate}. If that is too many, export and import again while"
-            " the inputs are quiet."
+            f" at the export, and were {fate}."
         )
 
 
@@ -78,8 +77,8 @@ def _other_offsets(config: Config, learned_to: Ledger, served: Ledger) -> Iterat
             )
     if passed:
         yield (
-            f"the service has read {passed:,} offsets more than the file, and the labels that it"
-            " learned from those are not learned again. If that is too many, import a newer file."
+            f"the service has read {passed:,} offsets more than the file, and what it learned from"
+            " those is now lost. If that is too much, import a newer file."
         )
 
 
