@@ -198,6 +198,15 @@ def test_a_refused_send_fails_the_commit(kafka):
     assert kafka.visible(other) == []
 
 
+def test_the_position_is_the_sought_one_straight_after_a_seek(kafka):
+    source = kafka.topic(VALUES)
+    reader = kafka.closed_later(kafka.cluster.reader())
+    for _ in range(20):  # confluent-kafka forgets its position on another thread
+        reader.seek({source: 0})
+        assert (reader.position(source), reader.last_read(source)) == (0, None)
+        kafka.take(reader, 3)
+
+
 def test_a_member_waits_for_seek_and_commits_only_in_transactions(kafka):
     source, output = kafka.topic(VALUES, partitions=2), kafka.topic()
     member = kafka.member(source)

@@ -1,5 +1,6 @@
 """Readers and group members, through confluent-kafka."""
 
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import compress
@@ -19,10 +20,12 @@ from stream_nb.records.messages import (
 
 from ..adapter_base import Membership
 from ..port import (
+    CALL_TIMEOUT_S,
     MAX_POLL_BYTES,
     Assignment,
     Data,
     KafkaRefusalError,
+    KafkaTroubleError,
     Offsets,
     Partition,
     Position,
@@ -33,6 +36,7 @@ from .epochs import as_position
 from .options import failure, translated
 
 _CHUNK = 100  # messages taken from the client at a time, between looks at their size
+_RESET_PAUSE_S = 0.0005
 _LARGE_KEY_BYTES = 2000  # on average; a full queue of such keys takes 80 MB
 # The client reports these while it carries on by itself.
 _TRANSIENT = {
@@ -78,6 +82,19 @@ class ConfluentReader:
         self._suspended = False
         with translated("seeking"):
             self._consumer.assign([TopicPartition(*p, self._start_offsets[p]) for p in partitions])
+            self._await_reset(partitions)
+
+    def _await_reset(self, partitions: list[Partition]) -> None:
+        """Wait until the client has forgotten its former positions, which its own thread does.
+
+        Until then it would report them, and a position past the sought one would skip records.
+        """
+        deadline = time.monotonic() + CALL_TIMEOUT_S
+        asked = [TopicPartition(*partition) for partition in partitions]
+        while asked and any(found.offset >= 0 for found in self._consumer.position(asked)):
+            if time.monotonic() > deadline:
+                raise KafkaTroubleError(f"the client did not seek within {CALL_TIMEOUT_S} s")
+            time.sleep(_RESET_PAUSE_S)
 
     def poll(self, timeout: float, max_records: int) -> Messages:
         """Wait up to `timeout` seconds for a record, and return what is at hand, as columns.
