@@ -68,7 +68,8 @@ def main():
         ours = sorted(measure(*replay, small) for _ in range(3))[1]
         lines = [as_vowpal_wabbit(header.decode().split(","), row) for row in rows]
         examples = Path(folder, "examples.vw")
-        examples.write_text("".join(itertools.islice(itertools.cycle(lines), 10**6)))
+        with examples.open("w") as file:  # line by line, since a child inherits this peak of memory
+            file.writelines(itertools.islice(itertools.cycle(lines), 10**6))
         vw = [sys.executable, "-m", "vowpalwabbit", "-d", examples, "--binary"]
         vw += ["--loss_function", "logistic"]
         wabbit = sorted(measure(*vw, "--quiet") for _ in range(3))[1]
