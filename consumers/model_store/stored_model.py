@@ -41,6 +41,17 @@ from .transactional_ids import admin_writer, fence_format_1
 
 
 @dataclass(frozen=True)
+class _Retired:
+    """The model that an import or a rollback replaces."""
+
+    version: int
+    classes: list[str]
+    snapshot: Chunks | None  # None if it was empty
+    position: int  # in the log
+    gave_history: bool  # to its successor
+
+
+@dataclass(frozen=True)
 class Replacement:
     """What an import or a rollback found, and left."""
 
@@ -199,24 +210,13 @@ class StoredModel:
             built = newest.build(model)
             if built.threshold:  # the former model has spent the budget of the time in between
                 built.threshold.restart_clock()
-            history_to = math.inf
-            served_at = None
-            classes = []
-            saved = None
             fence_format_1(cluster, config, ledger)
             with closing(cluster.writer()) as uploader:
-                # So that this can be undone. A model that is lost cannot be saved.
-                with suppress(StateLostError, InputError), closing(self._served(ledger)) as old:
-                    served_at = old.model.version, old.position
-                    if old.model.version:
-                        classes = old.model.classes
-                        saved = old.save(uploader, "replaced")
-                    if old.built_for.is_related(newest):
-                        _keep_records(old.model, built)
-                        history_to = old.position
+                old = self._retire(ledger, uploader, built, newest)
                 chunks = store.upload(uploader, built)
-            if carried and served_at:
-                carried.compare(model.version, *served_at)
+            if carried and old:
+                carried.compare(model.version, old.version, old.position)
+            history_to = old.position if old and old.gave_history else math.inf
             # Most of it before the transaction, which has little time.
             end = cluster.offsets([self._log], "stable")[self._log]
             missed = self._read_into(ledger, reader, end, history_to)
@@ -239,7 +239,22 @@ class StoredModel:
                 carried.read(at)
                 carried.write(writer)
             writer.commit()
+        classes, saved = (old.classes, old.snapshot) if old else ([], None)
         return Replacement(model, ledger, former and former.renamed(edits), classes, saved, carried)
+
+    def _retire(
+        self, ledger: Ledger, uploader: Writer, successor: Model, built_for: StoredConfig
+    ) -> _Retired | None:
+        """Save the served model, and give its history to its successor, unless it is lost."""
+        with suppress(StateLostError, InputError), closing(self._served(ledger)) as old:
+            snapshot = old.save(uploader, "replaced") if old.model.version else None
+            is_related = old.built_for.is_related(built_for)
+            if is_related:
+                _keep_records(old.model, successor)
+            return _Retired(
+                old.model.version, old.model.classes, snapshot, old.position, is_related
+            )
+        return None
 
     def _carrying_over(self, learned_to: Ledger) -> AbstractContextManager[CarryOver | None]:
         """Follow the log from a file's offsets, if the file is of this service's candidate.
